@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.22)
+project(stoker VERSION 0.1.0 LANGUAGES C CXX)
+
+option(STOKER_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
+option(STOKER_BENCHMARKS "Build the C++ benchmarks (needs Google Benchmark)" OFF)
+option(STOKER_WERROR "Treat compiler warnings as errors" OFF)
+set(STOKER_SANITIZE "" CACHE STRING "Sanitizers to build with, as in -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(CompilerOptions)
+include(Dependencies)
+
+add_subdirectory(src/stoker)
+
+if(STOKER_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

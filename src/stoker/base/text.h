@@ -1,0 +1,18 @@
+// File names are bytes, usually but not always UTF-8.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace stoker {
+
+// Removes the first character from `text`, which is not empty, and returns its code point. A byte
+// that is not UTF-8 becomes U+DC00 plus that byte, as in Python's file names.
+char32_t take_code_point(std::string_view& text);
+
+bool is_utf8(std::string_view text);
+
+// `text` as UTF-8 that is safe on a terminal: control characters and stray bytes become \xNN.
+std::string printable(std::string_view text);
+
+}  // namespace stoker
