@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "stoker/base/bytes.h"
+#include "stoker/base/dtype.h"
+
+namespace stoker {
+
+// A label for each sample, all of one type and shape, in a flat table. Immutable; copies share it.
+class Labels {
+ public:
+  // `shape` is that of one label: empty for a number, {n} for a vector. `rows` holds the labels one
+  // after another. Throws UsageError for another shape, for bfloat16 and for a partial row.
+  Labels(DType dtype, std::vector<int64_t> shape, Bytes rows);
+
+  // One int64 a sample.
+  static Labels of_classes(std::span<const int64_t> class_indices);
+
+  uint64_t size() const { return rows_->size() / row_size_; }
+  DType dtype() const { return dtype_; }
+  const std::vector<int64_t>& shape() const { return shape_; }
+  // In bytes; never 0.
+  size_t row_size() const { return row_size_; }
+
+  // Views are valid while any copy lives.
+  ByteView row(uint64_t index) const { return rows().subspan(index * row_size_, row_size_); }
+  ByteView rows() const { return rows_->view(); }
+
+ private:
+  DType dtype_;
+  std::vector<int64_t> shape_;
+  size_t row_size_;
+  std::shared_ptr<const Bytes> rows_;
+};
+
+}  // namespace stoker

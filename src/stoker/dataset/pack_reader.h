@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "stoker/dataset/image_store.h"
+#include "stoker/dataset/labels.h"
+#include "stoker/storage/file_system.h"
+
+namespace stoker {
+
+struct Pack {
+  std::string path;  // absolute: opens the same pack from any working directory
+  std::shared_ptr<const ImageStore> store;
+  Labels labels;
+  std::vector<std::string> classes;  // as the source spelt them: not always UTF-8. May be empty
+  uint64_t identity = 0;             // identity_of(*store, labels)
+};
+
+// Reads and checks the manifest and the index; a shard is opened when it is first read. Throws
+// UsageError if `path` is no pack, DataError if it is unfinished, damaged or too new, and IoError.
+// `files` must outlive the store.
+Pack open_pack(const std::string& path, FileSystem& files = system_files());
+
+}  // namespace stoker
