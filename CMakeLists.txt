@@ -1,9 +1,11 @@
 cmake_minimum_required(VERSION 3.22)
 project(stoker VERSION 0.1.0 LANGUAGES C CXX)
 
+option(STOKER_PYTHON "Build the Python module (needs nanobind)" ${SKBUILD})
 option(STOKER_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
 option(STOKER_BENCHMARKS "Build the C++ benchmarks (needs Google Benchmark)" OFF)
 option(STOKER_WERROR "Treat compiler warnings as errors" OFF)
+option(STOKER_PRECOMPILE "Precompile the common headers, for a quicker first build" OFF)
 set(STOKER_SANITIZE "" CACHE STRING "Sanitizers to build with, as in -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -15,8 +17,21 @@ include(CompilerOptions)
 include(Dependencies)
 
 add_subdirectory(src/stoker)
+if(EXISTS "${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt")
+  add_subdirectory(cli)
+endif()
+
+if(STOKER_PYTHON AND EXISTS "${PROJECT_SOURCE_DIR}/python/bindings/CMakeLists.txt")
+  add_subdirectory(python/bindings)
+endif()
 
 if(STOKER_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
 endif()
+
+if(STOKER_BENCHMARKS AND EXISTS "${PROJECT_SOURCE_DIR}/benchmarks/cpp/CMakeLists.txt")
+  add_subdirectory(benchmarks/cpp)
+endif()
+
+include(Install)

@@ -1,10 +1,10 @@
-find_package(GTest REQUIRED)
-
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 
 add_executable(stoker_tests ${sources})
 stoker_warnings(stoker_tests)
+stoker_precompile(stoker_tests <gmock/gmock.h> <gtest/gtest.h>)
 target_include_directories(stoker_tests PRIVATE .)
-target_link_libraries(stoker_tests PRIVATE stoker::stoker GTest::gmock GTest::gtest_main JPEG::JPEG
-                                           PNG::PNG nlohmann_json::nlohmann_json)
-add_test(NAME stoker_tests COMMAND stoker_tests)
+target_link_libraries(
+  stoker_tests PRIVATE stoker::stoker GTest::gmock GTest::gtest_main JPEG::JPEG PNG::PNG WebP::webp
+                       hwy::hwy nlohmann_json::nlohmann_json)
+add_test(NAME stoker_tests COMMAND stoker_tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")

@@ -1,0 +1,29 @@
+# A wheel holds the module and the command. Any other install holds the command and the component
+# "development": the library, its headers and the CMake package.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(development COMPONENT development)
+if(SKBUILD)
+  list(APPEND development EXCLUDE_FROM_ALL)
+  if(TARGET _core)
+    install(TARGETS _core LIBRARY DESTINATION stoker)
+  endif()
+  if(TARGET stoker_cli)
+    install(TARGETS stoker_cli RUNTIME DESTINATION stoker/bin)
+  endif()
+elseif(TARGET stoker_cli)
+  install(TARGETS stoker_cli RUNTIME)
+endif()
+
+set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/stoker")
+set(version_file "${PROJECT_BINARY_DIR}/stokerConfigVersion.cmake")
+write_basic_package_version_file("${version_file}" COMPATIBILITY SameMinorVersion)
+
+install(TARGETS stoker EXPORT stokerTargets ARCHIVE ${development}
+        INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(DIRECTORY src/stoker TYPE INCLUDE ${development} FILES_MATCHING PATTERN "*.h")
+install(EXPORT stokerTargets NAMESPACE stoker:: DESTINATION "${package_dir}" ${development})
+install(FILES cmake/stokerConfig.cmake cmake/FindWebP.cmake cmake/FindxxHash.cmake "${version_file}"
+        DESTINATION "${package_dir}" ${development})
