@@ -1,0 +1,117 @@
+#include "stoker/base/cpu_rules.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace stoker {
+namespace {
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  while (!text.empty()) {
+    const size_t end = std::min(text.find(separator), text.size());
+    parts.push_back(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return parts;
+}
+
+bool lists(std::string_view list, std::string_view item) {
+  return std::ranges::count(split(list, ','), item) > 0;
+}
+
+// The number that `text` starts with, if it is above 0.
+template <class T = int>
+std::optional<T> positive(std::string_view text) {
+  T value = 0;
+  std::from_chars(text.data(), text.data() + text.size(), value);
+  return value > 0 ? std::optional(value) : std::nullopt;
+}
+
+// The process's group in the unified hierarchy, or in the v1 hierarchy with the cpu controller.
+std::optional<std::string_view> own_group(std::string_view groups, bool unified) {
+  for (const std::string_view line : split(groups, '\n')) {  // ID:CONTROLLERS:PATH
+    const size_t first = line.find(':');
+    const size_t second = line.find(':', first + 1);
+    if (second == std::string_view::npos) continue;
+    const std::string_view controllers = line.substr(first + 1, second - first - 1);
+    if (unified ? controllers.empty() : lists(controllers, "cpu")) return line.substr(second + 1);
+  }
+  return std::nullopt;
+}
+
+std::optional<double> quota_in(const std::string& folder, bool unified, const Lookup& file) {
+  const std::string text = file(folder + (unified ? "/cpu.max" : "/cpu.cfs_quota_us"));
+  const auto quota = positive<int64_t>(text);
+  if (!quota) return std::nullopt;
+  const auto period = positive<int64_t>(unified ? text.substr(text.find(' ') + 1)
+                                                : file(folder + "/cpu.cfs_period_us"));
+  if (!period) return std::nullopt;
+  return static_cast<double>(*quota) / static_cast<double>(*period);
+}
+
+// Slurm writes the counts of all nodes in a row: "4(x2),3" is 4, 4, 3.
+std::optional<int> slurm_tasks(std::string_view counts, int node) {
+  for (const std::string_view run : split(counts, ',')) {
+    const size_t times = run.find('x');
+    node -= times == std::string_view::npos ? 1 : positive(run.substr(times + 1)).value_or(1);
+    if (node < 0) return positive(run);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<double> cgroup_quota(const Lookup& file) {
+  const std::string groups = file("/proc/self/cgroup");
+  const std::string mounts = file("/proc/self/mountinfo");
+  std::optional<double> tightest;
+  for (const std::string_view mount : split(mounts, '\n')) {
+    // ID PARENT DEVICE ROOT MOUNT_POINT ... - TYPE SOURCE OPTIONS
+    const std::vector<std::string_view> fields = split(mount, ' ');
+    if (fields.size() < 10) continue;
+    const std::string_view type = fields[fields.size() - 3];
+    const bool unified = type == "cgroup2";
+    if (!unified && !(type == "cgroup" && lists(fields.back(), "cpu"))) continue;
+    const auto group = own_group(groups, unified);
+    if (!group) continue;
+
+    // A container sees only the part of the hierarchy below the mount's root.
+    const std::string_view root = fields[3] == "/" ? "" : fields[3];
+    std::string_view path = group->starts_with(root) ? group->substr(root.size()) : "";
+    if (path == "/" || !path.starts_with('/')) path = "";
+    for (;; path = path.substr(0, path.rfind('/'))) {
+      const auto quota = quota_in(std::string(fields[4]).append(path), unified, file);
+      if (quota && (!tightest || *quota < *tightest)) tightest = quota;
+      if (path.empty()) break;
+    }
+  }
+  return tightest;
+}
+
+LocalRanks local_ranks(const Lookup& variable) {
+  std::optional<int> placed = positive(variable("OMPI_COMM_WORLD_LOCAL_SIZE"));
+  if (!placed) placed = positive(variable("MPI_LOCALNRANKS"));
+  // Only srun sets the step's variables. A batch script has the job's, and is one process.
+  if (!placed) {
+    placed = slurm_tasks(variable("SLURM_STEP_TASKS_PER_NODE"),
+                         positive(variable("SLURM_NODEID")).value_or(0));
+  }
+  return {.count = positive(variable("LOCAL_WORLD_SIZE")).value_or(placed.value_or(1)),
+          .placed_on_host = placed.value_or(1) > 1,
+          .allotted_cpus = positive(variable("SLURM_CPUS_ON_NODE"))};
+}
+
+int cpu_share(const CpuFacts& cpus, const LocalRanks& ranks) {
+  const int common =
+      ranks.placed_on_host ? ranks.allotted_cpus.value_or(cpus.host) : cpus.parent_affinity;
+  double share = std::min(cpus.affinity, std::max(common, cpus.affinity) / ranks.count);
+  if (cpus.quota) share = std::min(share, std::ceil(*cpus.quota / ranks.count));
+  return std::max(1, static_cast<int>(share));
+}
+
+}  // namespace stoker
