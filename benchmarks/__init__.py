@@ -1,0 +1,1 @@
+"""Stoker against its rivals; see docs/benchmarks.md."""

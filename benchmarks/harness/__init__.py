@@ -1,0 +1,1 @@
+"""What all jobs share: running, timing and reporting."""

@@ -1,0 +1,36 @@
+"""Making a job's files."""
+
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def total_size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def copy_jpegs(source: Path, folder: Path, count: int) -> tuple[int, int]:
+    """Fills class folders with whole copies of the source until they hold `count` files or more.
+
+    A larger source is thinned evenly instead. Returns the numbers of originals and of copies.
+    """
+    originals = sorted(p for p in source.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg"))
+    if not originals:
+        sys.exit(f"{source} holds no JPEG files.")
+    originals = originals[:: max(1, len(originals) // count)]
+    classes = -(-count // len(originals))
+    for label in range(classes):
+        (folder / f"{label:04}").mkdir(parents=True)
+        for number, original in enumerate(originals):
+            shutil.copyfile(original, folder / f"{label:04}" / f"{number:06}.jpg")
+    return len(originals), classes * len(originals)
+
+
+def write_pack(folder: Path, pack: Path) -> float:
+    """Returns the seconds that the command took."""
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "stoker", "pack", str(folder), str(pack)]
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start

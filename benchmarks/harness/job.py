@@ -1,0 +1,65 @@
+"""How a job describes itself to the harness."""
+
+import importlib.util
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    label: str
+    # A module with `stream(data: Path, batch_size: int, workers: int | None) -> Stream`.
+    script: str
+    # Which of the job's prepared paths it reads.
+    data: str = "folder"
+    # A rival is tuned to its best worker count. Stoker runs with its defaults.
+    rival: bool = True
+    # It is left out where this module is not installed.
+    needs: str = "torch"
+    # The only processor architecture that it runs on.
+    on: str | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+
+    def available(self) -> bool:
+        if self.on not in (None, platform.machine()):
+            return False
+        try:
+            return importlib.util.find_spec(self.needs) is not None
+        except ModuleNotFoundError:
+            return False
+
+
+@dataclass(frozen=True)
+class Target:
+    """The least ratio of one contender's images a second to another's."""
+
+    contender: str
+    against: str
+    ratio: float
+
+
+@dataclass(frozen=True)
+class Prepared:
+    paths: dict[str, Path]
+    # Sentences for the report, and the figures behind them for the JSON file.
+    description: str
+    figures: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    title: str
+    # The folder of the data directory that it starts from; also an option of the command.
+    source: str
+    # Makes the data from the source folder, in an empty scratch folder.
+    prepare: Callable[[Path, Path], Prepared]
+    batch_size: int
+    # Of one normalized float32 sample. Every contender's batches are checked against it.
+    sample_shape: tuple[int, ...]
+    # The first is the baseline of the ratios.
+    contenders: tuple[Contender, ...]
+    targets: tuple[Target, ...]

@@ -1,0 +1,101 @@
+"""Runs a job's contenders in interleaved rounds and takes the medians."""
+
+import os
+import statistics
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness.job import Contender, Job, Prepared
+from benchmarks.harness.machine import usable_cores
+from benchmarks.harness.trial import Request, Trial, run_trial
+
+
+@dataclass
+class Runner:
+    job: Job
+    data: Prepared
+    seconds: float
+
+    def trial(self, contender: Contender, workers: int | None, inspect: bool) -> Trial:
+        shape = (self.job.batch_size, *self.job.sample_shape)
+        data = self.data.paths[contender.data]
+        trial = run_trial(Request(contender, data, shape, workers, self.seconds, inspect))
+        setting = f"{workers} workers" if workers else ""
+        print(f"  {contender.name:20}{setting:12}{trial.images_per_second:9,.0f} images/s")
+        return trial
+
+    def tune(self, contender: Contender, inspect: bool) -> list[Trial]:
+        """Starts at a worker a core and adds half as many again for as long as that helps."""
+        if not contender.rival:
+            return [self.trial(contender, None, inspect)]
+        cores = usable_cores()
+        trials: list[Trial] = []
+        for workers in range(cores, 3 * cores + 1, (cores + 1) // 2):
+            trials.append(self.trial(contender, workers, inspect))
+            if trials[-1] is not fastest(trials):
+                break
+        return trials
+
+    def run(self, contenders: list[Contender], rounds: int) -> list[dict[str, Any]]:
+        print(f"Round 1 of {rounds}, which also finds the best worker counts")
+        tuning = [self.tune(contender, inspect=rounds == 1) for contender in contenders]
+        trials = [[fastest(tried)] for tried in tuning]
+        for number in range(2, rounds + 1):
+            print(f"Round {number} of {rounds}")
+            for contender, done in zip(contenders, trials, strict=True):
+                done.append(self.trial(contender, done[0].workers, inspect=number == rounds))
+        return [summarize(*row) for row in zip(contenders, tuning, trials, strict=True)]
+
+
+def fastest(trials: list[Trial]) -> Trial:
+    return max(trials, key=lambda trial: trial.images_per_second)
+
+
+def summarize(contender: Contender, tuning: list[Trial], trials: list[Trial]) -> dict[str, Any]:
+    rates = [trial.images_per_second for trial in trials]
+    note = trials[0].note
+    return {
+        "name": contender.name,
+        "label": f"{contender.label} ({note})" if note else contender.label,
+        "rival": contender.rival,
+        "workers": trials[0].workers,
+        "images_per_second": statistics.median(rates),
+        "cpu_ms_per_image": statistics.median(trial.cpu_ms_per_image for trial in trials),
+        "peak_bytes": trials[-1].peak_bytes,
+        "rounds": rates,
+        "tuning": [[trial.workers, trial.images_per_second] for trial in tuning],
+    }
+
+
+def run_job(
+    job: Job, source: Path, contenders: list[Contender], rounds: int, seconds: float
+) -> dict[str, Any]:
+    print(f"\n{job.title}")
+    with tempfile.TemporaryDirectory(prefix="stoker-benchmark-") as scratch:
+        data = job.prepare(source, Path(scratch))
+        print(data.description)
+        # Writing the new files back would otherwise slow the first contenders.
+        os.sync()
+        results = Runner(job, data, seconds).run(contenders, rounds)
+
+    rates = {result["name"]: result["images_per_second"] for result in results}
+    targets = [
+        {
+            "contender": target.contender,
+            "against": target.against,
+            "target": target.ratio,
+            "ratio": rates[target.contender] / rates[target.against],
+        }
+        for target in job.targets
+        if target.contender in rates and target.against in rates
+    ]
+    return {
+        "name": job.name,
+        "title": job.title,
+        "description": data.description,
+        "data": data.figures,
+        "contenders": results,
+        "targets": targets,
+    }

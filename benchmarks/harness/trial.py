@@ -1,0 +1,109 @@
+"""One measurement, in a process of its own."""
+
+import importlib
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+# Trials are forked from a process that has this already, which saves each of them seconds.
+import torchvision  # noqa: F401
+
+from benchmarks.harness import memory
+from benchmarks.harness.job import Contender
+from benchmarks.harness.steady import Stream, measure
+
+PROCESSES = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+INSPECTION_SECONDS = 1.0
+MEMORY_INTERVAL = 0.03
+
+
+@dataclass(frozen=True)
+class Request:
+    contender: Contender
+    data: Path
+    batch_shape: tuple[int, ...]
+    workers: int | None
+    seconds: float
+    # Runs on after the timing, so that looking at its memory and batches disturbs no clock.
+    inspect: bool
+
+
+@dataclass(frozen=True)
+class Trial:
+    workers: int | None
+    images_per_second: float
+    cpu_ms_per_image: float
+    note: str
+    peak_bytes: int | None = None
+
+
+def cpu_seconds() -> float:
+    workers = (child.cpu_times() for child in psutil.Process().children(recursive=True))
+    return time.process_time() + sum(times.user + times.system for times in workers)
+
+
+def check_batch(batch: Any, shape: tuple[int, ...]) -> None:
+    """Stops a contender that does another job than the rest."""
+    images, labels = batch
+    if (images.shape, images.dtype, len(labels)) != (shape, torch.float32, shape[0]):
+        sys.exit(f"expected float32 batches of {shape}, got {images.dtype} {tuple(images.shape)}")
+    if not images.is_contiguous() or not -3 < images.min() < 0 < images.max() < 3:
+        sys.exit("expected contiguous, normalized batches")
+
+
+def inspect(stream: Stream, shape: tuple[int, ...]) -> None:
+    deadline = time.perf_counter() + INSPECTION_SECONDS
+    check_batch(next(stream.batches), shape)
+    stream.drain(deadline - time.perf_counter(), bursts=0)
+
+
+def run_child(request: Request, results: Connection) -> None:
+    os.environ.update(request.contender.environment)
+    script = importlib.import_module(request.contender.script)
+    stream = script.stream(request.data, request.batch_shape[0], request.workers)
+    timing = measure(stream, request.seconds, cpu_seconds)
+    cpu_ms = 1000 * timing.cpu_seconds / timing.images
+    results.send(Trial(request.workers, timing.rate, cpu_ms, stream.note))
+    if request.inspect:
+        inspect(stream, request.batch_shape)
+
+    # An orderly exit would wait for every batch that is under way. torch raises on SIGCHLD.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    workers = psutil.Process().children(recursive=True)
+    for worker in workers:
+        worker.kill()
+    psutil.wait_procs(workers, timeout=5)
+    os._exit(0)
+
+
+def run_trial(request: Request) -> Trial:
+    sample = request.inspect and memory.SUPPORTED
+    shared_before = memory.shared_bytes() if sample else 0
+    receiver, sender = PROCESSES.Pipe(duplex=False)
+    child = PROCESSES.Process(target=run_child, args=(request, sender))
+    with receiver:
+        with sender:
+            child.start()
+        try:
+            trial: Trial | None = receiver.recv()
+        except EOFError:
+            trial = None
+
+    peak = 0
+    while sample and child.is_alive():
+        # This process counts too, since the trial shares its pages.
+        peak = max(peak, memory.tree_bytes() + max(0, memory.shared_bytes() - shared_before))
+        time.sleep(MEMORY_INTERVAL)
+    child.join()
+    if trial is None or child.exitcode != 0:
+        sys.exit(f"{request.contender.name} failed (status {child.exitcode}).")
+    return replace(trial, peak_bytes=peak or None)

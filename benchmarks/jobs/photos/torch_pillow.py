@@ -1,0 +1,20 @@
+from pathlib import Path
+
+from torchvision import datasets
+from torchvision import transforms as T
+
+from benchmarks.harness.steady import Stream
+from benchmarks.harness.torch_stream import torch_stream
+from benchmarks.jobs.photos import MEAN, SIZE, STD
+
+
+def stream(data: Path, batch_size: int, workers: int) -> Stream:
+    transform = T.Compose(
+        [
+            T.RandomResizedCrop(SIZE),
+            T.RandomHorizontalFlip(),
+            T.ToTensor(),
+            T.Normalize(MEAN, STD, inplace=True),
+        ]
+    )
+    return torch_stream(datasets.ImageFolder(data, transform), batch_size, workers)
