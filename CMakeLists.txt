@@ -23,6 +23,7 @@ endif()
 
 if(STOKER_PYTHON AND EXISTS "${PROJECT_SOURCE_DIR}/python/bindings/CMakeLists.txt")
   add_subdirectory(python/bindings)
+  stoker_export_only(_core PyInit__core)
 endif()
 
 if(STOKER_TESTS)

@@ -42,3 +42,15 @@ function(stoker_precompile target)
       <mutex> <optional> <span> <string> <thread> <vector> <fmt/format.h> ${ARGN})
   endif()
 endfunction()
+
+# Hidden visibility does not reach the standard library's templates, which another extension built
+# by another compiler may define differently.
+function(stoker_export_only target symbol)
+  if(APPLE)
+    target_link_options(${target} PRIVATE "LINKER:-exported_symbol,_${symbol}")
+  else()
+    set(script "${CMAKE_CURRENT_BINARY_DIR}/${target}.map")
+    file(CONFIGURE OUTPUT "${script}" CONTENT "{ global: ${symbol}; local: *; };\n")
+    target_link_options(${target} PRIVATE "LINKER:--version-script=${script}")
+  endif()
+endfunction()

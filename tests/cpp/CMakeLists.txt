@@ -7,4 +7,7 @@ target_include_directories(stoker_tests PRIVATE .)
 target_link_libraries(
   stoker_tests PRIVATE stoker::stoker GTest::gmock GTest::gtest_main JPEG::JPEG PNG::PNG WebP::webp
                        hwy::hwy nlohmann_json::nlohmann_json)
-add_test(NAME stoker_tests COMMAND stoker_tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+
+include(GoogleTest)
+gtest_discover_tests(stoker_tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" NO_PRETTY_VALUES
+                     DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
