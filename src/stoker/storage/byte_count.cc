@@ -1,0 +1,18 @@
+#include "stoker/storage/byte_count.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+namespace stoker {
+
+std::string format_bytes(uint64_t count) {
+  if (count < 1024) return fmt::format("{} bytes", count);
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  double amount = static_cast<double>(count) / 1024;
+  size_t unit = 0;
+  for (; amount >= 1024; ++unit) amount /= 1024;
+  return fmt::format("{:.1f} {}", amount, kUnits[unit]);
+}
+
+}  // namespace stoker

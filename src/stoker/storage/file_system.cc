@@ -1,0 +1,27 @@
+#include "stoker/storage/file_system.h"
+
+#include <fmt/core.h>
+
+#include "stoker/base/error.h"
+#include "stoker/base/text.h"
+#include "stoker/storage/byte_count.h"
+
+namespace stoker {
+
+void read_file(FileSystem& files, const std::string& path, uint64_t max_size, Bytes& out) {
+  const auto file = files.open(path);
+  if (file->size() > max_size) {
+    throw DataError(fmt::format("{} is too large: it holds {} bytes, and the limit is {}.",
+                                printable(path), file->size(), format_bytes(max_size)));
+  }
+  out.reset(file->size());
+  out.resize(file->read(0, out.span()));
+}
+
+void write_file(FileSystem& files, const std::string& path, ByteView content) {
+  const auto file = files.create(path);
+  file->append(content);
+  file->finish();
+}
+
+}  // namespace stoker

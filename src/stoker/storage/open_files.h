@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "stoker/storage/file_system.h"
+
+namespace stoker {
+
+// Numbered files that stay open once they are read, while all OpenFiles of the process together
+// hold less than half of its descriptor limit. The rest are opened for each read: under shuffling,
+// closing one file to keep another gains nothing. It has no lock, so threads do not contend and a
+// forked child cannot inherit a held one.
+class OpenFiles {
+ public:
+  // Called from any thread. What it throws passes through read().
+  using Opener = std::function<std::unique_ptr<ReadableFile>(size_t number)>;
+
+  OpenFiles(size_t count, Opener open);
+  OpenFiles(const OpenFiles&) = delete;
+  OpenFiles& operator=(const OpenFiles&) = delete;
+  ~OpenFiles();
+
+  // Whether the limit leaves room for all of these files.
+  bool all_fit() const { return kept_.size() <= budget_; }
+
+  // As ReadableFile::read. Thread-safe.
+  size_t read(size_t number, uint64_t offset, std::span<uint8_t> out) const;
+
+ private:
+  void offer(size_t number, std::unique_ptr<ReadableFile> file) const;
+
+  Opener open_;
+  size_t budget_;
+  mutable std::vector<std::atomic<ReadableFile*>> kept_;  // owned; each is set at most once
+};
+
+}  // namespace stoker

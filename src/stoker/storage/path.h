@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "stoker/storage/file_system.h"
+
+namespace stoker {
+
+std::string join_path(std::string_view folder, std::string_view name);
+
+// Throws IoError if the folder has been removed.
+std::string working_folder();
+
+// `path` as seen from the absolute folder `base`, without "." and spare slashes. ".." stays: after
+// a link it does not undo the name before it. Throws UsageError if `path` is empty or holds a zero.
+std::string absolute_path(std::string_view path, std::string_view base);
+// As seen from the working folder.
+std::string absolute_path(std::string_view path);
+
+// The folder itself and those that contain it on the disk, as far up as they can be seen.
+std::vector<FileId> folder_and_parents(FileSystem& files, std::string folder);
+
+// Whether `path`, which need not exist yet, is `folder` or lies under it, by whatever links.
+bool lies_within(FileSystem& files, const std::string& path, const std::string& folder);
+
+}  // namespace stoker

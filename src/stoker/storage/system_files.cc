@@ -1,0 +1,239 @@
+// FileSystem on POSIX calls. Nothing is mapped: a page fault on a dead mount cannot be reported.
+#include <dirent.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include "stoker/base/error.h"
+#include "stoker/base/text.h"
+#include "stoker/storage/file_system.h"
+
+namespace stoker {
+namespace {
+
+// macOS refuses a request of 2 GiB or more.
+constexpr size_t kMaxRequest = size_t{1} << 30;
+
+[[noreturn]] void fail(std::string_view verb, const std::string& path, int error_number = errno) {
+  throw IoError(error_number, fmt::format("Cannot {} {}: {}.", verb, printable(path),
+                                          std::generic_category().message(error_number)));
+}
+
+template <class Call>
+auto uninterrupted(Call call) {
+  auto result = call();
+  while (result == -1 && errno == EINTR) result = call();
+  return result;
+}
+
+class Descriptor {
+ public:
+  // Not valid on failure, with the reason in errno.
+  static Descriptor open(const std::string& path, int flags) {
+    return Descriptor(
+        uninterrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY, 0666); }));
+  }
+
+  Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor() {
+    if (valid()) ::close(number_);
+  }
+
+  bool valid() const { return number_ >= 0; }
+  int get() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
+
+ private:
+  explicit Descriptor(int number) : number_(number) {}
+
+  int number_;
+};
+
+void sync(const Descriptor& file, const std::string& path) {
+  const bool done = uninterrupted([&] { return ::fsync(file.get()); }) == 0;
+  const bool unsupported = errno == EINVAL || errno == ENOTSUP;
+  if (!done && !unsupported) fail("write", path);
+}
+
+FileKind kind_of_entry(unsigned char type) {
+  switch (type) {
+    case DT_REG:
+      return FileKind::kFile;
+    case DT_DIR:
+      return FileKind::kFolder;
+    case DT_LNK:
+      return FileKind::kLink;
+    case DT_UNKNOWN:
+      return FileKind::kUnknown;
+    default:
+      return FileKind::kOther;
+  }
+}
+
+class SystemReadableFile final : public ReadableFile {
+ public:
+  SystemReadableFile(Descriptor file, std::string path, uint64_t size)
+      : file_(std::move(file)), path_(std::move(path)), size_(size) {}
+
+  uint64_t size() const override { return size_; }
+
+  size_t read(uint64_t offset, std::span<uint8_t> out) const override {
+    size_t done = 0;
+    while (done < out.size()) {
+      const ssize_t count = uninterrupted([&] {
+        return ::pread(file_.get(), out.data() + done, std::min(out.size() - done, kMaxRequest),
+                       static_cast<off_t>(offset + done));
+      });
+      if (count < 0) fail("read", path_);
+      if (count == 0) break;
+      done += static_cast<size_t>(count);
+    }
+    return done;
+  }
+
+ private:
+  Descriptor file_;
+  std::string path_;
+  uint64_t size_;
+};
+
+class SystemWritableFile final : public WritableFile {
+ public:
+  SystemWritableFile(Descriptor file, std::string path)
+      : file_(std::move(file)), path_(std::move(path)) {}
+
+  void append(ByteView bytes) override {
+    while (!bytes.empty()) {
+      const ssize_t count = uninterrupted(
+          [&] { return ::write(file_.get(), bytes.data(), std::min(bytes.size(), kMaxRequest)); });
+      if (count < 0) fail("write", path_);
+      bytes = bytes.subspan(static_cast<size_t>(count));
+    }
+  }
+
+  void finish() override {
+    sync(file_, path_);
+    if (::close(file_.release()) != 0 && errno != EINTR) fail("write", path_);
+  }
+
+ private:
+  Descriptor file_;
+  std::string path_;
+};
+
+class SystemLock final : public FileLock {
+ public:
+  explicit SystemLock(Descriptor file) : file_(std::move(file)) {}
+
+ private:
+  Descriptor file_;
+};
+
+class SystemFiles final : public FileSystem {
+ public:
+  std::unique_ptr<ReadableFile> open(const std::string& path) override {
+    Descriptor file = Descriptor::open(path, O_RDONLY | O_NONBLOCK);
+    // A regular file on which a file server holds a lease: wait until the server lets go.
+    if (!file.valid() && errno == EWOULDBLOCK) file = Descriptor::open(path, O_RDONLY);
+    if (!file.valid()) fail("open", path);
+    struct stat facts = {};
+    if (uninterrupted([&] { return ::fstat(file.get(), &facts); }) != 0) fail("open", path);
+    if (S_ISDIR(facts.st_mode)) fail("read", path, EISDIR);
+    if (!S_ISREG(facts.st_mode)) {
+      throw IoError(EINVAL, fmt::format("Cannot read {}: it is a pipe or a device, not a file.",
+                                        printable(path)));
+    }
+    return std::make_unique<SystemReadableFile>(std::move(file), path, facts.st_size);
+  }
+
+  FileStatus status(const std::string& path) override {
+    struct stat facts = {};
+    if (uninterrupted([&] { return ::stat(path.c_str(), &facts); }) != 0) {
+      if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) return {};
+      fail("look at", path);
+    }
+    const FileId id{static_cast<uint64_t>(facts.st_dev), static_cast<uint64_t>(facts.st_ino)};
+    if (S_ISDIR(facts.st_mode)) return {FileKind::kFolder, id};
+    return {S_ISREG(facts.st_mode) ? FileKind::kFile : FileKind::kOther, id};
+  }
+
+  std::vector<FolderEntry> list(const std::string& folder) override {
+    struct Close {
+      void operator()(DIR* stream) const { ::closedir(stream); }
+    };
+    Descriptor file = Descriptor::open(folder, O_RDONLY | O_DIRECTORY);
+    if (!file.valid()) fail("list", folder);
+    const std::unique_ptr<DIR, Close> stream(::fdopendir(file.get()));
+    if (!stream) fail("list", folder);
+    file.release();
+
+    std::vector<FolderEntry> entries;
+    while (true) {
+      errno = 0;
+      const dirent* entry = ::readdir(stream.get());
+      if (entry == nullptr) {
+        if (errno == 0) return entries;
+        if (errno != EINTR) fail("list", folder);
+      } else if (const std::string_view name = entry->d_name; name != "." && name != "..") {
+        entries.push_back({std::string(name), kind_of_entry(entry->d_type)});
+      }
+    }
+  }
+
+  std::unique_ptr<WritableFile> create(const std::string& path) override {
+    Descriptor file = Descriptor::open(path, O_WRONLY | O_CREAT | O_EXCL);
+    if (!file.valid()) fail("create", path);
+    return std::make_unique<SystemWritableFile>(std::move(file), path);
+  }
+
+  void create_folder(const std::string& path) override {
+    std::error_code error;
+    std::filesystem::create_directories(path, error);
+    if (error) fail("create the folder", path, error.value());
+  }
+
+  void rename(const std::string& from, const std::string& to) override {
+    if (::rename(from.c_str(), to.c_str()) != 0) fail("rename", from);
+  }
+
+  void remove(const std::string& path) override {
+    if (::remove(path.c_str()) != 0) fail("remove", path);
+  }
+
+  void sync_folder(const std::string& path) override {
+    const Descriptor folder = Descriptor::open(path, O_RDONLY | O_DIRECTORY);
+    if (!folder.valid()) fail("open", path);
+    sync(folder, path);
+  }
+
+  std::unique_ptr<FileLock> try_lock(const std::string& path) override {
+    Descriptor file = Descriptor::open(path, O_RDWR | O_CREAT);
+    if (!file.valid()) fail("create", path);
+    const int result = uninterrupted([&] { return ::flock(file.get(), LOCK_EX | LOCK_NB); });
+    if (result != 0 && errno == EWOULDBLOCK) return nullptr;
+    return std::make_unique<SystemLock>(std::move(file));
+  }
+};
+
+}  // namespace
+
+FileSystem& system_files() {
+  static auto* const files = new SystemFiles;
+  return *files;
+}
+
+}  // namespace stoker
