@@ -6,6 +6,7 @@
 
 #include "stoker/base/bytes.h"
 #include "stoker/base/error.h"
+#include "stoker/image/exif.h"
 #include "stoker/image/source.h"
 
 namespace stoker {
@@ -33,6 +34,13 @@ class ImageStore {
   // Whether read() opens no file as a rule, and so is a mere copy while the page cache holds the
   // bytes: cheap enough for a decoding thread.
   virtual bool reads_are_cheap() const = 0;
+
+  // Throws DataError if the store can tell that what read() gave is not what was stored.
+  virtual void check(uint64_t /*index*/, ByteView /*bytes*/) const {}
+  // The EXIF orientation, 1 to 8, of the image that read() gave.
+  virtual int orientation(uint64_t /*index*/, ByteView bytes) const {
+    return exif_orientation(bytes);
+  }
 
   // Checks what read() gave and opens it. Only computation. `bytes` must outlive the source.
   // Throws a DataError that names the file.

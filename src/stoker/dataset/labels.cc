@@ -1,0 +1,46 @@
+#include "stoker/dataset/labels.h"
+
+#include <fmt/core.h>
+
+#include <limits>
+#include <utility>
+
+#include "stoker/base/error.h"
+
+namespace stoker {
+namespace {
+
+size_t checked_row_size(DType dtype, const std::vector<int64_t>& shape) {
+  if (dtype == DType::kBFloat16) throw UsageError("Labels cannot be bfloat16. Use float32.");
+  if (shape.size() > 1) {
+    throw UsageError(fmt::format(
+        "A label is a number or a vector, but these have {} dimensions each. Flatten them.",
+        shape.size()));
+  }
+  const int64_t length = shape.empty() ? 1 : shape[0];
+  if (length < 1 || length > std::numeric_limits<int32_t>::max()) {
+    throw UsageError(fmt::format("A label cannot be a vector of {} numbers.", length));
+  }
+  return static_cast<size_t>(length) * size_of(dtype);
+}
+
+}  // namespace
+
+Labels::Labels(DType dtype, std::vector<int64_t> shape, Bytes rows)
+    : dtype_(dtype),
+      shape_(std::move(shape)),
+      row_size_(checked_row_size(dtype_, shape_)),
+      rows_(std::make_shared<const Bytes>(std::move(rows))) {
+  if (rows_->size() % row_size_ != 0) {
+    throw UsageError(fmt::format("{} bytes are no whole number of labels of {} bytes each.",
+                                 rows_->size(), row_size_));
+  }
+}
+
+Labels Labels::of_classes(std::span<const int64_t> class_indices) {
+  const ByteView rows(reinterpret_cast<const uint8_t*>(class_indices.data()),
+                      class_indices.size_bytes());
+  return {DType::kInt64, {}, Bytes(rows)};
+}
+
+}  // namespace stoker

@@ -1,0 +1,30 @@
+// A pack's manifest.json (docs/packs.md).
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "stoker/dataset/pack_layout.h"
+
+namespace stoker {
+
+constexpr uint64_t kMaxManifestBytes = uint64_t{1} << 28;
+
+struct PackManifest {
+  uint64_t samples = 0;
+  uint64_t shard_samples = 0;  // sample i is in shard i / shard_samples
+  uint64_t identity = 0;
+  std::vector<std::string> classes;
+  FileRecord index;
+  std::vector<FileRecord> shards;
+};
+
+std::string encode_manifest(const PackManifest& manifest);
+
+// The result has samples, and exactly the shards that they need. Throws a DataError that names
+// `path`.
+PackManifest parse_manifest(std::string_view text, const std::string& path);
+
+}  // namespace stoker

@@ -1,0 +1,144 @@
+#include "stoker/dataset/pack_reader.h"
+
+#include <fmt/core.h>
+
+#include <set>
+#include <string_view>
+#include <utility>
+
+#include "stoker/base/hash.h"
+#include "stoker/base/text.h"
+#include "stoker/dataset/pack_index.h"
+#include "stoker/dataset/pack_manifest.h"
+#include "stoker/image/decode.h"
+#include "stoker/storage/open_files.h"
+#include "stoker/storage/path.h"
+
+namespace stoker {
+namespace {
+
+class PackStore final : public ImageStore {
+ public:
+  PackStore(FileSystem& files, std::string folder, const PackManifest& manifest,
+            std::vector<PackEntry> entries, NameTable paths)
+      : folder_(std::move(folder)),
+        shard_samples_(manifest.shard_samples),
+        entries_(std::move(entries)),
+        paths_(std::move(paths)),
+        shards_(manifest.shards.size(), [this, &files, records = manifest.shards](size_t number) {
+          const std::string path = shard_path(number);
+          auto file = files.open(path);
+          check_size(path, file->size(), records[number]);
+          return file;
+        }) {}
+
+  uint64_t size() const override { return entries_.size(); }
+
+  std::string relative_path(uint64_t index) const override { return std::string(paths_[index]); }
+
+  std::string name(uint64_t index) const override {
+    return printable(fmt::format("{} in {}", paths_[index], shard_path(shard_of(index))));
+  }
+
+  void read(uint64_t index, Bytes& out) const override {
+    const PackEntry& entry = entries_[index];
+    out.reset(entry.size);
+    if (shards_.read(shard_of(index), entry.offset, out.span()) != entry.size) {
+      throw damaged(index, "it is cut short before the end of");
+    }
+  }
+
+  bool reads_are_cheap() const override { return shards_.all_fit(); }
+
+  void check(uint64_t index, ByteView bytes) const override {
+    if (hash64(bytes) != entries_[index].checksum) {
+      throw damaged(index, "the checksum is wrong for");
+    }
+  }
+
+  int orientation(uint64_t index, ByteView /*bytes*/) const override {
+    return entries_[index].orientation;
+  }
+
+  std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override {
+    check(index, bytes);
+    try {
+      return open_image(bytes);
+    } catch (const ImageError& error) {
+      throw explain(index, error);
+    }
+  }
+
+  DataError explain(uint64_t index, const ImageError& error) const override {
+    return DataError(
+        fmt::format("{} {}.\nMake the pack anew with `stoker pack`.", name(index), error.what()));
+  }
+
+ private:
+  uint64_t shard_of(uint64_t index) const { return index / shard_samples_; }
+  std::string shard_path(uint64_t number) const { return join_path(folder_, shard_name(number)); }
+
+  DataError damaged(uint64_t index, std::string_view cause) const {
+    return damaged_pack(shard_path(shard_of(index)),
+                        fmt::format("{} sample {} ({}, at byte {})", cause, index,
+                                    printable(paths_[index]), entries_[index].offset));
+  }
+
+  std::string folder_;
+  uint64_t shard_samples_;
+  std::vector<PackEntry> entries_;
+  NameTable paths_;
+  OpenFiles shards_;
+};
+
+using Names = std::set<std::string, std::less<>>;
+
+Names names_in_pack(FileSystem& files, const std::string& folder) {
+  if (files.status(folder).kind == FileKind::kFile) {
+    throw UsageError(fmt::format("{} is a file, but a pack is the folder that `stoker pack` wrote.",
+                                 printable(folder)));
+  }
+  Names names;
+  for (FolderEntry& entry : files.list(folder)) names.insert(std::move(entry.name));
+  if (names.contains(kManifestName)) return names;
+  if (names.contains(kUnfinishedName)) {
+    throw DataError(fmt::format(
+        "{} is an unfinished pack. Wait for `stoker pack` to end, or run it again if it was "
+        "stopped.",
+        printable(folder)));
+  }
+  if (names.contains(kIndexName)) return names;
+  throw UsageError(fmt::format(
+      "{} is not a pack: it has no {}. Make one from a folder of images with `stoker pack`, or "
+      "read such a folder with ImageFolder.",
+      printable(folder), kManifestName));
+}
+
+}  // namespace
+
+Pack open_pack(const std::string& path, FileSystem& files) {
+  const std::string folder = absolute_path(path);
+  // One listing finds an incomplete copy now, not hours into an epoch.
+  const Names names = names_in_pack(files, folder);
+  const auto require = [&](std::string_view name) {
+    std::string file = join_path(folder, name);
+    if (names.contains(name)) return file;
+    throw DataError(fmt::format(
+        "{} is missing.\nCopy the whole pack again, or make it anew with `stoker pack`.",
+        printable(file)));
+  };
+
+  const std::string manifest_path = require(kManifestName);
+  Bytes text;
+  read_file(files, manifest_path, kMaxManifestBytes, text);
+  PackManifest manifest = parse_manifest(as_text(text.view()), manifest_path);
+  for (size_t i = 0; i < manifest.shards.size(); ++i) require(shard_name(i));
+  PackIndex index = read_index(files, require(kIndexName), manifest);
+
+  auto store = std::make_shared<const PackStore>(files, folder, manifest, std::move(index.entries),
+                                                 std::move(index.paths));
+  return {folder, std::move(store), std::move(index.labels), std::move(manifest.classes),
+          manifest.identity};
+}
+
+}  // namespace stoker
