@@ -126,7 +126,7 @@ make_venv() {
     "$base" -m venv --clear "$venv"
   fi
   "$python" -c 'import sys; sys.version_info >= (3, 11) or __import__("tomli")' 2>/dev/null ||
-    "$python" -m pip install -q tomli
+    "$python" -m pip install -qq tomli
   export PATH=$venv/bin:$PATH
 }
 
@@ -139,7 +139,7 @@ needs_installing() {
 }
 
 # Byte-compiling all of torch takes longer than everything that is ever imported from it.
-pip_install=("$python" -m pip install -q --no-compile)
+pip_install=("$python" -m pip install -qq --no-compile)
 
 install_group() {
   needs_installing "$1" || return 0
@@ -178,7 +178,7 @@ build_wheel() {
   SKBUILD_BUILD_DIR=build/release \
     SKBUILD_BUILD_TARGETS="_core;stoker_cli" \
     SKBUILD_CMAKE_DEFINE="STOKER_TESTS=$extras;STOKER_BENCHMARKS=$extras;STOKER_WERROR=${STOKER_WERROR:-OFF}" \
-    "$python" -m pip wheel -q --no-build-isolation --no-deps -w "$root/build/wheel" "$root"
+    "$python" -m pip wheel -qq --no-build-isolation --no-deps -w "$root/build/wheel" "$root"
 }
 
 install_wheel() { "${pip_install[@]}" --no-deps --force-reinstall "$root"/build/wheel/*.whl; }
