@@ -7,7 +7,7 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
 python=$venv/bin/python
-cores=$(nproc 2>/dev/null || sysctl -n hw.ncpu)
+cores=$(env -u OMP_NUM_THREADS nproc 2>/dev/null || sysctl -n hw.ncpu)
 background_pip=
 
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$cores}
@@ -58,7 +58,7 @@ highway_from_conda() {
 }
 
 install_with_apt() {
-  local package missing= highway=$root/build/highway
+  local package missing='' highway=$root/build/highway
   for package in "$@"; do
     apt_installed "$package" || missing="$missing $package"
   done
@@ -83,7 +83,7 @@ install_with_apt() {
 
 install_with_brew() {
   have brew || die "Stoker takes its libraries from Homebrew. Install it, then run this again."
-  local package installed missing=
+  local package installed missing=''
   installed=$(brew list --formula -1)
   for package in "$@"; do
     grep -qE "^$package(@.*)?$" <<<"$installed" || missing="$missing $package"
