@@ -5,7 +5,8 @@
 #include <array>
 #include <new>
 
-// Where xxHash was built with it, this header redirects the calls below to the CPU's widest vectors.
+// Where xxHash was built with it, this header redirects the calls below to the CPU's widest
+// vectors.
 #ifdef STOKER_XXHASH_DISPATCH
 #include <xxh_x86dispatch.h>
 #endif

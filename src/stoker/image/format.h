@@ -7,7 +7,18 @@
 
 namespace stoker {
 
-enum class Format : uint8_t { kUnknown, kTiles, kJpeg, kPng, kWebp, kBmp, kGif, kTiff, kPnm, kAvif };
+enum class Format : uint8_t {
+  kUnknown,
+  kTiles,
+  kJpeg,
+  kPng,
+  kWebp,
+  kBmp,
+  kGif,
+  kTiff,
+  kPnm,
+  kAvif
+};
 
 // Judges by the first bytes; a file's name often lies.
 Format format_of(ByteView file);

@@ -17,12 +17,14 @@ class ImageError : public DataError {
   using DataError::DataError;
 };
 
+// Throws ImageError for a size of no pixels or more than kMaxPixels.
+void check_pixel_count(int64_t width, int64_t height);
+
 constexpr int kBandRows = 32;
 
 // kBandRows rows of a box, stored column by column so that a horizontal filter works on whole
-// vectors. Channel c of pixel (box.left + x, top + y) is at (x * stored_channels + c) * kBandRows + y.
-// Rows outside the box hold anything. The memory is aligned like an Image's, and is readable up to
-// the next multiple of 16 lines of kBandRows bytes.
+// vectors. Channel c of pixel (box.left + x, top + y) is at (x * stored_channels + c) * kBandRows +
+// y. Rows outside the box hold anything.
 struct Band {
   const uint8_t* columns;
   int top;
@@ -51,10 +53,13 @@ class Source {
   virtual void read(Box box, BandSink& sink) = 0;
 
   // The stored channels, where they are in memory already.
-  virtual const Image* pixels() const { return nullptr; }
+  virtual Image* pixels() { return nullptr; }
 };
 
 // A source that shows `channels`, which is 3 or the image's own count.
 std::unique_ptr<Source> source_of(Image image, int channels);
+
+// Makes every pixel, for the sake of the errors.
+void read_and_discard(Source& source);
 
 }  // namespace stoker

@@ -1,0 +1,45 @@
+#include "stoker/image/decode.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "stoker/base/text.h"
+#include "stoker/image/decoders.h"
+#include "stoker/image/format.h"
+
+namespace stoker {
+namespace {
+
+[[noreturn]] void refuse_unknown(ByteView file) {
+  if (file.empty()) throw ImageError("is empty (a failed download or copy?)");
+  const std::string_view start = as_text(file).substr(0, 9);
+  const bool is_markup = start.starts_with('<') || start.starts_with('{');
+  throw ImageError(fmt::format("is not an image: it starts with \"{}\"{}", printable(start),
+                               is_markup ? " (a failed download?)" : ""));
+}
+
+}  // namespace
+
+std::unique_ptr<Source> open_image(ByteView file) {
+  const Format format = format_of(file);
+  switch (format) {
+    case Format::kTiles:
+      return open_tiles(file);
+    case Format::kJpeg:
+      return open_jpeg(file);
+    case Format::kPng:
+      return open_png(file);
+    case Format::kWebp:
+      return open_webp(file);
+    case Format::kUnknown:
+      refuse_unknown(file);
+    default:
+      throw ImageError(fmt::format("holds a .{} image, and Stoker decodes JPEG, PNG and WebP",
+                                   extension_of(format)));
+  }
+}
+
+void check_image(ByteView file) { read_and_discard(*open_image(file)); }
+
+}  // namespace stoker

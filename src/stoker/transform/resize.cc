@@ -1,0 +1,100 @@
+#include "stoker/transform/resize.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "stoker/base/portable_math.h"
+#include "stoker/transform/checks.h"
+
+namespace stoker {
+namespace {
+
+// side * numerator / denominator, rounded down.
+int scaled(int side, int numerator, int denominator) {
+  return static_cast<int>(std::min<int64_t>(int64_t{side} * numerator / denominator, INT32_MAX));
+}
+
+}  // namespace
+
+Resize::Resize(Size size, Filter filter) : size_(checked_size(size, "Resize")), filter_(filter) {}
+
+Resize::Resize(int short_side, Filter filter, std::optional<int> max_side)
+    : short_side_(checked_side(short_side, "Resize")), max_side_(max_side), filter_(filter) {
+  if (max_side && *max_side <= short_side) {
+    throw UsageError(fmt::format("Resize got max_size={}; it must be more than size={}.", *max_side,
+                                 short_side));
+  }
+}
+
+Size Resize::size_for(Size image) const {
+  if (size_) return *size_;
+  int shorter = short_side_;
+  int longer =
+      scaled(short_side_, std::max(image.width, image.height), std::min(image.width, image.height));
+  if (max_side_ && longer > *max_side_) {
+    shorter = scaled(*max_side_, shorter, longer);
+    longer = *max_side_;
+  }
+  return image.width <= image.height ? Size{shorter, longer} : Size{longer, shorter};
+}
+
+void Resize::apply(Canvas& canvas, Key /*key*/) const {
+  require_image(canvas, "Resize");
+  canvas.resize(size_for(canvas.size()), filter_);
+}
+
+RandomResizedCrop::RandomResizedCrop(Size size, Range scale, Range ratio, Filter filter)
+    : size_(checked_size(size, "RandomResizedCrop")),
+      scale_(scale),
+      ratio_(ratio),
+      filter_(filter) {
+  const bool is_scale = scale.first >= 0 && scale.first <= scale.second && scale.second <= 1e9;
+  if (!is_scale) {
+    throw UsageError(fmt::format(
+        "RandomResizedCrop got scale=({}, {}); it must be (least, most), and not negative.",
+        scale.first, scale.second));
+  }
+  const bool is_ratio = ratio.first >= 1e-9 && ratio.first <= ratio.second && ratio.second <= 1e9;
+  if (!is_ratio) {
+    throw UsageError(
+        fmt::format("RandomResizedCrop got ratio=({}, {}); it must be (least, most), and above 0.",
+                    ratio.first, ratio.second));
+  }
+  log_ratio_ = {portable_log(ratio.first), portable_log(ratio.second)};
+}
+
+Box RandomResizedCrop::draw(Size image, Key key) const {
+  Random random(key);
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    const double area =
+        static_cast<double>(image.area()) * random.uniform(scale_.first, scale_.second);
+    const double ratio = portable_exp(random.uniform(log_ratio_.first, log_ratio_.second));
+    const int width = round_half_even(std::sqrt(area * ratio));
+    const int height = round_half_even(std::sqrt(area / ratio));
+    if (width > 0 && width <= image.width && height > 0 && height <= image.height) {
+      const int top = random.between(0, image.height - height);
+      const int left = random.between(0, image.width - width);
+      return {left, top, width, height};
+    }
+  }
+  // Nothing fitted: the largest central crop of an allowed ratio.
+  Size size = image;
+  const double ratio = static_cast<double>(image.width) / image.height;
+  if (ratio < ratio_.first) {
+    size.height = std::max(round_half_even(image.width / ratio_.first), 1);
+  } else if (ratio > ratio_.second) {
+    size.width = std::max(round_half_even(image.height * ratio_.second), 1);
+  }
+  return {(image.width - size.width) / 2, (image.height - size.height) / 2, size.width,
+          size.height};
+}
+
+void RandomResizedCrop::apply(Canvas& canvas, Key key) const {
+  require_image(canvas, "RandomResizedCrop");
+  canvas.crop(draw(canvas.size(), key));
+  canvas.resize(size_, filter_);
+}
+
+}  // namespace stoker
