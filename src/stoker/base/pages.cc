@@ -1,0 +1,24 @@
+#include "stoker/base/pages.h"
+
+#include <sys/mman.h>
+
+#include <new>
+
+#include "stoker/base/bytes.h"
+
+namespace stoker {
+
+void* allocate_pages(size_t size) {
+  // Linux aligns a mapping for huge pages if its size is a multiple of theirs.
+  size = round_up(size, kHugePageSize);
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+  madvise(pages, size, MADV_HUGEPAGE);
+#endif
+  return pages;
+}
+
+void free_pages(void* pages, size_t size) { munmap(pages, round_up(size, kHugePageSize)); }
+
+}  // namespace stoker

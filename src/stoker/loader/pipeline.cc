@@ -1,0 +1,153 @@
+#include "stoker/loader/pipeline.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "stoker/base/cpu_count.h"
+#include "stoker/loader/decode_queue.h"
+
+namespace stoker {
+namespace {
+
+// The rows that each thread should find open, however small the batches are.
+constexpr size_t kRowsPerThread = 8;
+// The rows that readers may know of beyond those: several for each of them.
+constexpr size_t kRowsToReadAhead = 8 * size_t{kMostReaders};
+// A decoder claims about this much work at once, so that cheap rows do not contend for the
+// counters.
+constexpr std::chrono::microseconds kChunkTime{60};
+// Ample for the sample in hand. Only a stuck read or a huge image takes longer.
+constexpr std::chrono::milliseconds kPatience{150};
+
+Bytes gather(const Labels& labels, const std::vector<uint64_t>& indices) {
+  Bytes rows(indices.size() * labels.row_size());
+  uint8_t* out = rows.data();
+  for (const uint64_t index : indices) out = std::ranges::copy(labels.row(index), out).out;
+  return rows;
+}
+
+void check(const PipelineOptions& options) {
+  if (options.threads < 0 || options.prefetch < 1) {
+    throw UsageError(
+        fmt::format("threads must be at least 0 and prefetch at least 1, not {} and {}.",
+                    options.threads, options.prefetch));
+  }
+  const DType dtype = options.output.dtype.value_or(DType::kUint8);
+  if (dtype > DType::kBFloat16) {
+    throw UsageError(
+        fmt::format("dtype must be uint8, float32, float16 or bfloat16, not {}.", name_of(dtype)));
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<BufferPool> make_buffer_pool(int prefetch) {
+  // A training loop still holds one batch while it takes the next.
+  return std::make_shared<BufferPool>(static_cast<size_t>(std::clamp(prefetch, 1, 64)) + 2);
+}
+
+// All that the threads use. The last of them, or the pipeline, destroys it.
+struct Pipeline::Shared {
+  Shared(Dataset data, const PipelineOptions& options, size_t decoders, const ThreadGroup& threads)
+      : dataset(std::move(data)),
+        output(options.output),
+        pool(options.pool ? options.pool : make_buffer_pool(options.prefetch)),
+        reads(std::make_shared<ReadAhead>(dataset.images(), options.read_budget, threads)),
+        queue(static_cast<size_t>(options.prefetch), decoders * kRowsPerThread) {}
+
+  void decode_until_cancelled() {
+    ReadAhead::Desk desk;
+    size_t chunk = 1;
+    while (const std::shared_ptr<Job> job = queue.next_job()) {
+      const size_t rows = job->request.size();
+      for (size_t first = 0; (first = job->next_row.fetch_add(chunk)) < rows;) {
+        const size_t count = std::min(chunk, rows - first);
+        const Clock::time_point started = Clock::now();
+        for (size_t row = first; row < first + count; ++row) {
+          if (queue.cancelled()) return;
+          decode(*job, row, desk);
+        }
+        const Clock::duration elapsed = std::max(Clock::now() - started, Clock::duration(1));
+        queue.finish_rows(*job, count);
+        chunk = std::clamp<size_t>(kChunkTime * count / elapsed, 1, 2 * chunk);
+      }
+    }
+  }
+
+  void decode(Job& job, size_t row, ReadAhead::Desk& desk) const {
+    try {
+      if (!reads->fetch(*job.reads, row, desk)) return;
+      dataset.draw(job.request.indices[row], desk.bytes.view(), job.request.keys[row],
+                   [&](Canvas& canvas) { job.stacker.add(row, canvas); });
+    } catch (...) {
+      job.stacker.fail(row, std::current_exception());
+    }
+  }
+
+  const Dataset dataset;
+  const OutputOptions output;
+  const std::shared_ptr<BufferPool> pool;
+  const std::shared_ptr<ReadAhead> reads;
+  DecodeQueue queue;
+};
+
+Pipeline::Pipeline(Dataset dataset, const PipelineOptions& options) : process_(getpid()) {
+  check(options);
+  const auto decoders = static_cast<size_t>(options.threads > 0 ? options.threads : rank_cpus());
+  shared_ = std::make_shared<Shared>(std::move(dataset), options, decoders, threads_);
+  try {
+    for (size_t i = 0; i < decoders; ++i) {
+      threads_.start("stoker-decode", [shared = shared_] { shared->decode_until_cancelled(); });
+    }
+  } catch (...) {
+    cancel();
+    throw;
+  }
+}
+
+Pipeline::~Pipeline() {
+  if (is_inherited()) {
+    // Leaked: a thread may have been in the middle of changing any of it.
+    new std::pair(std::move(shared_), std::move(threads_));
+    return;
+  }
+  cancel();
+  threads_.wait(kPatience);
+}
+
+bool Pipeline::is_inherited() const { return getpid() != process_; }
+
+bool Pipeline::wants_more() const { return shared_->queue.rows_not_open() < kRowsToReadAhead; }
+
+void Pipeline::submit(BatchRequest request) {
+  if (request.size() == 0 || request.keys.size() != request.size()) {
+    throw UsageError("A batch needs at least one sample, and a key for each.");
+  }
+  shared_->dataset.check_index(std::ranges::max(request.indices));
+  auto job = std::make_shared<Job>(std::move(request), shared_->output, *shared_->pool);
+  shared_->reads->enqueue(job->reads);
+  shared_->queue.push(std::move(job));
+}
+
+bool Pipeline::wait(std::chrono::nanoseconds limit) {
+  return shared_->queue.wait_for_oldest(limit);
+}
+
+Batch Pipeline::take() {
+  const std::shared_ptr<Job> job = shared_->queue.pop_oldest();
+  shared_->reads->retire(*job->reads);
+  const Dataset& dataset = shared_->dataset;
+  const std::vector<uint64_t>& indices = job->request.indices;
+  ImageStack images =
+      job->stacker.finish([&](size_t row) { return dataset.images()->name(indices[row]); });
+  return {job->request, std::move(images), gather(dataset.labels(), indices)};
+}
+
+void Pipeline::cancel() {
+  shared_->queue.cancel();
+  shared_->reads->cancel();
+}
+
+}  // namespace stoker

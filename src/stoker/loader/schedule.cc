@@ -1,0 +1,50 @@
+#include "stoker/loader/schedule.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "stoker/base/error.h"
+
+namespace stoker {
+
+Schedule::Schedule(uint64_t size, const ScheduleOptions& options) : size_(size), options_(options) {
+  if (options.batch_size < 1) {
+    throw UsageError(fmt::format("batch_size must be at least 1, not {}.", options.batch_size));
+  }
+  const auto [rank, world_size] = shard();
+  if (rank < 0 || rank >= world_size) {
+    throw UsageError(fmt::format(
+        "rank must be at least 0 and below world_size, but they are {} and {}.", rank, world_size));
+  }
+}
+
+uint64_t Schedule::global_batch_size() const {
+  return static_cast<uint64_t>(options_.batch_size) * static_cast<uint64_t>(shard().world_size);
+}
+
+uint64_t Schedule::batches_from(uint64_t offset) const {
+  const uint64_t left = size_ - std::min(offset, size_);
+  return options_.drop_last ? left / global_batch_size() : divide_up(left, global_batch_size());
+}
+
+uint64_t Schedule::batch_end(uint64_t offset) const {
+  return batches_from(offset) > 1 ? offset + global_batch_size() : size_;
+}
+
+BatchRequest Schedule::request(const EpochOrder& order, uint64_t offset) const {
+  const uint64_t rows = divide_up(std::min(size_ - offset, global_batch_size()),
+                                  static_cast<uint64_t>(shard().world_size));
+  const uint64_t first = offset + rows * static_cast<uint64_t>(shard().rank);
+  BatchRequest request{std::vector<uint64_t>(rows), std::vector<Key>(rows),
+                       std::vector<uint8_t>(rows)};
+  for (uint64_t row = 0; row < rows; ++row) {
+    const uint64_t position = first + row;
+    request.indices[row] = order.index_at(position);
+    request.keys[row] = order.key_at(position);
+    request.valid[row] = position < size_;
+  }
+  return request;
+}
+
+}  // namespace stoker

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "stoker/loader/batch.h"
+#include "stoker/loader/order.h"
+
+namespace stoker {
+
+struct Shard {
+  int rank = 0;
+  int world_size = 1;
+};
+
+struct ScheduleOptions {
+  // For each rank, as in torch.
+  int batch_size = 1;
+  bool shuffle = false;
+  bool drop_last = false;
+  // A world of one rank is sharded too, so that a script behaves alike at every size.
+  std::optional<Shard> shard = std::nullopt;
+};
+
+// Cuts an epoch into global batches, and takes this rank's slice of each. An offset counts the
+// samples that all ranks have had together; any offset up to size() can start a batch.
+class Schedule {
+ public:
+  // Throws UsageError.
+  Schedule(uint64_t size, const ScheduleOptions& options);
+
+  uint64_t size() const { return size_; }
+  const ScheduleOptions& options() const { return options_; }
+
+  uint64_t batches_from(uint64_t offset) const;
+
+  // For these two, batches_from(offset) is not 0. The epoch's last batch ends at size().
+  uint64_t batch_end(uint64_t offset) const;
+  BatchRequest request(const EpochOrder& order, uint64_t offset) const;
+
+ private:
+  Shard shard() const { return options_.shard.value_or(Shard{}); }
+  uint64_t global_batch_size() const;
+
+  uint64_t size_;
+  ScheduleOptions options_;
+};
+
+}  // namespace stoker

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "stoker/loader/batch.h"
+#include "stoker/transform/canvas.h"
+
+namespace stoker {
+
+struct OutputOptions {
+  // The transform's own, if not given.
+  std::optional<DType> dtype = std::nullopt;
+  bool channels_last = false;
+};
+
+// Writes the rows of one batch straight into its buffer, from any threads and in any order. The
+// first row to arrive sizes the buffer, but the outcome never depends on which that was.
+class Stacker {
+ public:
+  // `pool` must outlive the calls of add().
+  Stacker(size_t rows, const OutputOptions& options, BufferPool& pool)
+      : rows_(rows), options_(options), pool_(pool) {}
+
+  // Throws what the canvas throws; the row must then be failed.
+  void add(size_t row, Canvas& canvas);
+  void fail(size_t row, std::exception_ptr error);
+
+  // Once, after every row is added or failed. Throws for the first row that failed or whose shape
+  // is not the first row's.
+  ImageStack finish(const std::function<std::string(size_t row)>& name_of_row);
+
+ private:
+  struct Layout {
+    Shape shape;
+    DType dtype = DType::kUint8;
+
+    size_t bytes() const { return shape.elements() * size_of(dtype); }
+    std::string describe() const;
+    bool operator==(const Layout&) const = default;
+  };
+
+  void allocate(const Layout& layout);
+  TensorFormat format_for(const Layout& layout) const;
+
+  const size_t rows_;
+  const OutputOptions options_;
+  BufferPool& pool_;
+
+  std::mutex mutex_;
+  // Once this is set, under mutex_, the next three fields are constant.
+  std::atomic<bool> allocated_ = false;
+  Layout layout_;
+  Buffer buffer_;
+  std::exception_ptr allocation_error_;
+  std::map<size_t, Layout> misfits_;             // guarded by mutex_
+  std::map<size_t, std::exception_ptr> errors_;  // guarded by mutex_
+};
+
+}  // namespace stoker

@@ -1,0 +1,34 @@
+#include "stoker/loader/state.h"
+
+#include <fmt/core.h>
+
+#include "stoker/base/error.h"
+
+namespace stoker {
+
+void check_resumable(const LoaderState& saved, const LoaderState& own) {
+  constexpr const char* kWayOut =
+      "To go on with this one anyway, leave the state out and call set_epoch().";
+  if (saved.dataset_size != own.dataset_size) {
+    throw UsageError(fmt::format(
+        "The state is from another dataset: that had {} samples, and this one has {}. {}",
+        saved.dataset_size, own.dataset_size, kWayOut));
+  }
+  if (saved.dataset_identity != own.dataset_identity) {
+    throw UsageError(fmt::format(
+        "The state is from another dataset: both have {} samples, but their file names, order or "
+        "labels differ. {}",
+        own.dataset_size, kWayOut));
+  }
+  if (saved.shuffle != own.shuffle) {
+    throw UsageError(
+        fmt::format("The state is from a loader with shuffle={}, and this one has shuffle={}. {}",
+                    saved.shuffle ? "True" : "False", own.shuffle ? "True" : "False", kWayOut));
+  }
+  if (saved.cursor.offset > saved.dataset_size) {
+    throw UsageError(fmt::format("The state is damaged: it counts {} samples delivered of {}.",
+                                 saved.cursor.offset, saved.dataset_size));
+  }
+}
+
+}  // namespace stoker

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "stoker/loader/position.h"
+#include "stoker/loader/seed.h"
+
+namespace stoker {
+
+// What a checkpoint keeps of a loader. Equal on all ranks, and free of batch and world sizes.
+struct LoaderState {
+  Seed seed;
+  Cursor cursor;
+  bool shuffle = false;
+  uint64_t dataset_size = 0;
+  uint64_t dataset_identity = 0;
+};
+
+// Throws a UsageError that names the difference, unless a loader whose state is `own` can go on
+// from `saved`. Their seeds may differ: the saved one wins.
+void check_resumable(const LoaderState& saved, const LoaderState& own);
+
+}  // namespace stoker
