@@ -8,8 +8,9 @@ import demo
 import demo_images
 import numpy as np
 import pytest
-import stoker
 from PIL import Image
+
+import stoker
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "demo"
 QUICKLY = ["--images", "8", "--seconds", "0.01"]

@@ -1,0 +1,46 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from pictures import draw_folder
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Real photographs and format samples, which are not part of the repository."""
+    path = Path(__file__).resolve().parents[3] / "shared" / "data"
+    if not path.is_dir():
+        pytest.skip("../shared/data is missing")
+    return path
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    """50 small images in 3 classes. Shared: copy it before changing it."""
+    return draw_folder(tmp_path_factory.mktemp("folder"), 50)
+
+
+@pytest.fixture(scope="session")
+def make_pack(tmp_path_factory):
+    """A function that runs `stoker pack` on a folder and returns the new pack's path."""
+
+    def make(source, *options):
+        path = tmp_path_factory.mktemp("pack") / "pack"
+        command = [sys.executable, "-m", "stoker", "pack", source, path, *options]
+        subprocess.run(command, check=True, timeout=300)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def pack(folder, make_pack):
+    """The pack of `folder`. Shared too."""
+    return make_pack(folder)
+
+
+@pytest.fixture(autouse=True)
+def _no_launcher(monkeypatch):
+    for name in ("STOKER_SEED", "PL_GLOBAL_SEED", "RANK", "WORLD_SIZE"):
+        monkeypatch.delenv(name, raising=False)
