@@ -1,0 +1,14 @@
+// The subcommands. Each adds itself to the parser with a callback that does its work, and throws
+// stoker::Error, or CLI::RuntimeError with a status once it has said why.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+namespace stoker::cli {
+
+constexpr int kFinding = 1;
+constexpr int kCannotRun = 2;  // wrong usage or unreadable input
+
+void add_pack(CLI::App& app);
+
+}  // namespace stoker::cli

@@ -1,0 +1,61 @@
+#include <fmt/core.h>
+
+#include <csignal>
+#include <cstdio>
+#include <exception>
+#include <new>
+#include <string>
+
+#include "commands.h"
+#include "stoker/base/text.h"
+#include "stoker/base/version.h"
+
+namespace stoker::cli {
+namespace {
+
+std::string describe_wrong_usage(const CLI::App* app, const CLI::Error& error) {
+  const auto chosen = app->get_subcommands();
+  if (!chosen.empty()) {
+    return fmt::format("stoker {0}: {1}\nSee `stoker {0} --help`.\n", chosen.front()->get_name(),
+                       printable(error.what()));
+  }
+  const auto unknown = app->remaining();
+  if (unknown.empty()) return app->help();
+  return fmt::format("stoker: there is no command or option {}.\nSee `stoker --help`.\n",
+                     printable(unknown.front()));
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Stoker keeps a PyTorch training run fed.", "stoker");
+  app.set_version_flag("--version", fmt::format("stoker {}", version()));
+  app.footer("Example:\n  stoker pack imagenet/train packs/train");
+  app.require_subcommand(1);
+  app.failure_message(describe_wrong_usage);
+  add_pack(app);
+  try {
+    app.parse(argc, argv);
+    return 0;
+  } catch (const CLI::RuntimeError& status) {
+    return status.get_exit_code();
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kCannotRun;
+  }
+}
+
+}  // namespace
+}  // namespace stoker::cli
+
+// Ctrl-C keeps its default action, which no stuck thread can delay: whatever a command leaves
+// behind must be safe after kill -9 anyway.
+int main(int argc, char** argv) {
+  // Past `ulimit -f`, a write then fails with an error that can be reported.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    return stoker::cli::run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::fputs("stoker: out of memory. Try fewer --threads.\n", stderr);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "stoker: %s\n", error.what());
+  }
+  return stoker::cli::kCannotRun;
+}
