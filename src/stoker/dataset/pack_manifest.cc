@@ -26,8 +26,8 @@ std::string hex(uint64_t number) { return fmt::format("{:016x}", number); }
 
 std::optional<uint64_t> from_hex(std::string_view digits) {
   uint64_t number = 0;
-  const char* end = digits.data() + digits.size();
-  if (std::from_chars(digits.data(), end, number, 16).ptr != end) return std::nullopt;
+  const auto result = std::from_chars(digits.data(), digits.data() + digits.size(), number, 16);
+  if (result.ptr != digits.data() + digits.size()) return std::nullopt;
   return number;
 }
 

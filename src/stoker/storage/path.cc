@@ -75,7 +75,10 @@ std::vector<FileId> folder_and_parents(FileSystem& files, std::string folder) {
 bool lies_within(FileSystem& files, const std::string& path, const std::string& folder) {
   const FileStatus outer = files.status(folder);
   if (outer.kind != FileKind::kFolder) return false;
-  std::filesystem::path existing = absolute_path(path);
+  const std::string absolute = absolute_path(path);
+  std::error_code error;
+  std::filesystem::path existing = std::filesystem::weakly_canonical(absolute, error);
+  if (error) existing = absolute;
   while (existing.has_relative_path() && files.status(existing).kind != FileKind::kFolder) {
     existing = existing.parent_path();
   }

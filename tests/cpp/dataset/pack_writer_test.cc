@@ -1,0 +1,229 @@
+#include "stoker/dataset/pack_writer.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cerrno>
+#include <filesystem>
+
+#include "dataset/sample_folder.h"
+#include "stoker/dataset/identity.h"
+#include "stoker/dataset/label_member.h"
+#include "stoker/dataset/pack_reader.h"
+#include "stoker/image/tile_encoder.h"
+#include "storage/watched_files.h"
+
+namespace stoker::test {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_literals;
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Key;
+using ::testing::StartsWith;
+using Strings = std::vector<std::string>;
+
+class PackWriter : public SampleFolder {
+ protected:
+  std::string refusal(const std::string& name = "pack") const {
+    return message_of<UsageError>([&] { pack(name); });
+  }
+};
+
+TEST_F(PackWriter, KeepsOrderPathsLabelsAndClasses) {
+  const PackReport report = pack();
+  const ImageFolder folder = source();
+  const Pack packed = open_pack(dir.path("pack"));
+  EXPECT_EQ(packed.classes, folder.classes);
+  EXPECT_EQ(as_text(packed.labels.rows()), as_text(folder.labels.rows()));
+  EXPECT_EQ(packed.identity, identity_of(*folder.store, folder.labels));
+  EXPECT_EQ(packed.identity, identity_of(*packed.store, packed.labels));
+  ASSERT_EQ(packed.store->size(), 5U);
+
+  uint64_t source_bytes = 0;
+  for (uint64_t i = 0; i < 5; ++i) {
+    EXPECT_EQ(packed.store->relative_path(i), folder.store->relative_path(i));
+    const std::string original = bytes_of(*folder.store, i);
+    source_bytes += original.size();
+    Bytes tiles;
+    ASSERT_EQ(encode_tiles(as_bytes(original), tiles), i != 2);
+    EXPECT_TRUE(bytes_of(*packed.store, i) == (i == 2 ? original : as_text(tiles.view())));
+  }
+
+  uint64_t pack_bytes = 0;
+  for (const auto& [name, content] : content_of("pack")) pack_bytes += content.size();
+  EXPECT_THAT(content_of("pack"),
+              ElementsAre(Key("index.bin"), Key("manifest.json"), Key("shard-000000.tar"),
+                          Key("shard-000001.tar"), Key("shard-000002.tar")));
+  EXPECT_THAT(report, ::testing::FieldsAre(5, 4, 0, 3, source_bytes, pack_bytes));
+}
+
+TEST_F(PackWriter, KeepsOriginalsOnRequest) {
+  options.keep_original = true;
+  EXPECT_EQ(pack().as_tiles, 0U);
+  const Pack packed = open_pack(dir.path("pack"));
+  for (uint64_t i = 0; i < 5; ++i) {
+    EXPECT_TRUE(bytes_of(*packed.store, i) == bytes_of(*source().store, i));
+  }
+}
+
+TEST_F(PackWriter, GivesTheSameBytesOnAnyThreadsAndFromAPack) {
+  std::string turned = dir.read("source/cat/1.jpg");
+  turned.insert(2,
+                "\xff\xe1\0\x1e"
+                "Exif\0\0MM\0*\0\0\0\x08\0\1\x01\x12\0\3\0\0\0\1\0\6\0\0"s);
+  dir.write("source/cat/1.jpg", turned);
+  pack();
+  for (const int threads : {1, 7}) {
+    options.threads = threads;
+    const std::string name = "deep/er/" + std::to_string(threads);
+    pack(name);
+    EXPECT_TRUE(content_of(name) == content_of("pack"));
+  }
+  const Pack packed = open_pack(dir.path("pack"));
+  EXPECT_EQ(packed.store->orientation(0, {}), 1);
+  EXPECT_EQ(packed.store->orientation(1, {}), 6);
+  write_pack(*packed.store, packed.labels, packed.classes, dir.path("again"), options);
+  EXPECT_TRUE(content_of("again") == content_of("pack"));
+}
+
+TEST_F(PackWriter, KeepsClassNamesOfAnyBytes) {
+  const ImageFolder folder = source();
+  const Strings classes = {"caf\xe9", "\"\\\n\xed\x95\x9c"};
+  write_pack(*folder.store, folder.labels, classes, dir.path("pack"));
+  EXPECT_EQ(open_pack(dir.path("pack")).classes, classes);
+}
+
+TEST_F(PackWriter, KeepsVectorLabels) {
+  const Labels labels(DType::kFloat16, {2}, Bytes(as_bytes("aabbccddeeffgghhiijj")));
+  write_pack(*source().store, labels, {}, dir.path("pack"));
+  const Pack packed = open_pack(dir.path("pack"));
+  EXPECT_EQ(packed.labels.dtype(), DType::kFloat16);
+  EXPECT_THAT(packed.labels.shape(), ElementsAre(2));
+  EXPECT_EQ(as_text(packed.labels.rows()), as_text(labels.rows()));
+
+  const LabelMember member = label_member(labels, 1);
+  EXPECT_EQ(member.extension, "npy");
+  EXPECT_THAT(
+      member.content,
+      StartsWith("\x93NUMPY\1\0v\0{'descr': '<f2', 'fortran_order': False, 'shape': (2,)}"s));
+  EXPECT_EQ(member.content.substr(127), "\nccdd");
+}
+
+TEST_F(PackWriter, RefusesArgumentsThatDisagree) {
+  const ImageFolder folder = source();
+  const std::string path = dir.path("pack");
+  EXPECT_THROW(write_pack(*folder.store, folder.labels, {"cat"}, path), UsageError);
+  EXPECT_THROW(write_pack(*folder.store, Labels::of_classes({}), {}, path), UsageError);
+  EXPECT_THROW(write_pack(FileStore("/", {}), Labels::of_classes({}), {}, path), UsageError);
+  options.shard_samples = 0;
+  EXPECT_THAT(refusal(), HasSubstr("1 or more samples"));
+  EXPECT_FALSE(fs::exists(path));
+}
+
+TEST_F(PackWriter, ListsEveryBadFileAndLeavesNothing) {
+  const std::string whole = dir.read("source/dog/3.jpg");
+  dir.write("source/dog/3.jpg", whole.substr(0, whole.size() / 2));
+  dir.write("source/dog/5.jpg", "");
+  dir.write("source/dog/6.jpg", "<!DOCTYPE html>");
+  for (const bool keep_original : {false, true}) {
+    options.keep_original = keep_original;
+    EXPECT_THAT(message_of<BadFilesError>([&] { pack(); }),
+                AllOf(HasSubstr("dog/3.jpg "), HasSubstr("dog/5.jpg "), HasSubstr("dog/6.jpg "),
+                      HasSubstr("3 of 7 files")));
+    EXPECT_FALSE(fs::exists(dir.path("pack")));
+  }
+}
+
+TEST_F(PackWriter, AFileThatVanishedIsABadFile) {
+  const ImageFolder folder = source();
+  fs::remove(dir.path("source/cat/1.jpg"));
+  Strings problems;
+  options.on_bad_file = [&](const std::string& problem) { problems.push_back(problem); };
+  EXPECT_THROW(write_pack(*folder.store, folder.labels, {}, dir.path("pack"), options),
+               BadFilesError);
+  EXPECT_THAT(problems, ElementsAre(HasSubstr("cat/1.jpg: No such file")));
+}
+
+TEST_F(PackWriter, OverwritesNothingOfAnothers) {
+  pack();
+  const auto before = content_of("pack");
+  EXPECT_THAT(refusal(), HasSubstr("holds a pack already"));
+  EXPECT_TRUE(content_of("pack") == before);
+
+  dir.write("tars/shard-000000.tar", "theirs");
+  EXPECT_THAT(refusal("tars"), HasSubstr("not empty: it holds shard-000000.tar"));
+  dir.write("mixed/stoker-pack.unfinished");
+  dir.write("mixed/notes.txt");
+  EXPECT_THAT(refusal("mixed"), HasSubstr("not empty: it holds notes.txt"));
+  EXPECT_THAT(refusal("mixed/notes.txt"), HasSubstr("not a folder"));
+}
+
+TEST_F(PackWriter, KeepsASecondPackerOut) {
+  const ImageFolder folder = source();
+  PackOptions first = options;
+  first.on_progress = [&](const PackReport&) {
+    EXPECT_THAT(refusal(), HasSubstr("Another `stoker pack` is writing"));
+  };
+  write_pack(*folder.store, folder.labels, {}, dir.path("pack"), first);
+  EXPECT_EQ(open_pack(dir.path("pack")).store->size(), 5U);
+}
+
+TEST_F(PackWriter, ACallbackCancels) {
+  options.on_progress = [](const PackReport& report) {
+    if (report.samples == 3) throw Error("enough");
+  };
+  fs::create_directory(dir.path("pack"));
+  EXPECT_EQ(message_of<Error>([&] { pack(); }), "enough");
+  EXPECT_TRUE(fs::is_empty(dir.path("pack")));
+}
+
+TEST_F(PackWriter, AFullDiskIsExplained) {
+  WatchedFiles files([](std::string_view request, const std::string& path) {
+    if (request == "append" && path.ends_with("1.tar")) throw IoError(ENOSPC, "No space.");
+  });
+  EXPECT_THAT(message_of<IoError>([&] { pack("pack", files); }),
+              AllOf(StartsWith("No space.\nThe disk is full"), HasSubstr("it needs about")));
+  EXPECT_FALSE(fs::exists(dir.path("pack")));
+}
+
+TEST_F(PackWriter, TheManifestAppearsAfterAllElseIsOnTheDisk) {
+  Strings steps;
+  WatchedFiles files([&](std::string_view request, const std::string& path) {
+    if (request == "finish" || request == "sync_folder" || request == "rename") {
+      steps.push_back(std::string(request) + " " + fs::path(path).filename().string());
+    }
+  });
+  pack("pack", files);
+  EXPECT_THAT(steps, ElementsAre("finish shard-000000.tar", "finish shard-000001.tar",
+                                 "finish shard-000002.tar", "finish index.bin",
+                                 "finish manifest.json.unfinished", "sync_folder pack",
+                                 "rename manifest.json", "sync_folder pack"));
+}
+
+// Failing every request from the nth on leaves what a kill at that point would.
+TEST_F(PackWriter, DeathAtAnyPointLeavesAWholePackOrOneThatARerunReplaces) {
+  options.keep_original = true;
+  int requests = 0;
+  WatchedFiles counting([&](std::string_view, const std::string&) { ++requests; });
+  pack("whole", counting);
+
+  for (int survived = 0; survived < requests; ++survived) {
+    SCOPED_TRACE(survived);
+    int left = survived;
+    WatchedFiles dying([&](std::string_view, const std::string& path) {
+      if (--left < 0) throw IoError(EIO, path);
+    });
+    message_of<IoError>([&] { pack("pack", dying); });
+    if (!message_of<Error>([&] { open_pack(dir.path("pack")); }).empty()) pack();
+    auto content = content_of("pack");
+    content.erase("stoker-pack.unfinished");
+    EXPECT_TRUE(content == content_of("whole"));
+    fs::remove_all(dir.path("pack"));
+  }
+}
+
+}  // namespace
+}  // namespace stoker::test

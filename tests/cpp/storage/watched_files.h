@@ -1,0 +1,103 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "stoker/storage/file_system.h"
+
+namespace stoker::test {
+
+// The system's files, with a hook before each request that may count it or throw.
+class WatchedFiles : public FileSystem {
+ public:
+  // `request` is the method's name. Called from any thread that uses the files.
+  using Hook = std::function<void(std::string_view request, const std::string& path)>;
+
+  explicit WatchedFiles(Hook hook) : hook_(std::move(hook)) {}
+
+  std::unique_ptr<ReadableFile> open(const std::string& path) override {
+    return std::make_unique<Readable>(*this, path, after("open", path).open(path));
+  }
+  FileStatus status(const std::string& path) override { return after("status", path).status(path); }
+  std::vector<FolderEntry> list(const std::string& path) override {
+    return after("list", path).list(path);
+  }
+  std::unique_ptr<WritableFile> create(const std::string& path) override {
+    return std::make_unique<Writable>(*this, path, after("create", path).create(path));
+  }
+  void create_folder(const std::string& path) override {
+    after("create_folder", path).create_folder(path);
+  }
+  void rename(const std::string& from, const std::string& to) override {
+    after("rename", to).rename(from, to);
+  }
+  void remove(const std::string& path) override { after("remove", path).remove(path); }
+  void sync_folder(const std::string& path) override {
+    after("sync_folder", path).sync_folder(path);
+  }
+  std::unique_ptr<FileLock> try_lock(const std::string& path) override {
+    return after("try_lock", path).try_lock(path);
+  }
+
+ private:
+  class Readable final : public ReadableFile {
+   public:
+    Readable(WatchedFiles& files, std::string path, std::unique_ptr<ReadableFile> file)
+        : files_(files), path_(std::move(path)), file_(std::move(file)) {}
+
+    uint64_t size() const override { return file_->size(); }
+    size_t read(uint64_t offset, std::span<uint8_t> out) const override {
+      files_.hook_("read", path_);
+      return file_->read(offset, out);
+    }
+
+   private:
+    WatchedFiles& files_;
+    std::string path_;
+    std::unique_ptr<ReadableFile> file_;
+  };
+
+  class Writable final : public WritableFile {
+   public:
+    Writable(WatchedFiles& files, std::string path, std::unique_ptr<WritableFile> file)
+        : files_(files), path_(std::move(path)), file_(std::move(file)) {}
+
+    void append(ByteView bytes) override {
+      files_.hook_("append", path_);
+      file_->append(bytes);
+    }
+    void finish() override {
+      files_.hook_("finish", path_);
+      file_->finish();
+    }
+
+   private:
+    WatchedFiles& files_;
+    std::string path_;
+    std::unique_ptr<WritableFile> file_;
+  };
+
+  FileSystem& after(std::string_view request, const std::string& path) {
+    hook_(request, path);
+    return system_files();
+  }
+
+  Hook hook_;
+};
+
+// The message of the `Exception` that `action` throws; empty if it throws none.
+template <class Exception>
+std::string message_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Exception& error) {
+    return error.what();
+  }
+  return {};
+}
+
+}  // namespace stoker::test
