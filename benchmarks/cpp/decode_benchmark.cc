@@ -1,0 +1,101 @@
+// One thread's CPU time an image, with files in memory and no loader: for profiling the kernels.
+//
+//   stoker_benchmarks FOLDER_OF_JPEGS [Google Benchmark's flags]
+#include <benchmark/benchmark.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <iterator>
+
+#include "stoker/image/decode.h"
+#include "stoker/image/tile_encoder.h"
+#include "stoker/transform/flip.h"
+#include "stoker/transform/resize.h"
+#include "stoker/transform/to_tensor.h"
+
+namespace stoker {
+namespace {
+
+constexpr size_t kBatch = 256;
+constexpr Shape kShape = {3, 224, 224};
+
+using Files = std::vector<Bytes>;
+
+Files read_folder(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> paths(std::filesystem::directory_iterator(folder), {});
+  std::ranges::sort(paths);
+  Files files;
+  for (const auto& path : paths) {
+    std::ifstream stream(path, std::ios::binary);
+    files.emplace_back(as_bytes(std::string(std::istreambuf_iterator<char>(stream), {})));
+  }
+  return files;
+}
+
+Files as_tiles(const Files& files) {
+  Files packed(files.size());
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (!encode_tiles(files[i].view(), packed[i])) packed[i] = Bytes(files[i].view());
+  }
+  return packed;
+}
+
+void train(benchmark::State& state, const Files* files, Filter filter, TensorFormat format) {
+  const Compose transform(
+      {std::make_shared<RandomResizedCrop>(Size{kShape.width, kShape.height}, std::pair{0.08, 1.0},
+                                           std::pair{3.0 / 4, 4.0 / 3}, filter),
+       std::make_shared<RandomHorizontalFlip>(), std::make_shared<ToTensor>(),
+       std::make_shared<Normalize>(std::vector{0.485, 0.456, 0.406},
+                                   std::vector{0.229, 0.224, 0.225})});
+  const size_t sample_bytes = kShape.elements() * size_of(format.dtype);
+  Bytes batch(kBatch * sample_bytes);
+  std::ranges::fill(batch.span(), 0);
+  format.bypass_cache = true;
+  uint64_t sample = 0;
+  while (state.KeepRunning()) {
+    Canvas canvas(open_image((*files)[sample % files->size()].view()));
+    transform.apply(canvas, Key(sample));
+    canvas.write(batch.data() + sample++ % kBatch * sample_bytes, format);
+  }
+}
+
+void encode(benchmark::State& state, const Files* files) {
+  Bytes tiles;
+  size_t sample = 0;
+  double before = 0;
+  double after = 0;
+  while (state.KeepRunning()) {
+    const Bytes& file = (*files)[sample++ % files->size()];
+    before += file.size();
+    after += encode_tiles(file.view(), tiles) ? tiles.size() : file.size();
+  }
+  state.counters["size"] = after / before;
+}
+
+}  // namespace
+}  // namespace stoker
+
+int main(int argc, char** argv) try {
+  using namespace stoker;
+  benchmark::Initialize(&argc, argv);
+  if (argc != 2) {
+    std::cerr << "usage: stoker_benchmarks FOLDER_OF_JPEGS [--benchmark_filter=REGEX]\n";
+    return 2;
+  }
+  const Files jpegs = read_folder(argv[1]);
+  const Files tiles = as_tiles(jpegs);
+  benchmark::SetDefaultTimeUnit(benchmark::kMicrosecond);
+  benchmark::RegisterBenchmark("tiles/bilinear", train, &tiles, Filter::kBilinear, TensorFormat{});
+  benchmark::RegisterBenchmark("tiles/bicubic", train, &tiles, Filter::kBicubic, TensorFormat{});
+  benchmark::RegisterBenchmark("tiles/bfloat16_channels_last", train, &tiles, Filter::kBilinear,
+                               TensorFormat{DType::kBFloat16, true});
+  benchmark::RegisterBenchmark("jpeg/bilinear", train, &jpegs, Filter::kBilinear, TensorFormat{});
+  benchmark::RegisterBenchmark("encode", encode, &jpegs);
+  benchmark::RunSpecifiedBenchmarks();
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 2;
+}
