@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "bindings.h"
+#include "stoker/base/dtype.h"
+
+namespace stoker {
+
+// Throws UsageError for a name that is no DType's.
+DType parse_dtype(std::string_view name);
+
+// A Python object that destroys `value` when it goes.
+template <class T>
+nb::capsule owner_of(T value) {
+  auto owned = std::make_unique<T>(std::move(value));
+  nb::capsule owner(owned.get(), [](void* held) noexcept { delete static_cast<T*>(held); });
+  std::ignore = owned.release();
+  return owner;
+}
+
+// A NumPy array over memory that `owner` keeps alive. Strides count elements; none means C order.
+// NumPy has no bfloat16, so that comes as int16.
+nb::object wrap_array(void* data, DType dtype, const std::vector<size_t>& shape, nb::handle owner,
+                      const std::vector<int64_t>& strides = {});
+
+}  // namespace stoker

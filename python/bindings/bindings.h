@@ -1,0 +1,16 @@
+// The areas of the module stoker._core. python/stoker/_core.pyi states their types.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace nb = nanobind;
+
+namespace stoker {
+
+void bind_errors(nb::module_& module);
+void bind_transforms(nb::module_& module);
+void bind_catalog(nb::module_& module);
+void bind_position(nb::module_& module);
+void bind_pass(nb::module_& module);
+
+}  // namespace stoker

@@ -1,0 +1,155 @@
+#include "catalog.h"
+
+#include <fmt/core.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "stoker/base/text.h"
+#include "stoker/dataset/identity.h"
+#include "stoker/dataset/image_folder.h"
+#include "stoker/dataset/image_list.h"
+#include "stoker/dataset/pack_reader.h"
+#include "waiting.h"
+
+namespace stoker {
+namespace {
+
+using namespace nb::literals;
+
+// File names are bytes on this side, and os.fsdecode's strings on the other.
+std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+nb::bytes bytes_of(std::string_view text) { return nb::bytes(text.data(), text.size()); }
+
+nb::str decode_name(std::string_view name) {
+  PyObject* text =
+      PyUnicode_DecodeFSDefaultAndSize(name.data(), static_cast<Py_ssize_t>(name.size()));
+  if (text == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(text);
+}
+
+// From a NumPy array in the machine's byte order.
+Labels labels_of(nb::handle array) {
+  auto shape = nb::cast<std::vector<int64_t>>(array.attr("shape"));
+  ensure(!shape.empty(), "labels without an axis");
+  shape.erase(shape.begin());
+  return {parse_dtype(nb::cast<std::string>(array.attr("dtype").attr("name"))), std::move(shape),
+          Bytes(as_bytes(view_of(nb::cast<nb::bytes>(array.attr("tobytes")()))))};
+}
+
+nb::tuple folder_catalog(const nb::bytes& root) {
+  ImageFolder folder =
+      run_interruptibly([path = std::string(view_of(root))] { return list_image_folder(path); });
+  return nb::make_tuple(Catalog{folder.store, folder.labels, std::move(folder.classes)},
+                        folder.warnings);
+}
+
+Catalog list_catalog(const nb::iterable& paths, nb::handle labels) {
+  NameTable names;
+  for (const nb::handle path : paths) names.add(view_of(nb::cast<nb::bytes>(path)));
+  Catalog catalog{make_image_list(names), labels_of(labels)};
+  std::ignore = catalog.with({});  // checks the counts
+  return catalog;
+}
+
+Catalog pack_catalog(const nb::bytes& location) {
+  Pack pack =
+      run_interruptibly([path = std::string(view_of(location))] { return open_pack(path); });
+  return {pack.store, pack.labels, std::move(pack.classes), pack.path, pack.identity};
+}
+
+nb::list classes_of(const Catalog& catalog) {
+  nb::list classes;
+  for (const std::string& name : catalog.classes) classes.append(decode_name(name));
+  return classes;
+}
+
+nb::object all_labels(const Catalog& catalog) {
+  return wrap_labels(catalog.labels, Bytes(catalog.labels.rows()));
+}
+
+// A pack is opened again; a folder is not listed again, since it may have changed.
+nb::tuple pickle(const Catalog& catalog) {
+  if (!catalog.pack_path.empty()) {
+    return nb::make_tuple("pack", bytes_of(catalog.pack_path), *catalog.identity);
+  }
+  const auto& files = dynamic_cast<const FileStore&>(*catalog.store);
+  nb::list classes;
+  for (const std::string& name : catalog.classes) classes.append(bytes_of(name));
+  return nb::make_tuple("files", bytes_of(files.root()), bytes_of(files.names().blob()),
+                        all_labels(catalog), classes);
+}
+
+Catalog unpickle(const nb::tuple& state) {
+  const auto place = nb::cast<nb::bytes>(state[1]);
+  if (nb::cast<std::string>(state[0]) == "pack") {
+    Catalog catalog = pack_catalog(place);
+    if (catalog.identity != nb::cast<uint64_t>(state[2])) {
+      throw DataError(fmt::format(
+          "{} holds other samples than when this dataset was pickled. Open it anew with Shards().",
+          printable(catalog.pack_path)));
+    }
+    return catalog;
+  }
+  NameTable names(std::string(view_of(nb::cast<nb::bytes>(state[2]))));
+  Catalog catalog{std::make_shared<FileStore>(std::string(view_of(place)), std::move(names)),
+                  labels_of(state[3])};
+  for (const nb::handle name : state[4]) {
+    catalog.classes.emplace_back(view_of(nb::cast<nb::bytes>(name)));
+  }
+  return catalog;
+}
+
+nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transform, uint64_t key) {
+  const Dataset dataset = catalog.with(transform);
+  Sample image;
+  without_gil([&] { image = load_sample(dataset, index, Key(key)); });
+  std::vector<size_t> shape = {static_cast<size_t>(image.shape.height),
+                               static_cast<size_t>(image.shape.width)};
+  shape.insert(image.is_tensor ? shape.begin() : shape.end(), image.shape.channels);
+  uint8_t* pixels = image.pixels.data();
+  return nb::make_tuple(wrap_array(pixels, image.dtype, shape, owner_of(std::move(image.pixels))),
+                        image.is_tensor,
+                        wrap_labels(catalog.labels, Bytes(catalog.labels.row(index))));
+}
+
+}  // namespace
+
+nb::object wrap_labels(const Labels& labels, Bytes rows) {
+  std::vector<size_t> shape = {rows.size() / labels.row_size()};
+  shape.insert(shape.end(), labels.shape().begin(), labels.shape().end());
+  if (rows.empty()) rows.resize(1);  // NumPy wants an address for no rows too.
+  uint8_t* data = rows.data();
+  return wrap_array(data, labels.dtype(), shape, owner_of(std::move(rows)));
+}
+
+void bind_catalog(nb::module_& module) {
+  nb::class_<Catalog>(module, "Catalog")
+      .def_static("of_folder", folder_catalog, "root"_a)
+      .def_static("of_list", list_catalog, "paths"_a, "labels"_a)
+      .def_static("of_pack", pack_catalog, "path"_a)
+      .def("__len__", [](const Catalog& self) { return self.store->size(); })
+      .def("__getstate__", pickle)
+      .def("__setstate__",
+           [](Catalog& self, const nb::tuple& state) { new (&self) Catalog(unpickle(state)); })
+      .def("classes", classes_of)
+      .def("labels", all_labels)
+      .def("relative_paths",
+           [](const Catalog& self) {
+             nb::list paths;
+             for (uint64_t i = 0; i < self.store->size(); ++i) {
+               paths.append(decode_name(self.store->relative_path(i)));
+             }
+             return paths;
+           })
+      .def("identity",
+           [](Catalog& self) {
+             if (!self.identity) self.identity = identity_of(*self.store, self.labels);
+             return *self.identity;
+           })
+      .def("sample", sample, "index"_a, "transform"_a, "key"_a);
+}
+
+}  // namespace stoker

@@ -1,0 +1,81 @@
+// Seeds, schedules, positions and saved states: all that decides which samples come next.
+#include "stoker/loader/position.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+
+#include "bindings.h"
+#include "stoker/loader/state.h"
+
+namespace stoker {
+namespace {
+
+using namespace nb::literals;
+
+using Pair = std::pair<uint64_t, uint64_t>;
+using PickledPosition = std::tuple<Pair, Pair, std::optional<Pair>, bool>;
+
+Pair pair_of(Cursor cursor) { return {cursor.epoch, cursor.offset}; }
+Cursor cursor_of(Pair pair) { return {pair.first, pair.second}; }
+
+PickledPosition pickle(const Position& position) {
+  const auto& [current, next, restored, chosen] = position.memory();
+  return {pair_of(current), pair_of(next),
+          restored ? std::optional(pair_of(*restored)) : std::nullopt, chosen};
+}
+
+void unpickle(Position& position, const PickledPosition& state) {
+  const auto& [current, next, restored, chosen] = state;
+  new (&position) Position({cursor_of(current), cursor_of(next),
+                            restored ? std::optional(cursor_of(*restored)) : std::nullopt, chosen});
+}
+
+void make_schedule(Schedule* schedule, uint64_t size, int batch_size, bool shuffle, bool drop_last,
+                   std::optional<std::pair<int, int>> shard) {
+  ScheduleOptions options{.batch_size = batch_size, .shuffle = shuffle, .drop_last = drop_last};
+  if (shard) options.shard = Shard{shard->first, shard->second};
+  new (schedule) Schedule(size, options);
+}
+
+void make_state(LoaderState* state, uint64_t epoch, uint64_t delivered, bool shuffle,
+                uint64_t dataset_size, uint64_t dataset_identity) {
+  new (state) LoaderState{{}, {epoch, delivered}, shuffle, dataset_size, dataset_identity};
+}
+
+}  // namespace
+
+void bind_position(nb::module_& module) {
+  module.def(
+      "choose_seed",
+      [](std::optional<uint64_t> argument, std::optional<uint64_t> trainer, bool sharded) {
+        return choose_seed(SeedSources::with_environment(argument, trainer), sharded);
+      },
+      "argument"_a.none(), "trainer"_a.none(), "sharded"_a);
+  module.def("next_stream", next_stream);
+
+  nb::class_<Schedule>(module, "Schedule")
+      .def("__init__", make_schedule, "size"_a, "batch_size"_a, "shuffle"_a, "drop_last"_a,
+           "shard"_a.none())
+      .def("__len__", [](const Schedule& self) { return self.batches_from(0); });
+
+  nb::class_<LoaderState>(module, "LoaderState")
+      .def("__init__", make_state, "epoch"_a, "delivered"_a, "shuffle"_a, "dataset_size"_a,
+           "dataset_identity"_a);
+
+  nb::class_<Position>(module, "Position")
+      .def(nb::init<>())
+      .def("__getstate__", pickle)
+      .def("__setstate__", unpickle)
+      .def("current", [](const Position& self) { return pair_of(self.current()); })
+      .def("set_epoch", &Position::set_epoch, "epoch"_a)
+      .def(
+          "restore",
+          [](Position& self, const LoaderState& saved, const LoaderState& own) {
+            check_resumable(saved, own);
+            self.restore(saved.cursor);
+          },
+          "saved"_a, "own"_a);
+}
+
+}  // namespace stoker

@@ -1,0 +1,46 @@
+// Ways to wait that keep other Python threads, Ctrl-C and the interpreter's exit working. All are
+// called with the GIL. What they run must touch no Python object.
+#pragma once
+
+#include <chrono>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <type_traits>
+
+#include "stoker/base/thread.h"
+
+namespace stoker {
+
+// Unlike nb::gil_scoped_release, this is safe in a daemon thread while the interpreter exits.
+void without_gil(const std::function<void()>& work);
+
+// Repeats `wait`, which is true if it succeeded within its limit, and runs signal handlers in
+// between; their exceptions pass through. False after `timeout` seconds, unless that is 0.
+bool wait_interruptibly(const std::function<bool(std::chrono::nanoseconds)>& wait,
+                        double timeout = 0);
+
+// Runs work that may be stuck on storage in a thread, which Ctrl-C abandons. So `work` must own all
+// that it uses.
+template <class Work>
+std::invoke_result_t<Work> run_interruptibly(Work work) {
+  struct Outcome {
+    std::optional<std::invoke_result_t<Work>> result;
+    std::exception_ptr error;
+  };
+  const auto outcome = std::make_shared<Outcome>();
+  const ThreadGroup thread;
+  thread.start("stoker-open", [outcome, work = std::move(work)] {
+    try {
+      outcome->result.emplace(work());
+    } catch (...) {
+      outcome->error = std::current_exception();
+    }
+  });
+  wait_interruptibly([&](std::chrono::nanoseconds limit) { return thread.wait(limit); });
+  if (outcome->error) std::rethrow_exception(outcome->error);
+  return std::move(*outcome->result);
+}
+
+}  // namespace stoker

@@ -1,0 +1,23 @@
+"""A fast, repeatable data loader for PyTorch, with Pillow's exact pixels."""
+
+from stoker import transforms
+from stoker._core import DataError, UsageError
+from stoker._core import version as __version__
+from stoker._datasets import ImageFolder, ImageList, Shards
+from stoker._loader import BatchInfo, DataLoader
+
+__all__ = [
+    "BatchInfo",
+    "DataError",
+    "DataLoader",
+    "ImageFolder",
+    "ImageList",
+    "Shards",
+    "UsageError",
+    "__version__",
+    "transforms",
+]
+
+# Pickles name a class by its module, so they hold the public name.
+for _class in (BatchInfo, DataLoader, ImageFolder, ImageList, Shards):
+    _class.__module__ = __name__

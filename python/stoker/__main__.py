@@ -1,0 +1,22 @@
+"""The `stoker` command, which is an executable inside the package."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from stoker import _core
+
+
+def main() -> NoReturn:
+    # Beside the module: an editable install keeps the Python files elsewhere.
+    executable = Path(_core.__file__).parent / "bin" / "stoker"
+    # Python ignores these, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(executable, ["stoker", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

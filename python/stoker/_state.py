@@ -1,0 +1,52 @@
+"""The stored form of a loader's position. docs/loader.md describes the fields."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from stoker import _core
+from stoker._arguments import count, flag
+
+_VERSION = 1
+_NUMBERS = ("seed", "stream", "epoch", "delivered", "dataset_size")
+
+
+@dataclass(frozen=True)
+class State:
+    seed: int
+    stream: int
+    epoch: int
+    delivered: int
+    shuffle: bool
+    dataset_size: int
+    dataset_identity: int
+
+    def to_dict(self) -> dict[str, Any]:
+        identity = f"{self.dataset_identity:016x}"
+        return {"version": _VERSION, **asdict(self), "dataset_identity": identity}
+
+    @classmethod
+    def from_dict(cls, saved: Any) -> "State":
+        if not isinstance(saved, Mapping) or "version" not in saved:
+            raise _core.UsageError(
+                f"This is not the state_dict() of a stoker.DataLoader: {saved!r:.80}"
+            )
+        if saved["version"] != _VERSION:
+            raise _core.UsageError(
+                f"The state has version {saved['version']!r}, and this Stoker reads version "
+                f"{_VERSION}. Upgrade Stoker."
+            )
+        identity = saved.get("dataset_identity")
+        if not isinstance(identity, str) or not re.fullmatch("[0-9a-f]{16}", identity):
+            raise _core.UsageError(f"The state is damaged: its dataset_identity is {identity!r}.")
+        numbers = {
+            name: count(f"The state's {name}", saved.get(name), most=2**64 - 1) for name in _NUMBERS
+        }
+        shuffle = flag("The state's shuffle", saved.get("shuffle", "missing"))
+        return cls(**numbers, shuffle=shuffle, dataset_identity=int(identity, 16))
+
+    def native(self) -> _core.LoaderState:
+        return _core.LoaderState(
+            self.epoch, self.delivered, self.shuffle, self.dataset_size, self.dataset_identity
+        )
