@@ -17,11 +17,9 @@ include(CompilerOptions)
 include(Dependencies)
 
 add_subdirectory(src/stoker)
-if(EXISTS "${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt")
-  add_subdirectory(cli)
-endif()
+add_subdirectory(cli)
 
-if(STOKER_PYTHON AND EXISTS "${PROJECT_SOURCE_DIR}/python/bindings/CMakeLists.txt")
+if(STOKER_PYTHON)
   add_subdirectory(python/bindings)
   stoker_export_only(_core PyInit__core)
 endif()
@@ -31,7 +29,7 @@ if(STOKER_TESTS)
   add_subdirectory(tests/cpp)
 endif()
 
-if(STOKER_BENCHMARKS AND EXISTS "${PROJECT_SOURCE_DIR}/benchmarks/cpp/CMakeLists.txt")
+if(STOKER_BENCHMARKS)
   add_subdirectory(benchmarks/cpp)
 endif()
 
