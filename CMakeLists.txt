@@ -1,13 +1,16 @@
 cmake_minimum_required(VERSION 3.22)
 project(stoker VERSION 0.1.0 LANGUAGES C CXX)
 
-option(STOKER_PYTHON "Build the Python module (needs nanobind)" ${SKBUILD})
+option(STOKER_PYTHON "Build the Python module (needs nanobind)" OFF)
 option(STOKER_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
 option(STOKER_BENCHMARKS "Build the C++ benchmarks (needs Google Benchmark)" OFF)
 option(STOKER_WERROR "Treat compiler warnings as errors" OFF)
 option(STOKER_PRECOMPILE "Precompile the common headers, for a quicker first build" OFF)
 set(STOKER_SANITIZE "" CACHE STRING "Sanitizers to build with, as in -fsanitize=")
 
+if(SKBUILD)
+  set(STOKER_PYTHON ON)
+endif()
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
