@@ -7,12 +7,9 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, SupportsIndex
 
-import numpy as np
-from numpy.typing import NDArray
-
 from stoker import _core
+from stoker._images import draw_key, wrap_sample
 from stoker._labels import label_array, python_label
-from stoker._optional import optional_module
 from stoker.transforms import native
 
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -33,11 +30,11 @@ class NativeDataset:
         number = operator.index(index)
         if not -len(self) <= number < len(self):
             raise IndexError(f"There is no sample {number} in a dataset of {len(self)}.")
-        key = 0 if self.transform is None else _draw_key()
+        key = 0 if self.transform is None else draw_key()
         pixels, is_tensor, labels = self._catalog.sample(
             number % len(self), native(self.transform), key
         )
-        return _tensor(pixels) if is_tensor else _image(pixels), python_label(labels[0])
+        return wrap_sample(pixels, is_tensor), python_label(labels[0])
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} images, transform={self.transform!r}>"
@@ -107,22 +104,3 @@ def _encoded(paths: Iterable[PathLike]) -> Iterator[bytes]:
             raise _core.UsageError(
                 f"paths[{row}] is {path!r:.60}, which is not a path. Drop or mend that row."
             ) from None
-
-
-def _draw_key() -> int:
-    """From the generator that torchvision's transforms use, which torch seeds in each worker."""
-    if torch := optional_module("torch"):
-        return int(torch.randint(2**63 - 1, (), device="cpu"))
-    return int(np.random.randint(2**63 - 1, dtype=np.int64))
-
-
-def _tensor(pixels: NDArray[Any]) -> Any:
-    torch = optional_module("torch")
-    return torch.from_numpy(pixels) if torch else pixels
-
-
-def _image(pixels: NDArray[Any]) -> Any:
-    pillow = optional_module("PIL.Image")
-    if pillow is None:
-        return pixels
-    return pillow.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)

@@ -1,0 +1,64 @@
+"""Pins the batches that a seed gives. A change that fails here breaks users' old runs.
+
+golden/ holds pictures.draw_folder(root, 12), stored because encoders differ between versions.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from batches import augment, digest, shuffled
+
+import stoker
+from stoker import transforms as T
+
+GOLDEN = Path(__file__).parent / "golden"
+
+RECIPES = {
+    "imagenet": (augment(32), "f2d8a85253f5ff89"),
+    "cifar": (
+        T.Compose(
+            [
+                T.Resize((30, 30), T.InterpolationMode.BICUBIC),
+                T.RandomCrop(30, padding=4, padding_mode="reflect"),
+                T.RandomVerticalFlip(),
+                T.PILToTensor(),
+            ]
+        ),
+        "5cec5be07cf395a8",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def golden_pack(make_pack):
+    return make_pack(GOLDEN)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_the_pixels(recipe, golden_pack):
+    transform, expected = RECIPES[recipe]
+    for dataset in (stoker.ImageFolder(GOLDEN, transform), stoker.Shards(golden_pack, transform)):
+        loader = shuffled(dataset, 3, seed=42, rank=4, world_size=5)  # its rows are padding
+        whole = shuffled(dataset, 5, seed=42)
+        images = [images for each in (whole, whole, whole, loader) for images, _ in each]
+        assert digest(np.concatenate(images)) == expected
+
+
+def test_the_order_and_the_state():
+    loader = shuffled(stoker.ImageFolder(GOLDEN, T.CenterCrop(4)), 12, seed=42)
+    orders = [info.indices.tolist() for _ in range(2) for _, info in loader.with_info()]
+    assert orders == [
+        [0, 4, 3, 6, 5, 8, 7, 2, 1, 11, 10, 9],
+        [8, 11, 10, 3, 6, 9, 2, 4, 1, 0, 5, 7],
+    ]
+    assert loader.state_dict() == {
+        "version": 1,
+        "seed": 42,
+        "stream": 0,
+        "epoch": 2,
+        "delivered": 0,
+        "shuffle": True,
+        "dataset_size": 12,
+        "dataset_identity": "85e5d605f6b698ad",
+    }
