@@ -29,8 +29,8 @@ def processor() -> str:
 
 
 def versions() -> dict[str, str]:
-    installed = {package.name.lower(): package.version for package in metadata.distributions()}
-    return {name: installed[name] for name in sorted(installed) if PACKAGES.fullmatch(name)}
+    names = sorted(package.name.lower() for package in metadata.distributions())
+    return {name: metadata.version(name) for name in names if PACKAGES.fullmatch(name)}
 
 
 def describe() -> dict[str, Any]:

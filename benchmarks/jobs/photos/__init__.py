@@ -43,7 +43,13 @@ FOLDER = Contender("stoker-folder", "Stoker in place", f"{__name__}.stoker_folde
 PACK = Contender(
     "stoker-pack", "Stoker from a pack", f"{__name__}.stoker_pack", "pack", rival=False
 )
-PACK_AVX2 = replace(PACK, name="stoker-pack-avx2", environment={"STOKER_SIMD": "avx2"}, on="x86_64")
+PACK_AVX2 = replace(
+    PACK,
+    name="stoker-pack-avx2",
+    label="Stoker from a pack, STOKER_SIMD set",
+    environment={"STOKER_SIMD": "avx2"},
+    on="x86_64",
+)
 
 JOBS = (
     Job(
