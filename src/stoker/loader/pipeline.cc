@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <new>
 
 #include "stoker/base/cpu_count.h"
 #include "stoker/loader/decode_queue.h"
@@ -110,7 +111,7 @@ Pipeline::Pipeline(Dataset dataset, const PipelineOptions& options) : process_(g
 Pipeline::~Pipeline() {
   if (is_inherited()) {
     // Leaked: a thread may have been in the middle of changing any of it.
-    new std::pair(std::move(shared_), std::move(threads_));
+    new (std::nothrow) std::pair(std::move(shared_), std::move(threads_));
     return;
   }
   cancel();
