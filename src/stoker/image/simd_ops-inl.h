@@ -81,6 +81,12 @@ HWY_INLINE auto set_pair(D /*d16*/, int even, int odd) {
   return Result { _mm_##name(a.raw, b.raw) }
 #endif
 
+// Keeps GCC from moving the work behind `v` to where `v` is used, which makes it spill registers.
+template <class V>
+HWY_INLINE void compute_now(V& v) {
+  asm("" : "+v"(v.raw));
+}
+
 // Each block holds a's int16 lanes, then b's, clamped to uint8.
 template <class V>
 HWY_INLINE auto pack_bytes(V a, V b) {

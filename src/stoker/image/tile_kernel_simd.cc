@@ -86,8 +86,9 @@ HWY_INLINE void unpack_coefficient(const uint8_t* packed, size_t width, uint32_t
     const auto on_top = hn::Mul(as<int16_t>(gathered), hn::LoadDup128(d, unpacker.multipliers));
 #if STOKER_SIMD_X86 && HWY_TARGET <= HWY_AVX2
     // Takes the count from memory, which spares a move between register files.
-    const decltype(on_top) values{_mm256_sra_epi16(
-        on_top.raw, _mm_load_si128(reinterpret_cast<const __m128i*>(unpacker.shift)))};
+    auto count = hn::Load(Tag<uint64_t, 16>(), unpacker.shift);
+    compute_now(count);
+    const decltype(on_top) values{_mm256_sra_epi16(on_top.raw, count.raw)};
 #else
     const auto values = hn::ShiftRightSame(on_top, static_cast<int>(unpacker.shift[0]));
 #endif
@@ -100,7 +101,7 @@ HWY_INLINE void clear(Coefficients& out, size_t slot, size_t first, size_t end) 
   const Tag<int16_t, 32> d;
   auto zero = hn::Zero(d);
 #if STOKER_SIMD_X86
-  asm("" : "+x"(zero.raw));  // or the loop becomes a call to memset
+  compute_now(zero);  // or the loop becomes a call to memset
 #endif
   for (size_t k = first; k < end; k += 2) {
     for (size_t lane = slot * kBlocks; lane < (slot + 1) * kBlocks; lane += hn::Lanes(d)) {
