@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import stoker
 import torch
 import torchvision
 from demo_images import draw_photos, sample_images
 from torchvision import transforms
 
+import stoker
 from benchmarks.harness.machine import usable_cores
 from benchmarks.harness.steady import Stream, measure
 from benchmarks.harness.torch_stream import torch_stream

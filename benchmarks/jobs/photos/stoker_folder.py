@@ -1,10 +1,9 @@
 from pathlib import Path
 
 import stoker
-from stoker import transforms as T
-
 from benchmarks.harness.steady import Stream
 from benchmarks.jobs.photos import MEAN, SIZE, STD
+from stoker import transforms as T
 
 TRANSFORM = T.Compose(
     [T.RandomResizedCrop(SIZE), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(MEAN, STD)]

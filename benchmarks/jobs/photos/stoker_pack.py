@@ -1,7 +1,6 @@
 from pathlib import Path
 
 import stoker
-
 from benchmarks.harness.steady import Stream
 from benchmarks.jobs.photos.stoker_folder import TRANSFORM
 
