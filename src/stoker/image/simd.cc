@@ -27,11 +27,13 @@ constexpr std::array<Target, 1> kTargets = {{{"neon", HWY_STATIC_TARGET}}};
 constexpr std::array<Target, 1> kTargets = {{{"portable", HWY_EMU128}}};
 #endif
 
-// Asking Highway is slow, and once a target is chosen it no longer tells of the faster ones.
-bool is_usable(const Target& target) {
-  static const int64_t usable = (hwy::SupportedTargets() | HWY_STATIC_TARGET) & HWY_TARGETS;
-  return (usable & target.bit) != 0;
+// Asking Highway is slow, and makes it dispatch to the fastest target, so it is asked only once.
+int64_t supported() {
+  static const int64_t bits = hwy::SupportedTargets() | HWY_STATIC_TARGET;
+  return bits;
 }
+
+bool is_usable(const Target& target) { return (supported() & HWY_TARGETS & target.bit) != 0; }
 
 std::atomic<const Target*> chosen{nullptr};
 
@@ -40,7 +42,9 @@ void choose(std::string_view name, std::string_view named_by) {
   for (const Target& target : kTargets) {
     if (!is_usable(target)) continue;
     if (name.empty() || name == target.name) {
-      hwy::DisableTargets(name.empty() ? 0 : target.bit - 1);
+      // Not DisableTargets(): the next dispatch would ask again, while other threads run kernels.
+      const int64_t faster = name.empty() ? 0 : target.bit - 1;
+      hwy::GetChosenTarget().Update(supported() & ~faster);
       chosen = &target;
       return;
     }

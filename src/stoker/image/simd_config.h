@@ -8,6 +8,7 @@
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_EMU128))
 #elif defined(__aarch64__)
 #define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_SCALAR)
+#define HWY_COMPILE_ONLY_STATIC  // one of Highway's several NEON targets is enough
 #else
 #define HWY_COMPILE_ONLY_EMU128
 #endif
