@@ -1,7 +1,6 @@
 #include "arrays.h"
 
 #include <fmt/core.h>
-#include <nanobind/ndarray.h>
 
 #include "stoker/base/error.h"
 
@@ -37,6 +36,31 @@ nb::object wrap_array(void* data, DType dtype, const std::vector<size_t>& shape,
                                static_cast<uint8_t>(8 * size_of(dtype)), 1};
   return nb::cast(nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), owner,
                                          strides.empty() ? nullptr : strides.data(), type));
+}
+
+nb::tuple wrap_sample(Sample sample) {
+  std::vector<size_t> shape = {static_cast<size_t>(sample.shape.height),
+                               static_cast<size_t>(sample.shape.width)};
+  shape.insert(sample.is_tensor ? shape.begin() : shape.end(), sample.shape.channels);
+  uint8_t* pixels = sample.pixels.data();
+  return nb::make_tuple(wrap_array(pixels, sample.dtype, shape, owner_of(std::move(sample.pixels))),
+                        sample.is_tensor);
+}
+
+std::shared_ptr<PyObject> share(nb::handle object) {
+  const auto release = [](PyObject* held) {
+    if (!nb::is_alive()) return;
+    if (PyGILState_Check() != 0) return Py_DecRef(held);
+    // Waiting for the GIL could deadlock, so Python's main thread does it. If its queue is full,
+    // the object leaks.
+    Py_AddPendingCall(
+        [](void* pending) {
+          Py_DecRef(static_cast<PyObject*>(pending));
+          return 0;
+        },
+        held);
+  };
+  return {object.inc_ref().ptr(), release};
 }
 
 }  // namespace stoker

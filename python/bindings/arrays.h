@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nanobind/ndarray.h>
+
 #include <cstdint>
 #include <memory>
 #include <string_view>
@@ -8,6 +10,7 @@
 
 #include "bindings.h"
 #include "stoker/base/dtype.h"
+#include "stoker/loader/sample.h"
 
 namespace stoker {
 
@@ -27,5 +30,21 @@ nb::capsule owner_of(T value) {
 // NumPy has no bfloat16, so that comes as int16.
 nb::object wrap_array(void* data, DType dtype, const std::vector<size_t>& shape, nb::handle owner,
                       const std::vector<int64_t>& strides = {});
+
+template <class T>
+nb::object wrap_vector(std::vector<T> values, DType dtype) {
+  T* data = values.data();
+  const size_t size = values.size();
+  return wrap_array(data, dtype, {size}, owner_of(std::move(values)));
+}
+
+// The pixels, and whether they are a tensor (CHW) or an image (HWC).
+nb::tuple wrap_sample(Sample sample);
+
+template <class T>
+using Column = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+// Keeps a Python object alive for native threads, which may release it without the GIL.
+std::shared_ptr<PyObject> share(nb::handle object);
 
 }  // namespace stoker

@@ -11,6 +11,7 @@ void bind_errors(nb::module_& module);
 void bind_transforms(nb::module_& module);
 void bind_catalog(nb::module_& module);
 void bind_position(nb::module_& module);
-void bind_pass(nb::module_& module);
+void bind_walk(nb::module_& module);
+void bind_pipeline(nb::module_& module);
 
 }  // namespace stoker

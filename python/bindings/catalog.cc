@@ -5,8 +5,12 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+#include <climits>
+
 #include "arrays.h"
 #include "stoker/base/text.h"
+#include "stoker/dataset/array_store.h"
 #include "stoker/dataset/identity.h"
 #include "stoker/dataset/image_folder.h"
 #include "stoker/dataset/image_list.h"
@@ -54,6 +58,20 @@ Catalog list_catalog(const nb::iterable& paths, nb::handle labels) {
   return catalog;
 }
 
+// `images` is N x H x W x C, and either that or N x C x H x W is contiguous.
+Catalog array_catalog(nb::handle images, nb::handle labels) {
+  const auto array = nb::cast<nb::ndarray<const uint8_t, nb::ndim<4>>>(images, false);
+  const auto side = [&](size_t axis) {
+    return static_cast<int>(std::min<size_t>(array.shape(axis), INT_MAX));
+  };
+  const ArrayStore::Layout layout = {
+      array.shape(0), {side(2), side(1)}, side(3), array.stride(3) != 1};
+  const std::shared_ptr<const uint8_t> pixels(share(images), array.data());
+  Catalog catalog{std::make_shared<ArrayStore>(pixels, layout), labels_of(labels)};
+  std::ignore = catalog.with({});  // checks the counts
+  return catalog;
+}
+
 Catalog pack_catalog(const nb::bytes& location) {
   Pack pack =
       run_interruptibly([path = std::string(view_of(location))] { return open_pack(path); });
@@ -73,7 +91,7 @@ nb::object all_labels(const Catalog& catalog) {
 // A pack is opened again; a folder is not listed again, since it may have changed.
 nb::tuple pickle(const Catalog& catalog) {
   if (!catalog.pack_path.empty()) {
-    return nb::make_tuple("pack", bytes_of(catalog.pack_path), *catalog.identity);
+    return nb::make_tuple("pack", bytes_of(catalog.pack_path), catalog.pack_identity);
   }
   const auto& files = dynamic_cast<const FileStore&>(*catalog.store);
   nb::list classes;
@@ -86,7 +104,7 @@ Catalog unpickle(const nb::tuple& state) {
   const auto place = nb::cast<nb::bytes>(state[1]);
   if (nb::cast<std::string>(state[0]) == "pack") {
     Catalog catalog = pack_catalog(place);
-    if (catalog.identity != nb::cast<uint64_t>(state[2])) {
+    if (catalog.pack_identity != nb::cast<uint64_t>(state[2])) {
       throw DataError(fmt::format(
           "{} holds other samples than when this dataset was pickled. Open it anew with Shards().",
           printable(catalog.pack_path)));
@@ -106,13 +124,19 @@ nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transfor
   const Dataset dataset = catalog.with(transform);
   Sample image;
   without_gil([&] { image = load_sample(dataset, index, Key(key)); });
-  std::vector<size_t> shape = {static_cast<size_t>(image.shape.height),
-                               static_cast<size_t>(image.shape.width)};
-  shape.insert(image.is_tensor ? shape.begin() : shape.end(), image.shape.channels);
-  uint8_t* pixels = image.pixels.data();
-  return nb::make_tuple(wrap_array(pixels, image.dtype, shape, owner_of(std::move(image.pixels))),
-                        image.is_tensor,
-                        wrap_labels(catalog.labels, Bytes(catalog.labels.row(index))));
+  return wrap_sample(std::move(image));
+}
+
+void bind_dataset(nb::module_& module) {
+  nb::class_<Dataset>(module, "Dataset")
+      .def_static("concatenate", Dataset::concatenate, "parts"_a)
+      .def("subset",
+           [](const Dataset& self, const Column<uint64_t>& indices) {
+             return self.subset({indices.data(), indices.data() + indices.size()});
+           })
+      .def("__len__", &Dataset::size)
+      .def("identity",
+           [](const Dataset& self) { return identity_of(*self.images(), self.labels()); });
 }
 
 }  // namespace
@@ -126,9 +150,11 @@ nb::object wrap_labels(const Labels& labels, Bytes rows) {
 }
 
 void bind_catalog(nb::module_& module) {
+  bind_dataset(module);
   nb::class_<Catalog>(module, "Catalog")
       .def_static("of_folder", folder_catalog, "root"_a)
       .def_static("of_list", list_catalog, "paths"_a, "labels"_a)
+      .def_static("of_array", array_catalog, "images"_a, "labels"_a)
       .def_static("of_pack", pack_catalog, "path"_a)
       .def("__len__", [](const Catalog& self) { return self.store->size(); })
       .def("__getstate__", pickle)
@@ -144,11 +170,18 @@ void bind_catalog(nb::module_& module) {
              }
              return paths;
            })
-      .def("identity",
-           [](Catalog& self) {
-             if (!self.identity) self.identity = identity_of(*self.store, self.labels);
-             return *self.identity;
+      .def("label",
+           [](const Catalog& self, uint64_t index) {
+             self.with({}).check_index(index);
+             return wrap_labels(self.labels, Bytes(self.labels.row(index)));
            })
+      .def(
+          "dataset",
+          [](Catalog self, const Compose& transform, nb::handle labels) {
+            if (!labels.is_none()) self.labels = labels_of(labels);
+            return self.with(transform);
+          },
+          "transform"_a, "labels"_a.none())
       .def("sample", sample, "index"_a, "transform"_a, "key"_a);
 }
 

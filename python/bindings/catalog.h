@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,10 +19,9 @@ struct Catalog {
   std::shared_ptr<const ImageStore> store;
   Labels labels;
   std::vector<std::string> classes = {};
-  // Empty unless the store is a pack; else it is a FileStore.
+  // These two only where the store is a pack.
   std::string pack_path = {};
-  // Computed when first asked for.
-  std::optional<uint64_t> identity = std::nullopt;
+  uint64_t pack_identity = 0;
 };
 
 // Any number of rows of `labels`, as an array.

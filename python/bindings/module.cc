@@ -12,5 +12,6 @@ NB_MODULE(_core, module) {
   stoker::bind_transforms(module);
   stoker::bind_catalog(module);
   stoker::bind_position(module);
-  stoker::bind_pass(module);
+  stoker::bind_walk(module);
+  stoker::bind_pipeline(module);
 }

@@ -1,8 +1,9 @@
-// Seeds, schedules, positions and saved states: all that decides which samples come next.
+// Seeds, positions and saved states.
 #include "stoker/loader/position.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 
 #include "bindings.h"
@@ -31,16 +32,10 @@ void unpickle(Position& position, const PickledPosition& state) {
                             restored ? std::optional(cursor_of(*restored)) : std::nullopt, chosen});
 }
 
-void make_schedule(Schedule* schedule, uint64_t size, int batch_size, bool shuffle, bool drop_last,
-                   std::optional<std::pair<int, int>> shard) {
-  ScheduleOptions options{.batch_size = batch_size, .shuffle = shuffle, .drop_last = drop_last};
-  if (shard) options.shard = Shard{shard->first, shard->second};
-  new (schedule) Schedule(size, options);
-}
-
 void make_state(LoaderState* state, uint64_t epoch, uint64_t delivered, bool shuffle,
-                uint64_t dataset_size, uint64_t dataset_identity) {
-  new (state) LoaderState{{}, {epoch, delivered}, shuffle, dataset_size, dataset_identity};
+                uint64_t dataset_size, uint64_t dataset_identity, std::string sampler) {
+  new (state) LoaderState{{},           {epoch, delivered}, shuffle,
+                          dataset_size, dataset_identity,   std::move(sampler)};
 }
 
 }  // namespace
@@ -54,14 +49,9 @@ void bind_position(nb::module_& module) {
       "argument"_a.none(), "trainer"_a.none(), "sharded"_a);
   module.def("next_stream", next_stream);
 
-  nb::class_<Schedule>(module, "Schedule")
-      .def("__init__", make_schedule, "size"_a, "batch_size"_a, "shuffle"_a, "drop_last"_a,
-           "shard"_a.none())
-      .def("__len__", [](const Schedule& self) { return self.batches_from(0); });
-
   nb::class_<LoaderState>(module, "LoaderState")
       .def("__init__", make_state, "epoch"_a, "delivered"_a, "shuffle"_a, "dataset_size"_a,
-           "dataset_identity"_a);
+           "dataset_identity"_a, "sampler"_a);
 
   nb::class_<Position>(module, "Position")
       .def(nb::init<>())

@@ -1,15 +1,17 @@
 """A fast, repeatable data loader for PyTorch, with Pillow's exact pixels."""
 
 from stoker import transforms
+from stoker._batches import BatchInfo
 from stoker._core import DataError, UsageError
 from stoker._core import version as __version__
-from stoker._datasets import ImageFolder, ImageList, Shards
-from stoker._loader import BatchInfo, DataLoader
+from stoker._datasets import ImageArray, ImageFolder, ImageList, Shards
+from stoker._loader import DataLoader
 
 __all__ = [
     "BatchInfo",
     "DataError",
     "DataLoader",
+    "ImageArray",
     "ImageFolder",
     "ImageList",
     "Shards",
@@ -19,5 +21,5 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, so they hold the public name.
-for _class in (BatchInfo, DataLoader, ImageFolder, ImageList, Shards):
+for _class in (BatchInfo, DataLoader, ImageArray, ImageFolder, ImageList, Shards):
     _class.__module__ = __name__

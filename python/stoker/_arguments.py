@@ -2,9 +2,15 @@
 
 import contextlib
 import operator
-from typing import Any
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from stoker._core import UsageError
+
+if TYPE_CHECKING:
+    from stoker._loader import DataLoader
 
 
 def integer(name: str, value: Any) -> int:
@@ -31,6 +37,60 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def refuse(name: str, given: bool, advice: str) -> None:
-    if given:
-        raise UsageError(f"stoker.DataLoader does not support {name}. {advice}")
+def check_combination(loader: "DataLoader", iterable: bool) -> None:
+    """Refuses what torch's loader refuses, and what has no meaning in Stoker's."""
+    dataset, timeout, generator = loader.dataset, loader.timeout, loader.generator
+    if isinstance(dataset, (str, bytes)) or not (iterable or hasattr(dataset, "__getitem__")):
+        raise UsageError(
+            f"{dataset!r:.60} is not a dataset. For a path, use ImageFolder(path) or Shards(path)."
+        )
+    if not isinstance(timeout, (int, float)) or not timeout >= 0:
+        raise UsageError(f"timeout must be 0 or more seconds, not {timeout!r}.")
+    if generator is not None and not hasattr(generator, "initial_seed"):
+        raise UsageError(
+            f"generator must be a torch.Generator, not {generator!r:.60}. Or pass seed."
+        )
+    for name in ("collate_fn", "worker_init_fn"):
+        if getattr(loader, name) is not None and not callable(getattr(loader, name)):
+            raise UsageError(f"{name} must be a function, not {getattr(loader, name)!r:.60}.")
+    if loader._output != "torch" and (loader.device is not None or loader.pin_memory):
+        raise UsageError('device and pin_memory need tensors. Leave out output="numpy".')
+    _check_sampling(loader, iterable)
+
+
+def _check_sampling(loader: "DataLoader", iterable: bool) -> None:
+    sampler, batch_sampler = loader._sampler, loader._batch_sampler
+    sampled = sampler is not None or batch_sampler is not None
+    if iterable and (sampled or loader.shuffle or loader._sharding.distributed):
+        raise UsageError(
+            "An iterable dataset makes its own order, so shuffle, sampler, batch_sampler, "
+            "distributed and rank do not apply. Shuffle and shard in its __iter__."
+        )
+    for name, value in (("sampler", sampler), ("batch_sampler", batch_sampler)):
+        if value is not None and not isinstance(value, Iterable):
+            raise UsageError(f"{name} must be iterable, and {value!r:.60} is not.")
+    if sampler is not None and loader.shuffle:
+        raise UsageError("sampler decides the order. Leave out shuffle.")
+    batching = loader.batch_size != 1 or loader.shuffle or loader.drop_last
+    if batch_sampler is not None and (batching or sampler is not None):
+        raise UsageError(
+            "batch_sampler decides the batches. "
+            "Leave out batch_size, shuffle, sampler and drop_last."
+        )
+    if loader.batch_size is None and loader.drop_last:
+        raise UsageError("With batch_size=None there are no batches. Leave out drop_last.")
+    if sampled and loader._sharding.distributed:
+        order = loader._unsharded_order()
+        if order.foreign is not None and order.share is None:
+            warn(
+                f"The loader takes the indices of {type(order.foreign).__qualname__} as this "
+                "rank's own, and does not divide them. Give each rank other indices."
+            )
+
+
+def warn(message: str) -> None:
+    """Blames the first caller outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

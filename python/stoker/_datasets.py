@@ -7,19 +7,24 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, SupportsIndex
 
+import numpy as np
+from numpy.typing import NDArray
+
 from stoker import _core
 from stoker._images import draw_key, wrap_sample
 from stoker._labels import label_array, python_label
-from stoker.transforms import native
+from stoker._plan import plan
 
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
 class NativeDataset:
-    """Images and labels that the core holds, and a transform that may be reassigned."""
+    """Images and labels that the core holds, and a transform. Both may be reassigned."""
 
     def __init__(self, catalog: _core.Catalog, transform: Any) -> None:
         self._catalog = catalog
+        self._labels: NDArray[Any] | None = None  # in place of the catalog's
+        self._targets: list[Any] | None = None  # once the user has seen them
         self.transform = transform
 
     def __len__(self) -> int:
@@ -30,23 +35,56 @@ class NativeDataset:
         number = operator.index(index)
         if not -len(self) <= number < len(self):
             raise IndexError(f"There is no sample {number} in a dataset of {len(self)}.")
-        key = 0 if self.transform is None else draw_key()
-        pixels, is_tensor, labels = self._catalog.sample(
-            number % len(self), native(self.transform), key
-        )
-        return wrap_sample(pixels, is_tensor), python_label(labels[0])
+        number %= len(self)
+        steps, key = plan(self.transform), 0 if self.transform is None else draw_key()
+        image = wrap_sample(*self._catalog.sample(number, steps.native, key))
+        for step in steps.python:
+            image = step(image)
+        return image, self._label_at(number)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} images, transform={self.transform!r}>"
 
     @property
     def targets(self) -> list[Any]:
-        """Each sample's label. The list is a copy: changing it changes no sample."""
+        """Each sample's label. You may edit the list, or assign labels as ImageList takes them."""
+        if self._targets is None:
+            self._targets = self._label_table().tolist()
         return self._targets
 
-    @cached_property
-    def _targets(self) -> list[Any]:
-        return list(self._catalog.labels().tolist())
+    @targets.setter
+    def targets(self, targets: Any) -> None:
+        self._relabel(label_array(targets).copy())
+        self._targets = None
+
+    def _relabel(self, labels: NDArray[Any]) -> None:
+        if len(labels) != len(self):
+            raise _core.UsageError(
+                f"There are {len(self)} images but {len(labels)} targets. To choose some of the "
+                "images, use torch's Subset."
+            )
+        self._labels = labels
+        vars(self).pop("_samples", None)
+
+    def _label_table(self) -> NDArray[Any]:
+        return self._catalog.labels() if self._labels is None else self._labels
+
+    def _edited_labels(self) -> NDArray[Any] | None:
+        """The labels, unless they are still the catalog's. Notices edits of `targets`."""
+        if self._targets is not None:
+            old, new = self._label_table(), label_array(self._targets)
+            if not np.array_equal(old, new, equal_nan=True):
+                # A list has forgotten the dtype.
+                fits = old.dtype.kind == "f" or np.array_equal(new.astype(old.dtype), new)
+                self._relabel(new.astype(old.dtype) if fits else new)
+        return self._labels
+
+    def _label_at(self, index: int) -> Any:
+        label = self._catalog.label(index)[0] if self._labels is None else self._labels[index]
+        if self._targets is not None and not np.array_equal(label, self._targets[index], True):
+            self._edited_labels()
+            label = self._label_table()[index]
+        return python_label(label.copy())
 
 
 class ImageFolder(NativeDataset):
@@ -64,6 +102,7 @@ class ImageFolder(NativeDataset):
     @property
     def samples(self) -> list[tuple[str, int]]:
         """Each sample's path and label. The list is a copy: changing it changes no sample."""
+        self._edited_labels()
         return self._samples
 
     imgs = samples
@@ -71,7 +110,7 @@ class ImageFolder(NativeDataset):
     @cached_property
     def _samples(self) -> list[tuple[str, int]]:
         paths = (os.path.join(self.root, path) for path in self._catalog.relative_paths())
-        return list(zip(paths, self._catalog.labels().tolist(), strict=True))
+        return list(zip(paths, self._label_table().tolist(), strict=True))
 
 
 class ImageList(NativeDataset):
@@ -86,6 +125,28 @@ class ImageList(NativeDataset):
         super().__init__(_core.Catalog.of_list(_encoded(paths), label_array(labels)), transform)
 
 
+class ImageArray(NativeDataset):
+    """uint8 images in memory: N x H x W x C with one or three channels, or N x H x W.
+
+    They are not copied if they are contiguous, as N x H x W x C or as N x C x H x W.
+    """
+
+    def __init__(self, images: Any, labels: Any, transform: Any = None) -> None:
+        self._images = _packed(images)
+        super().__init__(array_catalog(self._images, label_array(labels)), transform)
+
+    @property
+    def data(self) -> NDArray[np.uint8]:
+        return self._images
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_catalog": self._catalog.labels()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        images = _packed(state["_images"])
+        vars(self).update(state, _images=images, _catalog=array_catalog(images, state["_catalog"]))
+
+
 class Shards(NativeDataset):
     """A pack that `stoker pack` wrote. It gives the same batches as its source."""
 
@@ -94,6 +155,25 @@ class Shards(NativeDataset):
         super().__init__(_core.Catalog.of_pack(os.fsencode(self.root)), transform)
         self.classes = self._catalog.classes()
         self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
+
+
+def array_catalog(images: Any, labels: NDArray[Any]) -> _core.Catalog:
+    return _core.Catalog.of_array(_packed(images), labels)
+
+
+def _packed(images: Any) -> NDArray[np.uint8]:
+    """Four dimensions, in one of the two layouts that the core reads."""
+    try:
+        array = np.asarray(images.detach().cpu() if hasattr(images, "detach") else images)
+    except ValueError:
+        raise _core.UsageError("The images differ in size. Use ImageList on files.") from None
+    if array.dtype != np.uint8 or array.ndim not in (3, 4):
+        raise _core.UsageError(
+            f"The images are {array.dtype} of shape {list(array.shape)}. They must be uint8 from "
+            "0 to 255, N x H x W x C or N x H x W."
+        )
+    array = array if array.ndim == 4 else array[..., None]
+    return array if array.transpose(0, 3, 1, 2).flags.c_contiguous else np.ascontiguousarray(array)
 
 
 def _encoded(paths: Iterable[PathLike]) -> Iterator[bytes]:

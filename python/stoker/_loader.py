@@ -1,41 +1,47 @@
 """The loader: torch's interface around the core's passes."""
 
+import copy
+import os
 import sys
-import warnings
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
-from stoker import _core
-from stoker._arguments import count, flag, integer, refuse
-from stoker._datasets import NativeDataset
-from stoker._output import Converter, converter, image_dtype_name
-from stoker._sharding import Sharding
+from stoker import _core, _device
+from stoker._arguments import check_combination, count, flag, integer, warn
+from stoker._batches import Batches, BatchInfo
+from stoker._executors import Executor, NativeExecutor, image_formatter
+from stoker._explain import explanation, write_preview
+from stoker._order import Order, order_of
+from stoker._output import converter, image_dtype_name
+from stoker._passes import Finisher, MapPass, StreamPass
+from stoker._requests import Request, counting_schedule, requests_of
+from stoker._samplers import BatchSamplerView, EpochWatch, SamplerView, given
+from stoker._sharding import Adoption, Sharding
+from stoker._sources import Fingerprint, Source, is_iterable, resolve, size_of
 from stoker._state import State
-from stoker.transforms import native
 
+# Called with a loader before it looks up its rank, so that a framework can adopt it.
+SHARD_HOOKS: list[Callable[["DataLoader"], None]] = []
 
-@dataclass(frozen=True, eq=False)
-class BatchInfo:
-    """One entry for each row of a batch, in tensors or arrays as the batch is."""
-
-    indices: Any
-    """Each row's index in the dataset, as int64."""
-    valid: Any
-    """False for a row that pads the last batch and so repeats a sample."""
+# What belongs to one process, and is made anew in a copy.
+_LOCAL = ("_pool", "_crew", "_source", "_epoch_watch")
 
 
 class DataLoader:
-    """Batches of `[images, labels]` that depend only on the data, transform, seed and epoch.
+    """Batches that depend only on the data, the transform, the seed and the epoch.
 
     The arguments up to `in_order` are torch's; docs/loader.md describes them all. This is no
     subclass of torch's loader, because frameworks would rebuild it as a stock one.
     """
 
+    _source: Source | None  # of the latest pass or state
+
     def __init__(
         self,
         dataset: Any,
-        batch_size: int = 1,
+        batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Any = None,
         batch_sampler: Any = None,
@@ -62,179 +68,286 @@ class DataLoader:
         channels_last: bool = False,
         output: Literal["torch", "numpy"] = "torch",
     ) -> None:
-        _check_dataset(dataset)
-        use_order = "Use batch_size, shuffle and distributed=True."
-        refuse("sampler", sampler is not None, use_order)
-        refuse("batch_sampler", batch_sampler is not None, use_order)
-        refuse("collate_fn", collate_fn is not None, "Call it on each batch in your loop.")
-        no_workers = "Leave it out: the loader starts no processes."
-        refuse("worker_init_fn", worker_init_fn is not None, no_workers)
-        refuse("multiprocessing_context", multiprocessing_context is not None, no_workers)
-        move_it = "Leave it out, and move each batch with .to(device)."
-        refuse("pin_memory", bool(pin_memory or pin_memory_device), move_it)
-        refuse("device", device is not None, move_it)
-        if not isinstance(timeout, (int, float)) or not timeout >= 0:
-            raise _core.UsageError(f"timeout must be 0 or more seconds, not {timeout!r}.")
-        if generator is not None and not hasattr(generator, "initial_seed"):
-            raise _core.UsageError(
-                f"generator must be a torch.Generator, not {generator!r:.60}. Or pass seed."
-            )
-
         self.dataset = dataset
-        self.batch_size = count("batch_size", batch_size, least=1)
+        self.batch_size = None if batch_size is None else count("batch_size", batch_size, least=1)
         self.shuffle = flag("shuffle", shuffle)
         self.drop_last = flag("drop_last", drop_last)
+        self._sampler, self._batch_sampler = sampler, batch_sampler
         self.num_workers = count("num_workers", num_workers)
-        self.persistent_workers = persistent_workers
-        self.in_order = in_order
+        self.collate_fn = collate_fn
+        self.pin_memory = flag("pin_memory", pin_memory)
+        self.pin_memory_device = pin_memory_device
         self.timeout = timeout
+        self.worker_init_fn = worker_init_fn
+        self.multiprocessing_context = multiprocessing_context
         self.generator = generator
         self.prefetch_factor = (
             2 if prefetch_factor is None else count("prefetch_factor", prefetch_factor, least=1)
         )
+        self.persistent_workers = flag("persistent_workers", persistent_workers)
+        self.in_order = in_order
         self.threads = None if threads is None else count("threads", threads, least=1, most=4096)
+        self.device = _device.device_of(device)
         self._dtype = image_dtype_name(dtype)
         self._channels_last = flag("channels_last", channels_last)
         self._output = output
-        converter(output, self._dtype)  # A missing library is reported here, not at first use.
-
         self._sharding = Sharding.of(distributed, rank, world_size)
+        self._adoption: Adoption | None = None
+        converter(output, self._dtype)  # A missing library is reported here, not at first use.
+        check_combination(self, is_iterable(dataset))
+        if batch_sampler is not None:
+            self.batch_size = None
+
         self._seed_argument = None if seed is None else integer("seed", seed) % 2**64
-        self._stream = _core.next_stream() if self.shuffle and seed is None else 0
-        self._seed: int | None = None  # fixed at first use
+        self._stream = self._new_stream()
+        self._seeds: dict[bool, int] = {}  # fixed at first use, unsharded and sharded
         self._position = _core.Position()
-        self._pool = _core.BufferPool(self.prefetch_factor)
+        self._warned_of_padding = False
+        self._make_local()
+        self._follow_sampler()
+
+    @property
+    def sampler(self) -> Any:
+        """The user's, or a view of this loader's own order with a `set_epoch`."""
+        return SamplerView(self) if self._sampler is None else self._sampler
+
+    @sampler.setter
+    def sampler(self, sampler: Any) -> None:
+        self._sampler = given(sampler, self)
+
+    @property
+    def batch_sampler(self) -> Any:
+        if self._batch_sampler is None and self.batch_size is not None:
+            return BatchSamplerView(self)
+        return self._batch_sampler
+
+    @batch_sampler.setter
+    def batch_sampler(self, batch_sampler: Any) -> None:
+        self._batch_sampler = given(batch_sampler, self)
 
     def __len__(self) -> int:
         """The batches of a whole epoch, also after a resume."""
-        return len(self._schedule())
+        if is_iterable(self.dataset):
+            return len(Order(len(self.dataset), self.batch_size or 1, self.drop_last))
+        return len(self._order())
 
     def __iter__(self) -> Iterator[Any]:
-        return _Batches(self, with_info=False)
+        return Batches(self, with_info=False)
 
     def with_info(self) -> Iterator[tuple[Any, BatchInfo]]:
         """One pass, like `iter(loader)`, that gives `(batch, info)`."""
-        return _Batches(self, with_info=True)
+        return Batches(self, with_info=True)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. A restored position within that epoch is kept."""
         self._position.set_epoch(count("epoch", epoch, most=2**63 - 1))
+        self._epoch_watch.accept(self._outer_sampler())
 
     def state_dict(self) -> dict[str, Any]:
         """The position, as a few plain values that are equal on all ranks."""
-        return self._state(self._fixed_seed()).to_dict()
+        self._follow_sampler()
+        order = self._order()
+        if self._source is None or self._source.dataset is not self.dataset:
+            self._source = resolve(self.dataset)
+        return self._state(order, self._source, self._seed(order)).to_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a saved position, with its seed."""
         saved = State.from_dict(state_dict)
-        self._position.restore(saved.native(), self._state(saved.seed).native())
-        self._seed, self._stream = saved.seed, saved.stream
+        self._source = resolve(self.dataset)
+        own = self._state(self._order(), self._source, saved.seed)
+        self._position.restore(saved.native(), own.native())
+        self._epoch_watch.accept(self._outer_sampler())
+        self._seeds, self._stream = {False: saved.seed, True: saved.seed}, saved.stream
+
+    def explain(self) -> str:
+        """Which steps run natively, and why the others do not."""
+        order = None if is_iterable(self.dataset) else self._order()
+        return explanation(resolve(self.dataset), order, self._python_collation(), self.num_workers)
+
+    def preview(self, path: str | os.PathLike[str]) -> None:
+        """Writes the next pass's first batch as a PNG contact sheet. The position stays."""
+        twin = self._twin()
+        twin.device, twin.pin_memory, twin.num_workers = None, False, 0
+        for batch, _ in twin.with_info():
+            return write_preview(batch, resolve(self.dataset), path)
+        raise _core.UsageError("There is nothing to preview: the next pass has no batch.")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_pool"}
+        self._follow_sampler()
+        return {name: value for name, value in vars(self).items() if name not in _LOCAL}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self._position = copy.copy(self._position)
+        self._make_local()
+        self._epoch_watch.accept(self._outer_sampler())
+
+    def _make_local(self) -> None:
         self._pool = _core.BufferPool(self.prefetch_factor)
+        self._crew: Any = None
+        self._source = None
+        self._epoch_watch = EpochWatch()
 
-    def _state(self, seed: int) -> State:
-        catalog = self.dataset._catalog
-        epoch, delivered = self._position.current()
-        return State(
-            seed, self._stream, epoch, delivered, self.shuffle, len(catalog), catalog.identity()
-        )
+    def _twin(self) -> "DataLoader":
+        """A loader at the same position, whose passes do not move this one's."""
+        self._follow_sampler()
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _position=copy.copy(self._position), _crew=None)
+        return twin
 
-    def _schedule(self) -> _core.Schedule:
+    # Ranks
+
+    def _adopt(
+        self, rank: int, world_size: int, *, pad: bool = True, split_batches: bool = False
+    ) -> bool:
+        """A framework's request to shard. False where the user has settled that already."""
+        if is_iterable(self.dataset) or self._sharding.distributed is not None:
+            return False
+        if self._unsharded_order().is_sharded:
+            return False
+        self._adoption = Adoption((rank, world_size), pad, split_batches)
+        return True
+
+    def _release(self) -> None:
+        self._adoption = None
+
+    def _outer_sampler(self) -> Any:
+        return self._sampler if self._batch_sampler is None else self._batch_sampler
+
+    def _unsharded_order(self) -> Order:
+        """As the samplers alone give it."""
+        plain = Order(0, self.batch_size or 1, self.drop_last, self.shuffle)
+        if is_iterable(self.dataset):
+            return replace(plain, foreign=self.dataset)
+        return order_of(self.dataset, self._sampler, self._batch_sampler, plain)
+
+    def _order(self) -> Order:
+        for hook in SHARD_HOOKS:
+            hook(self)
+        order = self._unsharded_order()
+        if order.is_sharded:
+            return order
+        if self._adoption is not None:
+            return self._adoption.apply(order)
         shard = self._sharding.resolve()
-        return _core.Schedule(
-            len(self.dataset), self.batch_size, self.shuffle, self.drop_last, shard
-        )
+        return replace(order, shard=shard) if order.foreign is None else replace(order, share=shard)
 
-    def _fixed_seed(self) -> int:
-        if self._seed is None:
-            source = sys.modules.get("torch") if self.generator is None else self.generator
+    # Seeds and epochs
+
+    def _new_stream(self) -> int:
+        if self._seed_argument is not None or is_iterable(self.dataset):
+            return 0
+        if self._outer_sampler() is None:
+            return _core.next_stream() if self.shuffle else 0
+        order = self._unsharded_order()
+        computed = order.is_random and order.foreign is None
+        return _core.next_stream() if computed and not order.is_sharded else 0
+
+    def _seed(self, order: Order) -> int:
+        if order.is_sharded not in self._seeds:
+            source = order.generator or self.generator or sys.modules.get("torch")
             trainer = None if source is None else source.initial_seed() % 2**64
-            sharded = bool(self._sharding.distributed)
-            seed = _core.choose_seed(self._seed_argument, trainer, sharded)
-            if seed is None and sharded and self.shuffle:
-                _warn(
+            seed = _core.choose_seed(self._seed_argument, trainer, order.is_sharded)
+            seed = order.seed if seed is None else seed
+            if seed is None and order.shard is not None and order.is_random:
+                warn(
                     "This sharded loader uses seed 0, because all ranks need the same one and "
                     "torch's may differ between them. Pass seed=, or set STOKER_SEED."
                 )
-            self._seed = seed or 0
-        return self._seed
+            self._seeds[order.is_sharded] = seed or 0
+        return self._seeds[order.is_sharded]
 
-    def _begin(self) -> _core.Pass:
-        _check_dataset(self.dataset)
-        if self.shuffle:
-            self._sharding.check_chosen()
-        started = _core.Pass(
-            self.dataset._catalog,
-            native(self.dataset.transform),
-            self._schedule(),
-            (self._fixed_seed(), self._stream),
-            self._position,
-            self._pool,
-            self.threads or 0,
-            self.prefetch_factor,
-            self._dtype,
-            self._channels_last,
+    def _follow_sampler(self) -> None:
+        epoch = self._epoch_watch.news(self._outer_sampler())
+        if epoch is not None:
+            self.set_epoch(epoch)
+
+    def _state(self, order: Order, source: Source, seed: int) -> State:
+        epoch, delivered = self._position.current()
+        size, sampler = size_of(self.dataset), order.description()
+        return State(
+            seed, self._stream, epoch, delivered, order.shuffle, size, source.identity, sampler
         )
-        if started.repeats:
-            _warn(
+
+    # Passes
+
+    def _walk(self, order: Order) -> _core.Walk:
+        self._follow_sampler()
+        known = order.foreign is None
+        schedule = order.schedule() if known else counting_schedule(order.is_sharded)
+        walk = _core.Walk(schedule, (self._seed(order), self._stream), self._position)
+        if not known:
+            self._epoch_watch.tell(
+                self._outer_sampler(), walk.epoch, walk.chosen or walk.offset > 0
+            )
+        return walk
+
+    def _next_requests(self) -> Iterator[Request]:
+        order = self._order()
+        return requests_of(order, self._twin()._walk(order))
+
+    def _python_collation(self) -> str | None:
+        """Why the core cannot stack the samples, if it cannot."""
+        data = sys.modules.get("torch.utils.data")
+        if self.batch_size is None and self._batch_sampler is None:
+            return "With batch_size=None each sample comes alone."
+        if self.collate_fn not in (None, getattr(data, "default_collate", None)):
+            return "collate_fn is Python code. MixUp and the like are faster in your loop."
+        return None
+
+    def _begin(self) -> MapPass | StreamPass:
+        order = self._order()
+        if self.shuffle and self._sampler is None and not order.is_sharded:
+            self._sharding.check_chosen()
+        source = self._source = resolve(self.dataset)
+        native = source.native if source.is_native and not self._python_collation() else None
+        device = _device.device_of(self.device)
+        wants_pinning = self.pin_memory if device is None else device.type == "cuda"
+        pinned = wants_pinning and self._output == "torch" and _device.can_pin()
+        formats = (self._dtype, self._channels_last)
+        finisher = Finisher(
+            image_formatter(*(formats if native is None else (None, False))), pinned, device
+        )
+
+        walk = self._walk(order)
+        if walk.repeats:
+            warn(
                 "The last two passes over this sharded loader were left early, so this one "
                 "repeats their batches. Call loader.set_epoch(epoch) before each pass."
             )
-        return started
-
-
-class _Batches:
-    """One pass. Frameworks make iterators and drop them, so it begins at the first next()."""
-
-    def __init__(self, loader: DataLoader, with_info: bool) -> None:
-        self._loader = loader
-        self._with_info = with_info
-        self._convert: Converter = converter(loader._output, loader._dtype)
-        self._pass: _core.Pass | None = None
-        self._ended = False
-
-    def __iter__(self) -> "_Batches":
-        return self
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __next__(self) -> Any:
-        if self._ended:
-            raise StopIteration
-        if self._pass is None:
-            self._pass = self._loader._begin()
-        arrays = self._pass.next(self._loader.timeout, self._with_info)
-        if arrays is None:
-            self._ended, self._pass = True, None
-            raise StopIteration
-        batch = self._convert(arrays)
-        return (batch[:2], BatchInfo(*batch[2:])) if self._with_info else batch
-
-
-def _check_dataset(dataset: Any) -> None:
-    kind = type(dataset)
-    if not isinstance(dataset, NativeDataset):
-        raise TypeError(
-            "stoker.DataLoader takes stoker.ImageFolder, ImageList or Shards, not "
-            f"{kind.__module__}.{kind.__qualname__}. Use one of them, or torch's DataLoader."
-        )
-    for method in ("__getitem__", "__len__"):
-        if getattr(kind, method) is not getattr(NativeDataset, method):
-            raise TypeError(
-                f"{kind.__qualname__} overrides {method}, which stoker.DataLoader would not call. "
-                "Use torch's DataLoader for it."
+        if is_iterable(self.dataset):
+            stream = self._workers().stream(
+                walk.workers_key, self.batch_size, self.drop_last, walk.offset
             )
+            return StreamPass(walk, stream, finisher)
+        make_executor: Callable[[], Executor]
+        if native is not None:
+            threading = (self._pool, self.threads or 0, self.prefetch_factor)
+            make_executor = partial(
+                NativeExecutor, native, *threading, self._output, *formats, pinned
+            )
+        else:
+            kept = self.persistent_workers and self.num_workers > 0
+            fingerprint = Fingerprint(source) if kept else None
+            make_executor = partial(self._workers().start, walk.workers_key, fingerprint)
+        return MapPass(walk, requests_of(order, walk), make_executor, finisher)
 
+    def _workers(self) -> Any:
+        """The crew for the present settings, which the user may change between passes."""
+        from stoker._workers import Crew
 
-def _warn(message: str) -> None:
-    """Blames the first caller outside this module."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_globals is globals():
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+        settings = {
+            "collate_fn": self.collate_fn,
+            "batched": self.batch_size is not None or self._batch_sampler is not None,
+            "num_workers": self.num_workers,
+            "worker_init_fn": self.worker_init_fn,
+            "multiprocessing_context": self.multiprocessing_context,
+            "persistent": self.persistent_workers,
+            "prefetch": self.prefetch_factor,
+            "threads": self.threads,
+            "output": self._output,
+        }
+        if self._crew is None or self._crew[0] is not self.dataset or self._crew[1] != settings:
+            self._crew = self.dataset, settings, Crew(self.dataset, **settings)
+        return self._crew[2]

@@ -2,10 +2,17 @@
 
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from stoker._arguments import count
-from stoker._core import UsageError
+from stoker._core import Remainder, UsageError
+
+if TYPE_CHECKING:
+    from stoker._order import Order
+
+# A rank and the world size.
+Shard = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -13,7 +20,7 @@ class Sharding:
     """What the user asked for. The process group may not exist yet, so it is looked up late."""
 
     distributed: bool | None
-    fixed: tuple[int, int] | None
+    fixed: Shard | None
 
     @classmethod
     def of(cls, distributed: bool | None, rank: int | None, world_size: int | None) -> "Sharding":
@@ -28,22 +35,22 @@ class Sharding:
         size = count("world_size", world_size, least=1)
         return cls(True, (count("rank", rank, most=size - 1), size))
 
-    def resolve(self) -> tuple[int, int] | None:
+    def resolve(self) -> Shard | None:
         """The rank and the world size, or None for a loader that sees everything."""
         if not self.distributed:
             return None
-        shard = self.fixed or _process_group() or _launcher()
+        shard = self.fixed or process_group() or _launcher()
         if shard is None:
             raise UsageError(
                 "distributed=True needs a process group, and there is none. Call "
-                "torch.distributed.init_process_group() before using the loader, "
+                "torch.distributed.initprocess_group() before using the loader, "
                 "or pass rank and world_size."
             )
         return shard
 
     def check_chosen(self) -> None:
         """Refuses to let every rank train on all the data merely because nobody said otherwise."""
-        group = _process_group()
+        group = process_group()
         if self.distributed is None and group is not None and group[1] > 1:
             raise UsageError(
                 f"This shuffled loader runs in a group of {group[1]} ranks, but is not sharded. "
@@ -52,14 +59,36 @@ class Sharding:
             )
 
 
-def _process_group() -> tuple[int, int] | None:
+@dataclass(frozen=True)
+class Adoption:
+    """What a framework asked for, where it would shard torch's loader."""
+
+    shard: Shard
+    pad: bool
+    split_batches: bool
+    """Whether batch_size counts all ranks together."""
+
+    def apply(self, order: "Order") -> "Order":
+        ranks = self.shard[1]
+        if self.split_batches:
+            if order.foreign_batches or order.batch_size % ranks != 0:
+                raise UsageError(
+                    f"split_batches needs a batch_size that is a multiple of the {ranks} ranks, "
+                    "and no batch_sampler. Change the loader, or turn split_batches off."
+                )
+            order = replace(order, batch_size=order.batch_size // ranks)
+        remainder = Remainder.pad if self.pad else Remainder.uneven
+        return replace(order, shard=self.shard, remainder=remainder)
+
+
+def process_group() -> Shard | None:
     torch = sys.modules.get("torch")
     if torch and torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return None
 
 
-def _launcher() -> tuple[int, int] | None:
-    """What init_process_group() will find in the environment."""
+def _launcher() -> Shard | None:
+    """What initprocess_group() will find in the environment."""
     rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
     return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else None

@@ -21,6 +21,7 @@ class State:
     shuffle: bool
     dataset_size: int
     dataset_identity: int
+    sampler: str
 
     def to_dict(self) -> dict[str, Any]:
         identity = f"{self.dataset_identity:016x}"
@@ -44,9 +45,17 @@ class State:
             name: count(f"The state's {name}", saved.get(name), most=2**64 - 1) for name in _NUMBERS
         }
         shuffle = flag("The state's shuffle", saved.get("shuffle", "missing"))
-        return cls(**numbers, shuffle=shuffle, dataset_identity=int(identity, 16))
+        sampler = saved.get("sampler")
+        if not isinstance(sampler, str):
+            raise _core.UsageError(f"The state is damaged: its sampler is {sampler!r:.60}.")
+        return cls(**numbers, shuffle=shuffle, dataset_identity=int(identity, 16), sampler=sampler)
 
     def native(self) -> _core.LoaderState:
         return _core.LoaderState(
-            self.epoch, self.delivered, self.shuffle, self.dataset_size, self.dataset_identity
+            self.epoch,
+            self.delivered,
+            self.shuffle,
+            self.dataset_size,
+            self.dataset_identity,
+            self.sampler,
         )

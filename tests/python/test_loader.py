@@ -141,7 +141,6 @@ def test_torchs_tuning_arguments_change_no_batch(dataset):
     ("name", "value"),
     [
         ("batch_size", 0),
-        ("batch_size", None),
         ("batch_size", 2.5),
         ("shuffle", "no"),
         ("threads", 0),
@@ -153,11 +152,6 @@ def test_torchs_tuning_arguments_change_no_batch(dataset):
         ("dtype", "single-ish"),
         ("output", "jax"),
         ("rank", 0),
-        ("sampler", [1, 2]),
-        ("batch_sampler", [[1, 2]]),
-        ("collate_fn", list),
-        ("pin_memory", True),
-        ("device", "cpu"),
     ],
 )
 def test_a_wrong_argument_is_named(dataset, name, value):
@@ -172,17 +166,6 @@ def test_a_missing_library_is_named(dataset, monkeypatch):
         stoker.DataLoader(dataset)
     with pytest.raises(stoker.UsageError, match="ml_dtypes"):
         stoker.DataLoader(dataset, dtype="bfloat16", output="numpy")
-
-
-def test_python_datasets_are_refused(folder):
-    class Relabelled(stoker.ImageFolder):
-        def __getitem__(self, index):
-            return super().__getitem__(index)[0], 0
-
-    with pytest.raises(TypeError, match="overrides __getitem__"):
-        stoker.DataLoader(Relabelled(folder))
-    with pytest.raises(TypeError, match=r"not builtins\.list"):
-        stoker.DataLoader([1, 2, 3])
 
 
 def test_floats_are_not_squeezed_into_bytes(dataset):

@@ -43,4 +43,12 @@ Labels Labels::of_classes(std::span<const int64_t> class_indices) {
   return {DType::kInt64, {}, Bytes(rows)};
 }
 
+Bytes Labels::gather(std::span<const uint64_t> indices) const {
+  Bytes rows(indices.size() * row_size_);
+  for (size_t i = 0; i < indices.size(); ++i) {
+    std::memcpy(rows.data() + i * row_size_, row(indices[i]).data(), row_size_);
+  }
+  return rows;
+}
+
 }  // namespace stoker

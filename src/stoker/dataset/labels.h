@@ -30,6 +30,8 @@ class Labels {
   // Views are valid while any copy lives.
   ByteView row(uint64_t index) const { return rows().subspan(index * row_size_, row_size_); }
   ByteView rows() const { return rows_->view(); }
+  // A copy of these rows. Each index is below size().
+  Bytes gather(std::span<const uint64_t> indices) const;
 
  private:
   DType dtype_;

@@ -6,15 +6,20 @@
 #include "stoker/base/bytes.h"
 #include "stoker/base/random.h"
 #include "stoker/loader/buffer_pool.h"
+#include "stoker/loader/sample.h"
 #include "stoker/transform/tensor_format.h"
 
 namespace stoker {
 
-// All that decides a batch, besides the dataset and the transform. One entry a row in each vector.
+// All that decides a batch, besides the dataset and the transform. A vector has an entry a row.
 struct BatchRequest {
   std::vector<uint64_t> indices;
   std::vector<Key> keys;
   std::vector<uint8_t> valid;  // 0 for padding
+  // For what is done to the batch as a whole.
+  Key key = {};
+  // The rows of the global batch that are no padding. They come first, in the order of the ranks.
+  uint64_t global_valid = 0;
 
   size_t size() const { return indices.size(); }
 };
@@ -29,8 +34,9 @@ struct ImageStack {
 // Owns its memory, and may outlive everything that made it.
 struct Batch {
   BatchRequest request;
-  ImageStack images;
-  Bytes labels;  // the rows of the dataset's Labels
+  ImageStack images;            // if the output is stacked
+  std::vector<Sample> samples;  // if it is not
+  Bytes labels;                 // the rows of the dataset's Labels
 };
 
 }  // namespace stoker

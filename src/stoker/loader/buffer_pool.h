@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -51,11 +52,17 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   // At least `size` bytes, with any content. Never waits for a buffer to come back.
   Buffer acquire(size_t size);
 
+  // Memory from elsewhere, such as torch's pinned memory, that acquire() takes first. It serves one
+  // batch and is then destroyed, since only its owner knows when a device has finished reading it.
+  bool wants_supply() const;
+  void supply(std::unique_ptr<Block> block);
+
  private:
   friend ReturnToPool;
 
   Allocate allocate_;
-  std::vector<std::atomic<Block*>> idle_;  // owned, or null
+  std::vector<std::atomic<Block*>> idle_;          // owned, or null
+  std::array<std::atomic<Block*>, 2> supplied_{};  // likewise
 };
 
 }  // namespace stoker

@@ -2,16 +2,54 @@
 
 #include <fmt/core.h>
 
+#include "stoker/dataset/store_view.h"
+
 namespace stoker {
 
 Dataset::Dataset(std::shared_ptr<const ImageStore> images, Labels labels,
                  std::shared_ptr<const Transform> transform)
-    : images_(std::move(images)), labels_(std::move(labels)), transform_(std::move(transform)) {
+    : Dataset([all = std::move(transform)](uint64_t) -> const Transform& { return *all; },
+              std::move(images), std::move(labels)) {}
+
+Dataset::Dataset(TransformOf transform_of, std::shared_ptr<const ImageStore> images, Labels labels)
+    : images_(std::move(images)),
+      labels_(std::move(labels)),
+      transform_of_(std::move(transform_of)) {
   if (labels_.size() != images_->size()) {
     throw UsageError(
         fmt::format("There are {} images but {} labels. Give one label for each image.",
                     images_->size(), labels_.size()));
   }
+}
+
+Dataset Dataset::concatenate(const std::vector<Dataset>& parts) {
+  if (parts.empty()) throw UsageError("There are no datasets to join.");
+  const Labels& first = parts[0].labels_;
+  std::vector<std::shared_ptr<const ImageStore>> stores;
+  std::vector<TransformOf> transforms;
+  Bytes rows;
+  for (const Dataset& part : parts) {
+    if (part.labels_.dtype() != first.dtype() || part.labels_.shape() != first.shape()) {
+      throw UsageError("The joined datasets' labels differ in type or shape.");
+    }
+    stores.push_back(part.images_);
+    transforms.push_back(part.transform_of_);
+    rows.append(part.labels_.rows());
+  }
+  const auto view = std::make_shared<const StoreView>(std::move(stores));
+  const auto transform_of = [view, transforms](uint64_t index) -> const Transform& {
+    const StoreView::Place place = view->place_of(index);
+    return transforms[place.part](place.index);
+  };
+  return {transform_of, view, Labels(first.dtype(), first.shape(), std::move(rows))};
+}
+
+Dataset Dataset::subset(const std::vector<uint64_t>& indices) const {
+  const auto view = std::make_shared<const StoreView>(images_, indices);
+  const auto transform_of = [view, whole = transform_of_](uint64_t index) -> const Transform& {
+    return whole(view->place_of(index).index);
+  };
+  return {transform_of, view, Labels(labels_.dtype(), labels_.shape(), labels_.gather(indices))};
 }
 
 void Dataset::check_index(uint64_t index) const {
@@ -25,11 +63,7 @@ Sample load_sample(const Dataset& dataset, uint64_t index, Key key) {
   Bytes bytes;
   dataset.images()->read(index, bytes);
   Sample sample;
-  dataset.draw(index, bytes.view(), key, [&](Canvas& canvas) {
-    sample = {Bytes(canvas.shape().elements() * size_of(canvas.dtype())), canvas.shape(),
-              canvas.dtype(), canvas.is_tensor()};
-    canvas.write(sample.pixels.data(), {.dtype = sample.dtype, .channels_last = !sample.is_tensor});
-  });
+  dataset.draw(index, bytes.view(), key, [&](Canvas& canvas) { sample = Sample::of(canvas); });
   return sample;
 }
 

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <vector>
 
 #include "stoker/dataset/image_store.h"
 #include "stoker/dataset/labels.h"
+#include "stoker/loader/sample.h"
 #include "stoker/transform/transform.h"
 
 namespace stoker {
@@ -15,6 +18,12 @@ class Dataset {
   // Throws UsageError unless there is one label for each image.
   Dataset(std::shared_ptr<const ImageStore> images, Labels labels,
           std::shared_ptr<const Transform> transform);
+
+  // One after another, each with its own transform. Throws UsageError if there is none, or if their
+  // labels differ in type or shape.
+  static Dataset concatenate(const std::vector<Dataset>& parts);
+  // Throws UsageError for an index that is not below size().
+  Dataset subset(const std::vector<uint64_t>& indices) const;
 
   uint64_t size() const { return labels_.size(); }
   const std::shared_ptr<const ImageStore>& images() const { return images_; }
@@ -29,7 +38,7 @@ class Dataset {
   void draw(uint64_t index, ByteView bytes, Key key, const Use& use) const {
     try {
       Canvas canvas(images_->open(index, bytes));
-      transform_->apply(canvas, key);
+      transform_of_(index).apply(canvas, key);
       use(canvas);
     } catch (const ImageError& error) {
       throw images_->explain(index, error);
@@ -39,17 +48,13 @@ class Dataset {
   }
 
  private:
+  using TransformOf = std::function<const Transform&(uint64_t index)>;
+
+  Dataset(TransformOf transform_of, std::shared_ptr<const ImageStore> images, Labels labels);
+
   std::shared_ptr<const ImageStore> images_;
   Labels labels_;
-  std::shared_ptr<const Transform> transform_;
-};
-
-// One image as torchvision would leave it: channels first if it is a tensor, else channels last.
-struct Sample {
-  Bytes pixels;
-  Shape shape;
-  DType dtype = DType::kUint8;
-  bool is_tensor = false;
+  TransformOf transform_of_;
 };
 
 // Reads and decodes on the calling thread.

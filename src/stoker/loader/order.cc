@@ -4,15 +4,39 @@ namespace stoker {
 namespace {
 
 // The children of an epoch's key.
-constexpr uint64_t kPermutation = 0;
+constexpr uint64_t kOrder = 0;
 constexpr uint64_t kSamples = 1;
+constexpr uint64_t kBatches = 2;
+constexpr uint64_t kSampler = 3;
+constexpr uint64_t kWorkers = 4;
 
 }  // namespace
 
-EpochOrder::EpochOrder(uint64_t size, bool shuffle, Seed seed, uint64_t epoch) : size_(size) {
-  const Key key = seed.key().child(epoch);
-  if (shuffle) permutation_.emplace(size, key.child(kPermutation));
-  samples_ = key.child(kSamples);
+EpochOrder::EpochOrder(uint64_t size, bool shuffle, Seed seed, uint64_t epoch,
+                       std::shared_ptr<const WeightedDraws> weighted)
+    : size_(size),
+      epoch_(seed.key().child(epoch)),
+      samples_(epoch_.child(kSamples)),
+      weighted_(std::move(weighted)) {
+  if (weighted_) {
+    if (!weighted_->replacement()) draws_ = weighted_->draw_all(epoch_.child(kOrder));
+  } else if (shuffle) {
+    permutation_.emplace(size, epoch_.child(kOrder));
+  }
 }
+
+uint64_t EpochOrder::index_at(uint64_t position) const {
+  if (position >= size_) position %= size_;
+  if (!weighted_) return permutation_ ? (*permutation_)(position) : position;
+  return draws_.empty() ? weighted_->draw(epoch_.child(kOrder).child(position)) : draws_[position];
+}
+
+Key EpochOrder::batch_key_at(uint64_t position) const {
+  return epoch_.child(kBatches).child(position);
+}
+
+Key EpochOrder::sampler_key() const { return epoch_.child(kSampler); }
+
+Key EpochOrder::workers_key() const { return epoch_.child(kWorkers); }
 
 }  // namespace stoker

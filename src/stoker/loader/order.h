@@ -1,31 +1,43 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <vector>
 
 #include "stoker/base/random.h"
 #include "stoker/loader/permutation.h"
 #include "stoker/loader/seed.h"
+#include "stoker/loader/weighted_draws.h"
 
 namespace stoker {
 
-// One epoch: which sample stands at each position, and the key of its augmentations. Positions
-// past the end are padding, which starts over at the first sample with keys of its own.
+// One epoch: which sample stands at each position, and the keys of all that is random in it.
+// Positions past the end are padding, which starts over at the first sample with keys of its own.
 class EpochOrder {
  public:
-  EpochOrder(uint64_t size, bool shuffle, Seed seed, uint64_t epoch);
+  // With `weighted`, the samples are its draws, and `size` is its count.
+  EpochOrder(uint64_t size, bool shuffle, Seed seed, uint64_t epoch,
+             std::shared_ptr<const WeightedDraws> weighted = nullptr);
 
   // The size is not 0.
-  uint64_t index_at(uint64_t position) const {
-    if (position >= size_) position %= size_;
-    return permutation_ ? (*permutation_)(position) : position;
-  }
+  uint64_t index_at(uint64_t position) const;
+
+  // For a sample's transform.
   Key key_at(uint64_t position) const { return samples_.child(position); }
+  // For what is done to the whole batch that starts at a position.
+  Key batch_key_at(uint64_t position) const;
+  // For what runs once an epoch or outside its order: samplers, workers' set-up, iterable datasets.
+  Key sampler_key() const;
+  Key workers_key() const;
 
  private:
   uint64_t size_;
-  std::optional<Permutation> permutation_;
+  Key epoch_;
   Key samples_;
+  std::optional<Permutation> permutation_;
+  std::shared_ptr<const WeightedDraws> weighted_;
+  std::vector<uint64_t> draws_;  // if weighted, without replacement
 };
 
 }  // namespace stoker

@@ -5,8 +5,7 @@
 #include <optional>
 
 #include "stoker/loader/pipeline.h"
-#include "stoker/loader/position.h"
-#include "stoker/loader/schedule.h"
+#include "stoker/loader/walk.h"
 
 namespace stoker {
 
@@ -24,9 +23,6 @@ class Pass {
   Pass(Dataset dataset, const ScheduleOptions& schedule, Seed seed,
        std::shared_ptr<Position> position, PipelineOptions options);
 
-  const Dataset& dataset() const { return dataset_; }
-  const Position::Ticket& ticket() const { return ticket_; }
-
   // True if next() would not block, now or within `limit`. Does not touch the position.
   bool wait(std::chrono::nanoseconds limit);
 
@@ -35,21 +31,13 @@ class Pass {
   std::optional<Batch> next();
 
  private:
-  bool exhausted() const { return schedule_.batches_from(taken_) == 0; }
   void restart_if_inherited();
   void submit_ahead();
 
   const Dataset dataset_;
-  const Schedule schedule_;
   const PipelineOptions options_;
-  const std::shared_ptr<Position> position_;
   std::unique_ptr<Pipeline> pipeline_;
-  const Position::Ticket ticket_;
-  const EpochOrder order_;
-  // Offsets in the epoch.
-  uint64_t taken_;
-  uint64_t submitted_;
-  bool ended_ = false;
+  Walk walk_;
 };
 
 }  // namespace stoker

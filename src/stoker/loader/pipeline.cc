@@ -22,13 +22,6 @@ constexpr std::chrono::microseconds kChunkTime{60};
 // Ample for the sample in hand. Only a stuck read or a huge image takes longer.
 constexpr std::chrono::milliseconds kPatience{150};
 
-Bytes gather(const Labels& labels, const std::vector<uint64_t>& indices) {
-  Bytes rows(indices.size() * labels.row_size());
-  uint8_t* out = rows.data();
-  for (const uint64_t index : indices) out = std::ranges::copy(labels.row(index), out).out;
-  return rows;
-}
-
 void check(const PipelineOptions& options) {
   if (options.threads < 0 || options.prefetch < 1) {
     throw UsageError(
@@ -143,7 +136,8 @@ Batch Pipeline::take() {
   const std::vector<uint64_t>& indices = job->request.indices;
   ImageStack images =
       job->stacker.finish([&](size_t row) { return dataset.images()->name(indices[row]); });
-  return {job->request, std::move(images), gather(dataset.labels(), indices)};
+  return {job->request, std::move(images), job->stacker.take_samples(),
+          dataset.labels().gather(indices)};
 }
 
 void Pipeline::cancel() {

@@ -18,7 +18,7 @@ void Position::restore(Cursor cursor) {
 }
 
 Position::Ticket Position::begin(const Schedule& schedule) {
-  Ticket ticket{.number = passes_++, .start = memory_.next};
+  Ticket ticket{.number = passes_++, .start = memory_.next, .chosen = memory_.chosen};
   const bool used_up = ticket.start.offset > 0 && schedule.batches_from(ticket.start.offset) == 0;
   if (used_up && !memory_.chosen) ticket.start = {ticket.start.epoch + 1, 0};
   memory_.current = ticket.start;

@@ -35,6 +35,8 @@ class Position {
     Cursor start;
     // The two sharded passes before this one were abandoned, so it starts where they did.
     bool repeats = false;
+    // set_epoch chose its epoch.
+    bool chosen = false;
   };
 
   Position() = default;

@@ -8,7 +8,8 @@
 
 namespace stoker {
 
-Schedule::Schedule(uint64_t size, const ScheduleOptions& options) : size_(size), options_(options) {
+Schedule::Schedule(uint64_t dataset_size, const ScheduleOptions& options)
+    : size_(options.weighted ? options.weighted->count() : dataset_size), options_(options) {
   if (options.batch_size < 1) {
     throw UsageError(fmt::format("batch_size must be at least 1, not {}.", options.batch_size));
   }
@@ -25,7 +26,17 @@ uint64_t Schedule::global_batch_size() const {
 
 uint64_t Schedule::batches_from(uint64_t offset) const {
   const uint64_t left = size_ - std::min(offset, size_);
-  return options_.drop_last ? left / global_batch_size() : divide_up(left, global_batch_size());
+  return left / global_batch_size() + (slice_of(left % global_batch_size()).rows > 0 ? 1 : 0);
+}
+
+Schedule::Slice Schedule::slice_of(uint64_t count) const {
+  if (options_.drop_last && count < global_batch_size()) return {0, 0};
+  const auto ranks = static_cast<uint64_t>(shard().world_size);
+  const uint64_t rows =
+      options_.remainder == Remainder::kTrim ? count / ranks : divide_up(count, ranks);
+  const uint64_t first = rows * static_cast<uint64_t>(shard().rank);
+  if (options_.remainder != Remainder::kUneven) return {first, rows};
+  return {first, std::min(rows, count - std::min(first, count))};
 }
 
 uint64_t Schedule::batch_end(uint64_t offset) const {
@@ -33,11 +44,13 @@ uint64_t Schedule::batch_end(uint64_t offset) const {
 }
 
 BatchRequest Schedule::request(const EpochOrder& order, uint64_t offset) const {
-  const uint64_t rows = divide_up(std::min(size_ - offset, global_batch_size()),
-                                  static_cast<uint64_t>(shard().world_size));
-  const uint64_t first = offset + rows * static_cast<uint64_t>(shard().rank);
+  const uint64_t count = std::min(size_ - offset, global_batch_size());
+  const uint64_t rows = slice_of(count).rows;
+  const uint64_t first = offset + slice_of(count).first;
+  const bool trims = options_.remainder == Remainder::kTrim;
   BatchRequest request{std::vector<uint64_t>(rows), std::vector<Key>(rows),
-                       std::vector<uint8_t>(rows)};
+                       std::vector<uint8_t>(rows), order.batch_key_at(first),
+                       trims ? rows * shard().world_size : count};
   for (uint64_t row = 0; row < rows; ++row) {
     const uint64_t position = first + row;
     request.indices[row] = order.index_at(position);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "stoker/loader/batch.h"
@@ -13,6 +14,13 @@ struct Shard {
   int world_size = 1;
 };
 
+// What becomes of a last global batch that does not divide among the ranks.
+enum class Remainder : uint8_t {
+  kPad,     // with the epoch's first samples
+  kTrim,    // its last samples are left out
+  kUneven,  // the last ranks get fewer rows, or no batch
+};
+
 struct ScheduleOptions {
   // For each rank, as in torch.
   int batch_size = 1;
@@ -20,6 +28,9 @@ struct ScheduleOptions {
   bool drop_last = false;
   // A world of one rank is sharded too, so that a script behaves alike at every size.
   std::optional<Shard> shard = std::nullopt;
+  Remainder remainder = Remainder::kPad;
+  // If set, an epoch is its draws, and not each sample once.
+  std::shared_ptr<const WeightedDraws> weighted = nullptr;
 };
 
 // Cuts an epoch into global batches, and takes this rank's slice of each. An offset counts the
@@ -27,8 +38,9 @@ struct ScheduleOptions {
 class Schedule {
  public:
   // Throws UsageError.
-  Schedule(uint64_t size, const ScheduleOptions& options);
+  Schedule(uint64_t dataset_size, const ScheduleOptions& options);
 
+  // The positions of an epoch.
   uint64_t size() const { return size_; }
   const ScheduleOptions& options() const { return options_; }
 
@@ -37,6 +49,13 @@ class Schedule {
   // For these two, batches_from(offset) is not 0. The epoch's last batch ends at size().
   uint64_t batch_end(uint64_t offset) const;
   BatchRequest request(const EpochOrder& order, uint64_t offset) const;
+
+  // This rank's part of a global batch of `count` samples. Rows from `count` on are padding.
+  struct Slice {
+    uint64_t first;
+    uint64_t rows;
+  };
+  Slice slice_of(uint64_t count) const;
 
  private:
   Shard shard() const { return options_.shard.value_or(Shard{}); }

@@ -35,6 +35,10 @@ void Stacker::allocate(const Layout& layout) {
 }
 
 void Stacker::add(size_t row, Canvas& canvas) {
+  if (!options_.stacked) {
+    samples_[row] = Sample::of(canvas);
+    return;
+  }
   const Layout layout{canvas.shape(), options_.dtype.value_or(canvas.dtype())};
   if (!allocated_) allocate(layout);
   if (layout == layout_ && buffer_) {

@@ -17,6 +17,8 @@ struct OutputOptions {
   // The transform's own, if not given.
   std::optional<DType> dtype = std::nullopt;
   bool channels_last = false;
+  // If not, each sample keeps its own buffer, shape and type, for steps that follow in Python.
+  bool stacked = true;
 };
 
 // Writes the rows of one batch straight into its buffer, from any threads and in any order. The
@@ -25,7 +27,7 @@ class Stacker {
  public:
   // `pool` must outlive the calls of add().
   Stacker(size_t rows, const OutputOptions& options, BufferPool& pool)
-      : rows_(rows), options_(options), pool_(pool) {}
+      : rows_(rows), options_(options), pool_(pool), samples_(options.stacked ? 0 : rows) {}
 
   // Throws what the canvas throws; the row must then be failed.
   void add(size_t row, Canvas& canvas);
@@ -34,6 +36,8 @@ class Stacker {
   // Once, after every row is added or failed. Throws for the first row that failed or whose shape
   // is not the first row's.
   ImageStack finish(const std::function<std::string(size_t row)>& name_of_row);
+  // After that, where the output is not stacked.
+  std::vector<Sample> take_samples() { return std::move(samples_); }
 
  private:
   struct Layout {
@@ -51,6 +55,7 @@ class Stacker {
   const size_t rows_;
   const OutputOptions options_;
   BufferPool& pool_;
+  std::vector<Sample> samples_;  // each is written by the one thread that adds its row
 
   std::mutex mutex_;
   // Once this is set, under mutex_, the next three fields are constant.

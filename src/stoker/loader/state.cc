@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "stoker/base/error.h"
+#include "stoker/base/text.h"
 
 namespace stoker {
 
@@ -20,12 +21,20 @@ void check_resumable(const LoaderState& saved, const LoaderState& own) {
         "labels differ. {}",
         own.dataset_size, kWayOut));
   }
+  if (saved.sampler != own.sampler) {
+    const auto words = [](const std::string& text) {
+      return text.empty() ? "none" : printable(text);
+    };
+    throw UsageError(
+        fmt::format("The state is from another sampler: that was {}, and this is {}. {}",
+                    words(saved.sampler), words(own.sampler), kWayOut));
+  }
   if (saved.shuffle != own.shuffle) {
     throw UsageError(
         fmt::format("The state is from a loader with shuffle={}, and this one has shuffle={}. {}",
                     saved.shuffle ? "True" : "False", own.shuffle ? "True" : "False", kWayOut));
   }
-  if (saved.cursor.offset > saved.dataset_size) {
+  if (saved.sampler.empty() && saved.cursor.offset > saved.dataset_size) {
     throw UsageError(fmt::format("The state is damaged: it counts {} samples delivered of {}.",
                                  saved.cursor.offset, saved.dataset_size));
   }

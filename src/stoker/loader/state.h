@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "stoker/loader/position.h"
 #include "stoker/loader/seed.h"
@@ -14,6 +15,8 @@ struct LoaderState {
   bool shuffle = false;
   uint64_t dataset_size = 0;
   uint64_t dataset_identity = 0;
+  // Empty, or all that decides the order besides `shuffle`, in words.
+  std::string sampler = {};
 };
 
 // Throws a UsageError that names the difference, unless a loader whose state is `own` can go on

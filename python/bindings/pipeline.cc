@@ -1,0 +1,155 @@
+// Native threads that turn requests into batches, and the memory that those go to.
+#include "stoker/loader/pipeline.h"
+
+#include <fmt/core.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+
+#include <cerrno>
+
+#include "arrays.h"
+#include "catalog.h"
+#include "stoker/loader/contact_sheet.h"
+#include "waiting.h"
+
+namespace stoker {
+namespace {
+
+using namespace nb::literals;
+
+// By value, because a shared_ptr from Python would bring a deleter that takes the GIL.
+struct PoolHandle {
+  std::shared_ptr<BufferPool> pool;
+};
+
+// The memory of a Python object.
+class BorrowedBlock final : public Block {
+ public:
+  BorrowedBlock(nb::handle owner, const nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig>& bytes)
+      : Block(bytes.data(), bytes.size()), owner_(share(owner)) {
+    ensure(reinterpret_cast<uintptr_t>(data()) % Bytes::kAlignment == 0, "a supply is not aligned");
+  }
+
+  nb::handle owner() const { return owner_.get(); }
+
+ private:
+  std::shared_ptr<PyObject> owner_;
+};
+
+nb::object wrap_images(ImageStack images, size_t rows) {
+  const auto [channels, height, width] = images.shape;
+  std::vector<int64_t> strides;
+  if (images.format.channels_last) {
+    strides = {static_cast<int64_t>(images.shape.elements()), 1, int64_t{width} * channels,
+               channels};
+  }
+  uint8_t* pixels = images.pixels->data();
+  return wrap_array(pixels, images.format.dtype,
+                    {rows, static_cast<size_t>(channels), static_cast<size_t>(height),
+                     static_cast<size_t>(width)},
+                    owner_of(std::move(images.pixels)), strides);
+}
+
+// Only waits run without the GIL.
+class PythonPipeline {
+ public:
+  PythonPipeline(const Dataset& dataset, const PoolHandle& pool, int threads, int prefetch,
+                 std::optional<std::string_view> dtype, bool channels_last, bool stacked)
+      : dataset_(dataset) {
+    PipelineOptions options{.threads = threads, .prefetch = prefetch, .pool = pool.pool};
+    options.output = {dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt, channels_last,
+                      stacked};
+    pipeline_.emplace(dataset, options);
+  }
+
+  ~PythonPipeline() {
+    without_gil([&] { pipeline_.reset(); });
+  }
+
+  bool wants_more() const { return pipeline_->wants_more(); }
+
+  void submit(const Column<int64_t>& indices, const Column<uint64_t>& keys) {
+    BatchRequest request;
+    request.indices.reserve(indices.size());
+    for (const int64_t index : std::span(indices.data(), indices.size())) {
+      // As in a list, a negative index counts from the end.
+      request.indices.push_back(index < 0 ? index + dataset_.size() : index);
+    }
+    request.keys = std::vector<Key>(keys.data(), keys.data() + keys.size());
+    pipeline_->submit(std::move(request));
+  }
+
+  bool ready() { return pipeline_->wait({}); }
+
+  void wait(double timeout) {
+    // Giving up the GIL for a batch that is ready could cost another thread's whole time slice.
+    if (ready()) return;
+    if (!wait_interruptibly([&](auto limit) { return pipeline_->wait(limit); }, timeout)) {
+      throw IoError(ETIMEDOUT,
+                    fmt::format("DataLoader timed out: no batch within {} seconds. Check "
+                                "that the storage answers, or raise timeout.",
+                                timeout));
+    }
+  }
+
+  nb::tuple take(double timeout) {
+    wait(timeout);
+    Batch batch = pipeline_->take();
+    const auto* borrowed = dynamic_cast<const BorrowedBlock*>(batch.images.pixels.get());
+    const nb::object owner = borrowed != nullptr ? nb::borrow(borrowed->owner()) : nb::none();
+    return nb::make_tuple(wrap_images(std::move(batch.images), batch.request.size()),
+                          wrap_labels(dataset_.labels(), std::move(batch.labels)), owner);
+  }
+
+  nb::list take_samples(double timeout) {
+    wait(timeout);
+    nb::list samples;
+    Batch batch = pipeline_->take();
+    for (Sample& sample : batch.samples) samples.append(wrap_sample(std::move(sample)));
+    return samples;
+  }
+
+ private:
+  Dataset dataset_;
+  std::optional<Pipeline> pipeline_;
+};
+
+nb::bytes sheet_of(const nb::ndarray<const float, nb::ndim<4>, nb::c_contig>& images) {
+  const auto side = [&](size_t axis) { return static_cast<int>(images.shape(axis)); };
+  const Bytes png = contact_sheet({images.data(), images.size()}, {side(1), side(2), side(3)});
+  return nb::bytes(png.data(), png.size());
+}
+
+}  // namespace
+
+void bind_pipeline(nb::module_& module) {
+  nb::class_<PoolHandle>(module, "BufferPool")
+      .def(
+          "__init__",
+          [](PoolHandle* self, int prefetch) { new (self) PoolHandle{make_buffer_pool(prefetch)}; },
+          "prefetch"_a)
+      .def("wants_supply", [](const PoolHandle& self) { return self.pool->wants_supply(); })
+      .def(
+          "supply",
+          [](const PoolHandle& self, nb::handle owner,
+             const nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig>& bytes) {
+            self.pool->supply(std::make_unique<BorrowedBlock>(owner, bytes));
+          },
+          "owner"_a, "memory"_a.noconvert());
+
+  nb::class_<PythonPipeline>(module, "Pipeline")
+      .def(nb::init<const Dataset&, const PoolHandle&, int, int, std::optional<std::string_view>,
+                    bool, bool>(),
+           "dataset"_a, "pool"_a, "threads"_a, "prefetch"_a, "dtype"_a = nb::none(),
+           "channels_last"_a = false, "stacked"_a = true)
+      .def("wants_more", &PythonPipeline::wants_more)
+      .def("submit", &PythonPipeline::submit, "indices"_a, "keys"_a)
+      .def("ready", &PythonPipeline::ready)
+      .def("wait", &PythonPipeline::wait, "timeout"_a)
+      .def("take", &PythonPipeline::take, "timeout"_a)
+      .def("take_samples", &PythonPipeline::take_samples, "timeout"_a);
+
+  module.def("contact_sheet", sheet_of, "images"_a);
+}
+
+}  // namespace stoker

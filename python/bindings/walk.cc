@@ -1,0 +1,86 @@
+// Schedules, and the requests of a pass.
+#include "stoker/loader/walk.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+
+#include "arrays.h"
+
+namespace stoker {
+namespace {
+
+using namespace nb::literals;
+
+void make_schedule(Schedule* schedule, uint64_t size, int batch_size, bool shuffle, bool drop_last,
+                   std::optional<std::pair<int, int>> shard, Remainder remainder,
+                   const std::optional<Column<double>>& weights, bool replacement) {
+  ScheduleOptions options{batch_size, shuffle, drop_last, std::nullopt, remainder};
+  if (shard) options.shard = Shard{shard->first, shard->second};
+  if (weights) {
+    options.weighted = std::make_shared<const WeightedDraws>(
+        std::vector(weights->data(), weights->data() + weights->size()), size, replacement);
+  }
+  new (schedule) Schedule(size, options);
+}
+
+nb::object next_request(Walk& walk) {
+  std::optional<BatchRequest> request = walk.request();
+  if (!request) return nb::none();
+  return nb::make_tuple(wrap_vector(std::move(request->indices), DType::kInt64),
+                        wrap_vector(std::move(request->keys), DType::kInt64).attr("view")("uint64"),
+                        wrap_vector(std::move(request->valid), DType::kBool), request->key.bits(),
+                        request->global_valid);
+}
+
+nb::tuple keys_from(const Walk& walk, uint64_t first, size_t count, uint64_t step) {
+  std::vector<Key> keys(count);
+  for (size_t i = 0; i < count; ++i) keys[i] = walk.order().key_at(first + i * step);
+  return nb::make_tuple(wrap_vector(std::move(keys), DType::kInt64).attr("view")("uint64"),
+                        walk.order().batch_key_at(first).bits());
+}
+
+}  // namespace
+
+void bind_walk(nb::module_& module) {
+  nb::enum_<Remainder>(module, "Remainder")
+      .value("pad", Remainder::kPad)
+      .value("trim", Remainder::kTrim)
+      .value("uneven", Remainder::kUneven);
+
+  nb::class_<Schedule>(module, "Schedule")
+      .def("__init__", make_schedule, "size"_a, "batch_size"_a, "shuffle"_a = false,
+           "drop_last"_a = false, "shard"_a = nb::none(), "remainder"_a = Remainder::kPad,
+           "weights"_a = nb::none(), "replacement"_a = true)
+      .def("__len__", [](const Schedule& self) { return self.batches_from(0); })
+      .def("slice_of", [](const Schedule& self, uint64_t count) {
+        const Schedule::Slice slice = self.slice_of(count);
+        return std::pair(slice.first, slice.rows);
+      });
+
+  // The GIL guards the position, which all of a loader's walks share.
+  nb::class_<Walk>(module, "Walk")
+      .def(
+          "__init__",
+          [](Walk* self, const Schedule& schedule, std::pair<uint64_t, uint64_t> seed,
+             std::shared_ptr<Position> position) {
+            new (self) Walk(schedule, Seed{seed.first, seed.second}, std::move(position));
+          },
+          "schedule"_a, "seed"_a, "position"_a)
+      .def_prop_ro("epoch", [](const Walk& self) { return self.ticket().start.epoch; })
+      .def_prop_ro("offset", [](const Walk& self) { return self.ticket().start.offset; })
+      .def_prop_ro("repeats", [](const Walk& self) { return self.ticket().repeats; })
+      .def_prop_ro("chosen", [](const Walk& self) { return self.ticket().chosen; })
+      .def_prop_ro("sampler_key",
+                   [](const Walk& self) { return self.order().sampler_key().bits(); })
+      .def_prop_ro("workers_key",
+                   [](const Walk& self) { return self.order().workers_key().bits(); })
+      .def("keys_from", keys_from, "first"_a, "count"_a, "step"_a)
+      .def("request", next_request)
+      .def("deliver", &Walk::deliver)
+      .def("skip", &Walk::skip)
+      .def("stop", &Walk::stop)
+      .def("end", &Walk::end);
+}
+
+}  // namespace stoker

@@ -1,0 +1,104 @@
+"""The iterator that a loader hands out."""
+
+import threading
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stoker._arguments import warn
+from stoker._core import UsageError
+from stoker._output import converter
+from stoker._passes import Delivery, MapPass, StreamPass
+
+if TYPE_CHECKING:
+    from stoker._loader import DataLoader
+
+
+@dataclass(frozen=True, eq=False)
+class BatchInfo:
+    """About one batch. An iterable dataset tells none of it."""
+
+    indices: Any = None
+    """Each row's index in the dataset, as int64, in a tensor or an array as the batch is."""
+    valid: Any = None
+    """Likewise: false for a row that pads the last batch and so repeats a sample."""
+    last: bool = False
+    """Whether the pass ends with this batch."""
+    global_valid: int | None = None
+    """The valid rows of all ranks in this step, which come first in the order of the ranks. None
+    where a sampler of the user's divides the data."""
+
+
+class Batches:
+    """One pass. Frameworks make iterators and drop them, so it begins at the first next()."""
+
+    def __init__(self, loader: "DataLoader", with_info: bool) -> None:
+        self._loader = loader
+        self._with_info = with_info
+        self._pass: MapPass | StreamPass | None = None
+        self._ended = False
+        self._delivered = False
+        self._busy = threading.Lock()
+
+    def __iter__(self) -> "Batches":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Any:
+        if not self._busy.acquire(blocking=False):
+            raise UsageError(
+                "Two threads called next() on one iterator at once. Guard it with a lock, or give "
+                "each its own iterator."
+            )
+        try:
+            delivery = self._deliver()
+        finally:
+            self._busy.release()
+        if delivery is None:
+            raise StopIteration
+        if self._with_info:
+            return delivery.batch, self._info(delivery)
+        if delivery.last:
+            self._warn_of_padding(delivery)
+        return delivery.batch
+
+    def _deliver(self) -> Delivery | None:
+        while not self._ended:
+            if self._pass is None:
+                self._pass = self._loader._begin()
+            delivery = self._pass.next(self._loader.timeout)
+            if delivery is not None:
+                self._delivered = True
+                return delivery
+            walk = self._pass.walk
+            self._pass.close()
+            self._pass = None
+            walk.stop()
+            walk.end()
+            # A restored epoch of unknown length may turn out to be used up: go on with the next.
+            self._ended = self._delivered or walk.offset == 0 or walk.chosen
+        return None
+
+    def _info(self, delivery: Delivery) -> BatchInfo:
+        request = delivery.request
+        if request is None:
+            return BatchInfo()
+        wrap = converter(self._loader._output, None)
+        plain = isinstance(request.indices, np.ndarray)
+        indices = wrap([request.indices])[0] if plain else request.indices
+        return BatchInfo(indices, wrap([request.valid])[0], delivery.last, request.global_valid)
+
+    def _warn_of_padding(self, delivery: Delivery) -> None:
+        loader, request = self._loader, delivery.request
+        if loader._warned_of_padding or request is None or request.valid.all():
+            return
+        loader._warned_of_padding = True
+        if not loader._order().is_random:
+            warn(
+                "This rank's last batch repeats samples, so that all ranks take the same steps. "
+                "To count each sample once in a metric, write `for batch, info in "
+                "loader.with_info()` and keep the rows where `info.valid` is true."
+            )

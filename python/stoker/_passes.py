@@ -1,0 +1,135 @@
+"""One pass over a loader: requests go out ahead, and the position follows what is delivered."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from stoker import _core, _device
+from stoker._executors import Executor
+from stoker._requests import Request
+
+
+@dataclass(frozen=True)
+class Delivery:
+    batch: Any
+    request: Request | None
+    """None for an iterable dataset."""
+    last: bool
+
+
+class Finisher:
+    """What is done to each batch in the trainer's process: its format, pinning and the device."""
+
+    def __init__(self, format_batch: Callable[[Any], Any], pinned: bool, device: Any) -> None:
+        self._format, self._pinned, self._device = format_batch, pinned, device
+        self._stream = None if device is None else _device.copy_stream(device)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether starting on a batch early gains anything."""
+        return self._stream is not None
+
+    def start(self, take: Callable[[], Any]) -> Callable[[], Any]:
+        """The result gives the batch, or raises its error."""
+        try:
+            with _device.current_device(self._device):
+                batch = self._format(take())
+                if self._device is not None:
+                    return _device.Transfer(batch, self._device, self._stream).result
+                batch = _device.pin(batch) if self._pinned else batch
+                return lambda: batch
+        except Exception as error:
+            if isinstance(error, StopIteration):
+                raise
+            errors = [error]  # Raising empties it, so that no cycle keeps the pass alive.
+
+            def fail() -> Any:
+                raise errors.pop()
+
+            return fail
+
+
+class MapPass:
+    """In a forked child it goes on with an executor of its own."""
+
+    def __init__(
+        self,
+        walk: _core.Walk,
+        requests: Iterator[Request],
+        make_executor: Callable[[], Executor],
+        finisher: Finisher,
+    ) -> None:
+        self.walk = walk
+        self._requests, self._make_executor, self._finisher = requests, make_executor, finisher
+        self._upcoming = next(requests, None)
+        self._submitted: deque[Request] = deque()
+        self._executor: Executor | None = None
+        self._process = os.getpid()
+        # The oldest submitted batch, if its copy to the device has begun.
+        self._started: Callable[[], Any] | None = None
+
+    def next(self, timeout: float) -> Delivery | None:
+        if not self._submitted and self._upcoming is None:
+            return None
+        executor = self._fed_executor()
+        if self._started is None:
+            executor.wait(timeout)
+            self._started = self._finisher.start(lambda: executor.take(timeout))
+            self._fed_executor()
+        result, self._started = self._started, None
+        request = self._submitted.popleft()
+        last = not self._submitted and self._upcoming is None
+        try:
+            batch = result()
+        except BaseException:
+            self.walk.skip()
+            raise
+        finally:
+            if last:
+                self.close()
+        self.walk.deliver()
+        if last:
+            self.walk.stop()
+        elif self._finisher.overlaps and executor.ready():
+            self._started = self._finisher.start(lambda: executor.take(timeout))
+        return Delivery(batch, request, last)
+
+    def close(self) -> None:
+        executor, self._executor = self._executor, None
+        if executor is not None:
+            executor.close()
+
+    def _fed_executor(self) -> Executor:
+        if self._executor is None or self._process != os.getpid():
+            self._executor, self._process, self._started = self._make_executor(), os.getpid(), None
+            for request in self._submitted:
+                self._executor.submit(request)
+        while self._upcoming is not None and (
+            len(self._submitted) < 2 or self._executor.wants_more()
+        ):
+            self._executor.submit(self._upcoming)
+            self._submitted.append(self._upcoming)
+            self._upcoming = None  # in case the sampler raises
+            self._upcoming = next(self._requests, None)
+        return self._executor
+
+
+class StreamPass:
+    """Over an iterable dataset, whose end shows only when it comes."""
+
+    def __init__(self, walk: _core.Walk, stream: Any, finisher: Finisher) -> None:
+        self.walk = walk
+        self._stream, self._finisher = stream, finisher
+
+    def next(self, timeout: float) -> Delivery | None:
+        try:
+            batch = self._finisher.start(lambda: self._stream.take(timeout))()
+        except StopIteration:
+            return None
+        self.walk.deliver()
+        return Delivery(batch, None, last=False)
+
+    def close(self) -> None:
+        self._stream.close()

@@ -1,0 +1,166 @@
+"""How much of a user's dataset the core can take over. Looked up anew for each pass."""
+
+import bisect
+import hashlib
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker import _core
+from stoker._images import wrap_sample
+from stoker._leaves import Leaf, NotNativeError, leaf_of
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    native: _core.Dataset | None
+    """The images and the native steps; None where the dataset's own `__getitem__` must run."""
+    leaves: list[Leaf]
+    """The datasets inside any Subset and ConcatDataset, if `native` is set."""
+    locate: Callable[[int], tuple[Leaf, int]]
+    dataset: Any
+    reason: str | None = None
+    """One sentence on why `native` is None."""
+
+    @property
+    def is_native(self) -> bool:
+        """Whether the core makes whole batches."""
+        return self.reason is None and all(leaf.is_native for leaf in self.leaves)
+
+    @property
+    def steps(self) -> list[Any]:
+        return [step for leaf in self.leaves for step in leaf.python_steps]
+
+    def finish(self, index: int, pixels: NDArray[Any], is_tensor: bool) -> tuple[Any, Any]:
+        """The dataset's sample, from what the native steps have made of it."""
+        leaf, inner = self.locate(int(index) % len(self.dataset))
+        return leaf.finish(inner, wrap_sample(pixels, is_tensor))
+
+    @cached_property
+    def identity(self) -> int:
+        """Saved states hold it: it never changes."""
+        if self.native is not None:
+            return self.native.identity()
+        digest = hashlib.sha256()
+        for part in nested_datasets(self.dataset):
+            digest.update(f"{type(part).__qualname__} {size_of(part)} ".encode())
+            if _wrapper_kind(part) == "Subset":
+                digest.update(_indices_of(part).data)
+        return int.from_bytes(digest.digest()[:8], "little")
+
+
+def resolve(dataset: Any) -> Source:
+    try:
+        return _resolve(dataset)
+    except NotNativeError as reason:
+        return Source(None, [], _nowhere, dataset, str(reason))
+
+
+def is_iterable(dataset: Any) -> bool:
+    """Whether it is a stream. Hugging Face's streams have a `__getitem__` too."""
+    data = sys.modules.get("torch.utils.data")
+    if data is not None and isinstance(dataset, data.IterableDataset):
+        return True
+    return hasattr(dataset, "__iter__") and not hasattr(dataset, "__getitem__")
+
+
+def size_of(dataset: Any) -> int:
+    """0 for a dataset without a length."""
+    try:
+        return len(dataset)
+    except TypeError:
+        return 0
+
+
+def nested_datasets(dataset: Any) -> Iterator[Any]:
+    """The dataset, and those inside torch's Subset and ConcatDataset."""
+    yield dataset
+    kind = _wrapper_kind(dataset)
+    for part in [dataset.dataset] if kind == "Subset" else dataset.datasets if kind else []:
+        yield from nested_datasets(part)
+
+
+class Fingerprint:
+    """Equal to an earlier one unless the user has since changed what workers hold copies of."""
+
+    def __init__(self, source: Source) -> None:
+        parts = list(nested_datasets(source.dataset))
+        attributes = [getattr(part, "__dict__", {}) for part in parts]
+        self._objects = [*parts, *(v for names in attributes for v in names.values())]
+        self._values = (
+            source.identity,
+            [repr(names.get("transform")) for names in attributes],
+            [list(names["targets"]) for names in attributes if type(names.get("targets")) is list],
+        )
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Fingerprint):
+            return NotImplemented
+        if list(map(id, self._objects)) != list(map(id, other._objects)):
+            return False
+        try:
+            return self._values == other._values
+        except (ValueError, RuntimeError):  # targets that are arrays or tensors, and not the same
+            return False
+
+
+def _resolve(dataset: Any) -> Source:
+    kind = _wrapper_kind(dataset)
+    if kind == "Subset":
+        return _subset(dataset)
+    if kind == "ConcatDataset":
+        return _concatenation(dataset)
+    leaf = leaf_of(dataset)
+    return Source(leaf.native(), [leaf], lambda index: (leaf, index), dataset)
+
+
+def _subset(dataset: Any) -> Source:
+    whole, indices = _resolve(dataset.dataset), _indices_of(dataset)
+    if len(indices) != len(dataset):
+        raise NotNativeError("The Subset's indices are not plain integers.")
+    assert whole.native is not None
+    indices = np.where(indices < 0, indices + len(whole.native), indices)
+    native = whole.native.subset(indices.view(np.uint64))
+    return Source(native, whole.leaves, lambda i: whole.locate(indices[i]), dataset)
+
+
+def _concatenation(dataset: Any) -> Source:
+    parts = [_resolve(part) for part in dataset.datasets]
+    natives = [part.native for part in parts if part.native is not None]
+    ends = list(itertools.accumulate(map(len, natives)))
+    if ends != list(dataset.cumulative_sizes):
+        raise NotNativeError("The ConcatDataset's parts have changed size since it was made.")
+    try:
+        native = _core.Dataset.concatenate(natives)
+    except _core.UsageError as error:
+        raise NotNativeError(str(error)) from None
+
+    def locate(index: int) -> tuple[Leaf, int]:
+        part = bisect.bisect_right(ends, index)
+        return parts[part].locate(index - (ends[part - 1] if part else 0))
+
+    return Source(native, [leaf for part in parts for leaf in part.leaves], locate, dataset)
+
+
+def _nowhere(index: int) -> tuple[Leaf, int]:
+    raise LookupError("The core holds none of this dataset's samples.")
+
+
+def _indices_of(subset: Any) -> NDArray[np.int64]:
+    """Empty unless they are integers."""
+    indices = subset.indices
+    array = np.asarray(indices.detach().cpu() if hasattr(indices, "detach") else indices)
+    plain = array.ndim == 1 and array.dtype.kind in "iu"
+    return array.astype(np.int64) if plain else np.empty(0, np.int64)
+
+
+def _wrapper_kind(dataset: Any) -> str | None:
+    data = sys.modules.get("torch.utils.data")
+    exact = data is not None and type(dataset) in (data.Subset, data.ConcatDataset)
+    return type(dataset).__name__ if exact else None

@@ -1,0 +1,60 @@
+#include "stoker/dataset/store_view.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace stoker {
+
+StoreView::StoreView(std::vector<std::shared_ptr<const ImageStore>> parts)
+    : parts_(std::move(parts)) {
+  for (const auto& part : parts_) starts_.push_back(starts_.back() + part->size());
+}
+
+StoreView::StoreView(std::shared_ptr<const ImageStore> whole, std::vector<uint64_t> selection)
+    : StoreView(std::vector{std::move(whole)}) {
+  for (const uint64_t index : selection) {
+    if (index >= size()) {
+      throw UsageError(fmt::format("A subset names sample {} of a dataset of {}. Mend its indices.",
+                                   static_cast<int64_t>(index), size()));
+    }
+  }
+  selects_ = true;
+  selection_ = std::move(selection);
+}
+
+StoreView::Place StoreView::place_of(uint64_t index) const {
+  if (selects_) return {0, selection_[index]};
+  const auto start = std::ranges::upper_bound(starts_, index) - 1;
+  return {static_cast<size_t>(start - starts_.begin()), index - *start};
+}
+
+bool StoreView::reads_are_cheap() const {
+  return std::ranges::all_of(parts_, [](const auto& part) { return part->reads_are_cheap(); });
+}
+
+std::string StoreView::relative_path(uint64_t index) const {
+  return pass_on(&ImageStore::relative_path, index);
+}
+
+std::string StoreView::name(uint64_t index) const { return pass_on(&ImageStore::name, index); }
+
+void StoreView::read(uint64_t index, Bytes& out) const { pass_on(&ImageStore::read, index, out); }
+
+void StoreView::check(uint64_t index, ByteView bytes) const {
+  pass_on(&ImageStore::check, index, bytes);
+}
+
+int StoreView::orientation(uint64_t index, ByteView bytes) const {
+  return pass_on(&ImageStore::orientation, index, bytes);
+}
+
+std::unique_ptr<Source> StoreView::open(uint64_t index, ByteView bytes) const {
+  return pass_on(&ImageStore::open, index, bytes);
+}
+
+DataError StoreView::explain(uint64_t index, const ImageError& error) const {
+  return pass_on(&ImageStore::explain, index, error);
+}
+
+}  // namespace stoker

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "stoker/dataset/image_store.h"
+
+namespace stoker {
+
+// Stores joined end to end, or a selection of their images.
+class StoreView final : public ImageStore {
+ public:
+  // Which store holds an image, and where.
+  struct Place {
+    size_t part;
+    uint64_t index;
+  };
+
+  explicit StoreView(std::vector<std::shared_ptr<const ImageStore>> parts);
+  // Throws UsageError for an index that `whole` does not have.
+  StoreView(std::shared_ptr<const ImageStore> whole, std::vector<uint64_t> selection);
+
+  Place place_of(uint64_t index) const;
+
+  uint64_t size() const override { return selects_ ? selection_.size() : starts_.back(); }
+  std::string relative_path(uint64_t index) const override;
+  std::string name(uint64_t index) const override;
+  void read(uint64_t index, Bytes& out) const override;
+  bool reads_are_cheap() const override;
+  void check(uint64_t index, ByteView bytes) const override;
+  int orientation(uint64_t index, ByteView bytes) const override;
+  std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override;
+  DataError explain(uint64_t index, const ImageError& error) const override;
+
+ private:
+  template <class Method, class... Arguments>
+  auto pass_on(Method method, uint64_t index, Arguments&... arguments) const {
+    const Place place = place_of(index);
+    return (*parts_[place.part].*method)(place.index, arguments...);
+  }
+
+  std::vector<std::shared_ptr<const ImageStore>> parts_;
+  std::vector<uint64_t> starts_ = {0};  // of each part, and the end of the last
+  bool selects_ = false;
+  std::vector<uint64_t> selection_;
+};
+
+}  // namespace stoker

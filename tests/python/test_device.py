@@ -1,0 +1,118 @@
+"""device= and pin_memory=. Without a GPU, doubles stand in for CUDA's memory and streams."""
+
+import contextlib
+import gc
+import weakref
+from collections import OrderedDict, namedtuple
+
+import numpy as np
+import pytest
+import torch
+
+import stoker
+from stoker import _device
+from stoker import transforms as T
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (100, 16, 16, 3), np.uint8)
+DATASET = stoker.ImageArray(IMAGES, range(100), T.Compose([T.RandomCrop(12), T.ToTensor()]))
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+def loader_of(**arguments):
+    return stoker.DataLoader(DATASET, 16, shuffle=True, seed=0, threads=1, **arguments)
+
+
+def test_batches_reach_the_device_in_their_format():
+    loader = loader_of(device="meta", channels_last=True, dtype=torch.bfloat16)
+    for (images, labels), info in loader.with_info():
+        assert (images.device.type, labels.device.type, images.dtype) == (
+            "meta",
+            "meta",
+            torch.bfloat16,
+        )
+        assert images.is_contiguous(memory_format=torch.channels_last)
+        assert info.valid.all()
+
+
+def test_containers_keep_their_types():
+    pair = namedtuple("Pair", "left right")
+    batch = OrderedDict(a=pair(torch.ones(1), ["text", (torch.ones(1), 3)]))
+    moved = _device.Transfer(batch, torch.device("meta"), None).result()
+    assert (type(moved), moved["a"].right[0], moved["a"].right[1][1]) == (OrderedDict, "text", 3)
+    assert moved["a"].left.is_meta and moved["a"].right[1][0].is_meta
+    assert not batch["a"].left.is_meta
+
+
+@pytest.mark.parametrize(
+    "device",
+    [
+        "gpu",
+        pytest.param(
+            "cuda", marks=pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+        ),
+    ],
+)
+def test_a_missing_device_is_named(device):
+    with pytest.raises(stoker.UsageError, match=device):
+        loader_of(device=device)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"dtype": "bfloat16", "channels_last": True}])
+def test_pinned_batches_are_written_into_torchs_own_tensors_once(monkeypatch, arguments):
+    supplied = []
+
+    def pinned_bytes(count):
+        memory = torch.empty(count, dtype=torch.uint8)
+        supplied.append(weakref.ref(memory.untyped_storage()))
+        return memory
+
+    monkeypatch.setattr(_device, "can_pin", lambda: True)
+    monkeypatch.setattr(_device, "pinned_bytes", pinned_bytes)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self)
+    loader, plain = loader_of(pin_memory=True, **arguments), loader_of(**arguments)
+    held = [batch for _ in range(3) for batch in loader]
+    wanted = [batch for _ in range(3) for batch in plain]
+    torch.testing.assert_close(held, wanted, rtol=0, atol=0, check_stride=True)
+    storages = [storage() for storage in supplied]
+    direct = [any(images.untyped_storage() is s for s in storages) for images, _ in held]
+    assert all(direct[3:])
+    del held, storages, loader
+    gc.collect()
+    assert not any(storage() for storage in supplied)
+
+
+def test_a_copy_starts_a_batch_early_and_is_awaited_on_delivery(monkeypatch):
+    log = []
+
+    class Stream:
+        def record_event(self):
+            log.append("copy")
+            return log.count("copy")
+
+        def wait_event(self, event):
+            log.append(f"wait {event}")
+
+    monkeypatch.setattr(_device, "copy_stream", lambda device: Stream())
+    monkeypatch.setattr(torch.cuda, "stream", lambda stream: contextlib.nullcontext())
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Stream())
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda self, stream: log.append("record"))
+    monkeypatch.setattr(stoker._executors.NativeExecutor, "ready", lambda self: True)
+    loader = loader_of(device="cpu")
+    batches = iter(loader)
+    first = next(batches)
+    assert log == ["copy", "wait 1", "record", "record", "copy"]
+    assert loader.state_dict()["delivered"] == 16
+    torch.testing.assert_close([first, *batches], list(loader_of()), rtol=0, atol=0)
+    assert log.count("copy") == 7 and log[-3] == "wait 7"
+
+
+@needs_cuda
+@pytest.mark.parametrize("arguments", [{"device": "cuda"}, {"pin_memory": True}])
+def test_on_a_gpu_no_buffer_is_reused_before_its_copy(arguments):
+    got = []
+    for images, _ in loader_of(**arguments):
+        assert images.is_cuda or images.is_pinned()
+        torch.cuda._sleep(10_000_000)
+        got.append(images.to("cuda", non_blocking=True).clone())
+    assert torch.equal(torch.cat(got).cpu(), torch.cat([images for images, _ in loader_of()]))
