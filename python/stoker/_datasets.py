@@ -1,5 +1,6 @@
 """Datasets that the loader reads natively. They are ordinary map-style datasets too."""
 
+import importlib
 import operator
 import os
 import warnings
@@ -41,6 +42,9 @@ class NativeDataset:
         for step in steps.python:
             image = step(image)
         return image, self._label_at(number)
+
+    def __add__(self, other: Any) -> Any:
+        return importlib.import_module("torch.utils.data").ConcatDataset([self, other])
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} images, transform={self.transform!r}>"

@@ -35,13 +35,27 @@ def plain_indices(request: Request) -> Any:
     return request.indices
 
 
+class Buffers:
+    """A loader's memory for batches, kept from pass to pass."""
+
+    def __init__(self, prefetch: int) -> None:
+        self.pool = _core.BufferPool(prefetch)
+        # Unknown at first, so a loader's first batches are pinned by a copy.
+        self.batch_bytes = 0
+
+    def supply_pinned(self) -> None:
+        while self.batch_bytes > 0 and self.pool.wants_supply():
+            memory = _device.pinned_bytes(self.batch_bytes)
+            self.pool.supply(memory, memory.numpy())
+
+
 class NativeExecutor:
     """The core's threads write each batch straight into the memory that the user gets."""
 
     def __init__(
         self,
         dataset: _core.Dataset,
-        pool: _core.BufferPool,
+        buffers: Buffers,
         threads: int,
         prefetch: int,
         output: str,
@@ -49,8 +63,10 @@ class NativeExecutor:
         channels_last: bool,
         pinned: bool,
     ) -> None:
-        self._pipeline = _core.Pipeline(dataset, pool, threads, prefetch, dtype, channels_last)
-        self._pool, self._pinned = pool, pinned
+        self._pipeline = _core.Pipeline(
+            dataset, buffers.pool, threads, prefetch, dtype, channels_last
+        )
+        self._buffers, self._pinned = buffers, pinned
         self._convert = converter(output, dtype)
 
     def wants_more(self) -> bool:
@@ -66,15 +82,16 @@ class NativeExecutor:
         self._pipeline.wait(timeout)
 
     def take(self, timeout: float) -> Any:
+        if self._pinned:
+            self._buffers.supply_pinned()  # Taking a batch starts another.
         *arrays, supplied = self._pipeline.take(timeout)
         images, labels = self._convert(arrays)
         if supplied is not None:
             # As a view of torch's own tensor, so that torch learns of each copy out of it.
             images = supplied.view(images.dtype).as_strided(images.shape, images.stride())
-        # A batch's size is known only now, so a loader's first batches are pinned by a copy.
-        while self._pinned and self._pool.wants_supply():
-            memory = _device.pinned_bytes(arrays[0].nbytes)
-            self._pool.supply(memory, memory.numpy())
+        if self._pinned:
+            self._buffers.batch_bytes = max(self._buffers.batch_bytes, arrays[0].nbytes)
+            self._buffers.supply_pinned()
         return [images, labels]
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from stoker import _core, _device
 from stoker._arguments import check_combination, count, flag, integer, warn
 from stoker._batches import Batches, BatchInfo
-from stoker._executors import Executor, NativeExecutor, image_formatter
+from stoker._executors import Buffers, Executor, NativeExecutor, image_formatter
 from stoker._explain import explanation, write_preview
 from stoker._order import Order, order_of
 from stoker._output import converter, image_dtype_name
@@ -26,7 +26,7 @@ from stoker._state import State
 SHARD_HOOKS: list[Callable[["DataLoader"], None]] = []
 
 # What belongs to one process, and is made anew in a copy.
-_LOCAL = ("_pool", "_crew", "_source", "_epoch_watch")
+_LOCAL = ("_buffers", "_crew", "_source", "_epoch_watch")
 
 
 class DataLoader:
@@ -184,7 +184,7 @@ class DataLoader:
         self._epoch_watch.accept(self._outer_sampler())
 
     def _make_local(self) -> None:
-        self._pool = _core.BufferPool(self.prefetch_factor)
+        self._buffers = Buffers(self.prefetch_factor)
         self._crew: Any = None
         self._source = None
         self._epoch_watch = EpochWatch()
@@ -323,7 +323,7 @@ class DataLoader:
             return StreamPass(walk, stream, finisher)
         make_executor: Callable[[], Executor]
         if native is not None:
-            threading = (self._pool, self.threads or 0, self.prefetch_factor)
+            threading = (self._buffers, self.threads or 0, self.prefetch_factor)
             make_executor = partial(
                 NativeExecutor, native, *threading, self._output, *formats, pinned
             )

@@ -43,7 +43,7 @@ class Sharding:
         if shard is None:
             raise UsageError(
                 "distributed=True needs a process group, and there is none. Call "
-                "torch.distributed.initprocess_group() before using the loader, "
+                "torch.distributed.init_process_group() before using the loader, "
                 "or pass rank and world_size."
             )
         return shard
@@ -89,6 +89,6 @@ def process_group() -> Shard | None:
 
 
 def _launcher() -> Shard | None:
-    """What initprocess_group() will find in the environment."""
+    """What init_process_group() will find in the environment."""
     rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
     return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else None

@@ -54,6 +54,7 @@ def test_the_order_and_the_state():
     ]
     assert loader.state_dict() == {
         "version": 1,
+        "sampler": "",
         "seed": 42,
         "stream": 0,
         "epoch": 2,

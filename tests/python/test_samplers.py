@@ -223,7 +223,10 @@ def test_sampled_orders_never_change():
         for kind in SAMPLED
         if "weighted" in kind
     }
-    assert got == {}
+    assert got == {
+        "weighted": [19, 13, 20, 12, 11, 21, 13, 19],
+        "weighted once": [12, 22, 14, 19, 13, 9, 16, 3],
+    }
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ struct Shape {
 
 // How one sample lies in memory, with no gaps.
 struct TensorFormat {
-  // kUint8, kFloat32, kFloat16 or kBFloat16. The halves are the float32 values, rounded as torch does.
+  // kUint8, kFloat32, kFloat16 or kBFloat16. Halves are the float32 values, rounded as torch does.
   DType dtype = DType::kFloat32;
   // Height, width, channel in place of channel, height, width.
   bool channels_last = false;
