@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from stoker import _core
-from stoker.transforms import _flatten, _native_kind
+from stoker._albumentations import advice as advice
+from stoker.transforms._recognize import UnknownStepError, flatten, native_step, split
 
 
 class PlannedStep(NamedTuple):
@@ -16,25 +17,29 @@ class PlannedStep(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     native: _core.Compose  # The longest prefix that the core runs.
-    python: list[Any]  # To be called in order on its result, a Pillow image or a tensor.
+    # To be called in order on its result, a Pillow image or a tensor. They are the last of `steps`,
+    # after a repeat of v2's ToImage where they would get its subclass of Tensor.
+    python: list[Any]
     steps: list[PlannedStep]
 
 
 def plan(transform: Any) -> Plan:
-    """Takes None, any callable, and the steps of Stoker or torchvision."""
-    prefix, python, steps = [], [], []
-    for step in _flatten([] if transform is None else [transform]):
-        kind = _native_kind(step)
-        if kind is not None and not python:
-            prefix.append(kind._step(step))
-            steps.append(PlannedStep(repr(step), True, None))
-            continue
-        reason = "It follows a Python step." if kind else "Stoker has no native form of it."
-        python.append(step)
-        steps.append(PlannedStep(repr(step), False, reason))
-    return Plan(_core.Compose(prefix), python, steps)
+    """Takes None, any callable, and the steps of Stoker, torchvision or albumentations."""
+    steps = list(flatten([] if transform is None else [transform]))
+    prefix, python, obstacle = split(steps)
+    reasons: list[str | None] = [None] * len(prefix)
+    if obstacle is not None:
+        reasons += [str(obstacle), *map(_later_reason, steps[len(prefix) + 1 :])]
+    planned = [
+        PlannedStep(repr(step), reason is None, reason)
+        for step, reason in zip(steps, reasons, strict=True)
+    ]
+    return Plan(_core.Compose(prefix), python, planned)
 
 
-def advice(step: Any) -> str | None:
-    """Native steps to put in the place of a Python step's first ones, where there are any."""
-    return None
+def _later_reason(step: Any) -> str:
+    try:
+        native_step(step)
+    except (UnknownStepError, _core.UsageError) as obstacle:
+        return str(obstacle)
+    return "It follows a Python step."

@@ -5,7 +5,6 @@
 #include "stoker/transform/tensor_writer.h"
 
 namespace stoker {
-namespace {
 
 void check_result_size(Size size) {
   if (size.width < 1 || size.height < 1 || size.area() > kMaxPixels) {
@@ -15,8 +14,6 @@ void check_result_size(Size size) {
   }
 }
 
-}  // namespace
-
 Canvas::Canvas(std::unique_ptr<Source> source)
     : source_(std::move(source)), view_(View::of(source_->size())) {}
 
@@ -24,8 +21,14 @@ DType Canvas::dtype() const {
   return values_.scale == ValueMap::Scale::kNone ? DType::kUint8 : DType::kFloat32;
 }
 
+Form Canvas::form() const {
+  if (dtype() == DType::kFloat32) return {Form::Stage::kFloats, !patches_.empty()};
+  return {is_tensor_ ? Form::Stage::kBytes : Form::Stage::kImage};
+}
+
 void Canvas::crop(Box box) {
   ensure(box.inside(size()) && box.width > 0 && box.height > 0, "a crop lies outside its image");
+  patches_.crop(box);
   if (view_.flip_x) box.left = size().width - box.right();
   if (view_.flip_y) box.top = size().height - box.bottom();
   box.left += view_.window.left;
@@ -43,7 +46,6 @@ void Canvas::crop(Box box, PaddingMode mode, Colour fill) {
   check_result_size(box.size());
   if (box.inside(size())) return crop(box);
 
-  const bool coloured = mode == PaddingMode::kConstant && fill != Colour{fill[0], fill[0], fill[0]};
   // Decode no more than the box draws on.
   if (source_->pixels() == nullptr || view_.resizes()) {
     const Box part = part_to_extend(size(), box, mode);
@@ -51,8 +53,9 @@ void Canvas::crop(Box box, PaddingMode mode, Colour fill) {
     box.left -= part.left;
     box.top -= part.top;
   }
-  const Image& image = flatten(coloured ? source_->channels() : source_->stored_channels());
-  replace_source(extend(image, box, mode, fill), source_->channels());
+  const Image& image = mode == PaddingMode::kConstant ? pixels_for(fill) : stored_pixels();
+  set_pixels(extend(image, box, mode, fill), source_->channels());
+  patches_.crop(box);
 }
 
 void Canvas::resize(Size size, Filter filter) {
@@ -65,17 +68,33 @@ void Canvas::resize(Size size, Filter filter) {
     resize({from.width, size.height}, filter);
   }
   // A filter's weights are not always symmetric, so a flip cannot change places with it.
-  if (view_.resizes() || view_.flip_x || view_.flip_y) flatten(source_->stored_channels());
+  if (view_.resizes() || view_.flip_x || view_.flip_y) stored_pixels();
   view_.resized = size;
   view_.filter = filter;
   view_.window = Box::of(size);
 }
 
+void Canvas::flip_horizontally() {
+  view_.flip_x = !view_.flip_x;
+  patches_.flip_horizontally(size().width);
+}
+
+void Canvas::flip_vertically() {
+  view_.flip_y = !view_.flip_y;
+  patches_.flip_vertically(size().height);
+}
+
 Image& Canvas::pixels() { return flatten(source_->channels()); }
 
-void Canvas::set_pixels(Image image) {
-  const int channels = image.channels();
-  replace_source(std::move(image), channels);
+Image& Canvas::stored_pixels() { return flatten(source_->stored_channels()); }
+
+Image& Canvas::pixels_for(Colour colour) {
+  return colour[0] == colour[1] && colour[0] == colour[2] ? stored_pixels() : pixels();
+}
+
+void Canvas::set_pixels(Image image, int channels) {
+  view_ = View::of(image.size());
+  source_ = source_of(std::move(image), channels);
 }
 
 void Canvas::become_tensor(ValueMap::Scale scale) {
@@ -85,6 +104,11 @@ void Canvas::become_tensor(ValueMap::Scale scale) {
 
 void Canvas::normalize(const ValueMap::Normalization& normalization) {
   values_.normalizations.push_back(normalization);
+  patches_.normalize(normalization);
+}
+
+void Canvas::patch(Box box, std::vector<float> values) {
+  patches_.add(box, source_->channels(), std::move(values));
 }
 
 void Canvas::write(void* out, const TensorFormat& format) {
@@ -93,21 +117,20 @@ void Canvas::write(void* out, const TensorFormat& format) {
         "dtype=uint8 cannot hold the floats that ToTensor makes. End the transform with "
         "PILToTensor() in place of ToTensor() and Normalize().");
   }
-  TensorWriter writer(out, shape(), format, values_);
-  render(*source_, view_, writer);
+  {
+    // Its writes past the cache are complete once it is gone.
+    TensorWriter writer(out, shape(), format, values_);
+    render(*source_, view_, writer);
+  }
+  patches_.write(out, shape(), format);
 }
 
 Image& Canvas::flatten(int channels) {
   const Image* image = source_->pixels();
   if (image == nullptr || image->channels() != channels || view_ != View::of(image->size())) {
-    replace_source(render(*source_, view_, channels), source_->channels());
+    set_pixels(render(*source_, view_, channels), source_->channels());
   }
   return *source_->pixels();
-}
-
-void Canvas::replace_source(Image image, int channels) {
-  view_ = View::of(image.size());
-  source_ = source_of(std::move(image), channels);
 }
 
 }  // namespace stoker

@@ -5,10 +5,15 @@
 #include "stoker/image/padding.h"
 #include "stoker/image/render.h"
 #include "stoker/image/source.h"
+#include "stoker/transform/form.h"
+#include "stoker/transform/patches.h"
 #include "stoker/transform/tensor_format.h"
 #include "stoker/transform/value_map.h"
 
 namespace stoker {
+
+// Throws UsageError for a size of no pixels or more than kMaxPixels.
+void check_result_size(Size size);
 
 // One sample on its way through a transform. Crops, a resize, flips and arithmetic on values are
 // only noted; write() then does them all in the one pass that decodes. A step that cannot be folded
@@ -23,27 +28,30 @@ class Canvas {
   bool is_tensor() const { return is_tensor_; }
   // kFloat32 after ToTensor, else kUint8.
   DType dtype() const;
-  // What a byte of the pixels stands for.
-  float value_of(size_t channel, uint8_t byte) const {
-    return values_(static_cast<int>(channel), byte);
-  }
+  Form form() const;
 
   // The box is inside the image and not empty.
   void crop(Box box);
-  // The box may reach outside the image. Throws UsageError.
+  // The box may reach outside the image. No mode repeats patches. Throws UsageError.
   void crop(Box box, PaddingMode mode, Colour fill);
   // Pillow's resize. Throws UsageError.
   void resize(Size size, Filter filter);
-  void flip_horizontally() { view_.flip_x = !view_.flip_x; }
-  void flip_vertically() { view_.flip_y = !view_.flip_y; }
+  void flip_horizontally();
+  void flip_vertically();
 
   // The pixels so far, with all channels, to be changed in place.
   Image& pixels();
-  // Replaces them; size and channels may change.
-  void set_pixels(Image image);
+  // The same, but one channel may stand for three equal ones.
+  Image& stored_pixels();
+  // The form that can hold this colour.
+  Image& pixels_for(Colour colour);
+  // Replaces them with an image of any size that shows `channels`: 3, or its own count.
+  void set_pixels(Image image, int channels);
 
   void become_tensor(ValueMap::Scale scale);
   void normalize(const ValueMap::Normalization& normalization);
+  // Overwrites a box of floats, as Patches::add does.
+  void patch(Box box, std::vector<float> values);
 
   // Fills shape().elements() values at `out`. Throws UsageError where floats are asked for as
   // kUint8.
@@ -52,12 +60,12 @@ class Canvas {
  private:
   // Carries out the view, so that the source is an image of `channels` in memory.
   Image& flatten(int channels);
-  void replace_source(Image image, int channels);
 
   std::unique_ptr<Source> source_;
   View view_;
   bool is_tensor_ = false;
   ValueMap values_;
+  Patches patches_;
 };
 
 }  // namespace stoker

@@ -3,32 +3,45 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "stoker/base/portable_math.h"
-#include "stoker/transform/checks.h"
 
 namespace stoker {
 namespace {
 
+Form after_padding(Form form, const Padding& padding, std::string_view step) {
+  if (form.stage == Form::Stage::kImage) return form;
+  if (padding.mode == PaddingMode::kConstant) {
+    if (form.stage == Form::Stage::kBytes) require_bytes(padding.fill, step);
+    form.patched = form.stage == Form::Stage::kFloats;
+  } else if (form.patched) {
+    throw UsageError(fmt::format(
+        "{} cannot repeat values that an earlier step erased or padded; put it first.", step));
+  } else if (std::min({padding.left, padding.top, padding.right, padding.bottom}) < 0) {
+    require_image(form, step);
+  }
+  return form;
+}
+
 // Crops to a box that may reach outside the image, with the padding's mode and fill.
 void crop_padded(Canvas& canvas, Box box, const Padding& padding, std::string_view step) {
-  Colour colour{};
-  if (padding.mode == PaddingMode::kConstant && !box.inside(canvas.size())) {
-    const std::vector<double>& fill = padding.fill;
-    if (fill.size() != 1 && std::ssize(fill) != canvas.shape().channels) {
-      throw UsageError(fmt::format("{} got a fill of {} values for an image of {} channels.", step,
-                                   fill.size(), canvas.shape().channels));
-    }
-    for (size_t c = 0; c < colour.size(); ++c) {
-      colour[c] = static_cast<uint8_t>(std::clamp(fill[c % fill.size()], 0.0, 255.0));
-      // On a tensor the fill is a value, and it must be the value of that byte.
-      if (canvas.is_tensor() && canvas.value_of(c, colour[c]) != fill[c % fill.size()]) {
-        require_image(canvas, step);
-      }
-    }
+  const Size size = canvas.size();
+  if (padding.mode != PaddingMode::kConstant || box.inside(size)) {
+    return canvas.crop(box, padding.mode, {});
   }
-  canvas.crop(box, padding.mode, colour);
+  if (canvas.form().stage != Form::Stage::kFloats) {
+    return canvas.crop(box, padding.mode, colour_of(padding.fill, canvas, step));
+  }
+  canvas.crop(box, padding.mode, {});
+  const int left = std::clamp(-box.left, 0, box.width);
+  const int top = std::clamp(-box.top, 0, box.height);
+  const int right = std::clamp(size.width - box.left, 0, box.width);
+  const int bottom = std::clamp(size.height - box.top, 0, box.height);
+  for (const Box side :
+       {Box{0, 0, box.width, top}, Box{0, bottom, box.width, box.height - bottom},
+        Box{0, top, left, bottom - top}, Box{right, top, box.width - right, bottom - top}}) {
+    canvas.patch(side, values_of(padding.fill, canvas, step));
+  }
 }
 
 // Carries out the padding's cuts, and returns the padded image as a box around the rest.
@@ -57,10 +70,7 @@ Padding checked_padding(Padding padding, std::string_view step) {
           fmt::format("{} got a padding of {}; the limit is {}.", step, side, kMaxSide));
     }
   }
-  if ((padding.fill.size() != 1 && padding.fill.size() != 3) ||
-      !std::ranges::all_of(padding.fill, [](double value) { return std::isfinite(value); })) {
-    throw UsageError(fmt::format("{}'s fill must be one finite number, or three.", step));
-  }
+  padding.fill = checked_fill(std::move(padding.fill), step);
   return padding;
 }
 
@@ -73,10 +83,21 @@ int centred(int side, int crop) {
 
 CenterCrop::CenterCrop(Size size) : size_(checked_size(size, "CenterCrop")) {}
 
+Form CenterCrop::after(Form form) const { return after_padding(form, {}, "CenterCrop"); }
+
 void CenterCrop::apply(Canvas& canvas, Key /*key*/) const {
   const Box box = {centred(canvas.size().width, size_.width),
                    centred(canvas.size().height, size_.height), size_.width, size_.height};
   crop_padded(canvas, box, {}, "CenterCrop");
+}
+
+Pad::Pad(Padding padding) : padding_(checked_padding(std::move(padding), "Pad")) {}
+
+Form Pad::after(Form form) const { return after_padding(form, padding_, "Pad"); }
+
+void Pad::apply(Canvas& canvas, Key /*key*/) const {
+  after(canvas.form());
+  crop_padded(canvas, cut_for(canvas, padding_, "Pad"), padding_, "Pad");
 }
 
 RandomCrop::RandomCrop(Size size, Padding padding, bool pad_if_needed)
@@ -97,8 +118,11 @@ Box RandomCrop::draw(Size padded, Key key) const {
   return {left, top, size_.width, size_.height};
 }
 
+Form RandomCrop::after(Form form) const { return after_padding(form, padding_, "RandomCrop"); }
+
 void RandomCrop::apply(Canvas& canvas, Key key) const {
   constexpr std::string_view kStep = "RandomCrop";
+  after(canvas.form());
   Box padded = cut_for(canvas, padding_, kStep);
   const int more_x = std::max(size_.width - padded.width, 0);
   const int more_y = std::max(size_.height - padded.height, 0);

@@ -1,16 +1,16 @@
 #pragma once
 
-#include <vector>
-
+#include "stoker/transform/checks.h"
 #include "stoker/transform/transform.h"
 
 namespace stoker {
 
-// Pads with black where the image is smaller than the crop.
+// Pads with 0 where the image is smaller than the crop.
 class CenterCrop final : public Transform {
  public:
   explicit CenterCrop(Size size);
 
+  Form after(Form form) const override;
   void apply(Canvas& canvas, Key key) const override;
 
  private:
@@ -24,8 +24,18 @@ struct Padding {
   int right = 0;
   int bottom = 0;
   PaddingMode mode = PaddingMode::kConstant;
-  // One value, or one for each channel. Like Pillow, it drops fractions and clamps to a byte.
-  std::vector<double> fill = {0};
+  Fill fill = {0};
+};
+
+class Pad final : public Transform {
+ public:
+  explicit Pad(Padding padding);
+
+  Form after(Form form) const override;
+  void apply(Canvas& canvas, Key key) const override;
+
+ private:
+  Padding padding_;
 };
 
 class RandomCrop final : public Transform {
@@ -35,6 +45,7 @@ class RandomCrop final : public Transform {
 
   // The crop that apply() takes from an image of this size after all padding.
   Box draw(Size padded, Key key) const;
+  Form after(Form form) const override;
   void apply(Canvas& canvas, Key key) const override;
 
  private:

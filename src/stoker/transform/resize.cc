@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "stoker/base/portable_math.h"
-#include "stoker/transform/checks.h"
 
 namespace stoker {
 namespace {
@@ -18,10 +17,14 @@ int scaled(int side, int numerator, int denominator) {
 
 }  // namespace
 
-Resize::Resize(Size size, Filter filter) : size_(checked_size(size, "Resize")), filter_(filter) {}
+Resize::Resize(Size size, Filter filter)
+    : ImageTransform("Resize"), size_(checked_size(size, name())), filter_(filter) {}
 
 Resize::Resize(int short_side, Filter filter, std::optional<int> max_side)
-    : short_side_(checked_side(short_side, "Resize")), max_side_(max_side), filter_(filter) {
+    : ImageTransform("Resize"),
+      short_side_(checked_side(short_side, name())),
+      max_side_(max_side),
+      filter_(filter) {
   if (max_side && *max_side <= short_side) {
     throw UsageError(fmt::format("Resize got max_size={}; it must be more than size={}.", *max_side,
                                  short_side));
@@ -40,13 +43,22 @@ Size Resize::size_for(Size image) const {
   return image.width <= image.height ? Size{shorter, longer} : Size{longer, shorter};
 }
 
-void Resize::apply(Canvas& canvas, Key /*key*/) const {
-  require_image(canvas, "Resize");
+void Resize::change(Canvas& canvas, Key /*key*/) const {
   canvas.resize(size_for(canvas.size()), filter_);
 }
 
+ResizeLongSide::ResizeLongSide(int side, Filter filter)
+    : ImageTransform("Resize"), side_(checked_side(side, name())), filter_(filter) {}
+
+void ResizeLongSide::change(Canvas& canvas, Key /*key*/) const {
+  const auto [width, height] = canvas.size();
+  const int longer = std::max(width, height);
+  canvas.resize({scaled(side_, width, longer), scaled(side_, height, longer)}, filter_);
+}
+
 RandomResizedCrop::RandomResizedCrop(Size size, Range scale, Range ratio, Filter filter)
-    : size_(checked_size(size, "RandomResizedCrop")),
+    : ImageTransform("RandomResizedCrop"),
+      size_(checked_size(size, name())),
       scale_(scale),
       ratio_(ratio),
       filter_(filter) {
@@ -91,8 +103,7 @@ Box RandomResizedCrop::draw(Size image, Key key) const {
           size.height};
 }
 
-void RandomResizedCrop::apply(Canvas& canvas, Key key) const {
-  require_image(canvas, "RandomResizedCrop");
+void RandomResizedCrop::change(Canvas& canvas, Key key) const {
   canvas.crop(draw(canvas.size(), key));
   canvas.resize(size_, filter_);
 }

@@ -7,12 +7,14 @@
 namespace stoker {
 namespace {
 
-void convert(Canvas& canvas, ValueMap::Scale scale, std::string_view step) {
-  if (canvas.is_tensor()) {
+using Stage = Form::Stage;
+
+Form from_image(Form form, Stage stage, std::string_view step) {
+  if (form.stage != Stage::kImage) {
     throw UsageError(fmt::format(
-        "{} got a tensor: an earlier step has made one already. Remove one of them.", step));
+        "{} got a tensor, which an earlier step has made already; remove one of them.", step));
   }
-  canvas.become_tensor(scale);
+  return {stage};
 }
 
 std::array<float, 3> for_each_channel(const std::vector<double>& values, std::string_view name) {
@@ -32,12 +34,40 @@ std::array<float, 3> for_each_channel(const std::vector<double>& values, std::st
 
 }  // namespace
 
+Form ToTensor::after(Form form) const { return from_image(form, Stage::kFloats, "ToTensor"); }
+
 void ToTensor::apply(Canvas& canvas, Key /*key*/) const {
-  convert(canvas, ValueMap::Scale::kDivided, "ToTensor");
+  after(canvas.form());
+  canvas.become_tensor(ValueMap::Scale::kDivided);
 }
 
+Form PILToTensor::after(Form form) const { return from_image(form, Stage::kBytes, "PILToTensor"); }
+
 void PILToTensor::apply(Canvas& canvas, Key /*key*/) const {
-  convert(canvas, ValueMap::Scale::kNone, "PILToTensor");
+  after(canvas.form());
+  canvas.become_tensor(ValueMap::Scale::kNone);
+}
+
+Form ToImage::after(Form form) const {
+  return form.stage == Stage::kImage ? Form{Stage::kBytes} : form;
+}
+
+void ToImage::apply(Canvas& canvas, Key /*key*/) const {
+  if (!canvas.is_tensor()) canvas.become_tensor(ValueMap::Scale::kNone);
+}
+
+Form ToDtype::after(Form form) const {
+  if (form.stage == Stage::kImage) {
+    throw UsageError("A change of dtype needs a tensor; put ToImage() before it.");
+  }
+  if (scale_ != ValueMap::Scale::kNone) return {Stage::kFloats, form.patched};
+  if (form.stage == Stage::kFloats)
+    throw UsageError("Stoker does not turn floats back into bytes.");
+  return form;
+}
+
+void ToDtype::apply(Canvas& canvas, Key /*key*/) const {
+  if (after(canvas.form()).stage != canvas.form().stage) canvas.become_tensor(scale_);
 }
 
 Normalize::Normalize(const std::vector<double>& mean, const std::vector<double>& deviation)
@@ -48,10 +78,15 @@ Normalize::Normalize(const std::vector<double>& mean, const std::vector<double>&
   }
 }
 
-void Normalize::apply(Canvas& canvas, Key /*key*/) const {
-  if (canvas.dtype() != DType::kFloat32) {
-    throw UsageError("Normalize needs floats. Put ToTensor() before it.");
+Form Normalize::after(Form form) const {
+  if (form.stage != Stage::kFloats) {
+    throw UsageError("Normalize needs floats; put ToTensor() or ToDtype(torch.float32) before it.");
   }
+  return form;
+}
+
+void Normalize::apply(Canvas& canvas, Key /*key*/) const {
+  after(canvas.form());
   if (needs_three_channels_ && canvas.shape().channels != 3) {
     throw UsageError(
         "Normalize got values for three channels and an image of one. Give one value each.");

@@ -1,8 +1,20 @@
 #include "stoker/transform/transform.h"
 
+#include "stoker/transform/checks.h"
+
 namespace stoker {
 
-Compose::Compose(const std::vector<std::shared_ptr<const Transform>>& steps) {
+Form ImageTransform::after(Form form) const {
+  require_image(form, name_);
+  return form;
+}
+
+void ImageTransform::apply(Canvas& canvas, Key key) const {
+  require_image(canvas.form(), name_);
+  change(canvas, key);
+}
+
+Compose::Compose(const Steps& steps) {
   for (const auto& step : steps) {
     if (!step) throw UsageError("Compose got a null step.");
     if (const auto* group = dynamic_cast<const Compose*>(step.get())) {
@@ -13,10 +25,30 @@ Compose::Compose(const std::vector<std::shared_ptr<const Transform>>& steps) {
   }
 }
 
+Form Compose::after(Form form) const {
+  for (const auto& step : steps_) form = step->after(form);
+  return form;
+}
+
 void Compose::apply(Canvas& canvas, Key key) const {
   for (size_t place = 0; place < steps_.size(); ++place) {
     steps_[place]->apply(canvas, key.child(place));
   }
+}
+
+RandomApply::RandomApply(const Steps& steps, double p)
+    : steps_(steps), p_(checked_probability(p, "RandomApply")) {}
+
+Form RandomApply::after(Form form) const {
+  const Form applied = steps_.after(form);
+  if (applied.stage != form.stage) {
+    throw UsageError("RandomApply would change the type of some samples and not of others.");
+  }
+  return applied;
+}
+
+void RandomApply::apply(Canvas& canvas, Key key) const {
+  if (draw(key)) steps_.apply(canvas, key);
 }
 
 }  // namespace stoker

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "stoker/base/random.h"
@@ -15,21 +15,70 @@ class Transform {
  public:
   virtual ~Transform() = default;
 
+  // What the step makes of a sample of this form, known before any sample runs. Throws UsageError,
+  // with the reason in one sentence, where it could not give torchvision's values.
+  virtual Form after(Form form) const { return form; }
+
   // Takes all its randomness from `key`. Throws UsageError where the step does not fit the image.
   virtual void apply(Canvas& canvas, Key key) const = 0;
 };
+
+// A step with Pillow's arithmetic, which takes an image and gives one.
+class ImageTransform : public Transform {
+ public:
+  Form after(Form form) const final;
+  void apply(Canvas& canvas, Key key) const final;
+
+ protected:
+  // The name is a literal.
+  explicit ImageTransform(std::string_view name) : name_(name) {}
+
+  std::string_view name() const { return name_; }
+
+ private:
+  virtual void change(Canvas& canvas, Key key) const = 0;
+
+  std::string_view name_;
+};
+
+using Steps = std::vector<std::shared_ptr<const Transform>>;
 
 // Steps in a row. Step i gets the key's child i. A Compose inside a Compose counts as its steps, so
 // grouping changes no result.
 class Compose final : public Transform {
  public:
   Compose() = default;
-  explicit Compose(const std::vector<std::shared_ptr<const Transform>>& steps);
+  explicit Compose(const Steps& steps);
 
+  Form after(Form form) const override;
   void apply(Canvas& canvas, Key key) const override;
 
  private:
-  std::vector<std::shared_ptr<const Transform>> steps_;
+  Steps steps_;
 };
+
+// All of the steps, with probability p, or none.
+class RandomApply final : public Transform {
+ public:
+  explicit RandomApply(const Steps& steps, double p = 0.5);
+
+  bool draw(Key key) const { return Random(key).chance(p_); }
+  Form after(Form form) const override;
+  void apply(Canvas& canvas, Key key) const override;
+
+ private:
+  Compose steps_;
+  double p_;
+};
+
+class Identity final : public Transform {
+ public:
+  void apply(Canvas& /*canvas*/, Key /*key*/) const override {}
+};
+
+// Uniform in the range. torch draws float32, which shows where the range is one number.
+inline double draw_float(Random& random, std::pair<double, double> range) {
+  return static_cast<float>(random.uniform(range.first, range.second));
+}
 
 }  // namespace stoker

@@ -3,10 +3,10 @@
 #include <bit>
 #include <cmath>
 
-#include "stoker/base/portable_math.h"
-
 namespace stoker {
 namespace {
+
+constexpr auto kByteStep = static_cast<float>(1.0 / 255);
 
 void split(double value, float& high, float& low) {
   high = static_cast<float>(value);
@@ -15,12 +15,14 @@ void split(double value, float& high, float& low) {
 
 uint32_t half_bits(float value) {
   const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
-  const double size = std::abs(value);
+  const float size = std::abs(value);
   if (std::isnan(value)) return sign | 0x7e00;
   if (size >= 65520) return sign | 0x7c00;
+  // The last place of 0.5 is that of a subnormal half, so the addition does the rounding.
+  if (size < 0x1p-14F) return sign | (std::bit_cast<uint32_t>(size + 0.5F) & 0x7ff);
   // A mantissa that rounds up to 2048 carries into the exponent, as it should.
-  const int exponent = size < 0x1p-14 ? -14 : std::ilogb(size);
-  return sign | (((exponent + 14) << 10) + round_half_even(std::ldexp(size, 10 - exponent)));
+  const uint32_t bits = std::bit_cast<uint32_t>(size) - ((127 - 15) << 23);
+  return sign | (bits + 0xfff + (bits >> 13 & 1)) >> 13;
 }
 
 }  // namespace
@@ -28,6 +30,7 @@ uint32_t half_bits(float value) {
 float ValueMap::operator()(int channel, uint8_t byte) const {
   float value = byte;
   if (scale == Scale::kDivided) value /= 255;
+  if (scale == Scale::kMultiplied) value *= kByteStep;
   for (const Normalization& step : normalizations) {
     value = (value - step.mean[channel]) / step.deviation[channel];
   }
@@ -37,6 +40,7 @@ float ValueMap::operator()(int channel, uint8_t byte) const {
 FloatFormula ValueMap::formula() const {
   FloatFormula formula;
   if (scale == Scale::kDivided) split(1.0 / 255, formula.scale_high, formula.scale_low);
+  if (scale == Scale::kMultiplied) formula.scale_high = kByteStep;
   for (size_t c = 0; c < 3; ++c) {
     double shift = 0;
     double factor = 1;

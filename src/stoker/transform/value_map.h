@@ -11,8 +11,10 @@ namespace stoker {
 // What the steps after ToTensor do to values: a function of the channel and the byte alone.
 struct ValueMap {
   enum class Scale : uint8_t {
-    kNone,     // the bytes as they are
-    kDivided,  // by 255, in float32
+    kNone,        // the bytes as they are
+    kWhole,       // the same numbers as floats
+    kDivided,     // by 255, in float32
+    kMultiplied,  // by the float32 nearest to 1 / 255
   };
 
   // (value - mean) / deviation, in float32.

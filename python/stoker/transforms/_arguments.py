@@ -59,6 +59,13 @@ def integers(name: str, value: Any, lengths: tuple[int, ...]) -> list[int]:
     return numbers
 
 
+def integer(name: str, value: Any) -> int:
+    whole = number(name, value)
+    if not (abs(whole) < 2**31 and whole.is_integer()):
+        raise UsageError(f"{name} must be a whole number, not {value!r:.60}.")
+    return int(whole)
+
+
 def floats(name: str, value: Any, length: int | None = None) -> list[float]:
     """One number, or a sequence, array or tensor of them."""
     try:
@@ -67,14 +74,37 @@ def floats(name: str, value: Any, length: int | None = None) -> list[float]:
     except (TypeError, ValueError):
         numbers = []
     if not numbers or length not in (None, len(numbers)):
-        wanted = {None: "a number, or one for each channel", 1: "a number", 2: "(least, most)"}
+        wanted = {None: "a number, or one for each channel", 1: "a number", 2: "two numbers"}
         raise UsageError(f"{name} must be {wanted[length]}, not {value!r:.60}.")
     return numbers
+
+
+def number(name: str, value: Any) -> float:
+    return floats(name, value, 1)[0]
 
 
 def range_of(name: str, value: Any) -> tuple[float, float]:
     least, most = floats(name, value, 2)
     return least, most
+
+
+def angles_of(name: str, value: Any) -> tuple[float, float]:
+    """From the most either way, or (least, most)."""
+    angles = floats(name, value)
+    return (-angles[0], angles[0]) if len(angles) == 1 else range_of(name, value)
+
+
+def center_of(center: Any) -> tuple[float, float] | None:
+    return None if center is None else range_of("center", center)
+
+
+def fill_of(fill: Any) -> list[float]:
+    return floats("fill", 0 if fill is None else fill)
+
+
+def dtype_name(dtype: Any) -> str:
+    """From torch's type, NumPy's, or the name."""
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 
 def size_of(size: Any) -> _core.Size:
@@ -91,5 +121,4 @@ def padding_of(padding: Any, fill: Any, mode: Any) -> _core.Padding:
         raise UsageError(
             f"padding_mode must be constant, edge, reflect or symmetric, not {mode!r:.60}."
         )
-    values = floats("fill", 0 if fill is None else fill)
-    return _core.Padding(left, top, right, bottom, _core.PaddingMode[mode], values)
+    return _core.Padding(left, top, right, bottom, _core.PaddingMode[mode], fill_of(fill))

@@ -1,0 +1,69 @@
+"""What all steps share: they hold arguments, and can be called on one sample."""
+
+from dataclasses import dataclass, fields
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from stoker import _core
+from stoker._images import draw_key, wrap_sample
+from stoker._optional import optional_module
+from stoker.transforms._arguments import dtype_name, filter_of
+
+PACKAGE = "stoker.transforms"
+V1 = "torchvision.transforms"
+V2 = "torchvision.transforms.v2"
+
+
+@dataclass(eq=False)
+class Transform:
+    """Holds arguments under torchvision's names, so `_step` reads its objects too."""
+
+    def __post_init__(self) -> None:
+        self._step()  # Wrong arguments are reported where they are written.
+
+    def _step(self) -> _core.Step:
+        raise NotImplementedError
+
+    def _version(self) -> str:
+        """The module of torchvision's class of the same name and arithmetic."""
+        return V1
+
+    def __call__(self, image: Any) -> Any:
+        """Runs natively on an RGB or grey Pillow image; anything else goes to torchvision."""
+        if is_plain_image(image):
+            return run(_core.Compose([self._step()]), image)
+        own = next(kind for kind in type(self).__mro__ if kind.__module__ == PACKAGE)
+        library = optional_module(self._version())
+        if library is None:
+            raise TypeError(
+                f"{own.__name__} takes a Pillow image of mode RGB or L, not {image!r:.60}. "
+                "Install torchvision for other inputs."
+            )
+        arguments = {
+            field.name: _for_torchvision(field.name, getattr(self, field.name), library)
+            for field in fields(own)
+        }
+        return getattr(library, own.__name__)(**arguments)(image)
+
+
+def _for_torchvision(name: str, argument: Any, library: ModuleType) -> Any:
+    value = getattr(argument, "value", argument)
+    if name == "interpolation":
+        return library.InterpolationMode(value if isinstance(value, str) else filter_of(value).name)
+    if name == "policy":
+        return library.AutoAugmentPolicy(value)
+    if name == "dtype":
+        return getattr(optional_module("torch"), dtype_name(argument))
+    if name in ("brightness", "contrast", "saturation", "hue", "fill") and argument is None:
+        return 0
+    return argument
+
+
+def is_plain_image(image: Any) -> bool:
+    return isinstance(getattr(image, "mode", None), str) and image.mode in ("RGB", "L")
+
+
+def run(steps: _core.Compose, image: Any) -> Any:
+    return wrap_sample(*steps.run_on_pixels(np.atleast_3d(np.asarray(image)), draw_key()))
