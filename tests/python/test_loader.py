@@ -85,9 +85,8 @@ def test_each_pass_takes_the_current_transform(dataset):
     assert next(iter(loader))[0].shape == (8, 3, 24, 24)
     dataset.transform = augment(10)
     assert next(iter(loader))[0].shape == (8, 3, 10, 10)
-    dataset.transform = lambda image: image
-    with pytest.raises(TypeError):
-        next(iter(loader))
+    dataset.transform = lambda image: np.zeros(3)
+    assert next(iter(loader))[0].shape == (8, 3)
 
 
 @pytest.mark.parametrize("size", [24, 160])  # buffers from the heap, and mapped ones

@@ -1,0 +1,23 @@
+from pathlib import Path
+
+from torchvision import datasets
+from torchvision import transforms as T
+
+from benchmarks.harness.steady import Stream
+from benchmarks.harness.torch_stream import torch_stream
+from benchmarks.jobs.photos import MEAN, SIZE, STD
+
+TRANSFORM = T.Compose(
+    [
+        T.RandomResizedCrop(SIZE, interpolation=T.InterpolationMode.BICUBIC),
+        T.RandomHorizontalFlip(),
+        T.RandAugment(2, 9, interpolation=T.InterpolationMode.BICUBIC),
+        T.ToTensor(),
+        T.Normalize(MEAN, STD, inplace=True),
+        T.RandomErasing(0.25, inplace=True),
+    ]
+)
+
+
+def stream(data: Path, batch_size: int, workers: int) -> Stream:
+    return torch_stream(datasets.ImageFolder(data, TRANSFORM), batch_size, workers)
