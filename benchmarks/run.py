@@ -21,7 +21,7 @@ PAGE = ROOT / "docs" / "benchmarks.md"
 def parse_options(jobs: list[Job]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     add = parser.add_argument
-    for source in sorted({job.source for job in jobs}):
+    for source in sorted({job.source for job in jobs if job.source}):
         text = f"default: ../shared/data/{source}"
         add(f"--{source}", type=Path, default=DATA / source, metavar="FOLDER", help=text)
     for option, names in (
@@ -61,7 +61,7 @@ def run(jobs: list[Job], options: argparse.Namespace) -> dict[str, Any]:
     for job in jobs:
         if options.jobs and job.name not in options.jobs:
             continue
-        source = getattr(options, job.source)
+        source = getattr(options, job.source) if job.source else ROOT
         if not source.is_dir():
             sys.exit(f"{source} is not a folder. Name one with --{job.source}, or choose --jobs.")
         if contenders := choose_contenders(job, options.contenders):

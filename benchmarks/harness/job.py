@@ -54,12 +54,15 @@ class Job:
     name: str
     title: str
     # The folder of the data directory that it starts from; also an option of the command.
-    source: str
+    # None for a job that makes up its data.
+    source: str | None
     # Makes the data from the source folder, in an empty scratch folder.
     prepare: Callable[[Path, Path], Prepared]
     batch_size: int
-    # Of one normalized float32 sample. Every contender's batches are checked against it.
+    # Of one sample. Every contender's batches are checked against it.
     sample_shape: tuple[int, ...]
     # The first is the baseline of the ratios.
     contenders: tuple[Contender, ...]
     targets: tuple[Target, ...]
+    # Of the samples. float32 ones are normalized.
+    dtype: str = "float32"

@@ -21,7 +21,8 @@ class Runner:
     def trial(self, contender: Contender, workers: int | None, inspect: bool) -> Trial:
         shape = (self.job.batch_size, *self.job.sample_shape)
         data = self.data.paths[contender.data]
-        trial = run_trial(Request(contender, data, shape, workers, self.seconds, inspect))
+        request = Request(contender, data, shape, workers, self.seconds, inspect, self.job.dtype)
+        trial = run_trial(request)
         setting = f"{workers} workers" if workers else ""
         print(f"  {contender.name:20}{setting:12}{trial.images_per_second:9,.0f} images/s")
         return trial

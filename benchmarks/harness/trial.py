@@ -35,6 +35,7 @@ class Request:
     seconds: float
     # Runs on after the timing, so that looking at its memory and batches disturbs no clock.
     inspect: bool
+    dtype: str = "float32"
 
 
 @dataclass(frozen=True)
@@ -51,18 +52,19 @@ def cpu_seconds() -> float:
     return time.process_time() + sum(times.user + times.system for times in workers)
 
 
-def check_batch(batch: Any, shape: tuple[int, ...]) -> None:
+def check_batch(batch: Any, shape: tuple[int, ...], dtype: str = "float32") -> None:
     """Stops a contender that does another job than the rest."""
     images, labels = batch
-    if (images.shape, images.dtype, len(labels)) != (shape, torch.float32, shape[0]):
-        sys.exit(f"expected float32 batches of {shape}, got {images.dtype} {tuple(images.shape)}")
-    if not images.is_contiguous() or not -3 < images.min() < 0 < images.max() < 3:
+    if (images.shape, images.dtype, len(labels)) != (shape, getattr(torch, dtype), shape[0]):
+        sys.exit(f"expected {dtype} batches of {shape}, got {images.dtype} {tuple(images.shape)}")
+    normalized = dtype != "float32" or -3 < images.min() < 0 < images.max() < 3
+    if not images.is_contiguous() or not normalized:
         sys.exit("expected contiguous, normalized batches")
 
 
-def inspect(stream: Stream, shape: tuple[int, ...]) -> None:
+def inspect(stream: Stream, request: Request) -> None:
     deadline = time.perf_counter() + INSPECTION_SECONDS
-    check_batch(next(stream.batches), shape)
+    check_batch(next(stream.batches), request.batch_shape, request.dtype)
     stream.drain(deadline - time.perf_counter(), bursts=0)
 
 
@@ -74,7 +76,7 @@ def run_child(request: Request, results: Connection) -> None:
     cpu_ms = 1000 * timing.cpu_seconds / timing.images
     results.send(Trial(request.workers, timing.rate, cpu_ms, stream.note))
     if request.inspect:
-        inspect(stream, request.batch_shape)
+        inspect(stream, request)
 
     # An orderly exit would wait for every batch that is under way. torch raises on SIGCHLD.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -9,6 +9,8 @@ NB_MODULE(_core, module) {
 
   module.attr("version") = stoker::version();
   stoker::bind_errors(module);
+  stoker::bind_twisters(module);
+  stoker::bind_workers(module);
   stoker::bind_transforms(module);
   stoker::bind_catalog(module);
   stoker::bind_position(module);

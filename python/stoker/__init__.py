@@ -6,6 +6,7 @@ from stoker._core import DataError, UsageError
 from stoker._core import version as __version__
 from stoker._datasets import ImageArray, ImageFolder, ImageList, Shards
 from stoker._loader import DataLoader
+from stoker._worker_info import get_worker_info
 
 __all__ = [
     "BatchInfo",
@@ -17,6 +18,7 @@ __all__ = [
     "Shards",
     "UsageError",
     "__version__",
+    "get_worker_info",
     "transforms",
 ]
 

@@ -1,0 +1,43 @@
+"""Small samples from a Python dataset, where the loader's own cost for each sample shows."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness.job import Contender, Job, Prepared, Target
+
+ROWS, LENGTH, VOCABULARY = 100_000, 128, 50_000
+
+
+def prepare(_: Path, scratch: Path, kind: str) -> Prepared:
+    path = scratch / "tokens.npy"
+    np.save(path, np.random.default_rng(0).integers(VOCABULARY, size=(ROWS, LENGTH)))
+    description = (
+        f"{ROWS:,} samples from {kind}, each a dict of {LENGTH} random token ids, their attention "
+        "mask and a label. An image in the table is one such sample."
+    )
+    return Prepared({"folder": path}, description, {"rows": ROWS})
+
+
+def job(name: str, title: str, kind: str, script: str, needs: str) -> Job:
+    return Job(
+        name=name,
+        title=title,
+        source=None,
+        prepare=partial(prepare, kind=kind),
+        batch_size=64,
+        sample_shape=(LENGTH,),
+        dtype="int64",
+        contenders=(
+            Contender("torch", "torch DataLoader", f"{__name__}.{script}", needs=needs),
+            Contender("stoker", "Stoker", f"{__name__}.{script}", rival=False, needs=needs),
+        ),
+        targets=(Target("stoker", "torch", 1),),
+    )
+
+
+JOBS = (
+    job("tokens", "Tokens from a Python dataset", "a plain Python dataset", "plain", "torch"),
+    job("tokens-hf", "Tokens from Hugging Face", "a Hugging Face dataset", "hf", "datasets"),
+)

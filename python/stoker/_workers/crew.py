@@ -1,0 +1,96 @@
+"""A loader's workers, from pass to pass."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from stoker import _core
+from stoker._executors import Executor
+from stoker._workers.local import LocalExecutor, LocalStream
+from stoker._workers.recipe import Recipe, StreamPlan
+from stoker._workers.remote import Lease, RemoteExecutor, RemoteStream
+from stoker._workers.team import Team, context_of
+
+
+class Stream(Protocol):
+    """One pass over an iterable dataset. Dropping it closes it."""
+
+    def take(self, timeout: float) -> Any:
+        """The next batch or its error. After TimeoutError or Ctrl-C, the same batch is still due.
+
+        A timeout of 0 is no limit. Raises StopIteration at the end.
+        """
+
+    def close(self) -> None: ...
+
+
+class Crew:
+    """Starts nothing before the first pass. Each live pass has workers of its own."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        *,
+        collate_fn: Callable[[Any], Any] | None,
+        batched: bool,
+        num_workers: int,
+        worker_init_fn: Callable[[int], None] | None,
+        multiprocessing_context: Any,
+        persistent: bool,
+        prefetch: int,
+        threads: int | None,
+        output: str,
+    ) -> None:
+        threads = max(1, (threads or _core.rank_cpus()) // max(1, num_workers))
+        self._recipe = Recipe(
+            dataset, collate_fn, worker_init_fn, batched, output, prefetch, threads
+        )
+        self._count = num_workers
+        self._context = context_of(multiprocessing_context)
+        self._persistent = persistent
+        self._idle: list[Team] = []  # at most one
+
+    def start(self, epoch_key: int, fingerprint: Any) -> Executor:
+        """Persistent workers serve again if `fingerprint` equals that of their first pass."""
+        if self._count == 0:
+            return LocalExecutor(self._recipe)
+        return RemoteExecutor(self._lease(fingerprint, epoch_key, None), self._recipe.prefetch)
+
+    def stream(self, epoch_key: int, batch_size: int | None, drop_last: bool, skip: int) -> Stream:
+        """A pass over an iterable dataset, which makes and drops the first `skip` batches."""
+        plan = StreamPlan(epoch_key, batch_size, drop_last)
+        if self._count == 0:
+            return LocalStream(self._recipe, plan, skip)
+        datapipe = getattr(sys.modules.get("torch.utils.data"), "IterDataPipe", ())
+        if self._count > 1 and isinstance(self._recipe.dataset, datapipe):
+            raise _core.UsageError(
+                "A DataPipe leaves its sharding to torch's DataLoader, so each worker would repeat "
+                "it. Pass num_workers=1, or use an IterableDataset that asks get_worker_info()."
+            )
+        return RemoteStream(self._lease(None, epoch_key, plan), self._recipe.prefetch, skip)
+
+    def close(self) -> None:
+        """Ends idle workers now, and those of live passes with their pass."""
+        self._persistent = False
+        while self._idle:
+            self._idle.pop().stop()
+
+    def _lease(self, fingerprint: Any, epoch_key: int, plan: StreamPlan | None) -> Lease:
+        team = self._idle.pop() if self._idle else None
+        if team is not None and not (
+            team.owner == os.getpid()
+            and team.fingerprint == fingerprint
+            and team.stop.still_active()
+            and team.pool.first_dead() is None
+        ):
+            team.stop()
+            team = None
+        team = team or Team(self._recipe, self._count, self._context, fingerprint)
+        return Lease(team, self._give_back, epoch_key, plan)
+
+    def _give_back(self, team: Team) -> None:
+        if self._persistent and not self._idle:
+            self._idle.append(team)
+        else:
+            team.stop()

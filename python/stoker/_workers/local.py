@@ -1,0 +1,65 @@
+"""Passes with no workers."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from stoker._requests import Request
+from stoker._workers.failures import activity, ends_a_wait
+from stoker._workers.fetch import MapFetcher, Progress, StreamFetcher
+from stoker._workers.recipe import Recipe, StreamPlan
+
+_Result = TypeVar("_Result")
+
+
+class LocalExecutor:
+    def __init__(self, recipe: Recipe) -> None:
+        self._progress = Progress()
+        self._fetcher = MapFetcher(recipe, self._progress)
+
+    def wants_more(self) -> bool:
+        return self._fetcher.wants_more()
+
+    def submit(self, request: Request) -> None:
+        self._fetcher.submit(request)
+
+    def ready(self) -> bool:
+        return False
+
+    def wait(self, timeout: float) -> None:
+        self._fetcher.wait(timeout)
+
+    def take(self, timeout: float) -> Any:
+        self._fetcher.wait(timeout)
+        return _explained(self._fetcher.fetch, self._progress, self._fetcher.requests[0].indices)
+
+    def close(self) -> None:
+        vars(self).pop("_fetcher", None)
+
+
+class LocalStream:
+    def __init__(self, recipe: Recipe, plan: StreamPlan, skip: int) -> None:
+        self._progress = Progress()
+        self._fetcher: StreamFetcher | None = StreamFetcher(recipe, self._progress, plan, worker=0)
+        self._skip = skip
+
+    def take(self, timeout: float) -> Any:
+        while self._fetcher and (fetched := _explained(self._fetcher.fetch, self._progress, None)):
+            if self._skip == 0:
+                return fetched[0]
+            self._skip -= 1
+        raise StopIteration
+
+    def close(self) -> None:
+        self._fetcher = None
+
+
+def _explained(fetch: Callable[[], _Result], progress: Progress, indices: Any) -> _Result:
+    try:
+        return fetch()
+    except Exception as error:
+        note = f"{type(error).__name__} in DataLoader, while {activity(progress.row, indices)}."
+        if ends_a_wait(type(error)):
+            raise RuntimeError(note) from error
+        # What add_note does, which Python 3.10 lacks.
+        vars(error).setdefault("__notes__", []).append(note)
+        raise

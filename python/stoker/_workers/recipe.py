@@ -1,0 +1,25 @@
+"""What it takes to make a loader's batches in any process."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+@dataclass(frozen=True)
+class Recipe:
+    dataset: Any
+    collate_fn: Callable[[Any], Any] | None
+    worker_init_fn: Callable[[int], None] | None
+    batched: bool
+    output: str
+    prefetch: int
+    threads: int
+    """For the native steps of one process."""
+
+
+class StreamPlan(NamedTuple):
+    """A pass over an iterable dataset."""
+
+    epoch_key: int
+    batch_size: int | None
+    drop_last: bool

@@ -1,0 +1,175 @@
+"""Passes on worker processes."""
+
+import os
+import pickle
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from stoker import _core
+from stoker._requests import Request
+from stoker._workers.failures import STARTING, Failure, activity, death
+from stoker._workers.recipe import StreamPlan
+from stoker._workers.team import Team, exit_status
+
+
+class _Task(NamedTuple):
+    ticket: int
+    worker: int
+    indices: Any
+
+
+class Lease:
+    """A team, for the length of one pass. `give_back` gets it afterwards if it is still sound."""
+
+    def __init__(
+        self, team: Team, give_back: Callable[[Team], None], epoch_key: int, plan: StreamPlan | None
+    ) -> None:
+        self._team: Team | None = team
+        self._give_back = give_back
+        self._overdue = False  # The last wait was cut short, so a worker may be stuck.
+        self._failed_to_start = False
+        self._death: str | None = None
+        self.size = len(team.processes)
+        self.tasks: deque[_Task] = deque()
+        for worker in range(self.size):
+            team.pool.notify(worker, pickle.dumps((epoch_key, plan)))
+
+    def submit(self, worker: int, task: bytes, indices: Any) -> None:
+        ticket = 0 if self._death else self._own_team().pool.submit(worker, task)
+        self.tasks.append(_Task(ticket, worker, indices))
+
+    def ready(self) -> bool:
+        return self._death is not None or self._own_team().pool.ready()
+
+    def wait(self, timeout: float) -> None:
+        if self._death is not None:
+            return
+        team = self._own_team()
+        self._overdue = True
+        if not team.pool.wait(timeout):
+            worker = self.tasks[0].worker
+            raise TimeoutError(
+                f"DataLoader timed out: no batch within {timeout} seconds from worker {worker}, "
+                f"which is {self._doing(team, worker)}. Check that the dataset is not stuck, or "
+                "raise timeout."
+            )
+        self._overdue = False
+
+    def take(self) -> Any:
+        """After wait(). Uses up the oldest task."""
+        if self._death is None:
+            team = self._own_team()
+            if reply := team.pool.take():
+                return self._unpack(self.tasks.popleft(), *reply)
+            self._death = self._bury(team)
+        self.tasks.popleft()
+        raise RuntimeError(self._death)
+
+    def close(self) -> None:
+        team, self._team = self._team, None
+        if team is None or team.owner != os.getpid():
+            return
+        if self._overdue or self._failed_to_start:
+            team.stop()
+        else:
+            team.pool.cancel()
+            self._give_back(team)
+
+    __del__ = close
+
+    def _own_team(self) -> Team:
+        if self._team is None or self._team.owner != os.getpid():
+            raise _core.UsageError(
+                "This pass has ended, or its workers belong to the process that began it. Begin a "
+                "new pass."
+            )
+        return self._team
+
+    def _unpack(self, task: _Task, body: bytes, parts: list[Any]) -> Any:
+        result = pickle.loads(body, buffers=parts)
+        if isinstance(result, Failure):
+            self._failed_to_start |= result.row == STARTING
+            raise result.error(task.worker, task.indices)
+        return result
+
+    def _doing(self, team: Team, worker: int) -> str:
+        ticket, row = team.pool.place_of(worker)
+        task = next((task for task in self.tasks if task.ticket == ticket), None)
+        if task is not None:
+            return activity(row, task.indices)
+        if ticket:
+            return "finishing a batch of an earlier pass"
+        return "starting" if row == STARTING else "waiting for work"
+
+    def _bury(self, team: Team) -> str:
+        worker = team.pool.first_dead()
+        assert worker is not None
+        process, doing = team.processes[worker], self._doing(team, worker)
+        message = death(worker, process.pid, exit_status(process), doing)
+        team.pool.stop(at_once=True)
+        team.stop()
+        return message
+
+
+class RemoteExecutor:
+    """Deals requests out in turn, as torch does."""
+
+    def __init__(self, lease: Lease, prefetch: int) -> None:
+        self._lease = lease
+        self._most = prefetch * lease.size
+        self._submitted = 0
+
+    def wants_more(self) -> bool:
+        return len(self._lease.tasks) < self._most
+
+    def submit(self, request: Request) -> None:
+        worker = self._submitted % self._lease.size
+        self._lease.submit(worker, pickle.dumps(request, pickle.HIGHEST_PROTOCOL), request.indices)
+        self._submitted += 1
+
+    def ready(self) -> bool:
+        return self._lease.ready()
+
+    def wait(self, timeout: float) -> None:
+        self._lease.wait(timeout)
+
+    def take(self, timeout: float) -> Any:
+        self._lease.wait(timeout)
+        return self._lease.take()
+
+    def close(self) -> None:
+        self._lease.close()
+
+
+class RemoteStream:
+    """Takes a batch from each worker in turn, and passes over those that have run out."""
+
+    def __init__(self, lease: Lease, prefetch: int, skip: int) -> None:
+        self._lease = lease
+        self._skip = skip
+        self._live = set(range(lease.size))
+        for turn in range(prefetch * lease.size):
+            lease.submit(turn % lease.size, b"", None)
+
+    def take(self, timeout: float) -> Any:
+        while self._live:
+            self._lease.wait(timeout)
+            worker = self._lease.tasks[0].worker
+            try:
+                fetched = self._lease.take()
+                if fetched is None:
+                    self._live.discard(worker)
+            finally:
+                if worker in self._live:
+                    self._lease.submit(worker, b"", None)
+            if fetched is not None:
+                if self._skip == 0:
+                    return fetched[0]
+                self._skip -= 1
+        self.close()
+        raise StopIteration
+
+    def close(self) -> None:
+        self._live.clear()
+        self._lease.close()

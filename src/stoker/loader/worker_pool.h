@@ -1,0 +1,63 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "stoker/loader/worker_link.h"
+
+namespace stoker {
+
+// Supervises worker processes, each of which serves a WorkerPort. Replies come in the order of the
+// tasks. It has no thread, and any thread may call it. Whatever sends or receives throws IoError.
+// In a forked child only stop() and the destructor may be called, and they leave the workers alone.
+class WorkerPool {
+ public:
+  // Enough to finish a sample and flush files, and little enough for a prompt exit.
+  static constexpr std::chrono::milliseconds kGrace{500};
+
+  WorkerPool() = default;
+  ~WorkerPool() { stop(); }
+
+  // Takes charge of a process that holds the socket's other end. Reaping it is left to the caller.
+  void adopt(pid_t process, Descriptor socket);
+
+  void notify(size_t worker, ByteView notice);
+  // Returns the task's ticket.
+  uint64_t submit(size_t worker, ByteView task);
+
+  // These two need a task that is not taken yet. True if, within `limit`, the oldest one's reply
+  // has come or any worker has ended.
+  bool wait(std::chrono::nanoseconds limit);
+  // The oldest task's reply, if it has come.
+  std::optional<Reply> take();
+
+  std::optional<size_t> first_dead();
+  // The ticket and row on the worker's board, also after its death.
+  std::pair<uint64_t, int64_t> place_of(size_t worker);
+
+  // Forgets every task that is not taken. Workers give them up at their next row.
+  void cancel();
+
+  // Asks the workers to end, and kills those that have not after `grace`. From then on, whatever
+  // needs a worker throws UsageError.
+  void stop(std::chrono::nanoseconds grace = kGrace);
+
+ private:
+  // These need mutex_.
+  WorkerLink& link(size_t worker);
+  void check_running() const;
+  std::optional<size_t> find_death();
+
+  const pid_t owner_ = getpid();
+  std::mutex mutex_;
+  // All guarded by mutex_.
+  std::deque<WorkerLink> links_;
+  std::deque<size_t> awaited_;  // the worker of each task
+  uint64_t next_ticket_ = 1;
+  bool stopped_ = false;
+};
+
+}  // namespace stoker
