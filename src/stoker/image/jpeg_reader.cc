@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <jerror.h>
 
+#include <algorithm>
 #include <array>
 
 #include "stoker/image/source.h"
@@ -14,11 +15,22 @@ namespace {
 // ten.
 constexpr int kMaxScans = 1000;
 
+// Real data may end in a few zeros.
+constexpr size_t kZerosKept = 8;
+
 JpegReader& reader_of(j_common_ptr info) { return *static_cast<JpegReader*>(info->client_data); }
+
+// A copy that was given its size and never finished ends in zeros, which libjpeg takes for valid
+// codes.
+ByteView without_filler(ByteView file) {
+  const size_t content = as_text(file).find_last_not_of('\0') + 1;
+  return file.first(std::min(content + kZerosKept, file.size()));
+}
 
 }  // namespace
 
-JpegReader::JpegReader(ByteView file) : file_(file) {
+JpegReader::JpegReader(ByteView file)
+    : file_(without_filler(file)), had_filler_(file_.size() < file.size()) {
   info_.err = jpeg_std_error(&errors_);
   info_.client_data = this;
   errors_.error_exit = on_error;
@@ -32,7 +44,7 @@ JpegReader::JpegReader(ByteView file) : file_(file) {
       jpeg_read_header(info, TRUE);
       notices_missing_data_ = !jpeg_has_multiple_scans(info) && !info->arith_code;
     });
-    header_bytes_ = file.size() - info_.src->bytes_in_buffer;
+    header_bytes_ = file_.size() - info_.src->bytes_in_buffer;
     if (info_.data_precision != 8) {
       throw ImageError(
           fmt::format("is a {}-bit JPEG, which Pillow does not read either", info_.data_precision));
@@ -89,6 +101,11 @@ void JpegReader::on_progress(j_common_ptr info) {
 }
 
 void JpegReader::fail() {
+  if (ran_out_ && had_filler_) {
+    throw ImageError(
+        fmt::format("is cut short: the JPEG has only zeros from byte {} on (an unfinished copy?)",
+                    file_.size() - kZerosKept));
+  }
   if (ran_out_) {
     throw ImageError(fmt::format(
         "is cut short: the JPEG ends after {} bytes, before its last pixel (an unfinished copy?)",

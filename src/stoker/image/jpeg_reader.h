@@ -45,6 +45,7 @@ class JpegReader {
   [[noreturn]] void fail();
 
   ByteView file_;
+  bool had_filler_;  // zeros that followed file_
   size_t header_bytes_ = 0;
   bool ran_out_ = false;
   // Without that, running out of bytes may lose pixels with no other sign.

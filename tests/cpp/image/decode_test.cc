@@ -179,6 +179,16 @@ TEST(Jpeg, CutShortFailsWhereverTheCropIs) {
   }
 }
 
+TEST(Jpeg, ZerosInPlaceOfItsEndAreAnError) {
+  // At this quality the zeros are enough to fill every block that is left.
+  Bytes jpeg = encode_jpeg(draw({200, 200}, 9), {.quality = 100});
+  ASSERT_NE(jpeg.data()[3999], 0);
+  std::memset(jpeg.data() + 4000, 0, jpeg.size() - 4000);
+  EXPECT_THAT([&] { decode(jpeg.view(), {0, 0, 8, 8}); }, fails_with("only zeros from byte 4000"));
+  Bytes tiles;
+  EXPECT_FALSE(encode_tiles(jpeg.view(), tiles));
+}
+
 TEST(Jpeg, LostDataIsAnError) {
   Bytes jpeg = make_jpeg({200, 200}, 10);
   jpeg.resize(jpeg.size() / 2);
@@ -188,7 +198,10 @@ TEST(Jpeg, LostDataIsAnError) {
 
 TEST(Jpeg, StrayBytesAndAMissingEndMarkerAreHarmless) {
   const Bytes sound = make_jpeg({50, 50}, 11);
-  for (const std::string_view ending : {"", "stray bytes\xff\xd9", "\xff\xd9 and more"}) {
+  const std::string zeros(500, '\0');
+  const std::vector<std::string> endings = {"", "stray bytes\xff\xd9", "\xff\xd9 and more", zeros,
+                                            "\xff\xd9" + zeros};
+  for (const std::string& ending : endings) {
     Bytes jpeg(sound.view().first(sound.size() - 2));
     jpeg.append(as_bytes(ending));
     EXPECT_TRUE(same(decode(jpeg.view()), decode_with_libjpeg(sound.view())));
