@@ -5,6 +5,7 @@ import hashlib
 import io
 import random
 import warnings
+import zlib
 
 import numpy as np
 import pytest
@@ -145,6 +146,18 @@ def test_png_and_webp(kind, mode, options):
     file = encoded(image, kind, **options)
     check(file, [], pillow(file))
     check_training_crop(file, 1, (32, 32), MODES[1])
+
+
+def test_a_png_that_understates_its_window():
+    rows = np.random.default_rng(0).integers(0, 256, (3, 300, 3), np.uint8)
+    pixels = np.tile(rows, (10, 1, 1))
+    file = bytearray(encoded(Image.fromarray(pixels), "PNG"))
+    start = file.index(b"IDAT")
+    end = start + 4 + int.from_bytes(file[start - 4 : start], "big")
+    file[start + 4 : start + 6] = b"\x08\x1d"  # zlib's header for a window of 256 bytes
+    file[end : end + 4] = zlib.crc32(file[start:end]).to_bytes(4, "big")
+    assert np.array_equal(pillow(bytes(file)), pixels)
+    check(bytes(file), [], pixels)
 
 
 def test_16_bit_grey_is_scaled():
