@@ -179,6 +179,14 @@ def test_wrong_usage_changes_nothing(source, tmp_path, arguments, message):
     assert sorted(tmp_path.rglob("*")) == before
 
 
+def test_a_wrong_setting_blames_no_file(source, tmp_path):
+    environment = os.environ | {"STOKER_SIMD": "mmx"}
+    result = run("pack", source, tmp_path / "pack", "--keep-original", env=environment)
+    assert result.returncode == 2
+    assert result.stderr.count('STOKER_SIMD names "mmx"') == 1
+    assert "remove" not in result.stderr
+
+
 def test_version_and_help():
     assert run("--version", check=True).stdout == f"stoker {stoker.__version__}\n"
     assert "Example:\n  stoker pack" in run("pack", "--help", check=True).stdout

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cerrno>
 #include <utility>
 
 #include "stoker/base/hash.h"
@@ -17,6 +18,12 @@ constexpr uint64_t kMaxReadyBytes = uint64_t{128} << 20;
 
 uint64_t memory_of(const EncodedSample& sample) {
   return sizeof sample + sample.member.capacity() + sample.problem.size();
+}
+
+// The process lacks something, and the file may be fine: nobody should be told to remove it.
+bool is_shortage(const IoError& error) {
+  const int number = error.error_number();
+  return number == EMFILE || number == ENFILE || number == ENOMEM;
 }
 
 // A worker's buffers, kept from image to image.
@@ -45,7 +52,12 @@ EncodedSample encode(const ImageStore& store, uint64_t index, bool keep_original
     sample.entry.orientation = static_cast<uint8_t>(store.orientation(index, original));
   } catch (const ImageError& error) {
     sample.problem = fmt::format("{} {}.", store.name(index), error.what());
-  } catch (const Error& error) {
+  } catch (const DataError& error) {
+    sample.problem = error.what();
+  } catch (const IoError& error) {
+    if (is_shortage(error)) {
+      throw IoError(error.error_number(), fmt::format("{} Try fewer threads.", error.what()));
+    }
     sample.problem = error.what();
   }
   return sample;

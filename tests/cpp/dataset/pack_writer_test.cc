@@ -147,6 +147,17 @@ TEST_F(PackWriter, AFileThatVanishedIsABadFile) {
   EXPECT_THAT(problems, ElementsAre(HasSubstr("cat/1.jpg: No such file")));
 }
 
+TEST_F(PackWriter, BlamesNoFileForAShortageOfDescriptors) {
+  WatchedFiles files([](std::string_view request, const std::string& /*path*/) {
+    if (request == "open") throw IoError(EMFILE, "Too many open files.");
+  });
+  const ImageFolder folder = list_image_folder(dir.path("source"), files);
+  EXPECT_EQ(message_of<IoError>(
+                [&] { write_pack(*folder.store, folder.labels, {}, dir.path("pack"), options); }),
+            "Too many open files. Try fewer threads.");
+  EXPECT_FALSE(fs::exists(dir.path("pack")));
+}
+
 TEST_F(PackWriter, OverwritesNothingOfAnothers) {
   pack();
   const auto before = content_of("pack");
