@@ -45,7 +45,7 @@ def choose_images(folder: Path | None, scratch: Path, limit: int) -> dict[Path, 
         draw_photos(folder, count)
     areas, unreadable = sample_images(folder, limit, PIXEL_LIMIT)
     if unreadable:
-        print(f"Left out {len(unreadable)} unreadable file(s), such as {str(unreadable[0])!r}")
+        print(f"Left out {len(unreadable)} unusable file(s), such as {str(unreadable[0])!r}")
     if not areas:
         print(f"{folder} holds no JPEG, PNG or WebP image. Name another folder.", file=sys.stderr)
         sys.exit(2)

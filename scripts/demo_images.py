@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
+import stoker
+
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 FORMATS = ("JPEG", "PNG", "WEBP")
 
@@ -83,10 +85,13 @@ def find_images(folder: Path, limit: int, seen: set[Path]) -> list[Path]:
 
 
 def decoded_pixels(path: Path) -> int | None:
-    """The image's area, or None unless Pillow decodes it as one of FORMATS."""
+    """The image's area, or None unless Pillow and Stoker both take it as one of FORMATS."""
     try:
         with Image.open(path, formats=FORMATS) as image:
+            if image.mode == "I;16":  # Pillow clips it to white, and Stoker scales it.
+                return None
             image.load()
+            stoker.ImageList([path], [0])[0]  # It refuses some damage that Pillow paints over.
             return image.width * image.height
     except Exception:  # Pillow raises a dozen types for bad content.
         return None

@@ -89,3 +89,14 @@ def test_a_wrong_path_is_refused_before_the_set_up(tmp_path):
     result = subprocess.run([SCRIPT, "no such"], cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (2, "")
     assert "no such is not a folder" in result.stderr
+
+
+def test_files_that_only_pillow_takes_are_left_out_by_name(tmp_path, capsys):
+    for name in ("good.jpg", "cut.jpg"):
+        save_noise(tmp_path / name)
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:-500] + b"\xff\xd9")
+    Image.fromarray(np.full((9, 9), 1000, np.uint16)).save(tmp_path / "depth.png")
+    demo.main([str(tmp_path), *QUICKLY])
+    output = capsys.readouterr().out
+    assert re.search(r"Left out 2 .*cut\.jpg", output)
+    assert "equal, bit for bit, in all 1 images" in output
