@@ -1,3 +1,7 @@
 add_executable(stoker_benchmarks decode_benchmark.cc)
 stoker_warnings(stoker_benchmarks)
 target_link_libraries(stoker_benchmarks PRIVATE stoker::stoker benchmark::benchmark)
+
+add_executable(stoker_augment_benchmarks augment_benchmark.cc)
+stoker_warnings(stoker_augment_benchmarks)
+target_link_libraries(stoker_augment_benchmarks PRIVATE stoker::stoker benchmark::benchmark)
