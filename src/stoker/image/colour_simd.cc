@@ -1,6 +1,8 @@
 #include "stoker/image/colour.h"
 #include "stoker/image/simd_config.h"
 
+#include <algorithm>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "stoker/image/colour_simd.cc"
 #include <hwy/foreach_target.h>
@@ -94,11 +96,16 @@ HWY_INLINE Vector<float> times_255(Vector<float> fraction) {
   return whole - hn::IfThenElseZero(fraction * hn::Set(d, 256) - whole < fraction, hn::Set(d, 1));
 }
 
-// Pillow mixes floats and doubles. These floats give the same bytes for each of the 2^24 colours,
-// in both directions.
-HWY_INLINE void shift_hue_at(uint8_t* pixels, size_t plane, uint8_t shift) {
+// Pillow mixes floats and doubles. The floats of the next two functions give the same bytes for
+// each of the 2^24 colours. Between them, hue and saturation are fractions of 1.
+struct Hsv {
+  Vector<float> hue;
+  Vector<float> saturation;
+  Vector<float> value;
+};
+
+HWY_INLINE Hsv load_hsv(const uint8_t* pixels, size_t plane) {
   const Floats d;
-  const Ints ints;
   const auto one = hn::Set(d, 1);
   const auto red = load_floats(pixels);
   const auto green = load_floats(pixels + plane);
@@ -106,7 +113,6 @@ HWY_INLINE void shift_hue_at(uint8_t* pixels, size_t plane, uint8_t shift) {
   const auto most = hn::Max(red, hn::Max(green, blue));
   const auto least = hn::Min(red, hn::Min(green, blue));
   const auto middle = red + green + blue - most - least;
-  const auto saturation = times_255((most - least) / hn::Max(most, one));
 
   // In sixths of a turn, the hue lies within 1 of the largest channel's.
   const auto is_red = red == most;
@@ -117,26 +123,39 @@ HWY_INLINE void shift_hue_at(uint8_t* pixels, size_t plane, uint8_t shift) {
       one, hn::IfThenElse(is_red, green - blue, hn::IfThenElse(is_green, blue - red, red - green)));
   const auto sixths = (primary + side) - side * ((most - middle) / hn::Max(most - least, one));
   const auto turns = sixths / hn::Set(d, 6) + hn::IfThenElseZero(sixths < hn::Zero(d), one);
-  const auto hue =
-      hn::And(hn::ConvertTo(ints, times_255(turns)) + hn::Set(ints, shift), hn::Set(ints, 255));
+  return {turns, (most - least) / hn::Max(most, one), most};
+}
 
-  // A channel stays at `most` within 85 of its own place on a circle of 510, and fades over 85
+HWY_INLINE void store_shifted(const Hsv& hsv, uint8_t shift, uint8_t* pixels, size_t plane) {
+  const Floats d;
+  const Ints ints;
+  const auto hue =
+      hn::And(hn::ConvertTo(ints, times_255(hsv.hue)) + hn::Set(ints, shift), hn::Set(ints, 255));
+  const auto saturation = times_255(hsv.saturation);
+  // A channel keeps the value within 85 of its own place on a circle of 510, and fades over 85
   // more.
   const auto place = hn::ConvertTo(d, hue + hue);
+#pragma GCC unroll 3
   for (size_t c = 0; c < 3; ++c) {
     const auto from_opposite = hn::Abs(hn::Abs(place - hn::Set(d, 170.F * c)) - hn::Set(d, 255));
     const auto fade = hn::Clamp(hn::Set(d, 170) - from_opposite, hn::Zero(d), hn::Set(d, 85));
-    const auto value = most * (hn::Set(d, 85 * 255) - saturation * fade);
+    const auto value = hsv.value * (hn::Set(d, 85 * 255) - saturation * fade);
     store_pixels(hn::NearestInt(value * hn::Set(d, 1.F / (85 * 255))), pixels + c * plane);
   }
 }
 
 void shift_hue(Image& image, uint8_t shift) {
+  constexpr int kRun = 32;  // Two short loops let the CPU overlap their turns.
   const size_t plane = image.plane_stride();
   const auto [width, height] = image.size();
   for (int y = 0; y < height; ++y) {
-    uint8_t* row = image.row(0, y);
-    for (int x = 0; x < width; x += kPixelLanes) shift_hue_at(row + x, plane, shift);
+    for (int first = 0; first < width; first += kRun * kPixelLanes) {
+      uint8_t* pixels = image.row(0, y) + first;
+      const int count = std::min(divide_up(width - first, kPixelLanes), kRun);
+      Hsv run[kRun];
+      for (int i = 0; i < count; ++i) run[i] = load_hsv(pixels + i * kPixelLanes, plane);
+      for (int i = 0; i < count; ++i) store_shifted(run[i], shift, pixels + i * kPixelLanes, plane);
+    }
   }
 }
 

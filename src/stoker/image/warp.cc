@@ -1,12 +1,9 @@
 #include "stoker/image/warp.h"
 
-#include <fmt/core.h>
-
 #include <cmath>
 #include <vector>
 
-#include "stoker/base/error.h"
-#include "stoker/image/warp_kernel.h"
+#include "stoker/image/interpolate.h"
 
 namespace stoker {
 namespace {
@@ -30,21 +27,14 @@ void fill_around(WarpRow row, Colour fill, Image& result) {
 }
 
 void interpolate(const Image& image, const Warp& how, Image& result) {
-  const Box box = {-kWarpMargin, -kWarpMargin, image.width() + 2 * kWarpMargin,
-                   image.height() + 2 * kWarpMargin};
-  if (round_up<int64_t>(box.width, Image::kRowAlignment) * box.height > INT32_MAX) {
-    throw UsageError(
-        fmt::format("An image of {} by {} is too tall to rotate or shear. Resize it first.",
-                    image.width(), image.height()));
-  }
-  const Image padded = extend(image, box, PaddingMode::kEdge, {});
+  const Interpolator interpolator(image);
   for (int y = 0; y < result.height(); ++y) {
     const auto inside = [&](int x) {
       return within(how.map.x(x + 0.5, y + 0.5), image.width()) &&
              within(how.map.y(x + 0.5, y + 0.5), image.height());
     };
     const WarpRow row = row_where(inside, y, result.width());
-    interpolate_row(padded, how, row, result);
+    interpolator.write(how, row, result);
     fill_around(row, how.fill, result);
   }
 }

@@ -27,7 +27,7 @@ struct Warp {
   Colour fill;    // for points outside the source
 };
 
-// Throws UsageError for an image that is too tall.
+// Throws UsageError for an image that is too large.
 Image warp(const Image& image, const Warp& how);
 
 }  // namespace stoker
