@@ -6,10 +6,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "bindings.h"
-#include "stoker/base/random.h"
+#include "stoker/base/random_words.h"
 
 namespace stoker {
 namespace {
@@ -29,13 +28,6 @@ struct NumpyState {
   Words words;
   int position;
 };
-
-void draw_words(Random& random, Words& words) {
-  for (size_t at = 0; at < kWords; at += 2) {
-    const uint64_t bits = random.bits();
-    std::memcpy(&words[at], &bits, sizeof bits);
-  }
-}
 
 template <class State>
 bool holds(const State& state, const std::vector<uint32_t>& reported) {

@@ -14,6 +14,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from stoker import _core
 
@@ -54,12 +55,25 @@ class _Generators:
             "random_generator": np.random.Generator(self.numpy),
         }
         self.has_albumentations = False
+        self._small = np.random.SFC64(0)
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self.lock = threading.RLock()
         self.keyed = False  # guarded by lock
+
+    def numpy_may_have_a_spare(self) -> bool:
+        """A normal deviate. Only get_state tells, and it is slow to list a Twister's words."""
+        legacy: Any = np.random.rand.__self__  # type: ignore[attr-defined]
+        try:
+            own, legacy._bit_generator = legacy._bit_generator, self._small
+        except AttributeError:
+            return True
+        try:
+            return bool(legacy.get_state(legacy=False)["has_gauss"])
+        finally:
+            legacy._bit_generator = own
 
     def adopt_albumentations(self) -> bool:
         """True if it is newly imported. The hook is on the classes, so no pipeline can hide."""
@@ -97,8 +111,10 @@ class KeyedRngs:
         self._lock.acquire()
         try:
             self._python_state = _PYTHON.getstate()
-            self._numpy = np.random.get_bit_generator()
-            self._numpy_state: Any = np.random.get_state(legacy=False)
+            self._numpy = get_bit_generator()
+            # Otherwise it is enough to put the user's bit generator back.
+            save = self._numpy is shared.numpy or shared.numpy_may_have_a_spare()
+            self._numpy_state: Any = np.random.get_state(legacy=False) if save else None
             self._torch: Any = None
             self.notice_imports()
         except BaseException:
@@ -111,8 +127,8 @@ class KeyedRngs:
         try:
             self._shared.keyed = self._was_keyed
             _PYTHON.setstate(self._python_state)
-            np.random.set_bit_generator(self._numpy)
-            if self._numpy_state["has_gauss"] or self._numpy is self._shared.numpy:
+            set_bit_generator(self._numpy)
+            if self._numpy_state is not None:
                 np.random.set_state(self._numpy_state)
             if self._torch is not None:
                 self._torch.set_state(self._torch_state)
@@ -125,7 +141,7 @@ class KeyedRngs:
         shared.twisters.seed(key)
         # Both libraries keep a spare normal deviate, which these two lines drop.
         _PYTHON.gauss_next = None
-        np.random.set_bit_generator(shared.numpy)
+        set_bit_generator(shared.numpy)
         if self._torch is not None:
             self._torch.manual_seed(key)
 

@@ -5,12 +5,15 @@ import functools
 import multiprocessing
 import os
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
 import worker_datasets as kinds
 from torch.utils.data import default_collate
+from torchvision import tv_tensors
 from worker_datasets import Calls, Counting
 
 import stoker
@@ -92,6 +95,15 @@ class TestRandomness:
         expected = [next_draws() for _ in range(3)]
         seed_everything()
         assert [next_draws() for _ in load(Calls(all_draws), workers=workers)] == expected
+
+    def test_a_loader_inside_a_dataset_leaves_the_samples_generators_untouched(self):
+        def sample(index):
+            first = next_draws()
+            list(load(Calls(all_draws), workers=0))
+            return first, next_draws()
+
+        expected = epochs(load(Calls(lambda index: (next_draws(), next_draws())), workers=0))
+        assert same_at_any_workers(Calls(sample)) == expected
 
     def test_seeding_never_changes(self):
         with _rng.keyed_rngs() as seed:
@@ -196,6 +208,22 @@ class TestAlbumentations:
         same_at_any_workers(Together(lambda index: pipeline(image=IMAGE)["image"]))
         assert plain(pipeline(image=IMAGE)) == plain(twin(image=IMAGE))
 
+    def test_imported_by_the_first_sample(self, albumentations):
+        script = """if True:
+            import numpy as np, stoker
+            class Lazy:
+                def __len__(self): return 4
+                def __getitem__(self, index):
+                    import albumentations as A
+                    return A.GaussNoise(p=1)(image=np.full((4, 4, 3), 99, np.uint8))["image"]
+            loader = stoker.DataLoader(Lazy(), 4, seed=1, output="numpy")
+            [first] = loader
+            loader.set_epoch(0)
+            [again] = loader
+            assert (first == again).all() and (first != 99).any()
+        """
+        subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
     def test_after_native_steps(self, albumentations, folder):
         pipeline = noisy(albumentations)
         steps = [T.RandomResizedCrop(16), lambda image: pipeline(image=np.array(image))["image"]]
@@ -225,6 +253,15 @@ class TestBatches:
         expected = epochs(torch.utils.data.DataLoader(dataset, batch_size), 1)
         assert epochs(load(dataset, batch_size), 1) == expected
         assert epochs(load(dataset, batch_size, 0), 1) == expected
+
+    @pytest.mark.parametrize("side", [4, 100])
+    @pytest.mark.parametrize("wrap", [torch.as_tensor, tv_tensors.Image])
+    @pytest.mark.parametrize("workers", [0, 1])
+    def test_stacks_are_contiguous_everywhere(self, side, wrap, workers):
+        image = torch.rand(side, side, 3).permute(2, 0, 1)
+        [batch] = load(Calls(lambda index: wrap(image), 4), workers=workers)
+        assert type(batch) is torch.Tensor
+        assert plain(batch) == plain(image.expand(4, -1, -1, -1).contiguous())
 
     def test_numpy_collation_has_torchs_values(self):
         dataset = Calls(lambda i: {"a": kinds.large(i), "b": Pair([i, i / 3], str(i))}, 4)

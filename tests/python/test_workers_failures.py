@@ -9,6 +9,7 @@ import sys
 import textwrap
 import threading
 import time
+from multiprocessing import active_children
 from pathlib import Path
 
 import psutil
@@ -148,7 +149,7 @@ class TestErrors:
         loader = load(Calls(kinds.pid), persistent_workers=True)
         victim = int(list(loader)[1][0])
         os.kill(victim, signal.SIGKILL)
-        wait_until(lambda: is_gone(victim))
+        wait_until(lambda: victim not in [child.pid for child in active_children()])
         assert len(list(loader)) == 3
 
     def test_after_a_timeout_the_same_batch_is_due(self, tmp_path):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker._workers.recipe import Recipe
 from stoker._workers.transport import LEAST_SHARED_BYTES
 
 Allocate = Callable[[int], NDArray[np.uint8]]
@@ -14,7 +15,38 @@ Allocate = Callable[[int], NDArray[np.uint8]]
 _allocate: Allocate | None = None
 
 
-def default_collator(output: str, batched: bool) -> Callable[[Any], Any]:
+def collator(recipe: Recipe, batched: bool) -> Callable[[Any], Any]:
+    """The user's collate_fn or the default. Call it only within `KeyedRngs`, which is a lock."""
+    collate = recipe.collate_fn or _default_collator(recipe.output, batched)
+
+    def with_own_stacking(samples: Any) -> Any:
+        module = sys.modules.get("torch.utils.data._utils.collate")
+        if module is None:
+            return collate(samples)
+        stackers, tensor = module.default_collate_fn_map, sys.modules["torch"].Tensor
+        before = stackers[tensor]
+        try:
+            if before is module.collate_tensor_fn:
+                stackers[tensor] = _stack_tensors
+            return collate(samples)
+        finally:
+            stackers[tensor] = before
+
+    return with_own_stacking
+
+
+def collate_into(allocate: Allocate) -> None:
+    """For a worker."""
+    global _allocate
+    _allocate = allocate
+    if (torch := sys.modules.get("torch")) is not None:
+        # By this, the copies that libraries have made of torch's collation would use /dev/shm.
+        torch.UntypedStorage._new_shared = classmethod(
+            lambda storage, size, *, device="cpu": storage(size, device=device)
+        )
+
+
+def _default_collator(output: str, batched: bool) -> Callable[[Any], Any]:
     if output == "numpy":
         return _collate_arrays if batched else lambda sample: sample
     from torch.utils.data import default_collate, default_convert
@@ -22,36 +54,30 @@ def default_collator(output: str, batched: bool) -> Callable[[Any], Any]:
     return default_collate if batched else default_convert
 
 
-def collate_into(allocate: Allocate) -> None:
-    """For a worker. Covers a collate_fn that calls torch's, which would otherwise use /dev/shm."""
-    global _allocate
-    _allocate = allocate
-    if (torch := sys.modules.get("torch")) is None:
-        return
-    stackers = torch.utils.data._utils.collate.default_collate_fn_map
-    stock = stackers[torch.Tensor]
+def _stack_tensors(batch: Sequence[Any], **options: Any) -> Any:
+    """torch's gives other strides and dtypes in a worker than outside. This is the same in both."""
+    torch, first = sys.modules["torch"], batch[0]
+    if first.is_nested or first.layout != torch.strided:
+        return torch.utils.data._utils.collate.collate_tensor_fn(batch, **options)
+    size = len(batch) * first.nbytes
+    large = size >= LEAST_SHARED_BYTES and (_allocate is not None or not first.is_contiguous())
+    if not large or not _are_plain(torch, batch):
+        return torch.stack(batch).contiguous()
+    memory = (
+        torch.from_numpy(_allocate(size)) if _allocate else torch.empty(size, dtype=torch.uint8)
+    )
+    return torch.stack(batch, out=memory.view(first.dtype).view(len(batch), *first.shape))
 
-    def stack(batch: Sequence[Any], **options: Any) -> Any:
-        first = batch[0]
-        if first.is_nested or first.layout != torch.strided:
-            return stock(batch, **options)
-        size = len(batch) * first.nbytes
-        if size < LEAST_SHARED_BYTES or not all(
-            type(row) is torch.Tensor
-            and row.dtype == first.dtype
-            and row.is_cpu
-            and not (row.requires_grad or row.is_quantized)
-            for row in batch
-        ):
-            return torch.stack(batch)
-        out = torch.from_numpy(allocate(size)).view(first.dtype)
-        return torch.stack(batch, out=out.view(len(batch), *first.shape))
 
-    if stock is torch.utils.data._utils.collate.collate_tensor_fn:
-        stackers[torch.Tensor] = stack
-    # Libraries have copied torch's collation, with its call of this.
-    torch.UntypedStorage._new_shared = classmethod(
-        lambda storage, size, *, device="cpu": storage(size, device=device)
+def _are_plain(torch: Any, rows: Sequence[Any]) -> bool:
+    dtype = rows[0].dtype
+    return (
+        all(
+            kind is torch.Tensor or kind.__module__.startswith("torchvision.tv_tensors")
+            for kind in set(map(type, rows))
+        )
+        and not rows[0].is_quantized
+        and all(row.dtype is dtype and row.is_cpu and not row.requires_grad for row in rows)
     )
 
 

@@ -76,7 +76,7 @@ class Failure:
                 if isinstance(original, OSError) and isinstance(retold, OSError):
                     retold.errno = original.errno
                 return retold
-        if isinstance(original, kind):
+        if isinstance(original, Exception):
             original.__cause__ = RuntimeError(message)
             return original
         return RuntimeError(message)

@@ -12,7 +12,7 @@ from stoker._executors import plain_indices
 from stoker._requests import Request
 from stoker._rng import KeyedRngs
 from stoker._sources import resolve
-from stoker._workers.collate import default_collator
+from stoker._workers.collate import collator
 from stoker._workers.failures import COLLATING, READING, STARTING
 from stoker._workers.recipe import Recipe, StreamPlan
 from stoker._workers.torch_threads import one_torch_thread
@@ -40,7 +40,7 @@ class MapFetcher:
     def __init__(self, recipe: Recipe, progress: Progress) -> None:
         self._recipe = recipe
         self._at = progress.at
-        self._collate = recipe.collate_fn or default_collator(recipe.output, recipe.batched)
+        self._collate = collator(recipe, recipe.batched)
         self._source = resolve(recipe.dataset)
         self._getitems = _getitems_of(recipe.dataset) if recipe.batched else None
         self._samples_draw = False
@@ -177,8 +177,7 @@ class StreamFetcher:
         self._dataset = recipe.dataset
         self._at = progress.at
         self._plan = plan
-        batched = plan.batch_size is not None
-        self._collate = recipe.collate_fn or default_collator(recipe.output, batched)
+        self._collate = collator(recipe, plan.batch_size is not None)
         self._key = _core.child_key(plan.epoch_key, worker)
         self._items: Iterator[Any] | None = None
         self._samples: list[Any] = []  # kept through Ctrl-C

@@ -14,6 +14,7 @@
 #include <system_error>
 #include <utility>
 
+#include "stoker/base/descriptor.h"
 #include "stoker/base/error.h"
 #include "stoker/base/text.h"
 #include "stoker/storage/file_system.h"
@@ -36,35 +37,14 @@ auto uninterrupted(Call call) {
   return result;
 }
 
-class Descriptor {
- public:
-  // Not valid on failure, with the reason in errno.
-  static Descriptor open(const std::string& path, int flags) {
-    return Descriptor(
-        uninterrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY, 0666); }));
-  }
-
-  Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor() {
-    if (valid()) ::close(number_);
-  }
-
-  bool valid() const { return number_ >= 0; }
-  int get() const { return number_; }
-  int release() { return std::exchange(number_, -1); }
-
- private:
-  explicit Descriptor(int number) : number_(number) {}
-
-  int number_;
-};
+// None on failure, with the reason in errno.
+Descriptor open_path(const std::string& path, int flags) {
+  return Descriptor(
+      uninterrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY, 0666); }));
+}
 
 void sync(const Descriptor& file, const std::string& path) {
-  const bool done = uninterrupted([&] { return ::fsync(file.get()); }) == 0;
+  const bool done = uninterrupted([&] { return ::fsync(file.number()); }) == 0;
   const bool unsupported = errno == EINVAL || errno == ENOTSUP;
   if (!done && !unsupported) fail("write", path);
 }
@@ -95,7 +75,7 @@ class SystemReadableFile final : public ReadableFile {
     size_t done = 0;
     while (done < out.size()) {
       const ssize_t count = uninterrupted([&] {
-        return ::pread(file_.get(), out.data() + done, std::min(out.size() - done, kMaxRequest),
+        return ::pread(file_.number(), out.data() + done, std::min(out.size() - done, kMaxRequest),
                        static_cast<off_t>(offset + done));
       });
       if (count < 0) fail("read", path_);
@@ -118,8 +98,9 @@ class SystemWritableFile final : public WritableFile {
 
   void append(ByteView bytes) override {
     while (!bytes.empty()) {
-      const ssize_t count = uninterrupted(
-          [&] { return ::write(file_.get(), bytes.data(), std::min(bytes.size(), kMaxRequest)); });
+      const ssize_t count = uninterrupted([&] {
+        return ::write(file_.number(), bytes.data(), std::min(bytes.size(), kMaxRequest));
+      });
       if (count < 0) fail("write", path_);
       bytes = bytes.subspan(static_cast<size_t>(count));
     }
@@ -146,12 +127,12 @@ class SystemLock final : public FileLock {
 class SystemFiles final : public FileSystem {
  public:
   std::unique_ptr<ReadableFile> open(const std::string& path) override {
-    Descriptor file = Descriptor::open(path, O_RDONLY | O_NONBLOCK);
+    Descriptor file = open_path(path, O_RDONLY | O_NONBLOCK);
     // A regular file on which a file server holds a lease: wait until the server lets go.
-    if (!file.valid() && errno == EWOULDBLOCK) file = Descriptor::open(path, O_RDONLY);
-    if (!file.valid()) fail("open", path);
+    if (!file && errno == EWOULDBLOCK) file = open_path(path, O_RDONLY);
+    if (!file) fail("open", path);
     struct stat facts = {};
-    if (uninterrupted([&] { return ::fstat(file.get(), &facts); }) != 0) fail("open", path);
+    if (uninterrupted([&] { return ::fstat(file.number(), &facts); }) != 0) fail("open", path);
     if (S_ISDIR(facts.st_mode)) fail("read", path, EISDIR);
     if (!S_ISREG(facts.st_mode)) {
       throw IoError(EINVAL, fmt::format("Cannot read {}: it is a pipe or a device, not a file.",
@@ -175,9 +156,9 @@ class SystemFiles final : public FileSystem {
     struct Close {
       void operator()(DIR* stream) const { ::closedir(stream); }
     };
-    Descriptor file = Descriptor::open(folder, O_RDONLY | O_DIRECTORY);
-    if (!file.valid()) fail("list", folder);
-    const std::unique_ptr<DIR, Close> stream(::fdopendir(file.get()));
+    Descriptor file = open_path(folder, O_RDONLY | O_DIRECTORY);
+    if (!file) fail("list", folder);
+    const std::unique_ptr<DIR, Close> stream(::fdopendir(file.number()));
     if (!stream) fail("list", folder);
     file.release();
 
@@ -195,8 +176,8 @@ class SystemFiles final : public FileSystem {
   }
 
   std::unique_ptr<WritableFile> create(const std::string& path) override {
-    Descriptor file = Descriptor::open(path, O_WRONLY | O_CREAT | O_EXCL);
-    if (!file.valid()) fail("create", path);
+    Descriptor file = open_path(path, O_WRONLY | O_CREAT | O_EXCL);
+    if (!file) fail("create", path);
     return std::make_unique<SystemWritableFile>(std::move(file), path);
   }
 
@@ -215,15 +196,15 @@ class SystemFiles final : public FileSystem {
   }
 
   void sync_folder(const std::string& path) override {
-    const Descriptor folder = Descriptor::open(path, O_RDONLY | O_DIRECTORY);
-    if (!folder.valid()) fail("open", path);
+    const Descriptor folder = open_path(path, O_RDONLY | O_DIRECTORY);
+    if (!folder) fail("open", path);
     sync(folder, path);
   }
 
   std::unique_ptr<FileLock> try_lock(const std::string& path) override {
-    Descriptor file = Descriptor::open(path, O_RDWR | O_CREAT);
-    if (!file.valid()) fail("create", path);
-    const int result = uninterrupted([&] { return ::flock(file.get(), LOCK_EX | LOCK_NB); });
+    Descriptor file = open_path(path, O_RDWR | O_CREAT);
+    if (!file) fail("create", path);
+    const int result = uninterrupted([&] { return ::flock(file.number(), LOCK_EX | LOCK_NB); });
     if (result != 0 && errno == EWOULDBLOCK) return nullptr;
     return std::make_unique<SystemLock>(std::move(file));
   }
