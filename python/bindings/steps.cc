@@ -20,8 +20,8 @@ namespace {
 using namespace nb::literals;
 
 template <class T, class... Arguments>
-Step make(Arguments... arguments) {
-  return {std::make_shared<const T>(std::move(arguments)...)};
+Step make(const Arguments&... arguments) {
+  return {std::make_shared<const T>(arguments...)};
 }
 
 template <class T>

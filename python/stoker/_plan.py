@@ -1,6 +1,5 @@
 """Splits a transform into the steps that the core runs and those left to Python."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from stoker import _core
@@ -14,27 +13,30 @@ class PlannedStep(NamedTuple):
     reason: str | None  # One sentence, for a step that is not native.
 
 
-@dataclass(frozen=True)
 class Plan:
-    native: _core.Compose  # The longest prefix that the core runs.
-    # To be called in order on its result, a Pillow image or a tensor. They are the last of `steps`,
-    # after a repeat of v2's ToImage where they would get its subclass of Tensor.
-    python: list[Any]
-    steps: list[PlannedStep]
+    def __init__(self, steps: list[Any]) -> None:
+        prefix, python, obstacle = split(steps)
+        self._steps, self._native_count, self._reason = steps, len(prefix), str(obstacle)
+        # The longest prefix that the core runs.
+        self.native = _core.Compose(prefix)
+        # To be called in order on its result, a Pillow image or a tensor. They are the last of
+        # `steps`, after a repeat of v2's ToImage where they would get its subclass of Tensor.
+        self.python = python
+
+    @property
+    def steps(self) -> list[PlannedStep]:
+        """Made on demand, since `dataset[i]` plans for each sample."""
+        native, python = self._steps[: self._native_count], self._steps[self._native_count :]
+        return [
+            *(PlannedStep(repr(step), True, None) for step in native),
+            *(PlannedStep(repr(step), False, self._reason) for step in python[:1]),
+            *(PlannedStep(repr(step), False, _later_reason(step)) for step in python[1:]),
+        ]
 
 
 def plan(transform: Any) -> Plan:
     """Takes None, any callable, and the steps of Stoker, torchvision or albumentations."""
-    steps = list(flatten([] if transform is None else [transform]))
-    prefix, python, obstacle = split(steps)
-    reasons: list[str | None] = [None] * len(prefix)
-    if obstacle is not None:
-        reasons += [str(obstacle), *map(_later_reason, steps[len(prefix) + 1 :])]
-    planned = [
-        PlannedStep(repr(step), reason is None, reason)
-        for step, reason in zip(steps, reasons, strict=True)
-    ]
-    return Plan(_core.Compose(prefix), python, planned)
+    return Plan(list(flatten([] if transform is None else [transform])))
 
 
 def _later_reason(step: Any) -> str:

@@ -183,6 +183,12 @@ def test_a_patched_class_is_noticed(monkeypatch):
     assert "patched forward" in plan(V.Resize(30)).steps[0].reason
 
 
+def test_an_object_that_cannot_be_read_is_left_alone():
+    step = v2.AutoAugment()
+    del step._policies
+    assert "cannot read" in plan(step).steps[0].reason
+
+
 def test_groups_of_any_kind_are_flattened():
     a, b, c = V.RandomResizedCrop(20), T.RandomRotation(30), v2.ColorJitter(0.5)
     nested = plan(T.Compose([torch.nn.Sequential(a), V.Compose([v2.Compose([b, c]), np.array])]))

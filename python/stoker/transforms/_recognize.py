@@ -79,7 +79,12 @@ def native_step(step: Any) -> Step:
     if library == PACKAGE:
         own: Step = step._step()
         return own
-    return _torchvision.step_of(step, library)
+    try:
+        return _torchvision.step_of(step, library)
+    except (AttributeError, TypeError) as error:  # As from a release that stores other things.
+        raise UnknownStepError(
+            "It holds its arguments in a form that Stoker cannot read."
+        ) from error
 
 
 def native(transform: Any) -> _core.Compose:
