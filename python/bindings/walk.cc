@@ -53,6 +53,7 @@ void bind_walk(nb::module_& module) {
            "drop_last"_a = false, "shard"_a = nb::none(), "remainder"_a = Remainder::kPad,
            "weights"_a = nb::none(), "replacement"_a = true)
       .def("__len__", [](const Schedule& self) { return self.batches_from(0); })
+      .def("batches_from", &Schedule::batches_from, "offset"_a)
       .def("slice_of", [](const Schedule& self, uint64_t count) {
         const Schedule::Slice slice = self.slice_of(count);
         return std::pair(slice.first, slice.rows);

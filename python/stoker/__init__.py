@@ -1,5 +1,8 @@
 """A fast, repeatable data loader for PyTorch, with Pillow's exact pixels."""
 
+import importlib
+from types import ModuleType
+
 from stoker import transforms
 from stoker._batches import BatchInfo
 from stoker._core import DataError, UsageError
@@ -25,3 +28,10 @@ __all__ = [
 # Pickles name a class by its module, so they hold the public name.
 for _class in (BatchInfo, DataLoader, ImageArray, ImageFolder, ImageList, Shards):
     _class.__module__ = __name__
+
+
+def __getattr__(name: str) -> ModuleType:
+    """These import torch and a framework, so they wait until they are used."""
+    if name in ("accelerate", "lightning"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -80,6 +80,8 @@ class Batches:
             walk.end()
             # A restored epoch of unknown length may turn out to be used up: go on with the next.
             self._ended = self._delivered or walk.offset == 0 or walk.chosen
+            if not self._ended:
+                self._loader.set_epoch(walk.epoch + 1)
         return None
 
     def _info(self, delivery: Delivery) -> BatchInfo:
