@@ -5,6 +5,7 @@
 
 #include "arrays.h"
 #include "stoker/base/cpu_count.h"
+#include "stoker/base/pages.h"
 #include "stoker/loader/worker_pool.h"
 #include "stoker/loader/worker_port.h"
 #include "waiting.h"
@@ -114,6 +115,7 @@ void bind_workers(nb::module_& module) {
   bind_pool(module);
   bind_port(module);
   module.def("end_with", &end_with, "owner"_a);
+  module.def("keep_freed_memory", &keep_freed_memory);
   module.def("rank_cpus", &rank_cpus);
 }
 

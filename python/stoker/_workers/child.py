@@ -22,6 +22,7 @@ from stoker._workers.transport import pack
 
 def main(end: socket.socket, trainer: int, worker: int, count: int, recipe: Recipe | None) -> None:
     """A worker that is not forked gets its recipe as the first notice."""
+    _core.keep_freed_memory()
     _core.end_with(trainer)
     # The trainer answers Ctrl-C, and a handler that it installed is not meant for a worker.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -2,7 +2,12 @@
 
 #include <sys/mman.h>
 
+#include <cstdlib>
 #include <new>
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "stoker/base/bytes.h"
 
@@ -20,5 +25,14 @@ void* allocate_pages(size_t size) {
 }
 
 void free_pages(void* pages, size_t size) { munmap(pages, round_up(size, kHugePageSize)); }
+
+void keep_freed_memory() {
+#ifdef __GLIBC__
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  if (std::getenv("MALLOC_MMAP_THRESHOLD_") == nullptr) mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  if (std::getenv("MALLOC_TRIM_THRESHOLD_") == nullptr) mallopt(M_TRIM_THRESHOLD, 512 << 20);
+  // NOLINTEND(concurrency-mt-unsafe)
+#endif
+}
 
 }  // namespace stoker

@@ -11,4 +11,9 @@ constexpr size_t kHugePageSize = size_t{2} << 20;
 void* allocate_pages(size_t size);
 void free_pages(void* pages, size_t size);
 
+// Makes glibc's malloc keep what this process frees, up to a limit. It would otherwise return a
+// batch's samples to the system, and fault their pages in again for the next batch. The user's own
+// MALLOC_ variables win. Call it while no other thread allocates.
+void keep_freed_memory();
+
 }  // namespace stoker
