@@ -98,13 +98,9 @@ HWY_INLINE Vector<float> times_255(Vector<float> fraction) {
 
 // Pillow mixes floats and doubles. The floats of the next two functions give the same bytes for
 // each of the 2^24 colours. Between them, hue and saturation are fractions of 1.
-struct Hsv {
-  Vector<float> hue;
-  Vector<float> saturation;
-  Vector<float> value;
-};
+using Hsv = Vector<float>[3];
 
-HWY_INLINE Hsv load_hsv(const uint8_t* pixels, size_t plane) {
+HWY_INLINE void load_hsv(const uint8_t* pixels, size_t plane, Hsv& hsv) {
   const Floats d;
   const auto one = hn::Set(d, 1);
   const auto red = load_floats(pixels);
@@ -123,15 +119,17 @@ HWY_INLINE Hsv load_hsv(const uint8_t* pixels, size_t plane) {
       one, hn::IfThenElse(is_red, green - blue, hn::IfThenElse(is_green, blue - red, red - green)));
   const auto sixths = (primary + side) - side * ((most - middle) / hn::Max(most - least, one));
   const auto turns = sixths / hn::Set(d, 6) + hn::IfThenElseZero(sixths < hn::Zero(d), one);
-  return {turns, (most - least) / hn::Max(most, one), most};
+  hsv[0] = turns;
+  hsv[1] = (most - least) / hn::Max(most, one);
+  hsv[2] = most;
 }
 
 HWY_INLINE void store_shifted(const Hsv& hsv, uint8_t shift, uint8_t* pixels, size_t plane) {
   const Floats d;
   const Ints ints;
   const auto hue =
-      hn::And(hn::ConvertTo(ints, times_255(hsv.hue)) + hn::Set(ints, shift), hn::Set(ints, 255));
-  const auto saturation = times_255(hsv.saturation);
+      hn::And(hn::ConvertTo(ints, times_255(hsv[0])) + hn::Set(ints, shift), hn::Set(ints, 255));
+  const auto saturation = times_255(hsv[1]);
   // A channel keeps the value within 85 of its own place on a circle of 510, and fades over 85
   // more.
   const auto place = hn::ConvertTo(d, hue + hue);
@@ -139,7 +137,7 @@ HWY_INLINE void store_shifted(const Hsv& hsv, uint8_t shift, uint8_t* pixels, si
   for (size_t c = 0; c < 3; ++c) {
     const auto from_opposite = hn::Abs(hn::Abs(place - hn::Set(d, 170.F * c)) - hn::Set(d, 255));
     const auto fade = hn::Clamp(hn::Set(d, 170) - from_opposite, hn::Zero(d), hn::Set(d, 85));
-    const auto value = hsv.value * (hn::Set(d, 85 * 255) - saturation * fade);
+    const auto value = hsv[2] * (hn::Set(d, 85 * 255) - saturation * fade);
     store_pixels(hn::NearestInt(value * hn::Set(d, 1.F / (85 * 255))), pixels + c * plane);
   }
 }
@@ -153,7 +151,7 @@ void shift_hue(Image& image, uint8_t shift) {
       uint8_t* pixels = image.row(0, y) + first;
       const int count = std::min(divide_up(width - first, kPixelLanes), kRun);
       Hsv run[kRun];
-      for (int i = 0; i < count; ++i) run[i] = load_hsv(pixels + i * kPixelLanes, plane);
+      for (int i = 0; i < count; ++i) load_hsv(pixels + i * kPixelLanes, plane, run[i]);
       for (int i = 0; i < count; ++i) store_shifted(run[i], shift, pixels + i * kPixelLanes, plane);
     }
   }

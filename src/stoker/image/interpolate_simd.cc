@@ -22,6 +22,10 @@ using HalfInts = hn::Half<Ints>;
 
 // A double for each of kPixelLanes pixels.
 struct Reals {
+  // GCC compiles an implicit constructor without the target's instructions.
+  HWY_INLINE Reals() {}
+  HWY_INLINE Reals(Vector<double> first, Vector<double> second) : low(first), high(second) {}
+
   Vector<double> low;
   Vector<double> high;
 };
