@@ -23,10 +23,12 @@ class OnEveryTarget : public testing::TestWithParam<std::string> {
   std::string before_{simd_target()};
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a class name
 #define STOKER_ON_EVERY_TARGET(Suite)                                            \
   class Suite : public ::stoker::test::OnEveryTarget {};                         \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(::stoker::simd_targets()), \
                            [](const auto& target) { return target.param; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 Pixels pixels_of(const Image& image);
 Pixels cropped(const Pixels& pixels, Box box);
