@@ -2,12 +2,16 @@
 
     python tests/python/fit_and_exit.py [--runs 50] [--limit 2] [MODE...]
 
-The exit status is 1 if a run fails, or any of its processes outlives `fit` by the limit. Each run
-is forked once everything is imported, and ends as a script does: through Python's own shutdown.
+`seconds` runs from the end of `fit` until the last process is gone; the exit status is 1 if it is
+ever over the limit. `handlers` is the part of it up to the last exit handler, Stoker's included.
+After that Python unloads torch and Lightning, which the mode `baseline` shows alone: it has
+torch's loader and no workers.
 """
 
 import argparse
+import atexit
 import contextlib
+import importlib
 import json
 import os
 import shutil
@@ -20,6 +24,7 @@ from pathlib import Path
 import psutil
 
 MODES = ["native", "fork", "spawn", "stuck"]
+SCRATCH = "STOKER_TEST_RUN_FOLDER"
 BATCH, STEPS = 64, 2
 FIT_TIMEOUT, EXIT_TIMEOUT = 600, 30
 
@@ -43,8 +48,21 @@ class InPython:
         return self.dataset[index]
 
 
-def fit(mode, spawned_workers, scratch):
+def import_example():
+    """Late, so that spawned workers do not import Lightning too."""
+    sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+    return importlib.import_module("cifar10_lightning")
+
+
+def note_the_time():
+    if SCRATCH in os.environ:
+        Path(os.environ[SCRATCH], "handled").write_text(str(time.monotonic()))
+
+
+def fit(mode, spawned_workers):
     """Returns what a script would still hold when it ends."""
+    example, scratch = import_example(), Path(os.environ[SCRATCH])
+    L, make_loader = example.L, example.DataLoader
     marker = scratch / "stuck"
 
     class AwaitsTheHang(L.Callback):
@@ -54,14 +72,16 @@ def fit(mode, spawned_workers, scratch):
 
     train, validation = (example.cifar10(None, train) for train in (True, False))
     settings = {"batch_size": BATCH, "num_workers": 14, "persistent_workers": True}
-    if mode != "native":
+    if mode == "baseline":
+        make_loader, settings = example.torch.utils.data.DataLoader, {"batch_size": BATCH}
+    elif mode != "native":
         train = InPython(train, marker if mode == "stuck" else None)
         validation = InPython(validation)
         settings["multiprocessing_context"] = "spawn" if mode == "spawn" else "fork"
     if mode == "spawn":
         settings["num_workers"] = spawned_workers
-    train = example.DataLoader(train, shuffle=mode != "stuck", **settings)
-    validation = example.DataLoader(validation, **settings)
+    train = make_loader(train, shuffle=mode != "stuck", **settings)
+    validation = make_loader(validation, **settings)
     trainer = L.Trainer(
         accelerator="cpu",
         max_epochs=1 if mode == "stuck" else 2,
@@ -110,15 +130,22 @@ def watch(pid, scratch):
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     if status != 0 or not finished:
         print((scratch / "log").read_text()[-4000:], file=sys.stderr)
+    clean = finished and status == 0 and not left
+    handled = float((scratch / "handled").read_text()) if clean else time.monotonic()
     return {
-        "clean": finished and status == 0 and not left,
+        "clean": clean,
         "seconds": round(seconds, 2),
+        "handlers": round(handled - report["ended"], 2),
         "children": len(report["children"]),
         "stuck": (scratch / "stuck").exists(),
     }
 
 
 def main(options):
+    if SCRATCH in os.environ:
+        return fit(*options.modes, options.spawned_workers)
+    if options.forked:
+        import_example()
     failed = False
     for mode in (options.modes or MODES) * options.runs:
         scratch = Path(tempfile.mkdtemp(prefix="stoker-exit-"))
@@ -128,7 +155,11 @@ def main(options):
             with open(scratch / "log", "w") as log:
                 os.dup2(log.fileno(), 1)
                 os.dup2(log.fileno(), 2)
-            return fit(mode, options.spawned_workers, scratch)
+            os.environ[SCRATCH] = str(scratch)
+            if options.forked:
+                return fit(mode, options.spawned_workers)
+            workers = f"--spawned-workers={options.spawned_workers}"
+            os.execv(sys.executable, [sys.executable, __file__, workers, mode])
         result = watch(pid, scratch)
         shutil.rmtree(scratch)
         print(json.dumps({"mode": mode, **result}), flush=True)
@@ -143,13 +174,11 @@ if __name__ == "__main__":
     parser.add_argument("--limit", type=float, default=2, metavar="SECONDS")
     text = "for each loader; every one imports torch (default: 2, where the other modes have 14)"
     parser.add_argument("--spawned-workers", type=int, default=2, metavar="N", help=text)
+    text = "import once and fork each run, which starts sooner and exits more slowly"
+    parser.add_argument("--forked", action="store_true", help=text)
     arguments = parser.parse_args()
-    if unknown := set(arguments.modes) - set(MODES):
+    if unknown := set(arguments.modes) - {*MODES, "baseline"}:
         parser.error(f"there is no mode {unknown.pop()}")
 
-    # Here, so that spawned workers do not import them too.
-    sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
-    import cifar10_lightning as example
-    import lightning as L
-
+    atexit.register(note_the_time)  # before any other, so it runs last
     held = main(arguments)

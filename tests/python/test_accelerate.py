@@ -14,6 +14,8 @@ from torch.utils.data import BatchSampler, DistributedSampler
 from training import (
     LOADERS,
     Noisy,
+    Rotating,
+    Stream,
     flat,
     indices,
     joined,
@@ -49,24 +51,6 @@ def shuffled(dataset=None, **options):
     return stoker.DataLoader(dataset, batch_size(), **({"shuffle": True, "seed": 7} | options))
 
 
-class Stream(torch.utils.data.IterableDataset):
-    def __iter__(self):
-        return (Noisy(TRAIN)[index] for index in range(TRAIN))
-
-
-class Rotating:
-    """A sampler that knows nothing of ranks, and keeps its epoch to itself."""
-
-    def set_epoch(self, epoch):
-        self.first = 10 * epoch
-
-    def __len__(self):
-        return TRAIN
-
-    def __iter__(self):
-        return ((self.first + place) % TRAIN for place in range(TRAIN))
-
-
 # The Accelerator's settings, and the loader's.
 ALIKE = {
     "plain": ({}, {}),
@@ -75,8 +59,8 @@ ALIKE = {
     "split_batches": ({"split_batches": True, "accumulate": 2}, {"batch_size": 12}),
     "dispatch_batches": ({"dispatch_batches": True}, {}),
     "python dataset": ({"accumulate": 2}, {"dataset": Noisy(TRAIN), "num_workers": 1}),
-    "iterable dataset": ({"accumulate": 2}, {"dataset": Stream(), "shuffle": False}),
-    "sampler": ({"accumulate": 2}, {"sampler": Rotating(), "shuffle": False}),
+    "iterable dataset": ({"accumulate": 2}, {"dataset": Stream(TRAIN), "shuffle": False}),
+    "sampler": ({"accumulate": 2}, {"sampler": Rotating(TRAIN), "shuffle": False}),
     "batch sampler": (
         {"accumulate": 2},
         {"batch_sampler": BatchSampler(range(TRAIN), 4, False), "batch_size": 1, "shuffle": False},
@@ -322,7 +306,7 @@ def train(folder, name, start=0, skip=False, die_at=None):
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.1, 20)
     options = {"dataset": Noisy(TRAIN)} if name == "python" else {}
-    options |= {"sampler": Rotating(), "shuffle": False} if name == "sampler" else {}
+    options |= {"sampler": Rotating(TRAIN), "shuffle": False} if name == "sampler" else {}
     model, optimizer, schedule, loader, validation = accelerator.prepare(
         model, optimizer, schedule, shuffled(**options), stoker.DataLoader(numbered(40), 2)
     )

@@ -125,7 +125,8 @@ def test_the_loader_from_cpp(tmp_path):
 @pytest.fixture(scope="module")
 def exits():
     """One run of each mode. The script is also the soak run, which allows only 2 seconds."""
-    output = run(sys.executable, Path(__file__).with_name("fit_and_exit.py"), "--limit", 30)
+    script = Path(__file__).with_name("fit_and_exit.py")
+    output = run(sys.executable, script, "--forked", "--limit", 30)
     return {result["mode"]: result for result in map(json.loads, output.splitlines())}
 
 
@@ -133,7 +134,8 @@ def exits():
 def test_the_lightning_examples_shape_exits_promptly_and_leaves_nothing(exits, mode):
     result = exits[mode]
     assert result["clean"]
-    assert result["seconds"] < 8
+    assert result["handlers"] < 2
+    assert result["seconds"] < 15
     assert result["stuck"] == (mode == "stuck")
     assert result["children"] >= {"native": 0, "fork": 28, "spawn": 4, "stuck": 14}[mode]
     assert result["children"] == 0 or mode != "native"

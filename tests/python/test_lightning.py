@@ -21,6 +21,8 @@ from torch.utils.data import DistributedSampler, WeightedRandomSampler
 from training import (
     LOADERS,
     Noisy,
+    Rotating,
+    Stream,
     flat,
     indices,
     joined,
@@ -105,8 +107,10 @@ class Data(L.LightningDataModule):
             return self.loader(dataset, sampler=WeightedRandomSampler([1] * TRAIN, 30))
         if self.layout == "own sampler":
             return self.loader(dataset, sampler=DistributedSampler(dataset, world_size(), 0))
-        if self.layout == "list sampler":
-            return self.loader(dataset, sampler=list(range(31)))
+        if self.layout == "sampler":
+            return self.loader(dataset, sampler=Rotating(TRAIN))
+        if self.layout == "iterable":
+            return self.loader(Stream(TRAIN // world_size()))
         loader = self.loader(dataset, **({"shuffle": True} | self.options))
         if self.layout in ("one", "python"):
             return loader
@@ -133,7 +137,7 @@ ALIKE = {
     "python dataset": ({}, {"layout": "python", "num_workers": 1}),
     **{
         layout: ({}, {"layout": layout})
-        for layout in ("dict", "min_size", "weighted", "own sampler", "list sampler")
+        for layout in ("dict", "min_size", "weighted", "own sampler", "sampler", "iterable")
     },
 }
 
@@ -392,6 +396,9 @@ RESUMED = {
     "dict": ({}, {"layout": "dict"}, True),
     "python dataset": ({}, {"layout": "python"}, True),
     "weighted": ({}, {"layout": "weighted"}, True),
+    "sampler": ({}, {"layout": "sampler"}, True),
+    "iterable": ({"max_steps": 3 * STEPS, "max_epochs": -1}, {"layout": "iterable"}, True),
+    "val_check_interval": ({"val_check_interval": 2}, {}, True),
 }
 # A checkpoint's name, and ModelCheckpoint's arguments.
 MOMENTS = {
@@ -446,7 +453,8 @@ def places(name):
     """The checkpoints to resume from: mid-epoch, on a last batch, and at an epoch's end."""
     end = 3 if name == "weighted" else STEPS
     steps = range(1, 2 * end + 1) if name == "estimated" else (2, end, end + 2)
-    return [*(("step", step) for step in steps), ("epoch", end), ("validation", end)]
+    validated = 2 if name == "val_check_interval" else end
+    return [*(("step", step) for step in steps), ("epoch", end), ("validation", validated)]
 
 
 def checkpoint(folder, name, moment, step, kind="stoker"):

@@ -32,6 +32,30 @@ class Noisy(torch.utils.data.Dataset):
         return torch.rand(3, 8, 8) + index % 3, index
 
 
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, count):
+        self.count = count
+
+    def __iter__(self):
+        return (Noisy(self.count)[index] for index in range(self.count))
+
+
+class Rotating:
+    """A sampler that knows nothing of ranks, and keeps its epoch to itself."""
+
+    def __init__(self, count):
+        self.count, self.first = count, 0
+
+    def set_epoch(self, epoch):
+        self.first = 10 * epoch
+
+    def __len__(self):
+        return self.count
+
+    def __iter__(self):
+        return ((self.first + place) % self.count for place in range(self.count))
+
+
 def small_model(dropout=0.0):
     torch.manual_seed(0)
     return nn.Sequential(nn.Flatten(), nn.Linear(192, 16), nn.Dropout(dropout), nn.Linear(16, 3))
