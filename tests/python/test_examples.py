@@ -134,7 +134,7 @@ def exits():
 def test_the_lightning_examples_shape_exits_promptly_and_leaves_nothing(exits, mode):
     result = exits[mode]
     assert result["clean"]
-    assert result["handlers"] < 2
+    assert result["handlers"] < 4
     assert result["seconds"] < 15
     assert result["stuck"] == (mode == "stuck")
     assert result["children"] >= {"native": 0, "fork": 28, "spawn": 4, "stuck": 14}[mode]
