@@ -1,8 +1,10 @@
 """The life of a worker process."""
 
+import atexit
 import contextlib
 import faulthandler
 import gc
+import os
 import pickle
 import signal
 import socket
@@ -36,6 +38,8 @@ def main(end: socket.socket, trainer: int, worker: int, count: int, recipe: Reci
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
+    # As a forked worker ends. A spawned one would unload torch for longer than the trainer waits.
+    atexit.register(os._exit, 0)
 
 
 class _Unwanted(BaseException):
