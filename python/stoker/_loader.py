@@ -285,7 +285,21 @@ class DataLoader:
 
     def _next_requests(self) -> Iterator[Request]:
         order = self._order()
-        return requests_of(order, self._twin()._walk(order))
+        return self._requests(order, self._twin()._walk(order))
+
+    def _requests(self, order: Order, walk: _core.Walk) -> Iterator[Request]:
+        """A sampler may count up its own epoch as it runs ahead, which is nobody's choice."""
+        requests = requests_of(order, walk)
+        if order.foreign is None:
+            yield from requests
+            return
+        while True:
+            self._follow_sampler()
+            request = next(requests, None)
+            self._epoch_watch.accept(self._outer_sampler())
+            if request is None:
+                return
+            yield request
 
     def _python_collation(self) -> str | None:
         """Why the core cannot stack the samples, if it cannot."""
@@ -331,7 +345,7 @@ class DataLoader:
             kept = self.persistent_workers and self.num_workers > 0
             fingerprint = Fingerprint(source) if kept else None
             make_executor = partial(self._workers().start, walk.workers_key, fingerprint)
-        return MapPass(walk, requests_of(order, walk), make_executor, finisher)
+        return MapPass(walk, self._requests(order, walk), make_executor, finisher)
 
     def _workers(self) -> Any:
         """The crew for the present settings, which the user may change between passes."""

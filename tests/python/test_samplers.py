@@ -289,3 +289,28 @@ def test_a_padded_unshuffled_loader_says_once_how_to_count(recwarn):
 def test_wrong_samplers_are_named(arguments, words):
     with pytest.raises(stoker.UsageError, match=words):
         list(loader_of(**arguments))
+
+
+@pytest.mark.parametrize("number", [np.int64, torch.tensor])
+def test_an_epoch_may_be_any_kind_of_integer(number):
+    def sampled():
+        return loader_of(sampler=data.DistributedSampler(DATASET, 2, 0))
+
+    loader, plain = sampled(), sampled()
+    loader.sampler.set_epoch(number(5))
+    plain.sampler.set_epoch(5)
+    assert indices(loader) == indices(plain)
+
+
+def test_a_sampler_that_counts_its_own_epochs_resumes_inside_one():
+    class Counting(Repeated):
+        def __iter__(self):
+            yield from super().__iter__()
+            self.set_epoch(self.epoch + 1)
+
+    whole, cut, resumed = (loader_of(sampler=Counting(0, 1), seed=1) for _ in range(3))
+    first, second = indices(whole), indices(whole)
+    next(iter(cut))
+    resumed.load_state_dict(cut.state_dict())
+    assert first != second
+    assert [indices(resumed), indices(resumed)] == [first[1:], second]
