@@ -241,8 +241,7 @@ class DataLoader:
         if self._outer_sampler() is None:
             return _core.next_stream() if self.shuffle else 0
         order = self._unsharded_order()
-        computed = order.is_random and order.foreign is None
-        return _core.next_stream() if computed and not order.is_sharded else 0
+        return _core.next_stream() if order.may_vary and not order.is_sharded else 0
 
     def _seed(self, order: Order) -> int:
         if order.is_sharded not in self._seeds:
@@ -250,7 +249,7 @@ class DataLoader:
             trainer = None if source is None else source.initial_seed() % 2**64
             seed = _core.choose_seed(self._seed_argument, trainer, order.is_sharded)
             seed = order.seed if seed is None else seed
-            if seed is None and order.shard is not None and order.is_random:
+            if seed is None and order.is_sharded and order.may_vary:
                 warn(
                     "This sharded loader uses seed 0, because all ranks need the same one and "
                     "torch's may differ between them. Pass seed=, or set STOKER_SEED."

@@ -1,5 +1,6 @@
 """What a loader's batch_size, shuffle, samplers and ranks amount to."""
 
+import copy
 import hashlib
 import operator
 import sys
@@ -45,6 +46,18 @@ class Order:
     @property
     def is_random(self) -> bool:
         return self.shuffle or self.weights is not None or self.foreign is not None
+
+    @property
+    def may_vary(self) -> bool:
+        """Whether another epoch may bring another order."""
+        if self.foreign is None:
+            return self.is_random
+        if self.share is None:
+            return not isinstance(self.foreign, (list, tuple, range, np.ndarray))
+        return any(
+            hasattr(inner, "set_epoch") and getattr(inner, "shuffle", True)
+            for inner in nested_samplers(self.foreign)
+        )
 
     def schedule(self, size: int | None = None) -> _core.Schedule:
         """A foreign batch sampler's batches count as its samples."""
@@ -111,6 +124,10 @@ def order_of(dataset: Any, sampler: Any, batch_sampler: Any, plain: Order) -> Or
         size = len(sampler.data_source)
         if sampler.num_samples == size:
             return replace(plain, size=size, shuffle=True, generator=sampler.generator)
+    if kind in ("RandomSampler", "SubsetRandomSampler") and sampler.generator is not None:
+        # No state holds a generator's progress, so it only gives the seed.
+        plain, sampler = replace(plain, generator=sampler.generator), copy.copy(sampler)
+        sampler.generator = None
     return _foreign(plain, sampler)
 
 
@@ -124,8 +141,12 @@ def nested_samplers(sampler: Any) -> list[Any]:
 
 
 def _foreign(plain: Order, sampler: Any) -> Order:
-    shares = (share for inner in nested_samplers(sampler) if (share := _share_of(inner)))
-    return replace(plain, foreign=sampler, share=next(shares, None))
+    for inner in nested_samplers(sampler):
+        if share := _share_of(inner):
+            own: Any = getattr(inner, "seed", None)
+            seed = operator.index(own) % 2**64 if hasattr(own, "__index__") else None
+            return replace(plain, foreign=sampler, share=share, seed=seed)
+    return replace(plain, foreign=sampler)
 
 
 def _share_of(sampler: Any) -> Shard | None:

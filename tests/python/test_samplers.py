@@ -314,3 +314,32 @@ def test_a_sampler_that_counts_its_own_epochs_resumes_inside_one():
     resumed.load_state_dict(cut.state_dict())
     assert first != second
     assert [indices(resumed), indices(resumed)] == [first[1:], second]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda generator: data.SubsetRandomSampler(range(COUNT), generator),
+        lambda generator: data.RandomSampler(DATASET, replacement=True, generator=generator),
+    ],
+)
+def test_a_samplers_generator_gives_the_seed_and_so_resumes(make):
+    whole, resumed = (loader_of(sampler=make(torch.Generator().manual_seed(7))) for _ in range(2))
+    first = indices(whole)
+    assert whole.state_dict()["seed"] == 7
+    resumed.load_state_dict(whole.state_dict())
+    assert indices(resumed) == indices(whole) != first
+
+
+def test_loaders_on_random_samplers_have_streams_of_their_own():
+    first, second = (loader_of(sampler=data.SubsetRandomSampler(range(COUNT))) for _ in range(2))
+    assert indices(first) != indices(second)
+    assert loader_of(sampler=range(COUNT)).state_dict()["stream"] == 0
+
+
+def test_a_ranks_own_sampler_gives_the_seed_or_the_loader_says_that_it_is_zero():
+    sampler = Repeated(0, 2)
+    with pytest.warns(UserWarning, match="uses seed 0"):
+        assert loader_of(sampler=sampler).state_dict()["seed"] == 0
+    sampler.seed = 11
+    assert loader_of(sampler=sampler).state_dict()["seed"] == 11
