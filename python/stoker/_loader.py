@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from types import GenericAlias
 from typing import Any, Literal
 
 from stoker import _core, _device
@@ -72,9 +73,9 @@ class DataLoader:
         self.batch_size = None if batch_size is None else count("batch_size", batch_size, least=1)
         self.shuffle = flag("shuffle", shuffle)
         self.drop_last = flag("drop_last", drop_last)
-        self._sampler, self._batch_sampler = sampler, batch_sampler
+        self._sampler, self._batch_sampler = given(sampler, self), given(batch_sampler, self)
         self.num_workers = count("num_workers", num_workers)
-        self.collate_fn = collate_fn
+        self._collate_fn = collate_fn
         self.pin_memory = flag("pin_memory", pin_memory)
         self.pin_memory_device = pin_memory_device
         self.timeout = timeout
@@ -105,6 +106,22 @@ class DataLoader:
         self._warned_of_padding = False
         self._make_local()
         self._follow_sampler()
+
+    def __class_getitem__(cls, sample: Any) -> GenericAlias:
+        """Scripts annotate torch's loader as `DataLoader[Sample]`."""
+        return GenericAlias(cls, sample)
+
+    @property
+    def collate_fn(self) -> Any:
+        """The user's, or the function of torch's whose results the loader gives."""
+        if self._collate_fn is not None or self._output != "torch":
+            return self._collate_fn
+        data = sys.modules["torch"].utils.data
+        return data.default_collate if self._is_batched() else data.default_convert
+
+    @collate_fn.setter
+    def collate_fn(self, collate_fn: Any) -> None:
+        self._collate_fn = collate_fn
 
     @property
     def sampler(self) -> Any:
@@ -300,10 +317,13 @@ class DataLoader:
                 return
             yield request
 
+    def _is_batched(self) -> bool:
+        return self.batch_size is not None or self._batch_sampler is not None
+
     def _python_collation(self) -> str | None:
         """Why the core cannot stack the samples, if it cannot."""
         data = sys.modules.get("torch.utils.data")
-        if self.batch_size is None and self._batch_sampler is None:
+        if not self._is_batched():
             return "With batch_size=None each sample comes alone."
         if self.collate_fn not in (None, getattr(data, "default_collate", None)):
             return "collate_fn is Python code. MixUp and the like are faster in your loop."
@@ -351,8 +371,8 @@ class DataLoader:
         from stoker._workers import Crew
 
         settings = {
-            "collate_fn": self.collate_fn,
-            "batched": self.batch_size is not None or self._batch_sampler is not None,
+            "collate_fn": self._collate_fn,
+            "batched": self._is_batched(),
             "num_workers": self.num_workers,
             "worker_init_fn": self.worker_init_fn,
             "multiprocessing_context": self.multiprocessing_context,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from stoker._core import UsageError
 from stoker._order import nested_samplers
 
 if TYPE_CHECKING:
@@ -49,7 +50,15 @@ class BatchSamplerView(_View):
 
 def given(sampler: Any, loader: "DataLoader") -> Any:
     """What the user has passed or assigned, or None for a view of the same loader."""
-    return None if isinstance(sampler, _View) and sampler._loader is loader else sampler
+    if isinstance(sampler, _View) and sampler._loader is loader:
+        return None
+    if any(isinstance(inner, _View) for inner in nested_samplers(sampler)):
+        raise UsageError(
+            "The sampler or batch_sampler that a stoker.DataLoader shows is a view of its next "
+            "pass, so it cannot drive a loader: each epoch would be the same. Pass shuffle and "
+            "batch_size, or a sampler of torch's."
+        )
+    return sampler
 
 
 class _Seen(int):

@@ -343,3 +343,19 @@ def test_a_ranks_own_sampler_gives_the_seed_or_the_loader_says_that_it_is_zero()
         assert loader_of(sampler=sampler).state_dict()["seed"] == 0
     sampler.seed = 11
     assert loader_of(sampler=sampler).state_dict()["seed"] == 11
+
+
+def test_a_loaders_view_is_refused_as_a_sampler():
+    loader = loader_of(shuffle=True)
+    with pytest.raises(stoker.UsageError, match="view of its next pass"):
+        loader_of(sampler=loader.sampler)
+    with pytest.raises(stoker.UsageError, match="view of its next pass"):
+        loader.batch_sampler = data.BatchSampler(loader.sampler, 2, False)
+
+
+@pytest.mark.parametrize("batch_size", [4, None])
+def test_scripts_find_what_they_read_from_torchs_loader(batch_size):
+    ours, theirs = (kind[int](DATASET, batch_size) for kind in (stoker.DataLoader, data.DataLoader))
+    for name in ("collate_fn", "batch_size", "drop_last", "num_workers", "dataset", "generator"):
+        assert getattr(ours, name) == getattr(theirs, name)
+    assert (len(ours), len(ours.sampler)) == (len(theirs), len(theirs.sampler))
