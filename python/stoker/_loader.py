@@ -164,7 +164,8 @@ class DataLoader:
         """The position, as a few plain values that are equal on all ranks."""
         self._follow_sampler()
         order = self._order()
-        if self._source is None or self._source.dataset is not self.dataset:
+        between_passes = self._position.current()[1] == 0
+        if between_passes or self._source is None or self._source.dataset is not self.dataset:
             self._source = resolve(self.dataset)
         return self._state(order, self._source, self._seed(order)).to_dict()
 
@@ -282,6 +283,8 @@ class DataLoader:
     def _state(self, order: Order, source: Source, seed: int) -> State:
         epoch, delivered = self._position.current()
         size, sampler = size_of(self.dataset), order.description()
+        if is_iterable(self.dataset):
+            sampler += f" from {max(1, self.num_workers)} worker(s)"
         return State(
             seed, self._stream, epoch, delivered, order.shuffle, size, source.identity, sampler
         )
@@ -362,7 +365,7 @@ class DataLoader:
             )
         else:
             kept = self.persistent_workers and self.num_workers > 0
-            fingerprint = Fingerprint(source) if kept else None
+            fingerprint = Fingerprint(source, self._collate_fn) if kept else None
             make_executor = partial(self._workers().start, walk.workers_key, fingerprint)
         return MapPass(walk, self._requests(order, walk), make_executor, finisher)
 

@@ -255,3 +255,51 @@ def test_preview_shows_the_next_batch_in_its_true_colours(tmp_path, ending):
         assert np.array_equal(sheet[top : top + 20, left : left + 20], image.transpose(1, 2, 0))
     with pytest.raises(stoker.UsageError, match=r"\.png"):
         loader.preview(tmp_path / "sheet.jpg")
+
+
+def test_a_state_between_passes_is_of_the_dataset_as_it_is_now():
+    subset = data.Subset(cifar(), range(10))
+    loader = stoker.DataLoader(subset, 7)
+    list(loader)
+    subset.indices = range(20)
+    resumed = stoker.DataLoader(data.Subset(cifar(), range(20)), 7)
+    resumed.load_state_dict(loader.state_dict())
+    assert resumed.state_dict()["epoch"] == 1
+
+
+def test_a_streams_state_is_refused_on_another_number_of_workers():
+    class Stream(data.IterableDataset):
+        def __iter__(self):
+            return iter(range(10))
+
+    state = stoker.DataLoader(Stream(), 2).state_dict()
+    stoker.DataLoader(Stream(), 2, num_workers=1).load_state_dict(state)
+    with pytest.raises(stoker.UsageError, match="2 worker"):
+        stoker.DataLoader(Stream(), 2, num_workers=2).load_state_dict(state)
+
+
+def test_persistent_workers_notice_changes_inside_a_wrapper_and_to_collate_fn():
+    class Wrapper:
+        def __init__(self, dataset):
+            self.dataset = dataset
+
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return self.dataset[index][1]
+
+    class Sum:
+        start = 0
+
+        def __call__(self, samples):
+            return sum(samples, self.start)
+
+    inner, collate = cifar(), Sum()
+    options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "fork"}
+    loader = stoker.DataLoader(Wrapper(inner), 2, collate_fn=collate, **options)
+    assert list(loader) == [1]
+    inner.targets = [5] * 30
+    assert list(loader) == [10]
+    collate.start = 100
+    assert list(loader) == [110]
