@@ -71,9 +71,16 @@ def leaf_of(dataset: Any) -> Leaf:
             raise NotNativeError(
                 f"{name} is a subclass of torchvision's, and may compute anything."
             )
+        if not (_is_torchvisions(kind.__getitem__) and _is_torchvisions(kind.__len__)):
+            raise NotNativeError(f"{name} has been patched, and may compute anything.")
         if kind.__getitem__ is base.__getitem__ and kind.__len__ is base.__len__:
             return _torchvision_leaf(dataset, *read(dataset))
     raise NotNativeError(f"Stoker does not know how {name} makes its samples.")
+
+
+def _is_torchvisions(function: Any) -> bool:
+    """Unlike __module__, a function's globals are not copied by functools.wraps."""
+    return str(getattr(function, "__globals__", {}).get("__name__")).startswith("torchvision.")
 
 
 def _torchvision_leaf(dataset: Any, catalog: _core.Catalog, targets: Any) -> Leaf:
@@ -103,7 +110,9 @@ def _read_folder(dataset: Any) -> tuple[_core.Catalog, Any]:
     loaders = [folder.pil_loader]
     if torchvision.get_image_backend() == "PIL":
         loaders.append(folder.default_loader)
-    if not any(dataset.loader is loader for loader in loaders):
+    if not any(dataset.loader is loader for loader in loaders) or not all(
+        map(_is_torchvisions, loaders)
+    ):
         raise NotNativeError(f"It has a custom loader, {dataset.loader!r:.80}.")
 
     paths = [sample[0] for sample in dataset.samples]

@@ -303,3 +303,12 @@ def test_persistent_workers_notice_changes_inside_a_wrapper_and_to_collate_fn():
     assert list(loader) == [10]
     collate.start = 100
     assert list(loader) == [110]
+
+
+def test_a_patched_class_or_loader_runs_as_python(monkeypatch, folder):
+    library = torchvision.datasets
+    monkeypatch.setattr(library.CIFAR10, "__getitem__", lambda self, index: index)
+    monkeypatch.setattr(library.folder, "pil_loader", lambda path: Image.new("RGB", (20, 20)))
+    for dataset in (cifar(), library.ImageFolder(folder, EVALUATE)):
+        assert not is_native(dataset)
+        assert_equals_torch(dataset)
