@@ -4,6 +4,7 @@ import contextlib
 import copy
 import sys
 from collections.abc import Callable, Mapping, MutableMapping
+from functools import cache
 from typing import Any
 
 from stoker._core import UsageError
@@ -40,7 +41,12 @@ def pinned_bytes(count: int) -> Any:
 
 
 def pin(batch: Any) -> Any:
-    return _map(batch, "pin_memory", lambda value: value.pin_memory())
+    """What is on a device already stays there."""
+    return _map(
+        batch,
+        "pin_memory",
+        lambda value: value.pin_memory() if getattr(value, "is_cpu", True) else value,
+    )
 
 
 class Transfer:
@@ -48,12 +54,13 @@ class Transfer:
 
     def __init__(self, batch: Any, device: Any, stream: Any) -> None:
         self._device, self._event = device, None
+        self._copies: list[Any] = []
         if stream is None:
             self._batch = _map(batch, "to", lambda value: value.to(device))
             return
         cuda = sys.modules["torch"].cuda
         with cuda.stream(stream):
-            self._batch = _map(pin(batch), "to", lambda value: _start_copy(value, device))
+            self._batch = _map(pin(batch), "to", self._start_copy)
         self._event = stream.record_event()
 
     def result(self) -> Any:
@@ -62,12 +69,31 @@ class Transfer:
             current = sys.modules["torch"].cuda.current_stream(self._device)
             current.wait_event(self._event)
             # Otherwise the copying stream could reuse a tensor's memory while this one reads it.
-            _map(self._batch, "record_stream", lambda value: _record(value, current))
+            for tensor in self._copies:
+                tensor.record_stream(current)
         return self._batch
+
+    def _start_copy(self, value: Any) -> Any:
+        torch = sys.modules["torch"]
+        if isinstance(value, torch.Tensor):
+            self._copies.append(value.to(self._device, non_blocking=True))
+            return self._copies[-1]
+        # The tensors inside are out of reach of record_stream, so they are made on the trainer's.
+        with torch.cuda.stream(torch.cuda.default_stream(self._device)):
+            return value.to(self._device)
 
 
 def copy_stream(device: Any) -> Any:
-    return sys.modules["torch"].cuda.Stream(device) if device.type == "cuda" else None
+    if device.type != "cuda":
+        return None
+    cuda = sys.modules["torch"].cuda
+    return _stream_of(cuda.current_device() if device.index is None else device.index)
+
+
+@cache
+def _stream_of(gpu: int) -> Any:
+    """Kept, because torch reuses a stream's freed memory only for that same stream."""
+    return sys.modules["torch"].cuda.Stream(gpu)
 
 
 def current_device(device: Any) -> contextlib.AbstractContextManager[Any]:
@@ -76,19 +102,6 @@ def current_device(device: Any) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
     guard: contextlib.AbstractContextManager[Any] = sys.modules["torch"].cuda.device(device)
     return guard
-
-
-def _start_copy(value: Any, device: Any) -> Any:
-    if isinstance(value, sys.modules["torch"].Tensor):
-        return value.to(device, non_blocking=True)
-    # The tensors inside are out of reach of record_stream, so they are made on the trainer's.
-    with sys.modules["torch"].cuda.stream(sys.modules["torch"].cuda.default_stream(device)):
-        return value.to(device)
-
-
-def _record(tensor: Any, stream: Any) -> Any:
-    tensor.record_stream(stream)
-    return tensor
 
 
 def _map(value: Any, method: str, action: Callable[[Any], Any]) -> Any:

@@ -107,6 +107,20 @@ def test_a_copy_starts_a_batch_early_and_is_awaited_on_delivery(monkeypatch):
     assert log.count("copy") == 7 and log[-3] == "wait 7"
 
 
+def test_each_gpu_keeps_one_copying_stream(monkeypatch, request):
+    request.addfinalizer(_device._stream_of.cache_clear)
+    _device._stream_of.cache_clear()
+    monkeypatch.setattr(torch.cuda, "Stream", lambda gpu: [gpu])
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    streams = [_device.copy_stream(torch.device(name)) for name in ("cuda:0", "cuda:1", "cuda")]
+    assert streams == [[0], [1], [1]] and streams[1] is streams[2]
+
+
+def test_a_tensor_that_is_on_a_device_is_not_pinned():
+    tensor = torch.ones(1, device="meta")
+    assert _device.pin([tensor])[0] is tensor
+
+
 @needs_cuda
 @pytest.mark.parametrize("arguments", [{"device": "cuda"}, {"pin_memory": True}])
 def test_on_a_gpu_no_buffer_is_reused_before_its_copy(arguments):
