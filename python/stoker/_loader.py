@@ -1,6 +1,7 @@
 """The loader: torch's interface around the core's passes."""
 
 import copy
+import importlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -116,7 +117,7 @@ class DataLoader:
         """The user's, or the function of torch's whose results the loader gives."""
         if self._collate_fn is not None or self._output != "torch":
             return self._collate_fn
-        data = sys.modules["torch"].utils.data
+        data = importlib.import_module("torch.utils.data")
         return data.default_collate if self._is_batched() else data.default_convert
 
     @collate_fn.setter
