@@ -104,7 +104,7 @@ class EpochWatch:
 
 def _keeper(sampler: Any) -> Any:
     for inner in nested_samplers(sampler):
-        epoch = getattr(inner, "__dict__", {}).get("epoch")
+        epoch: Any = getattr(inner, "__dict__", {}).get("epoch")
         if hasattr(epoch, "share_memory_") and epoch.is_shared():
             continue  # Other processes read that very tensor, so it cannot be replaced.
         if hasattr(epoch, "__index__") and hasattr(inner, "set_epoch"):
