@@ -135,7 +135,7 @@ class TrainingLoader(LightningLoader):
         divided = adopted and order.shard is not None and order.shard[1] > 1
         if self.loader._seed_argument is None:
             # A stream is a count of the loaders made before, which reloads and ranks may change.
-            self._track.seed = trainer.strategy.broadcast(seed) if divided else seed
+            self._track.seed = trainer.strategy.broadcast(seed) if order.is_sharded else seed
             self._use_seed(*self._track.seed)
         if divided and not order.is_random and not self._overfits:
             warn(

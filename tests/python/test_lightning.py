@@ -150,6 +150,16 @@ def fit(kind, settings, options):
     return model.seen | {"warnings": texts}
 
 
+def seeds_apart():
+    rank = int(os.environ.get("RANK", 0))
+    L.seed_everything(3 + rank)
+    model, data = Model(), Data()
+    dataset = numbered(TRAIN)
+    loader = data.loader(dataset, sampler=DistributedSampler(dataset, world_size(), rank))
+    trainer_of(max_epochs=1, limit_val_batches=0).fit(model, loader)
+    return model.seen
+
+
 def evaluate(kind):
     class Writer(BasePredictionWriter):
         def write_on_epoch_end(self, trainer, pl_module, predictions, batch_indices):
@@ -237,7 +247,7 @@ def run(size):
     scenarios |= {("evaluate", kind): (evaluate, kind) for kind in LOADERS}
     scenarios["seeded"] = (fit, "stoker", {}, {"seed": 7})
     scenarios["unshuffled"] = (fit, "stoker", {}, {"shuffle": False})
-    others = [callbacks_that_use_loaders, older_package, one_list_of_callbacks]
+    others = [callbacks_that_use_loaders, older_package, one_list_of_callbacks, seeds_apart]
     others += [] if size else [tuned, torch_only, fabric]
     scenarios |= {function.__name__: (function,) for function in others}
     # After callbacks_that_use_loaders, which leaves rank 0 one shuffled loader ahead.
@@ -282,6 +292,10 @@ def test_each_epoch_has_every_sample_in_a_new_order(size, name):
 
 def test_ranks_share_one_order_though_they_made_different_loaders_before():
     assert sorted(indices(valid_rows(run(2)["streams apart"])[:STEPS])) == list(range(TRAIN))
+
+
+def test_ranks_that_seed_apart_share_a_distributed_samplers_order():
+    assert sorted(indices(valid_rows(run(2)["seeds_apart"]))) == list(range(TRAIN))
 
 
 @sizes
