@@ -24,9 +24,6 @@ from stoker._sharding import Adoption, Sharding
 from stoker._sources import Fingerprint, Source, is_iterable, resolve, size_of
 from stoker._state import State
 
-# Called with a loader before it looks up its rank, so that a framework can adopt it.
-SHARD_HOOKS: list[Callable[["DataLoader"], None]] = []
-
 # What belongs to one process, and is made anew in a copy.
 _LOCAL = ("_buffers", "_crew", "_source", "_epoch_watch")
 
@@ -228,9 +225,6 @@ class DataLoader:
         self._adoption = Adoption((rank, world_size), pad, split_batches)
         return True
 
-    def _release(self) -> None:
-        self._adoption = None
-
     def _outer_sampler(self) -> Any:
         return self._sampler if self._batch_sampler is None else self._batch_sampler
 
@@ -242,8 +236,6 @@ class DataLoader:
         return order_of(self.dataset, self._sampler, self._batch_sampler, plain)
 
     def _order(self) -> Order:
-        for hook in SHARD_HOOKS:
-            hook(self)
         order = self._unsharded_order()
         if order.is_sharded:
             return order

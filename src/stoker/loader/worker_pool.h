@@ -16,7 +16,7 @@ namespace stoker {
 class WorkerPool {
  public:
   // Enough to finish a sample and flush files, and little enough for a prompt exit.
-  static constexpr std::chrono::milliseconds kGrace{500};
+  static constexpr std::chrono::milliseconds kGrace{250};
 
   WorkerPool() = default;
   ~WorkerPool() { stop(); }
