@@ -4,6 +4,7 @@
 """
 
 import argparse
+import gc
 import statistics
 import tempfile
 from collections.abc import Callable
@@ -49,9 +50,12 @@ CASES = {
 
 def megabytes_after_each_epoch(make: Callable[[Path], Any], pack: Path, results: Any) -> None:
     shared_before, loader, sizes = memory.shared_bytes(), make(pack), []
-    for _ in range(EPOCHS):
+    for epoch in range(EPOCHS):
         for _batch in loader:
             pass
+        if epoch == 0:
+            # Python's first full collection copies, once, the pages shared with forked workers.
+            gc.collect()
         sizes.append((memory.tree_bytes() + memory.shared_bytes() - shared_before) / 1e6)
     results.put(sizes)
 

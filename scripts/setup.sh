@@ -12,6 +12,8 @@ background_pip=
 
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$cores}
 export PIP_DISABLE_PIP_VERSION_CHECK=1
+# Packages are installed without bytecode, so with this set each process would compile torch anew.
+unset PYTHONDONTWRITEBYTECODE
 
 say() { printf '==> %s\n' "$*"; }
 

@@ -17,6 +17,8 @@ class Contender:
     data: str = "folder"
     # A rival is tuned to its best worker count. Stoker runs with its defaults.
     rival: bool = True
+    # A worker count that is not tuned.
+    workers: int | None = None
     # It is left out where this module is not installed.
     needs: str = "torch"
     # The only processor architecture that it runs on.

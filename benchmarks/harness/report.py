@@ -18,11 +18,11 @@ def contender_table(contenders: list[dict[str, Any]]) -> str:
     rows = (
         [
             row["label"],
-            str(row["workers"] or "default"),
+            "default" if row["workers"] is None else str(row["workers"]),
             f"{row['images_per_second']:,.0f}",
             f"{min(row['rounds']):,.0f}-{max(row['rounds']):,.0f}",
             f"{row['images_per_second'] / baseline:.1f}×",
-            f"{row['cpu_ms_per_image']:.2f}",
+            f"{row['cpu_ms_per_image']:#.3g}",
             f"{row['peak_bytes'] / 1e6:,.0f}" if row["peak_bytes"] else "-",
         ]
         for row in contenders
@@ -36,7 +36,7 @@ def target_table(job: dict[str, Any]) -> str:
         [
             labels[row["contender"]],
             labels[row["against"]],
-            f"{row['ratio']:.2f}×",
+            f"{row['ratio']:#.3g}×",
             f"{row['target']:g}×",
             "yes" if row["ratio"] >= row["target"] else "**no**",
         ]

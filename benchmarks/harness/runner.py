@@ -29,8 +29,8 @@ class Runner:
 
     def tune(self, contender: Contender, inspect: bool) -> list[Trial]:
         """Starts at a worker a core and adds half as many again for as long as that helps."""
-        if not contender.rival:
-            return [self.trial(contender, None, inspect)]
+        if not contender.rival or contender.workers is not None:
+            return [self.trial(contender, contender.workers, inspect)]
         cores = usable_cores()
         trials: list[Trial] = []
         for workers in range(cores, 3 * cores + 1, (cores + 1) // 2):

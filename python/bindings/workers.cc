@@ -66,6 +66,7 @@ void bind_pool(nb::module_& module) {
       .def("cancel", &WorkerPool::cancel)
       .def("first_dead", &WorkerPool::first_dead)
       .def("place_of", &WorkerPool::place_of, "worker"_a)
+      .def("dismiss", [](WorkerPool& pool) { without_gil([&] { pool.dismiss(); }); })
       .def(
           "stop",
           [](WorkerPool& pool, bool at_once) {

@@ -108,7 +108,7 @@ def test_resume_after_any_step_and_leave_the_trainers_generators_alone(kind):
 
 
 def test_a_state_from_another_sampler_is_refused():
-    states = {kind: loader_of(**make()).state_dict() for kind, make in SAMPLED.items()}
+    states = {kind: loader_of(seed=0, **make()).state_dict() for kind, make in SAMPLED.items()}
     for own, other in itertools.permutations(SAMPLED, 2):
         with pytest.raises(stoker.UsageError, match="another sampler"):
             loader_of(**SAMPLED[own]()).load_state_dict(states[other])
@@ -155,7 +155,7 @@ def test_the_samplers_set_epoch_counts_and_may_be_forgotten(kind):
 def test_a_ranks_own_sampler_is_never_sharded_again():
     passes = []
     for rank in range(2):
-        loader = loader_of(sampler=Repeated(rank, 2), rank=rank, world_size=2)
+        loader = loader_of(sampler=Repeated(rank, 2), rank=rank, world_size=2, seed=0)
         assert not loader_of(sampler=Repeated(rank, 2))._adopt(rank, 2)
         passes.append(flat(one_pass(loader)))
         assert [index for index, *_ in passes[-1]] == list(Repeated(rank, 2))
@@ -167,7 +167,7 @@ def test_timms_samplers_give_their_own_indices():
     for kind in (samplers.OrderedDistributedSampler, samplers.RepeatAugSampler):
         extra = {"selected_round": 0} if kind is samplers.RepeatAugSampler else {}
         sampler = kind(DATASET, 3, 1, **extra)
-        loader = loader_of(sampler=sampler)
+        loader = loader_of(sampler=sampler, seed=0)
         assert not loader._adopt(1, 3)
         assert flat(indices(loader)) == list(sampler)
 

@@ -1,5 +1,6 @@
 """Small samples from a Python dataset, where the loader's own cost for each sample shows."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import numpy as np
 from benchmarks.harness.job import Contender, Job, Prepared, Target
 
 ROWS, LENGTH, VOCABULARY = 100_000, 128, 50_000
+# The variable that tells a script whose loader to use.
+LOADER = "BENCHMARK_LOADER"
 
 
 def prepare(_: Path, scratch: Path, kind: str) -> Prepared:
@@ -21,6 +24,15 @@ def prepare(_: Path, scratch: Path, kind: str) -> Prepared:
 
 
 def job(name: str, title: str, kind: str, script: str, needs: str) -> Job:
+    torch = Contender("torch", "torch DataLoader", f"{__name__}.{script}", needs=needs)
+    stoker = replace(
+        torch, name="stoker", label="Stoker", rival=False, environment={LOADER: "stoker"}
+    )
+    # Such samples can be quicker to make than to send, though the trainer then waits for them.
+    alone = [
+        replace(one, name=f"{one.name}-alone", label=f"{one.label}, no workers", workers=0)
+        for one in (torch, stoker)
+    ]
     return Job(
         name=name,
         title=title,
@@ -29,11 +41,8 @@ def job(name: str, title: str, kind: str, script: str, needs: str) -> Job:
         batch_size=64,
         sample_shape=(LENGTH,),
         dtype="int64",
-        contenders=(
-            Contender("torch", "torch DataLoader", f"{__name__}.{script}", needs=needs),
-            Contender("stoker", "Stoker", f"{__name__}.{script}", rival=False, needs=needs),
-        ),
-        targets=(Target("stoker", "torch", 1),),
+        contenders=(torch, stoker, *alone),
+        targets=(Target("stoker", "torch", 1), Target("stoker-alone", "torch-alone", 1)),
     )
 
 

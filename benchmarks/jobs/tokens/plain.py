@@ -1,5 +1,6 @@
 """Both loaders, on a dataset that does next to nothing."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from benchmarks.harness.steady import Stream
 from benchmarks.harness.stoker_stream import stoker_stream
 from benchmarks.harness.torch_stream import torch_stream
+from benchmarks.jobs.tokens import LOADER
 
 
 class Tokens(torch.utils.data.Dataset):
@@ -29,11 +31,8 @@ class Tokens(torch.utils.data.Dataset):
 
 
 def stream_of(dataset: Any, batch_size: int, workers: int | None) -> Stream:
-    """torch's loader where the harness chooses the workers, and Stoker's where it does not."""
-    if workers is None:
-        dicts = stoker_stream(dataset, batch_size)
-    else:
-        dicts = torch_stream(dataset, batch_size, workers)
+    make = stoker_stream if os.environ.get(LOADER) == "stoker" else torch_stream
+    dicts = make(dataset, batch_size, workers)
     return replace(dicts, batches=((batch["input_ids"], batch["label"]) for batch in dicts.batches))
 
 

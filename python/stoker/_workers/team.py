@@ -55,6 +55,8 @@ class Team:
         self.stop = multiprocessing.util.Finalize(
             self, _stop, (self.pool, self.processes), exitpriority=20
         )
+        # At exit every team is asked before any is waited for.
+        multiprocessing.util.Finalize(self, self.pool.dismiss, exitpriority=21)
         try:
             for worker in range(count):
                 self._start(context or multiprocessing.get_context(), recipe, worker, count)

@@ -90,19 +90,26 @@ void WorkerPool::cancel() {
   for (WorkerLink& each : links_) each.want_only_from(next_ticket_);
 }
 
-void WorkerPool::stop(std::chrono::nanoseconds grace) {
+void WorkerPool::dismiss() {
   if (getpid() != owner_) return;
   const std::lock_guard lock(mutex_);
-  stopped_ = true;
-  const auto wait_for_all = [&](std::chrono::nanoseconds limit) {
-    const Clock::time_point deadline = Clock::now() + limit;
-    for (const WorkerLink& each : links_) each.process().wait(deadline - Clock::now());
-  };
+  if (dismissed_) return;
+  dismissed_ = Clock::now();
   for (WorkerLink& each : links_) {
     each.want_only_from(next_ticket_);
     each.channel().hang_up();
   }
-  wait_for_all(grace);
+}
+
+void WorkerPool::stop(std::chrono::nanoseconds grace) {
+  if (getpid() != owner_) return;
+  dismiss();
+  const std::lock_guard lock(mutex_);
+  const auto wait_for_all = [&](std::chrono::nanoseconds limit) {
+    const Clock::time_point deadline = Clock::now() + limit;
+    for (const WorkerLink& each : links_) each.process().wait(deadline - Clock::now());
+  };
+  wait_for_all(*dismissed_ + grace - Clock::now());
   for (const WorkerLink& each : links_) each.process().kill();
   wait_for_all(kTimeToDie);
   links_.clear();
@@ -114,7 +121,7 @@ WorkerLink& WorkerPool::link(size_t worker) {
 }
 
 void WorkerPool::check_running() const {
-  if (stopped_) throw UsageError("This pass's workers have been stopped. Begin a new pass.");
+  if (dismissed_) throw UsageError("This pass's workers have been stopped. Begin a new pass.");
 }
 
 std::optional<size_t> WorkerPool::find_death() {

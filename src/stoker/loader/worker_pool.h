@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "stoker/base/clock.h"
 #include "stoker/loader/worker_link.h"
 
 namespace stoker {
@@ -16,7 +17,7 @@ namespace stoker {
 class WorkerPool {
  public:
   // Enough to finish a sample and flush files, and little enough for a prompt exit.
-  static constexpr std::chrono::milliseconds kGrace{250};
+  static constexpr std::chrono::milliseconds kGrace{200};
 
   WorkerPool() = default;
   ~WorkerPool() { stop(); }
@@ -41,8 +42,10 @@ class WorkerPool {
   // Forgets every task that is not taken. Workers give them up at their next row.
   void cancel();
 
-  // Asks the workers to end, and kills those that have not after `grace`. From then on, whatever
-  // needs a worker throws UsageError.
+  // Asks the workers to end, without waiting, so that several pools can end side by side. From then
+  // on, whatever needs a worker throws UsageError.
+  void dismiss();
+  // Dismisses the workers, and kills those that are left `grace` after they were first asked.
   void stop(std::chrono::nanoseconds grace = kGrace);
 
  private:
@@ -57,7 +60,7 @@ class WorkerPool {
   std::deque<WorkerLink> links_;
   std::deque<size_t> awaited_;  // the worker of each task
   uint64_t next_ticket_ = 1;
-  bool stopped_ = false;
+  std::optional<Clock::time_point> dismissed_;
 };
 
 }  // namespace stoker
