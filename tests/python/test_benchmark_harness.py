@@ -31,7 +31,7 @@ def test_a_missed_target_is_marked():
         "contenders": [{"name": "a", "label": "A"}, {"name": "b", "label": "B"}],
         "targets": [{"contender": "a", "against": "b", "target": 18, "ratio": 17.9}],
     }
-    assert "| A | B | 17.90× | 18× | **no** |" in report.target_table(job)
+    assert "| A | B | 17.9× | 18× | **no** |" in report.target_table(job)
 
 
 def test_updating_the_page_replaces_only_its_figures(tmp_path):
