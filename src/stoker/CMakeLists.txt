@@ -10,7 +10,7 @@ target_include_directories(stoker PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}
 target_link_libraries(
   stoker
   PUBLIC Threads::Threads fmt::fmt
-  PRIVATE JPEG::JPEG PNG::PNG WebP::webpdemux hwy::hwy xxHash::xxhash
+  PRIVATE JPEG::JPEG PNG::PNG WebP::webpdemux ZLIB::ZLIB OpenSSL::Crypto hwy::hwy xxHash::xxhash
           $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 if(STOKER_XXHASH_DISPATCH)
