@@ -7,8 +7,8 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "steps.h"
+#include "stoker/base/simd.h"
 #include "stoker/image/decode.h"
-#include "stoker/image/simd.h"
 #include "stoker/image/tile_encoder.h"
 #include "waiting.h"
 

@@ -1,5 +1,5 @@
+#include "stoker/base/simd_config.h"
 #include "stoker/image/blur.h"
-#include "stoker/image/simd_config.h"
 
 #include <cstdlib>
 #include <span>

@@ -1,5 +1,5 @@
+#include "stoker/base/simd_config.h"
 #include "stoker/image/colour.h"
-#include "stoker/image/simd_config.h"
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // Unpacks tiles and runs the IDCT. A lane is a block, so the IDCT needs no transpose.
-#include "stoker/image/simd_config.h"
+#include "stoker/base/simd_config.h"
 #include "stoker/image/tile_kernel.h"
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-#include "stoker/image/simd_config.h"
+#include "stoker/base/simd_config.h"
 #include "stoker/image/to_float.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -1,4 +1,4 @@
-#include "stoker/image/simd_config.h"
+#include "stoker/base/simd_config.h"
 #include "stoker/image/source.h"
 #include "stoker/image/ycbcr.h"
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "stoker/image/simd.h"
+#include "stoker/base/simd.h"
 
 namespace stoker {
 

@@ -6,9 +6,9 @@
 #include <string>
 
 #include "stoker/base/random.h"
+#include "stoker/base/simd.h"
 #include "stoker/image/filter.h"
 #include "stoker/image/padding.h"
-#include "stoker/image/simd.h"
 #include "support/test_images.h"
 
 namespace stoker::test {

@@ -13,7 +13,7 @@
 #define HWY_COMPILE_ONLY_EMU128
 #endif
 
-#include "stoker/image/simd.h"
+#include "stoker/base/simd.h"
 
 // Calls the chosen target's version of a function given to HWY_EXPORT.
 #define STOKER_DISPATCH(function) (::stoker::simd_target(), HWY_DYNAMIC_DISPATCH(function))
