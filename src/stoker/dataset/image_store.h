@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 
 #include "stoker/base/bytes.h"
@@ -13,6 +15,24 @@ namespace stoker {
 
 // The largest image file that is read: 1 GiB.
 constexpr uint64_t kMaxImageBytes = uint64_t{1} << 30;
+
+// Numbered files that each hold many images. Any thread may call it.
+class ShardFiles {
+ public:
+  // As ReadableFile::read, in one request. Throws as ImageStore::read does.
+  virtual size_t read_span(uint64_t shard, uint64_t offset, std::span<uint8_t> out) const = 0;
+
+ protected:
+  ~ShardFiles() = default;
+};
+
+// Where an image's stored bytes lie.
+struct Extent {
+  const ShardFiles* files = nullptr;  // lives as long as the store
+  uint64_t shard = 0;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
 
 // Numbered images, wherever they lie. Immutable; any thread may call any method, also in a forked
 // child. Every index is below size(). Getting an image takes two steps, so that waiting for
@@ -34,6 +54,12 @@ class ImageStore {
   // Whether read() opens no file as a rule, and so is a mere copy while the page cache holds the
   // bytes: cheap enough for a decoding thread.
   virtual bool reads_are_cheap() const = 0;
+
+  // Lets one request read a run of neighbours. Quick, with no I/O. Nothing for an image that only
+  // read() can get, such as one with a file of its own.
+  virtual std::optional<Extent> extent(uint64_t /*index*/) const { return std::nullopt; }
+  // Turns the bytes of extent(index) into what read() would have given, and throws as it does.
+  virtual void finish_read(uint64_t /*index*/, Bytes& /*bytes*/) const {}
 
   // Throws DataError if the store can tell that what read() gave is not what was stored.
   virtual void check(uint64_t /*index*/, ByteView /*bytes*/) const {}

@@ -17,7 +17,7 @@
 namespace stoker {
 namespace {
 
-class PackStore final : public ImageStore {
+class PackStore final : public ImageStore, public ShardFiles {
  public:
   PackStore(FileSystem& files, std::string folder, const PackManifest& manifest,
             std::vector<PackEntry> entries, NameTable paths)
@@ -49,6 +49,14 @@ class PackStore final : public ImageStore {
   }
 
   bool reads_are_cheap() const override { return shards_.all_fit(); }
+
+  std::optional<Extent> extent(uint64_t index) const override {
+    return Extent{this, shard_of(index), entries_[index].offset, entries_[index].size};
+  }
+
+  size_t read_span(uint64_t shard, uint64_t offset, std::span<uint8_t> out) const override {
+    return shards_.read(shard, offset, out);
+  }
 
   void check(uint64_t index, ByteView bytes) const override {
     if (hash64(bytes) != entries_[index].checksum) {

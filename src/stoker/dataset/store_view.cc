@@ -41,6 +41,14 @@ std::string StoreView::name(uint64_t index) const { return pass_on(&ImageStore::
 
 void StoreView::read(uint64_t index, Bytes& out) const { pass_on(&ImageStore::read, index, out); }
 
+std::optional<Extent> StoreView::extent(uint64_t index) const {
+  return pass_on(&ImageStore::extent, index);
+}
+
+void StoreView::finish_read(uint64_t index, Bytes& bytes) const {
+  pass_on(&ImageStore::finish_read, index, bytes);
+}
+
 void StoreView::check(uint64_t index, ByteView bytes) const {
   pass_on(&ImageStore::check, index, bytes);
 }

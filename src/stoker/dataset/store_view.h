@@ -27,6 +27,8 @@ class StoreView final : public ImageStore {
   std::string name(uint64_t index) const override;
   void read(uint64_t index, Bytes& out) const override;
   bool reads_are_cheap() const override;
+  std::optional<Extent> extent(uint64_t index) const override;
+  void finish_read(uint64_t index, Bytes& bytes) const override;
   void check(uint64_t index, ByteView bytes) const override;
   int orientation(uint64_t index, ByteView bytes) const override;
   std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override;
