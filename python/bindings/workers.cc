@@ -67,6 +67,8 @@ void bind_pool(nb::module_& module) {
       .def("first_dead", &WorkerPool::first_dead)
       .def("place_of", &WorkerPool::place_of, "worker"_a)
       .def("dismiss", [](WorkerPool& pool) { without_gil([&] { pool.dismiss(); }); })
+      .def("stop_during_exit",
+           [](WorkerPool& pool) { without_gil([&] { pool.stop_during_exit(); }); })
       .def(
           "stop",
           [](WorkerPool& pool, bool at_once) {

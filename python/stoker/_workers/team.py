@@ -135,9 +135,14 @@ def exit_status(process: Any) -> int | None:
 
 
 def _stop(pool: _core.WorkerPool, processes: list[Any]) -> None:
-    pool.stop()
+    # Unloading torch takes a second or two, which is time enough for the workers to end. The
+    # children of multiprocessing skip it, and leave through _exit().
+    if multiprocessing.util.is_exiting() and multiprocessing.parent_process() is None:
+        pool.stop_during_exit()
+    else:
+        pool.stop()
     for process in processes:
-        process.is_alive()  # which reaps it
+        process.is_alive()  # which reaps it, if it has ended
         _disown(process)
 
 

@@ -19,6 +19,7 @@ class Process {
  public:
   explicit Process(pid_t id);
 
+  pid_t id() const { return id_; }
   bool has_ended() const;
   // Fires when it ends. Some systems have no such event, so ask has_ended() every so often too.
   pollfd interest() const { return {handle_.number(), POLLIN, 0}; }

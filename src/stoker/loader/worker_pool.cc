@@ -1,9 +1,13 @@
 #include "stoker/loader/worker_pool.h"
 
+#include <sys/wait.h>
+
 #include <algorithm>
+#include <cstdlib>
 
 #include "stoker/base/clock.h"
 #include "stoker/base/error.h"
+#include "stoker/base/thread.h"
 
 namespace stoker {
 namespace {
@@ -14,6 +18,23 @@ using namespace std::chrono_literals;
 constexpr std::chrono::nanoseconds kLookInterval = 50ms;
 // A killed process that is stuck in the kernel ends when it wakes. Nobody waits for that.
 constexpr std::chrono::nanoseconds kTimeToDie = 500ms;
+
+void kill_at(Clock::time_point end_of_grace, const std::deque<WorkerLink>& links) {
+  const auto wait_until = [&](Clock::time_point deadline) {
+    for (const WorkerLink& each : links) each.process().wait(deadline - Clock::now());
+  };
+  wait_until(end_of_grace);
+  for (const WorkerLink& each : links) each.process().kill();
+  wait_until(Clock::now() + kTimeToDie);
+}
+
+const ThreadGroup& awaited_by_exit() {
+  static const auto* const group = [] {
+    std::atexit([] { awaited_by_exit().wait(WorkerPool::kGrace + kTimeToDie); });
+    return new ThreadGroup;
+  }();
+  return *group;
+}
 
 }  // namespace
 
@@ -105,14 +126,24 @@ void WorkerPool::stop(std::chrono::nanoseconds grace) {
   if (getpid() != owner_) return;
   dismiss();
   const std::lock_guard lock(mutex_);
-  const auto wait_for_all = [&](std::chrono::nanoseconds limit) {
-    const Clock::time_point deadline = Clock::now() + limit;
-    for (const WorkerLink& each : links_) each.process().wait(deadline - Clock::now());
-  };
-  wait_for_all(*dismissed_ + grace - Clock::now());
-  for (const WorkerLink& each : links_) each.process().kill();
-  wait_for_all(kTimeToDie);
+  kill_at(*dismissed_ + grace, links_);
   links_.clear();
+}
+
+void WorkerPool::stop_during_exit() {
+  if (getpid() != owner_) return;
+  dismiss();
+  const std::lock_guard lock(mutex_);
+  const auto links = std::make_shared<std::deque<WorkerLink>>(std::exchange(links_, {}));
+  const auto end = [links, end_of_grace = *dismissed_ + kGrace] {
+    kill_at(end_of_grace, *links);
+    for (const WorkerLink& each : *links) waitpid(each.process().id(), nullptr, WNOHANG);
+  };
+  try {
+    awaited_by_exit().start("stoker-exit", end);
+  } catch (const IoError&) {
+    end();
+  }
 }
 
 WorkerLink& WorkerPool::link(size_t worker) {

@@ -47,6 +47,9 @@ class WorkerPool {
   void dismiss();
   // Dismisses the workers, and kills those that are left `grace` after they were first asked.
   void stop(std::chrono::nanoseconds grace = kGrace);
+  // For a process that has begun to exit: does what stop() does on a thread, and reaps the workers.
+  // It returns at once, and exit() waits for that thread last of all.
+  void stop_during_exit();
 
  private:
   // These need mutex_.
