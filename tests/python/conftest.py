@@ -42,5 +42,5 @@ def pack(folder, make_pack):
 
 @pytest.fixture(autouse=True)
 def _no_launcher(monkeypatch):
-    for name in ("STOKER_SEED", "PL_GLOBAL_SEED", "RANK", "WORLD_SIZE"):
+    for name in ("STOKER_SEED", "STOKER_CACHE", "PL_GLOBAL_SEED", "RANK", "WORLD_SIZE"):
         monkeypatch.delenv(name, raising=False)

@@ -23,10 +23,26 @@ struct FileId {
   auto operator<=>(const FileId&) const = default;
 };
 
+// Differs after any change to a file, or to a folder's entries, once it is settled (stamp.h).
+struct FileStamp {
+  uint64_t size = 0;
+  int64_t modified = 0;  // nanoseconds since 1970; programs can set it
+  int64_t changed = 0;   // the same, but only the system sets it
+
+  bool operator==(const FileStamp&) const = default;
+};
+
 // What a path leads to, through any links: never kLink or kUnknown.
 struct FileStatus {
   FileKind kind = FileKind::kMissing;
   FileId id;
+  FileStamp stamp = {};
+};
+
+// In bytes.
+struct DiskSpace {
+  uint64_t total = 0;
+  uint64_t available = 0;  // to this user
 };
 
 struct FolderEntry {
@@ -40,7 +56,8 @@ class ReadableFile {
   virtual ~ReadableFile() = default;
 
   // As it was when the file was opened.
-  virtual uint64_t size() const = 0;
+  virtual FileStamp stamp() const = 0;
+  uint64_t size() const { return stamp().size; }
   // Returns how many bytes it read, which is less than `out` holds only at the file's end.
   virtual size_t read(uint64_t offset, std::span<uint8_t> out) const = 0;
 };
@@ -53,6 +70,22 @@ class WritableFile {
   virtual void append(ByteView bytes) = 0;
   // Waits until the content is on the disk, and closes the file. Without this call it may be lost.
   virtual void finish() = 0;
+};
+
+// Read and written in place, by any number of threads and processes at once. Not buffered.
+class SharedFile {
+ public:
+  virtual ~SharedFile() = default;
+
+  // As it is now.
+  virtual uint64_t size() const = 0;
+  // As ReadableFile::read. What was never written reads as zeros.
+  virtual size_t read(uint64_t offset, std::span<uint8_t> out) const = 0;
+  virtual void write(uint64_t offset, ByteView bytes) = 0;
+  virtual void truncate(uint64_t size) = 0;
+  // Gives the whole blocks within a range back to the disk. Returns their size, which is 0 where
+  // the file system cannot.
+  virtual uint64_t discard(uint64_t offset, uint64_t size) = 0;
 };
 
 // Held until it is destroyed or the process ends.
@@ -70,13 +103,21 @@ class FileSystem {
   virtual std::unique_ptr<ReadableFile> open(const std::string& path) = 0;
   // kMissing also for a link that leads nowhere.
   virtual FileStatus status(const std::string& path) = 0;
+  // The same, but a network file system asks its server, whatever it remembers.
+  virtual FileStatus current_status(const std::string& path) = 0;
+  // Of the disk that holds `path`.
+  virtual DiskSpace space(const std::string& path) = 0;
   // In any order, without "." and "..".
   virtual std::vector<FolderEntry> list(const std::string& folder) = 0;
 
   // Refuses a path that exists.
   virtual std::unique_ptr<WritableFile> create(const std::string& path) = 0;
+  // Creates the file if it is missing.
+  virtual std::unique_ptr<SharedFile> open_shared(const std::string& path) = 0;
   // Makes the missing parents too. The folder may exist.
   virtual void create_folder(const std::string& path) = 0;
+  // The same, for this user alone. Refuses a folder of another user, and a link.
+  virtual void create_private_folder(const std::string& path) = 0;
   virtual void rename(const std::string& from, const std::string& to) = 0;
   // A file or an empty folder.
   virtual void remove(const std::string& path) = 0;
@@ -95,5 +136,9 @@ void read_file(FileSystem& files, const std::string& path, uint64_t max_size, By
 
 // Creates the file and waits until it is on the disk.
 void write_file(FileSystem& files, const std::string& path, ByteView content);
+
+// Puts a file of these parts in the place of any at `path`, so that readers and kill -9 find the
+// old or the new. Does nothing while another process does the same. Leaves `path`.lock behind.
+void replace_file(FileSystem& files, const std::string& path, std::span<const ByteView> parts);
 
 }  // namespace stoker

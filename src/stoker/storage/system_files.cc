@@ -16,6 +16,7 @@
 
 #include "stoker/base/descriptor.h"
 #include "stoker/base/error.h"
+#include "stoker/base/file_calls.h"
 #include "stoker/base/text.h"
 #include "stoker/storage/file_system.h"
 
@@ -64,31 +65,98 @@ FileKind kind_of_entry(unsigned char type) {
   }
 }
 
+FileStamp stamp_of(const struct stat& facts) {
+  return {static_cast<uint64_t>(facts.st_size), modification_time(facts), change_time(facts)};
+}
+
+struct stat facts_of(const Descriptor& file, const std::string& path) {
+  struct stat facts = {};
+  if (uninterrupted([&] { return ::fstat(file.number(), &facts); }) != 0) fail("open", path);
+  return facts;
+}
+
+FileStatus status_by(int (*look)(const char*, struct stat*), const std::string& path) {
+  struct stat facts = {};
+  if (uninterrupted([&] { return look(path.c_str(), &facts); }) != 0) {
+    if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) return {};
+    fail("look at", path);
+  }
+  const FileId id{static_cast<uint64_t>(facts.st_dev), static_cast<uint64_t>(facts.st_ino)};
+  if (S_ISDIR(facts.st_mode)) return {FileKind::kFolder, id, stamp_of(facts)};
+  return {S_ISREG(facts.st_mode) ? FileKind::kFile : FileKind::kOther, id, stamp_of(facts)};
+}
+
+size_t read_at(const Descriptor& file, const std::string& path, uint64_t offset,
+               std::span<uint8_t> out) {
+  size_t done = 0;
+  while (done < out.size()) {
+    const ssize_t count = uninterrupted([&] {
+      return ::pread(file.number(), out.data() + done, std::min(out.size() - done, kMaxRequest),
+                     static_cast<off_t>(offset + done));
+    });
+    if (count < 0) fail("read", path);
+    if (count == 0) break;
+    done += static_cast<size_t>(count);
+  }
+  return done;
+}
+
 class SystemReadableFile final : public ReadableFile {
  public:
-  SystemReadableFile(Descriptor file, std::string path, uint64_t size)
-      : file_(std::move(file)), path_(std::move(path)), size_(size) {}
+  SystemReadableFile(Descriptor file, std::string path, FileStamp stamp)
+      : file_(std::move(file)), path_(std::move(path)), stamp_(stamp) {}
 
-  uint64_t size() const override { return size_; }
+  FileStamp stamp() const override { return stamp_; }
 
   size_t read(uint64_t offset, std::span<uint8_t> out) const override {
-    size_t done = 0;
-    while (done < out.size()) {
-      const ssize_t count = uninterrupted([&] {
-        return ::pread(file_.number(), out.data() + done, std::min(out.size() - done, kMaxRequest),
-                       static_cast<off_t>(offset + done));
-      });
-      if (count < 0) fail("read", path_);
-      if (count == 0) break;
-      done += static_cast<size_t>(count);
-    }
-    return done;
+    return read_at(file_, path_, offset, out);
   }
 
  private:
   Descriptor file_;
   std::string path_;
-  uint64_t size_;
+  FileStamp stamp_;
+};
+
+class SystemSharedFile final : public SharedFile {
+ public:
+  SystemSharedFile(Descriptor file, std::string path)
+      : file_(std::move(file)), path_(std::move(path)) {}
+
+  uint64_t size() const override { return stamp_of(facts_of(file_, path_)).size; }
+
+  size_t read(uint64_t offset, std::span<uint8_t> out) const override {
+    return read_at(file_, path_, offset, out);
+  }
+
+  void write(uint64_t offset, ByteView bytes) override {
+    for (size_t done = 0; done < bytes.size();) {
+      const ssize_t count = uninterrupted([&] {
+        return ::pwrite(file_.number(), bytes.data() + done,
+                        std::min(bytes.size() - done, kMaxRequest),
+                        static_cast<off_t>(offset + done));
+      });
+      if (count < 0) fail("write", path_);
+      done += static_cast<size_t>(count);
+    }
+  }
+
+  void truncate(uint64_t size) override {
+    if (uninterrupted([&] { return ::ftruncate(file_.number(), static_cast<off_t>(size)); }) != 0) {
+      fail("write", path_);
+    }
+  }
+
+  uint64_t discard(uint64_t offset, uint64_t size) override {
+    constexpr uint64_t kBlock = 4096;
+    const uint64_t start = round_up(offset, kBlock);
+    const uint64_t end = (offset + size) / kBlock * kBlock;
+    return start < end && punch_hole(file_, start, end - start) ? end - start : 0;
+  }
+
+ private:
+  Descriptor file_;
+  std::string path_;
 };
 
 class SystemWritableFile final : public WritableFile {
@@ -119,9 +187,14 @@ class SystemWritableFile final : public WritableFile {
 class SystemLock final : public FileLock {
  public:
   explicit SystemLock(Descriptor file) : file_(std::move(file)) {}
+  // Closing would leave the lock with any child that was forked meanwhile.
+  ~SystemLock() override {
+    if (::getpid() == holder_) ::flock(file_.number(), LOCK_UN);
+  }
 
  private:
   Descriptor file_;
+  pid_t holder_ = ::getpid();
 };
 
 class SystemFiles final : public FileSystem {
@@ -131,25 +204,26 @@ class SystemFiles final : public FileSystem {
     // A regular file on which a file server holds a lease: wait until the server lets go.
     if (!file && errno == EWOULDBLOCK) file = open_path(path, O_RDONLY);
     if (!file) fail("open", path);
-    struct stat facts = {};
-    if (uninterrupted([&] { return ::fstat(file.number(), &facts); }) != 0) fail("open", path);
+    const struct stat facts = facts_of(file, path);
     if (S_ISDIR(facts.st_mode)) fail("read", path, EISDIR);
     if (!S_ISREG(facts.st_mode)) {
       throw IoError(EINVAL, fmt::format("Cannot read {}: it is a pipe or a device, not a file.",
                                         printable(path)));
     }
-    return std::make_unique<SystemReadableFile>(std::move(file), path, facts.st_size);
+    return std::make_unique<SystemReadableFile>(std::move(file), path, stamp_of(facts));
   }
 
-  FileStatus status(const std::string& path) override {
-    struct stat facts = {};
-    if (uninterrupted([&] { return ::stat(path.c_str(), &facts); }) != 0) {
-      if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) return {};
-      fail("look at", path);
-    }
-    const FileId id{static_cast<uint64_t>(facts.st_dev), static_cast<uint64_t>(facts.st_ino)};
-    if (S_ISDIR(facts.st_mode)) return {FileKind::kFolder, id};
-    return {S_ISREG(facts.st_mode) ? FileKind::kFile : FileKind::kOther, id};
+  FileStatus status(const std::string& path) override { return status_by(::stat, path); }
+
+  FileStatus current_status(const std::string& path) override {
+    return status_by(stat_at_server, path);
+  }
+
+  DiskSpace space(const std::string& path) override {
+    std::error_code error;
+    const std::filesystem::space_info space = std::filesystem::space(path, error);
+    if (error) fail("look at", path, error.value());
+    return {space.capacity, space.available};
   }
 
   std::vector<FolderEntry> list(const std::string& folder) override {
@@ -181,10 +255,27 @@ class SystemFiles final : public FileSystem {
     return std::make_unique<SystemWritableFile>(std::move(file), path);
   }
 
+  std::unique_ptr<SharedFile> open_shared(const std::string& path) override {
+    Descriptor file = open_path(path, O_RDWR | O_CREAT | O_NOFOLLOW);
+    if (!file) fail("open", path);
+    return std::make_unique<SystemSharedFile>(std::move(file), path);
+  }
+
   void create_folder(const std::string& path) override {
     std::error_code error;
     std::filesystem::create_directories(path, error);
     if (error) fail("create the folder", path, error.value());
+  }
+
+  void create_private_folder(const std::string& path) override {
+    create_folder(std::filesystem::path(path).parent_path());
+    if (::mkdir(path.c_str(), 0700) == 0) return;
+    struct stat facts = {};
+    if (errno != EEXIST || ::lstat(path.c_str(), &facts) != 0) fail("create the folder", path);
+    if (!S_ISDIR(facts.st_mode) || facts.st_uid != ::geteuid()) {
+      throw IoError(
+          EACCES, fmt::format("Cannot use {}: it is not a folder of this user.", printable(path)));
+    }
   }
 
   void rename(const std::string& from, const std::string& to) override {

@@ -23,11 +23,21 @@ class WatchedFiles : public FileSystem {
     return std::make_unique<Readable>(*this, path, after("open", path).open(path));
   }
   FileStatus status(const std::string& path) override { return after("status", path).status(path); }
+  FileStatus current_status(const std::string& path) override {
+    return after("status", path).current_status(path);
+  }
+  DiskSpace space(const std::string& path) override { return after("space", path).space(path); }
   std::vector<FolderEntry> list(const std::string& path) override {
     return after("list", path).list(path);
   }
   std::unique_ptr<WritableFile> create(const std::string& path) override {
     return std::make_unique<Writable>(*this, path, after("create", path).create(path));
+  }
+  std::unique_ptr<SharedFile> open_shared(const std::string& path) override {
+    return std::make_unique<Shared>(*this, path, after("open_shared", path).open_shared(path));
+  }
+  void create_private_folder(const std::string& path) override {
+    after("create_folder", path).create_private_folder(path);
   }
   void create_folder(const std::string& path) override {
     after("create_folder", path).create_folder(path);
@@ -49,7 +59,7 @@ class WatchedFiles : public FileSystem {
     Readable(WatchedFiles& files, std::string path, std::unique_ptr<ReadableFile> file)
         : files_(files), path_(std::move(path)), file_(std::move(file)) {}
 
-    uint64_t size() const override { return file_->size(); }
+    FileStamp stamp() const override { return file_->stamp(); }
     size_t read(uint64_t offset, std::span<uint8_t> out) const override {
       files_.hook_("read", path_);
       return file_->read(offset, out);
@@ -79,6 +89,32 @@ class WatchedFiles : public FileSystem {
     WatchedFiles& files_;
     std::string path_;
     std::unique_ptr<WritableFile> file_;
+  };
+
+  class Shared final : public SharedFile {
+   public:
+    Shared(WatchedFiles& files, std::string path, std::unique_ptr<SharedFile> file)
+        : files_(files), path_(std::move(path)), file_(std::move(file)) {}
+
+    uint64_t size() const override { return after("size").size(); }
+    size_t read(uint64_t offset, std::span<uint8_t> out) const override {
+      return after("read").read(offset, out);
+    }
+    void write(uint64_t offset, ByteView bytes) override { after("write").write(offset, bytes); }
+    void truncate(uint64_t size) override { after("truncate").truncate(size); }
+    uint64_t discard(uint64_t offset, uint64_t size) override {
+      return after("discard").discard(offset, size);
+    }
+
+   private:
+    SharedFile& after(std::string_view request) const {
+      files_.hook_(request, path_);
+      return *file_;
+    }
+
+    WatchedFiles& files_;
+    std::string path_;
+    std::unique_ptr<SharedFile> file_;
   };
 
   FileSystem& after(std::string_view request, const std::string& path) {

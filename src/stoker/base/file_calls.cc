@@ -1,0 +1,67 @@
+#include "stoker/base/file_calls.h"
+
+#include <fcntl.h>
+
+#ifdef __linux__
+#include <sys/sysmacros.h>
+#endif
+
+#include <cerrno>
+
+namespace stoker {
+namespace {
+
+// Wraps around after the year 2262, which a file may claim.
+int64_t nanoseconds_of(const timespec& time) {
+  return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 +
+                              static_cast<uint64_t>(time.tv_nsec));
+}
+
+}  // namespace
+
+#ifdef __linux__
+
+int64_t modification_time(const struct stat& facts) { return nanoseconds_of(facts.st_mtim); }
+int64_t change_time(const struct stat& facts) { return nanoseconds_of(facts.st_ctim); }
+
+int stat_at_server(const char* path, struct stat* facts) {
+  struct statx found = {};
+  if (::statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &found) != 0) {
+    // Old kernels and some sandboxes lack the call.
+    return errno == ENOSYS || errno == EPERM || errno == EINVAL ? ::stat(path, facts) : -1;
+  }
+  facts->st_mode = found.stx_mode;
+  facts->st_dev = makedev(found.stx_dev_major, found.stx_dev_minor);
+  facts->st_ino = found.stx_ino;
+  facts->st_size = static_cast<off_t>(found.stx_size);
+  facts->st_mtim = {found.stx_mtime.tv_sec, found.stx_mtime.tv_nsec};
+  facts->st_ctim = {found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec};
+  return 0;
+}
+
+bool punch_hole(const Descriptor& file, uint64_t offset, uint64_t size) {
+  return ::fallocate(file.number(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                     static_cast<off_t>(offset), static_cast<off_t>(size)) == 0;
+}
+
+#else
+
+int64_t modification_time(const struct stat& facts) { return nanoseconds_of(facts.st_mtimespec); }
+int64_t change_time(const struct stat& facts) { return nanoseconds_of(facts.st_ctimespec); }
+
+// Opening a file makes NFS ask its server.
+int stat_at_server(const char* path, struct stat* facts) {
+  const Descriptor file(::open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY));
+  return file ? ::fstat(file.number(), facts) : ::stat(path, facts);
+}
+
+bool punch_hole(const Descriptor& file, uint64_t offset, uint64_t size) {
+  fpunchhole_t hole = {};
+  hole.fp_offset = static_cast<off_t>(offset);
+  hole.fp_length = static_cast<off_t>(size);
+  return ::fcntl(file.number(), F_PUNCHHOLE, &hole) == 0;
+}
+
+#endif
+
+}  // namespace stoker

@@ -1,0 +1,23 @@
+// The calls on files that differ between Linux and macOS.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <cstdint>
+
+#include "stoker/base/descriptor.h"
+
+namespace stoker {
+
+// In nanoseconds since 1970.
+int64_t modification_time(const struct stat& facts);
+int64_t change_time(const struct stat& facts);
+
+// As stat(), past the attributes that a network file system remembers for up to a minute. Sets at
+// least the mode, the device, the inode, the size and those two times.
+int stat_at_server(const char* path, struct stat* facts);
+
+// Frees a range of whole blocks, which then read as zeros. False where the file system cannot.
+bool punch_hole(const Descriptor& file, uint64_t offset, uint64_t size);
+
+}  // namespace stoker
