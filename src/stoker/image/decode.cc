@@ -7,12 +7,16 @@
 #include "stoker/base/text.h"
 #include "stoker/image/decoders.h"
 #include "stoker/image/format.h"
+#include "stoker/image/pillow.h"
 
 namespace stoker {
 namespace {
 
 [[noreturn]] void refuse_unknown(ByteView file) {
   if (file.empty()) throw ImageError("is empty (a failed download or copy?)");
+  if (file.size() >= 12 && as_text(file).substr(4).starts_with("ftyphei")) {
+    throw ImageError("is a HEIC image, which Pillow does not read either: convert it to JPEG");
+  }
   const std::string_view start = as_text(file).substr(0, 9);
   const bool is_markup = start.starts_with('<') || start.starts_with('{');
   throw ImageError(fmt::format("is not an image: it starts with \"{}\"{}", printable(start),
@@ -22,8 +26,7 @@ namespace {
 }  // namespace
 
 std::unique_ptr<Source> open_image(ByteView file) {
-  const Format format = format_of(file);
-  switch (format) {
+  switch (format_of(file)) {
     case Format::kTiles:
       return open_tiles(file);
     case Format::kJpeg:
@@ -35,8 +38,7 @@ std::unique_ptr<Source> open_image(ByteView file) {
     case Format::kUnknown:
       refuse_unknown(file);
     default:
-      throw ImageError(fmt::format("holds a .{} image, and Stoker decodes JPEG, PNG and WebP",
-                                   extension_of(format)));
+      return source_of(decode_with_pillow(file), 3);
   }
 }
 

@@ -8,10 +8,17 @@
 
 namespace stoker {
 
-// Opens JPEG, PNG, WebP or tiles, by content. `file` must outlive the source. Throws ImageError.
+// The file may be sound, but its decoder is missing or cannot run. what() does not name the file.
+class DecoderError : public UsageError {
+ public:
+  using UsageError::UsageError;
+};
+
+// Opens tiles, JPEG, PNG, WebP or a format of pillow.h, by content. `file` must outlive the source.
+// Throws ImageError and DecoderError.
 std::unique_ptr<Source> open_image(ByteView file);
 
-// Decodes every pixel and keeps none. Throws ImageError.
+// Decodes every pixel and keeps none. Throws likewise.
 void check_image(ByteView file);
 
 }  // namespace stoker

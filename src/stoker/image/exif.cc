@@ -10,6 +10,8 @@
 #include <string_view>
 
 #include "stoker/image/format.h"
+#include "stoker/image/pillow.h"
+#include "stoker/image/source.h"
 
 namespace stoker {
 namespace {
@@ -187,6 +189,13 @@ Metadata metadata_of(ByteView file) {
 }  // namespace
 
 int exif_orientation(ByteView file) {
+  if (format_of(file) == Format::kAvif) {
+    try {
+      return orientation_by_pillow(file);
+    } catch (const ImageError&) {
+      return 1;
+    }
+  }
   const Metadata metadata = metadata_of(file);
   const std::optional<uint32_t> in_exif = orientation_in_exif(metadata.exif);
   const uint32_t orientation = in_exif ? *in_exif : orientation_in_xmp(metadata.xmp);

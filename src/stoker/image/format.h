@@ -26,4 +26,7 @@ Format format_of(ByteView file);
 // The usual extension, without the dot: "jpg". Empty for kUnknown.
 std::string_view extension_of(Format format);
 
+// As people write it: "JPEG". "unknown" for kUnknown.
+std::string_view name_of(Format format);
+
 }  // namespace stoker

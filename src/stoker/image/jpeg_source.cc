@@ -45,6 +45,7 @@ class JpegSource final : public Source {
 
   Size size() const override { return size_; }
   int stored_channels() const override { return components_ == 1 ? 1 : 3; }
+  void check_whole_file() override { checks_whole_file_ = true; }
 
   void read(Box box, BandSink& sink) override {
     const auto reader = unused_ ? std::move(unused_) : std::make_unique<JpegReader>(file_);
@@ -67,6 +68,7 @@ class JpegSource final : public Source {
       transpose({rows.data() + skipped, stride}, kBandRows, lines, {columns.data(), kBandRows});
       sink.write({columns.data(), top});
     }
+    if (checks_whole_file_) read_to_end(*reader, rows.data());
   }
 
  private:
@@ -102,10 +104,22 @@ class JpegSource final : public Source {
     }
   }
 
+  // Skipping decodes the codes, where damage shows, and no pixels. But libjpeg skips to the very
+  // end without looking, so the last row is read.
+  static void read_to_end(JpegReader& reader, JSAMPROW row) {
+    reader.run([&](j_decompress_ptr info) {
+      const JDIMENSION left = info->output_height - info->output_scanline;
+      if (left == 0 || jpeg_has_multiple_scans(info)) return;  // All scans were read at the start.
+      if (left > 1) jpeg_skip_scanlines(info, left - 1);
+      jpeg_read_scanlines(info, &row, 1);
+    });
+  }
+
   ByteView file_;
   std::unique_ptr<JpegReader> unused_;  // has read the header and no more; a read uses it up
   Size size_;
   int components_ = 0;
+  bool checks_whole_file_ = false;
 };
 
 }  // namespace

@@ -58,6 +58,10 @@ void check_pixel_count(int64_t width, int64_t height) {
     throw ImageError(fmt::format("claims {} by {} pixels, which is over the limit of {} in all",
                                  width, height, kMaxPixels));
   }
+  if (std::max(width, height) > kMaxImageSide) {
+    throw ImageError(fmt::format("claims {} by {} pixels, which is over the limit of {} a side",
+                                 width, height, kMaxImageSide));
+  }
 }
 
 std::unique_ptr<Source> source_of(Image image, int channels) {

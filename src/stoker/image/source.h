@@ -17,7 +17,10 @@ class ImageError : public DataError {
   using DataError::DataError;
 };
 
-// Throws ImageError for a size of no pixels or more than kMaxPixels.
+// Rows and columns are padded, so a thin image needs far more memory than its pixels suggest.
+constexpr int kMaxImageSide = 1 << 20;
+
+// Throws ImageError for a size of no pixels, more than kMaxPixels or a side over kMaxImageSide.
 void check_pixel_count(int64_t width, int64_t height);
 
 constexpr int kBandRows = 32;
@@ -51,6 +54,9 @@ class Source {
   // Gives `sink` adjoining bands that cover `box`, from the top. The box is inside the image and
   // not empty. The sink must not read another source. Throws ImageError.
   virtual void read(Box box, BandSink& sink) = 0;
+
+  // From now on read() also finds the damage that lies outside its box, which may take longer.
+  virtual void check_whole_file() {}
 
   // The stored channels, where they are in memory already.
   virtual Image* pixels() { return nullptr; }

@@ -3,18 +3,20 @@
 #include <fmt/core.h>
 
 #include "stoker/dataset/store_view.h"
+#include "stoker/image/upright.h"
 
 namespace stoker {
 
 Dataset::Dataset(std::shared_ptr<const ImageStore> images, Labels labels,
-                 std::shared_ptr<const Transform> transform)
-    : Dataset([all = std::move(transform)](uint64_t) -> const Transform& { return *all; },
+                 std::shared_ptr<const Transform> transform, bool exif_transpose)
+    : Dataset([all = std::move(transform),
+               exif_transpose](uint64_t) { return Treatment{*all, exif_transpose}; },
               std::move(images), std::move(labels)) {}
 
-Dataset::Dataset(TransformOf transform_of, std::shared_ptr<const ImageStore> images, Labels labels)
+Dataset::Dataset(TreatmentOf treatment_of, std::shared_ptr<const ImageStore> images, Labels labels)
     : images_(std::move(images)),
       labels_(std::move(labels)),
-      transform_of_(std::move(transform_of)) {
+      treatment_of_(std::move(treatment_of)) {
   if (labels_.size() != images_->size()) {
     throw UsageError(
         fmt::format("There are {} images but {} labels. Give one label for each image.",
@@ -26,36 +28,44 @@ Dataset Dataset::concatenate(const std::vector<Dataset>& parts) {
   if (parts.empty()) throw UsageError("There are no datasets to join.");
   const Labels& first = parts[0].labels_;
   std::vector<std::shared_ptr<const ImageStore>> stores;
-  std::vector<TransformOf> transforms;
+  std::vector<TreatmentOf> treatments;
   Bytes rows;
   for (const Dataset& part : parts) {
     if (part.labels_.dtype() != first.dtype() || part.labels_.shape() != first.shape()) {
       throw UsageError("The joined datasets' labels differ in type or shape.");
     }
     stores.push_back(part.images_);
-    transforms.push_back(part.transform_of_);
+    treatments.push_back(part.treatment_of_);
     rows.append(part.labels_.rows());
   }
   const auto view = std::make_shared<const StoreView>(std::move(stores));
-  const auto transform_of = [view, transforms](uint64_t index) -> const Transform& {
+  const auto treatment_of = [view, treatments](uint64_t index) {
     const StoreView::Place place = view->place_of(index);
-    return transforms[place.part](place.index);
+    return treatments[place.part](place.index);
   };
-  return {transform_of, view, Labels(first.dtype(), first.shape(), std::move(rows))};
+  return {treatment_of, view, Labels(first.dtype(), first.shape(), std::move(rows))};
 }
 
 Dataset Dataset::subset(const std::vector<uint64_t>& indices) const {
   const auto view = std::make_shared<const StoreView>(images_, indices);
-  const auto transform_of = [view, whole = transform_of_](uint64_t index) -> const Transform& {
+  const auto treatment_of = [view, whole = treatment_of_](uint64_t index) {
     return whole(view->place_of(index).index);
   };
-  return {transform_of, view, Labels(labels_.dtype(), labels_.shape(), labels_.gather(indices))};
+  return {treatment_of, view, Labels(labels_.dtype(), labels_.shape(), labels_.gather(indices))};
 }
 
 void Dataset::check_index(uint64_t index) const {
   if (index >= size()) {
     throw UsageError(fmt::format("There is no sample {} in a dataset of {}.", index, size()));
   }
+}
+
+std::unique_ptr<Source> Dataset::open(uint64_t index, ByteView bytes, bool exif_transpose,
+                                      bool check_whole_file) const {
+  std::unique_ptr<Source> source = images_->open(index, bytes);
+  if (check_whole_file) source->check_whole_file();
+  if (!exif_transpose) return source;
+  return turn_upright(std::move(source), images_->orientation(index, bytes));
 }
 
 Sample load_sample(const Dataset& dataset, uint64_t index, Key key) {

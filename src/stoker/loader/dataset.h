@@ -15,9 +15,10 @@ namespace stoker {
 // Images, their labels and what is done to them. Immutable; copies share all three.
 class Dataset {
  public:
-  // Throws UsageError unless there is one label for each image.
+  // With `exif_transpose` the transform gets each image upright. Throws UsageError unless there is
+  // one label for each image.
   Dataset(std::shared_ptr<const ImageStore> images, Labels labels,
-          std::shared_ptr<const Transform> transform);
+          std::shared_ptr<const Transform> transform, bool exif_transpose = false);
 
   // One after another, each with its own transform. Throws UsageError if there is none, or if their
   // labels differ in type or shape.
@@ -34,11 +35,14 @@ class Dataset {
 
   // Opens the `bytes` that the store's read() gave, and calls `use` with the transformed canvas.
   // Errors of the image and of the transform, also those inside `use`, leave with the file's name.
+  // Damage below the crop shows for certain only with `check_whole_file`.
   template <class Use>
-  void draw(uint64_t index, ByteView bytes, Key key, const Use& use) const {
+  void draw(uint64_t index, ByteView bytes, Key key, const Use& use,
+            bool check_whole_file = false) const {
     try {
-      Canvas canvas(images_->open(index, bytes));
-      transform_of_(index).apply(canvas, key);
+      const Treatment treatment = treatment_of_(index);
+      Canvas canvas(open(index, bytes, treatment.exif_transpose, check_whole_file));
+      treatment.transform.apply(canvas, key);
       use(canvas);
     } catch (const ImageError& error) {
       throw images_->explain(index, error);
@@ -48,13 +52,20 @@ class Dataset {
   }
 
  private:
-  using TransformOf = std::function<const Transform&(uint64_t index)>;
+  struct Treatment {
+    const Transform& transform;
+    bool exif_transpose;
+  };
+  using TreatmentOf = std::function<Treatment(uint64_t index)>;
 
-  Dataset(TransformOf transform_of, std::shared_ptr<const ImageStore> images, Labels labels);
+  Dataset(TreatmentOf treatment_of, std::shared_ptr<const ImageStore> images, Labels labels);
+
+  std::unique_ptr<Source> open(uint64_t index, ByteView bytes, bool exif_transpose,
+                               bool check_whole_file) const;
 
   std::shared_ptr<const ImageStore> images_;
   Labels labels_;
-  TransformOf transform_of_;
+  TreatmentOf treatment_of_;
 };
 
 // Reads and decodes on the calling thread.

@@ -1,12 +1,19 @@
 #include "stoker/image/decode.h"
 
 #include <gmock/gmock.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <thread>
 
 #include "stoker/base/hash.h"
+#include "stoker/image/pillow.h"
 #include "stoker/image/render.h"
 #include "stoker/image/tile_encoder.h"
 #include "stoker/image/tile_format.h"
+#include "stoker/image/upright.h"
 #include "support/reference.h"
+#include "support/temp_dir.h"
 
 namespace stoker::test {
 namespace {
@@ -196,6 +203,46 @@ TEST(Jpeg, LostDataIsAnError) {
   EXPECT_THAT([&] { check_image(jpeg.view()); }, fails_with("premature end"));
 }
 
+TEST(Jpeg, CheckingTheWholeFileGivesEveryCropTheVerdictOfPacking) {
+  const auto is_refused = [](const auto& decoding) {
+    try {
+      decoding();
+      return false;
+    } catch (const ImageError&) {
+      return true;
+    }
+  };
+  Random random(Key(15));
+  int hidden_below_the_crop = 0;
+  for (int round = 0; round < 300; ++round) {
+    SCOPED_TRACE(round);
+    const Size size = {random.between(20, 70), random.between(20, 110)};
+    Bytes jpeg = encode_jpeg(draw(size, round, round % 7 == 0 ? 1 : 3),
+                             {.luma_x = random.between(1, 2),
+                              .luma_y = random.between(1, 2),
+                              .progressive = round % 10 == 0,
+                              .restart_interval = round % 4 == 0 ? 3 : 0});
+    const size_t scan = find(jpeg, "\xff\xda") + 16;
+    const size_t at = scan + random.below(jpeg.size() - scan - 2);
+    if (round % 3 == 0) {
+      jpeg.resize(at);
+      jpeg.append(as_bytes("\xff\xd9"));
+    } else if (round % 3 == 1) {
+      jpeg.data()[at] ^= 1 << random.below(8);
+    }
+    const Box box = random_box(size, random);
+    const View view = {box, box.size(), Filter::kNearest, Box::of(box.size())};
+    const bool is_bad = is_refused([&] { check_image(jpeg.view()); });
+    ASSERT_EQ(is_bad, is_refused([&] {
+                const auto source = open_image(jpeg.view());
+                source->check_whole_file();
+                render(*source, view, 3);
+              }));
+    hidden_below_the_crop += is_bad && !is_refused([&] { decode(jpeg.view(), box); }) ? 1 : 0;
+  }
+  EXPECT_GT(hidden_below_the_crop, 10);
+}
+
 TEST(Jpeg, StrayBytesAndAMissingEndMarkerAreHarmless) {
   const Bytes sound = make_jpeg({50, 50}, 11);
   const std::string zeros(500, '\0');
@@ -228,12 +275,125 @@ TEST(Jpeg, OfTooManyPixelsIsRefusedAtOnce) {
   EXPECT_THAT([&] { open_image(jpeg.view()); }, fails_with("61680 by 61680"));
 }
 
+TEST(Limits, HoldForEachSideToo) {
+  EXPECT_NO_THROW(check_pixel_count(kMaxImageSide, kMaxPixels / kMaxImageSide));
+  EXPECT_THAT([] { check_pixel_count(1, kMaxImageSide + 1); }, fails_with("1048576 a side"));
+}
+
+// Counts the pixels that are asked of it.
+class CountingSource final : public Source {
+ public:
+  CountingSource(std::unique_ptr<Source> inner, int64_t& count)
+      : inner_(std::move(inner)), count_(count) {}
+
+  Size size() const override { return inner_->size(); }
+  int stored_channels() const override { return inner_->stored_channels(); }
+  void read(Box box, BandSink& sink) override {
+    count_ += box.size().area();
+    inner_->read(box, sink);
+  }
+
+ private:
+  std::unique_ptr<Source> inner_;
+  int64_t& count_;
+};
+
+// By the table in the EXIF standard.
+Pixels upright(const Pixels& stored, int orientation) {
+  const auto [width, height] = stored.size;
+  Pixels result = {orientation > 4 ? Size{height, width} : stored.size, 3, {}};
+  for (int y = 0; y < result.size.height; ++y) {
+    for (int x = 0; x < result.size.width; ++x) {
+      const std::array<int, 8> from_x = {x, width - 1 - x, width - 1 - x, x, y,
+                                         y, width - 1 - y, width - 1 - y};
+      const std::array<int, 8> from_y = {
+          y, y, height - 1 - y, height - 1 - y, x, height - 1 - x, height - 1 - x, x};
+      for (int c = 0; c < 3; ++c) {
+        result.bytes.push_back(stored.at(from_x[orientation - 1], from_y[orientation - 1], c));
+      }
+    }
+  }
+  return result;
+}
+
+TEST_P(Decode, TurnedImagesReadOnlyWhatIsUnderTheCrop) {
+  Random random(Key(16));
+  for (int round = 0; round < 48; ++round) {
+    SCOPED_TRACE(round);
+    const Size size = {random.between(5, 110), random.between(1, 110)};
+    const Bytes jpeg = encode_jpeg(draw(size, round, round % 3 == 0 ? 1 : 3));
+    const int orientation = 1 + round % 8;
+    const Pixels whole = upright(decode_with_libjpeg(jpeg.view()), orientation);
+    for (const Bytes& file : {Bytes(jpeg.view()), tiles_of(jpeg)}) {
+      int64_t count = 0;
+      const auto source = turn_upright(
+          std::make_unique<CountingSource>(open_image(file.view()), count), orientation);
+      ASSERT_EQ(source->size(), whole.size);
+      const Box box = random_box(whole.size, random);
+      const View view = {box, box.size(), Filter::kNearest, Box::of(box.size())};
+      ASSERT_TRUE(same(pixels_of(render(*source, view, 3)), cropped(whole, box)));
+      EXPECT_EQ(count, box.size().area());
+    }
+  }
+}
+
+// Shell scripts stand in for Python here. tests/python/test_messy_images.py runs the real one.
+class PillowHelpers : public testing::Test {
+ protected:
+  ~PillowHelpers() override { configure_pillow({}); }
+
+  // The script runs after the helper has said that it is ready.
+  void use(const std::string& script, std::chrono::milliseconds patience = std::chrono::hours(1)) {
+    std::string ready(24, '\0');
+    ready[16] = 2;
+    folder_.write("ready", ready);
+    folder_.write("python", "#!/bin/sh\nulimit -c 0; cd '" + folder_.path() +
+                                "'; echo $$ >>ids; cat ready >&3\n" + script);
+    ASSERT_EQ(chmod(folder_.path("python").c_str(), 0700), 0);
+    configure_pillow({.python = folder_.path("python"), .patience = patience});
+  }
+
+  static void open_gif() { open_image(as_bytes("GIF89a")); }
+
+  TempDir folder_;
+};
+
+TEST_F(PillowHelpers, OneThatHangsIsEndedAndTheFileIsBlamed) {
+  use("exec sleep 1000", std::chrono::milliseconds(50));
+  EXPECT_THAT(open_gif, fails_with("GIF that Pillow did not finish in 0.05 seconds"));
+  EXPECT_NE(kill(std::stoi(folder_.read("ids")), 0), 0);
+}
+
+TEST_F(PillowHelpers, ACrashIsTheFilesErrorOnlyIfItRepeats) {
+  use("kill -SEGV $$");
+  EXPECT_THAT(open_gif, fails_with("GIF that crashes Pillow: it was killed by SIGSEGV"));
+  EXPECT_EQ(std::ranges::count(folder_.read("ids"), '\n'), 2);
+}
+
+TEST_F(PillowHelpers, OneThatIsKilledOrTalksNonsenseSaysNothingOfTheFile) {
+  for (const char* script : {"kill -KILL $$", "exit 3", "cat ready >&3; exec sleep 1000"}) {
+    use(script);
+    EXPECT_THAT(open_gif, ThrowsMessage<DecoderError>(HasSubstr("which may be sound")));
+  }
+}
+
+TEST_F(PillowHelpers, ThreadsShareAMissingInterpretersError) {
+  configure_pillow({.python = folder_.path("absent")});
+  std::vector<std::thread> threads(4);
+  for (std::thread& thread : threads) {
+    thread = std::thread([] {
+      EXPECT_THAT(open_gif, ThrowsMessage<DecoderError>(HasSubstr("pip install Pillow")));
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+}
+
 TEST(OtherFiles, SayWhatTheyAre) {
   const auto opening = [](std::string_view text) { return [text] { open_image(as_bytes(text)); }; };
   EXPECT_THAT(opening(""), fails_with("is empty"));
   EXPECT_THAT(opening("<!DOCTYPE html>"), fails_with("\"<!DOCTYPE\" (a failed download?)"));
   EXPECT_THAT(opening("\x1b[2J"), fails_with("\\x1b[2J"));
-  EXPECT_THAT(opening("GIF89a"), fails_with(".gif"));
+  EXPECT_THAT(opening("....ftypheic"), fails_with("HEIC"));
   EXPECT_THAT(opening("RIFF....WEBPVP8 "), fails_with("cut short"));
 
   Bytes png = make_png({40, 40}, 14);

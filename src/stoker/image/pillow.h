@@ -1,0 +1,38 @@
+// The formats that the core leaves to Pillow: BMP, GIF, TIFF, PNM and AVIF. Pillow runs in helper
+// processes, so it needs no GIL, serves the command too, and cannot take the trainer down.
+//
+// A helper starts when a thread needs one and none is idle, and ends with this process. Any thread
+// may call these functions, also in a forked child, which starts helpers of its own.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "stoker/base/bytes.h"
+#include "stoker/image/image.h"
+
+namespace stoker {
+
+struct PillowOptions {
+  // The interpreter. If empty: $STOKER_PILLOW_PYTHON, or else the first of python3 and python on
+  // PATH that has Pillow.
+  std::string python = {};
+  // If not empty, its whole sys.path. It then runs no site module, and so no start-up hooks.
+  std::vector<std::string> module_path = {};
+  // For one file, besides a second for each megabyte of it. Pillow takes about that long for the
+  // largest image that is allowed.
+  std::chrono::milliseconds patience = std::chrono::minutes(2);
+};
+
+// Applies to the files from now on. Ends the helpers that are idle.
+void configure_pillow(PillowOptions options);
+
+// The first frame as convert("RGB") gives it, in one channel if it is grey. Throws ImageError, also
+// if Pillow crashes or hangs on the file, and DecoderError.
+Image decode_with_pillow(ByteView file);
+
+// What ImageOps.exif_transpose would find, 1 to 8. Throws likewise.
+int orientation_by_pillow(ByteView file);
+
+}  // namespace stoker

@@ -1,0 +1,250 @@
+#include "stoker/image/pillow_helper.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "stoker/base/clock.h"
+#include "stoker/base/text.h"
+#include "stoker/image/decode.h"
+#include "stoker/image/format.h"
+
+namespace stoker {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The kinds of frame. Both ways, long content travels as a run of kPiece.
+enum Kind : uint32_t { kPiece, kAsk, kReady, kFound, kBad, kUnable };
+
+// The body of kFound. The pixels follow, if they were asked for.
+struct Found {
+  uint32_t width;
+  uint32_t height;
+  uint32_t channels;
+  uint32_t orientation;
+};
+
+// Python may have to load from a slow share, on a busy host.
+constexpr auto kTimeToStart = 5min;
+constexpr auto kSlice = 250ms;
+
+// It is part of the library, so that the command needs no file beside it. Descriptor 3 carries
+// Channel's frames, and 4 is a pipe that nothing is ever written to.
+constexpr std::string_view kScript = R"python(
+import sys
+
+MAX_PIXELS, MAX_SIDE = map(int, sys.argv[2:4])
+sys.path[:] = sys.argv[4:] or [folder for folder in sys.path if folder]
+
+import _thread, fcntl, io, os, resource, struct, time, warnings
+
+PIECE, ASK, READY, FOUND, BAD, UNABLE = range(6)
+HEADER, LONGEST = struct.Struct("<QQII"), 128 << 10
+incoming, outgoing = open(3, "rb"), open(3, "wb", closefd=False)
+
+
+def send(kind, body=b""):
+    outgoing.write(HEADER.pack(0, len(body), kind, 0))
+    outgoing.write(body)
+    outgoing.flush()
+
+
+def complain(kind, text):
+    send(kind, text[:400].encode(errors="replace"))
+
+
+def end_with(parent):
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(0)
+
+
+def decode(file, name, wants_pixels):
+    if name == "AVIF":
+        if not features.check("avif"):
+            raise ImportError("it was built without AVIF")
+        from PIL import AvifImagePlugin
+
+        AvifImagePlugin.DEFAULT_MAX_THREADS = 1
+    image = Image.open(file, formats=[name])
+    if not wants_pixels:
+        turn = image.getexif().get(0x112)
+        return struct.pack("<4I", 0, 0, 0, int(turn) if turn in range(1, 9) else 1), b""
+    if max(image.size) > MAX_SIDE:  # The owner refuses it, and expects no pixels.
+        return struct.pack("<4I", *(min(side, 2**32 - 1) for side in image.size), 0, 1), b""
+    image = image.convert("L" if image.mode in ("1", "L") else "RGB")
+    return struct.pack("<4I", *image.size, len(image.mode), 1), image.tobytes()
+
+
+def answer(file, name, wants_pixels):
+    try:
+        found, pixels = decode(file, name, wants_pixels)
+    except MemoryError:
+        return complain(UNABLE, "it ran out of memory")
+    except Image.DecompressionBombError:
+        return complain(BAD, f"it claims more than the limit of {MAX_PIXELS} pixels")
+    except Image.UnidentifiedImageError:
+        return complain(BAD, "Pillow cannot read its header")
+    except Exception as error:
+        text = str(error) or type(error).__name__
+        lacking = isinstance(error, ImportError) or "not available" in text or "of memory" in text
+        return complain(UNABLE if lacking else BAD, text)
+    send(FOUND, found)
+    for start in range(0, len(pixels), LONGEST):
+        send(PIECE, memoryview(pixels)[start : start + LONGEST])
+
+
+# SIGIO ends a decoder that keeps the GIL, but comes only once the owner's forks are gone too.
+fcntl.fcntl(4, fcntl.F_SETOWN, os.getpid())
+fcntl.fcntl(4, fcntl.F_SETFL, os.O_ASYNC)
+_thread.start_new_thread(end_with, (os.getppid(),))
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+warnings.simplefilter("ignore")
+try:
+    from PIL import Image, features
+except ImportError as error:
+    complain(UNABLE, str(error))
+    os._exit(0)
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses twice this many.
+send(READY)
+
+file = io.BytesIO()
+while len(header := incoming.read(HEADER.size)) == HEADER.size:
+    task, size, kind, _ = HEADER.unpack(header)
+    if kind == PIECE:
+        file.write(incoming.read(size))
+    else:
+        answer(file, incoming.read(size).decode(), task == 0)
+        file = io.BytesIO()
+os._exit(0)
+)python";
+static_assert(kScript.size() <= 4096, "the script must fit the smallest pipe");
+
+[[noreturn]] void fail(int error) {
+  throw IoError(error, fmt::format("Cannot connect to a helper process: {}. Raise the limit (see "
+                                   "ulimit -n).",
+                                   std::generic_category().message(error)));
+}
+
+std::array<Descriptor, 2> socket_pair() {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0) fail(errno);
+  for (const int end : ends) fcntl(end, F_SETFD, FD_CLOEXEC);
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+// As an argument, the script would fill the screen in `ps`.
+Descriptor pipe_of_script() {
+  Pipe pipe = Pipe::open();
+  if (write(pipe.writer.number(), kScript.data(), kScript.size()) < 0) fail(errno);
+  return std::move(pipe.reader);
+}
+
+std::string text_of(const Frame& frame) {
+  std::string_view text = as_text(frame.body.view());
+  if (text.ends_with('.')) text.remove_suffix(1);
+  return printable(text);
+}
+
+}  // namespace
+
+PillowHelper::PillowHelper(const std::string& python, const std::vector<std::string>& module_path)
+    : time_left_(kTimeToStart) {
+  {
+    auto [ours, theirs] = socket_pair();
+    Pipe lifeline = Pipe::open();
+    const Descriptor script = pipe_of_script();
+    // In a group of its own, so that Ctrl-C reaches only the trainer.
+    ChildOptions options = {.command = {python, "-", "stoker-pillow", std::to_string(kMaxPixels),
+                                        std::to_string(kMaxImageSide)},
+                            .descriptors = {{0, script.number()},
+                                            {1, ChildOptions::kNull},
+                                            {2, ChildOptions::kNull},
+                                            {3, theirs.number()},
+                                            {4, lifeline.reader.number()}},
+                            .group = ChildOptions::Group::kOwn};
+    if (!module_path.empty()) options.command.insert(options.command.begin() + 1, "-S");
+    options.command.insert(options.command.end(), module_path.begin(), module_path.end());
+    child_.emplace(options);
+    channel_.emplace(std::move(ours));
+    lifeline_ = std::move(lifeline.writer);
+  }
+  try {
+    const Frame hello = receive();
+    if (hello.kind == kReady) return;
+    throw DecoderError(fmt::format("{} cannot import it ({})", printable(python), text_of(hello)));
+  } catch (const Lost& lost) {
+    throw DecoderError(fmt::format("{} {} while it was starting", printable(python),
+                                   lost.status ? lost.status->describe() : "hung"));
+  }
+}
+
+PillowHelper::Answer PillowHelper::ask(Task task, ByteView file,
+                                       std::chrono::milliseconds patience) {
+  time_left_ = patience;
+  const Format format = format_of(file);
+  for (ByteView rest = file; !rest.empty();) {
+    const size_t count = std::min(rest.size(), Channel::kLongestInline);
+    channel_->send(kPiece, 0, rest.first(count));
+    rest = rest.subspan(count);
+  }
+  const std::string_view name = name_of(format);
+  channel_->send(kAsk, static_cast<uint64_t>(task),
+                 as_bytes(format == Format::kPnm ? "PPM" : name));
+
+  const Frame reply = receive();
+  if (reply.kind == kBad) {
+    throw ImageError(fmt::format("is a damaged or unsupported {}: {}", name, text_of(reply)));
+  }
+  if (reply.kind == kUnable) {
+    throw DecoderError(
+        fmt::format("Pillow cannot decode this {} file, which may be sound: {}. Upgrade Pillow if "
+                    "it lacks a decoder, or use fewer threads if it lacks memory.",
+                    name, text_of(reply)));
+  }
+  if (reply.kind != kFound || reply.body.size() != sizeof(Found)) throw Lost{child_->kill()};
+  const auto found = load<Found>(reply.body.data());
+  if (task == Task::kOrientation) return {{}, static_cast<int>(found.orientation)};
+
+  check_pixel_count(found.width, found.height);
+  const Size size = {static_cast<int>(found.width), static_cast<int>(found.height)};
+  return {receive_pixels(size, found.channels == 1 ? 1 : 3)};
+}
+
+Image PillowHelper::receive_pixels(Size size, int channels) {
+  Bytes pixels(static_cast<size_t>(size.area() * channels));
+  for (size_t done = 0; done < pixels.size();) {
+    const Frame piece = receive();
+    const size_t count = piece.body.size();
+    if (piece.kind != kPiece || count == 0 || count > pixels.size() - done) {
+      throw Lost{child_->kill()};
+    }
+    std::memcpy(pixels.data() + done, piece.body.data(), count);
+    done += count;
+  }
+  return Image::from_interleaved(pixels.data(), size, channels, channels);
+}
+
+Frame PillowHelper::receive() {
+  for (bool has_ended = false;; has_ended = child_->status().has_value()) {
+    channel_->flush();
+    if (std::optional<Frame> frame = channel_->receive()) return std::move(*frame);
+    // Its end of the socket may live on in a process that was forked while it started.
+    if (has_ended || channel_->at_end()) throw Lost{child_->wait(10s)};
+    if (time_left_ <= 0s) throw Lost{};
+
+    const Clock::time_point before = Clock::now();
+    std::array interests = {channel_->interest(), child_->interest()};
+    wait_for_events(interests, kSlice);
+    // A job that was suspended for an hour has not waited that long.
+    time_left_ -= std::min<std::chrono::nanoseconds>(Clock::now() - before, kSlice);
+  }
+}
+
+}  // namespace stoker
