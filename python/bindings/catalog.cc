@@ -120,8 +120,9 @@ Catalog unpickle(const nb::tuple& state) {
   return catalog;
 }
 
-nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transform, uint64_t key) {
-  const Dataset dataset = catalog.with(transform);
+nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transform, uint64_t key,
+                 bool exif_transpose) {
+  const Dataset dataset = catalog.with(transform, exif_transpose);
   Sample image;
   without_gil([&] { image = load_sample(dataset, index, Key(key)); });
   return wrap_sample(std::move(image));
@@ -177,12 +178,12 @@ void bind_catalog(nb::module_& module) {
            })
       .def(
           "dataset",
-          [](Catalog self, const Compose& transform, nb::handle labels) {
+          [](Catalog self, const Compose& transform, nb::handle labels, bool exif_transpose) {
             if (!labels.is_none()) self.labels = labels_of(labels);
-            return self.with(transform);
+            return self.with(transform, exif_transpose);
           },
-          "transform"_a, "labels"_a.none())
-      .def("sample", sample, "index"_a, "transform"_a, "key"_a);
+          "transform"_a, "labels"_a.none(), "exif_transpose"_a = false)
+      .def("sample", sample, "index"_a, "transform"_a, "key"_a, "exif_transpose"_a = false);
 }
 
 }  // namespace stoker

@@ -12,8 +12,8 @@ namespace stoker {
 // A dataset without its transform, which Python may replace at any time.
 struct Catalog {
   // Native threads may outlive the interpreter, so the result must own no Python object.
-  Dataset with(const Compose& transform) const {
-    return {store, labels, std::make_shared<const Compose>(transform)};
+  Dataset with(const Compose& transform, bool exif_transpose = false) const {
+    return {store, labels, std::make_shared<const Compose>(transform), exif_transpose};
   }
 
   std::shared_ptr<const ImageStore> store;

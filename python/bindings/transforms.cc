@@ -9,6 +9,7 @@
 #include "steps.h"
 #include "stoker/base/simd.h"
 #include "stoker/image/decode.h"
+#include "stoker/image/pillow.h"
 #include "stoker/image/tile_encoder.h"
 #include "waiting.h"
 
@@ -77,6 +78,13 @@ void bind_transforms(nb::module_& module) {
     if (!encode_tiles(view_of(file), tiles)) return std::nullopt;
     return nb::bytes(tiles.data(), tiles.size());
   });
+  module.def(
+      "configure_pillow",
+      [](const nb::bytes& python, const nb::bytes& packages) {
+        configure_pillow({.python = std::string(as_text(view_of(python))),
+                          .packages = std::string(as_text(view_of(packages)))});
+      },
+      "python"_a, "packages"_a);
   module.def("simd_targets", simd_targets);
   module.def("simd_target", simd_target);
   module.def("set_simd_target", set_simd_target);

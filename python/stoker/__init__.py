@@ -9,6 +9,7 @@ from stoker._core import DataError, UsageError
 from stoker._core import version as __version__
 from stoker._datasets import ImageArray, ImageFolder, ImageList, Shards
 from stoker._loader import DataLoader
+from stoker._pillow import use_this_pillow as _use_this_pillow
 from stoker._worker_info import get_worker_info
 
 __all__ = [
@@ -28,6 +29,8 @@ __all__ = [
 # Pickles name a class by its module, so they hold the public name.
 for _class in (BatchInfo, DataLoader, ImageArray, ImageFolder, ImageList, Shards):
     _class.__module__ = __name__
+
+_use_this_pillow()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from stoker import _core
+from stoker import _core, _pillow
 
 
 def main() -> NoReturn:
@@ -15,6 +15,8 @@ def main() -> NoReturn:
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    if not os.environ.get("STOKER_PILLOW_PYTHON"):
+        os.environ["STOKER_PILLOW_PYTHON"] = _pillow.interpreter()
     os.execv(executable, ["stoker", *sys.argv[1:]])
 
 

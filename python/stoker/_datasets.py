@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker import _core
+from stoker._arguments import flag
 from stoker._images import draw_key, wrap_sample
 from stoker._labels import label_array, python_label
 from stoker._plan import plan
@@ -20,13 +21,19 @@ PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
 class NativeDataset:
-    """Images and labels that the core holds, and a transform. Both may be reassigned."""
+    """Images and labels that the core holds, and a transform. Both may be reassigned.
 
-    def __init__(self, catalog: _core.Catalog, transform: Any) -> None:
+    With `exif_transpose`, the transform gets each image as `ImageOps.exif_transpose` turns it.
+    """
+
+    def __init__(
+        self, catalog: _core.Catalog, transform: Any, exif_transpose: bool = False
+    ) -> None:
         self._catalog = catalog
         self._labels: NDArray[Any] | None = None  # in place of the catalog's
         self._targets: list[Any] | None = None  # once the user has seen them
         self.transform = transform
+        self.exif_transpose = flag("exif_transpose", exif_transpose)
 
     def __len__(self) -> int:
         return len(self._catalog)
@@ -38,7 +45,8 @@ class NativeDataset:
             raise IndexError(f"There is no sample {number} in a dataset of {len(self)}.")
         number %= len(self)
         steps, key = plan(self.transform), 0 if self.transform is None else draw_key()
-        image = wrap_sample(*self._catalog.sample(number, steps.native, key))
+        turns = bool(self.exif_transpose)
+        image = wrap_sample(*self._catalog.sample(number, steps.native, key, turns))
         for step in steps.python:
             image = step(image)
         return image, self._label_at(number)
@@ -94,12 +102,14 @@ class NativeDataset:
 class ImageFolder(NativeDataset):
     """A folder for each class, with torchvision's sample order and labels."""
 
-    def __init__(self, root: PathLike, transform: Any = None) -> None:
+    def __init__(
+        self, root: PathLike, transform: Any = None, *, exif_transpose: bool = False
+    ) -> None:
         self.root = os.path.expanduser(os.fsdecode(root))
         catalog, problems = _core.Catalog.of_folder(os.fsencode(self.root))
         for problem in problems:
             warnings.warn(problem, stacklevel=2)
-        super().__init__(catalog, transform)
+        super().__init__(catalog, transform, exif_transpose)
         self.classes = catalog.classes()
         self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
 
@@ -120,13 +130,21 @@ class ImageFolder(NativeDataset):
 class ImageList(NativeDataset):
     """Any image files, in the given order. A label is a number, or a vector of a fixed size."""
 
-    def __init__(self, paths: Iterable[PathLike], labels: Any, transform: Any = None) -> None:
+    def __init__(
+        self,
+        paths: Iterable[PathLike],
+        labels: Any,
+        transform: Any = None,
+        *,
+        exif_transpose: bool = False,
+    ) -> None:
         if isinstance(paths, (str, bytes, os.PathLike)):
             raise _core.UsageError(
                 f"paths must list the images, but it is the one path {paths!r}. "
                 "For a folder of classes, use ImageFolder."
             )
-        super().__init__(_core.Catalog.of_list(_encoded(paths), label_array(labels)), transform)
+        catalog = _core.Catalog.of_list(_encoded(paths), label_array(labels))
+        super().__init__(catalog, transform, exif_transpose)
 
 
 class ImageArray(NativeDataset):
@@ -154,9 +172,11 @@ class ImageArray(NativeDataset):
 class Shards(NativeDataset):
     """A pack that `stoker pack` wrote. It gives the same batches as its source."""
 
-    def __init__(self, path: PathLike, transform: Any = None) -> None:
+    def __init__(
+        self, path: PathLike, transform: Any = None, *, exif_transpose: bool = False
+    ) -> None:
         self.root = os.path.expanduser(os.fsdecode(path))
-        super().__init__(_core.Catalog.of_pack(os.fsencode(self.root)), transform)
+        super().__init__(_core.Catalog.of_pack(os.fsencode(self.root)), transform, exif_transpose)
         self.classes = self._catalog.classes()
         self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
 

@@ -13,10 +13,8 @@ from numpy.typing import NDArray
 from stoker import _core
 from stoker._datasets import NativeDataset, array_catalog
 from stoker._labels import label_array
+from stoker._pillow import foreign_extensions
 from stoker._plan import Plan, plan
-
-# torchvision lists these too, and only Pillow decodes them.
-_PILLOW_ONLY = (".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".gif", ".avif")
 
 
 class NotNativeError(Exception):
@@ -44,7 +42,8 @@ class Leaf:
         return self.plan.python + ([] if self.target_transform is None else [self.target_transform])
 
     def native(self) -> _core.Dataset:
-        return self.catalog.dataset(self.plan.native, self.labels)
+        turns = isinstance(self.dataset, NativeDataset) and bool(self.dataset.exif_transpose)
+        return self.catalog.dataset(self.plan.native, self.labels, turns)
 
     def finish(self, index: int, image: Any) -> tuple[Any, Any]:
         for step in self.plan.python:
@@ -117,9 +116,10 @@ def _read_folder(dataset: Any) -> tuple[_core.Catalog, Any]:
 
     paths = [sample[0] for sample in dataset.samples]
     if dataset not in _folders or _folders[dataset][0] != paths:
+        foreign = foreign_extensions()
         for path in paths:
-            if os.fsdecode(path).lower().endswith(_PILLOW_ONLY):
-                raise NotNativeError(f"Only Pillow decodes {os.fsdecode(path)!r}.")
+            if os.fsdecode(path).lower().endswith(foreign):
+                raise NotNativeError(f"Stoker does not decode the format of {os.fsdecode(path)!r}.")
         catalog = _core.Catalog.of_list(map(os.fsencode, paths), np.zeros(len(paths), np.int64))
         _folders[dataset] = paths, catalog
     return _folders[dataset][1], [sample[1] for sample in dataset.samples]

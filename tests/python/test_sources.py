@@ -126,7 +126,12 @@ def test_a_folder_with_formats_that_only_pillow_reads(folder, tmp_path):
     root = shutil.copytree(folder, tmp_path / "copy")
     Image.fromarray(IMAGES[0]).save(root / "class1" / "old.bmp")
     dataset = torchvision.datasets.ImageFolder(root, EVALUATE)
-    assert "old.bmp" in stoker.DataLoader(dataset).explain()
+    assert is_native(dataset)
+    assert_equals_torch(dataset)
+
+    Image.fromarray(IMAGES[1]).save(root / "class1" / "rare.tga")
+    dataset = torchvision.datasets.ImageFolder(root, EVALUATE, is_valid_file=lambda path: True)
+    assert "rare.tga" in stoker.DataLoader(dataset).explain()
     assert_equals_torch(dataset)
 
 

@@ -1,10 +1,9 @@
 #include "stoker/dataset/file_store.h"
 
-#include <fmt/core.h>
-
 #include <utility>
 
 #include "stoker/base/text.h"
+#include "stoker/dataset/bad_image.h"
 #include "stoker/image/decode.h"
 #include "stoker/storage/path.h"
 
@@ -34,10 +33,8 @@ std::unique_ptr<Source> FileStore::open(uint64_t index, ByteView bytes) const {
 }
 
 DataError FileStore::explain(uint64_t index, const ImageError& error) const {
-  return DataError(
-      fmt::format("{} {}.\nReplace or remove the file. `stoker pack` lists all such files of a "
-                  "folder in one run.",
-                  name(index), error.what()));
+  // The files of a list may have no folder in common.
+  return bad_image(name(index), error, root_ == "/" ? std::string_view() : root_);
 }
 
 }  // namespace stoker

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "stoker/base/clock.h"
 #include "stoker/image/decode.h"
@@ -109,7 +110,7 @@ class Pool {
       std::string causes;
       for (const std::string& python : interpreters(options_)) {
         try {
-          return std::make_unique<PillowHelper>(python, options_.module_path);
+          return std::make_unique<PillowHelper>(python, options_.packages);
         } catch (const Error& error) {
           causes += fmt::format("\n  {}", error.what());
         }

@@ -7,7 +7,6 @@
 
 #include <chrono>
 #include <string>
-#include <vector>
 
 #include "stoker/base/bytes.h"
 #include "stoker/image/image.h"
@@ -18,8 +17,8 @@ struct PillowOptions {
   // The interpreter. If empty: $STOKER_PILLOW_PYTHON, or else the first of python3 and python on
   // PATH that has Pillow.
   std::string python = {};
-  // If not empty, its whole sys.path. It then runs no site module, and so no start-up hooks.
-  std::vector<std::string> module_path = {};
+  // The folder that holds the package PIL. If given, Python runs none of its start-up hooks.
+  std::string packages = {};
   // For one file, besides a second for each megabyte of it. Pillow takes about that long for the
   // largest image that is allowed.
   std::chrono::milliseconds patience = std::chrono::minutes(2);

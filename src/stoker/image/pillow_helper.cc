@@ -40,7 +40,7 @@ constexpr std::string_view kScript = R"python(
 import sys
 
 MAX_PIXELS, MAX_SIDE = map(int, sys.argv[2:4])
-sys.path[:] = sys.argv[4:] or [folder for folder in sys.path if folder]
+sys.path[:] = filter(None, [*sys.path, sys.argv[4]])  # not the working folder
 
 import _thread, fcntl, io, os, resource, struct, time, warnings
 
@@ -154,7 +154,7 @@ std::string text_of(const Frame& frame) {
 
 }  // namespace
 
-PillowHelper::PillowHelper(const std::string& python, const std::vector<std::string>& module_path)
+PillowHelper::PillowHelper(const std::string& python, const std::string& packages)
     : time_left_(kTimeToStart) {
   {
     auto [ours, theirs] = socket_pair();
@@ -162,15 +162,14 @@ PillowHelper::PillowHelper(const std::string& python, const std::vector<std::str
     const Descriptor script = pipe_of_script();
     // In a group of its own, so that Ctrl-C reaches only the trainer.
     ChildOptions options = {.command = {python, "-", "stoker-pillow", std::to_string(kMaxPixels),
-                                        std::to_string(kMaxImageSide)},
+                                        std::to_string(kMaxImageSide), packages},
                             .descriptors = {{0, script.number()},
                                             {1, ChildOptions::kNull},
                                             {2, ChildOptions::kNull},
                                             {3, theirs.number()},
                                             {4, lifeline.reader.number()}},
                             .group = ChildOptions::Group::kOwn};
-    if (!module_path.empty()) options.command.insert(options.command.begin() + 1, "-S");
-    options.command.insert(options.command.end(), module_path.begin(), module_path.end());
+    if (!packages.empty()) options.command.insert(options.command.begin() + 1, "-S");
     child_.emplace(options);
     channel_.emplace(std::move(ours));
     lifeline_ = std::move(lifeline.writer);

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "stoker/base/channel.h"
 #include "stoker/base/child.h"
@@ -28,7 +27,7 @@ class PillowHelper {
 
   // Waits until it has imported Pillow. The arguments are as in PillowOptions. Throws DecoderError,
   // whose message is only the cause, and IoError.
-  PillowHelper(const std::string& python, const std::vector<std::string>& module_path);
+  PillowHelper(const std::string& python, const std::string& packages);
 
   // `file` has one of Pillow's formats. Throws Lost, or ImageError or DecoderError, after which
   // the helper still serves.

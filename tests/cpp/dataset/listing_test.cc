@@ -202,7 +202,7 @@ TEST_F(Listing, ErrorsOfAStoreNameTheFile) {
   Bytes bytes;
   store->read(0, bytes);
   EXPECT_THAT(message_of<DataError>([&] { store->open(0, bytes.view()); }),
-              AllOf(HasSubstr(path("a/1.jpg ")), HasSubstr("Replace or remove")));
+              AllOf(HasSubstr(path("a/1.jpg ")), HasSubstr("`stoker verify /")));
   EXPECT_THAT(message_of<DataError>([&] { store->read(1, bytes); }),
               HasSubstr(path("b/1.jpg is too large")));
   fs::remove(path("a/1.jpg"));
