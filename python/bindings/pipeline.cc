@@ -3,7 +3,9 @@
 
 #include <fmt/core.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <cerrno>
 
@@ -20,7 +22,11 @@ using namespace nb::literals;
 // By value, because a shared_ptr from Python would bring a deleter that takes the GIL.
 struct PoolHandle {
   std::shared_ptr<BufferPool> pool;
+  std::shared_ptr<HeadStart> head_start = std::make_shared<HeadStart>();
 };
+
+using Runs = std::vector<std::vector<uint64_t>>;
+using Stored = std::vector<std::optional<Column<uint8_t>>>;
 
 // The memory of a Python object.
 class BorrowedBlock final : public Block {
@@ -54,9 +60,15 @@ nb::object wrap_images(ImageStack images, size_t rows) {
 class PythonPipeline {
  public:
   PythonPipeline(const Dataset& dataset, const PoolHandle& pool, int threads, int prefetch,
-                 std::optional<std::string_view> dtype, bool channels_last, bool stacked)
+                 std::optional<std::string_view> dtype, bool channels_last, bool stacked,
+                 bool decodes, size_t processes)
       : dataset_(dataset) {
-    PipelineOptions options{.threads = threads, .prefetch = prefetch, .pool = pool.pool};
+    PipelineOptions options{.threads = threads,
+                            .prefetch = prefetch,
+                            .pool = pool.pool,
+                            .head_start = pool.head_start,
+                            .decodes = decodes};
+    options.read_budget /= processes;
     options.output = {dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt, channels_last,
                       stacked};
     pipeline_.emplace(dataset, options);
@@ -68,15 +80,22 @@ class PythonPipeline {
 
   bool wants_more() const { return pipeline_->wants_more(); }
 
-  void submit(const Column<int64_t>& indices, const Column<uint64_t>& keys) {
-    BatchRequest request;
-    request.indices.reserve(indices.size());
-    for (const int64_t index : std::span(indices.data(), indices.size())) {
-      // As in a list, a negative index counts from the end.
-      request.indices.push_back(index < 0 ? index + dataset_.size() : index);
-    }
+  void submit(const Column<int64_t>& indices, const Column<uint64_t>& keys, Runs runs,
+              const Stored& stored) {
+    BatchRequest request = request_of(indices, std::move(runs));
     request.keys = std::vector<Key>(keys.data(), keys.data() + keys.size());
-    pipeline_->submit(std::move(request));
+    StoredRows rows(stored.size());
+    for (size_t row = 0; row < rows.size(); ++row) {
+      if (const auto& bytes = stored[row])
+        rows[row].emplace(ByteView(bytes->data(), bytes->size()));
+    }
+    pipeline_->submit(std::move(request), std::move(rows));
+  }
+
+  bool wants_guess() const { return pipeline_->wants_guess(); }
+
+  void expect(const Column<int64_t>& indices, Runs runs) {
+    pipeline_->expect(request_of(indices, std::move(runs)));
   }
 
   bool ready() { return pipeline_->wait({}); }
@@ -86,9 +105,9 @@ class PythonPipeline {
     if (ready()) return;
     if (!wait_interruptibly([&](auto limit) { return pipeline_->wait(limit); }, timeout)) {
       throw IoError(ETIMEDOUT,
-                    fmt::format("DataLoader timed out: no batch within {} seconds. Check "
+                    fmt::format("DataLoader timed out: no batch within {} seconds. {}Check "
                                 "that the storage answers, or raise timeout.",
-                                timeout));
+                                timeout, describe_stall(timeout / 2)));
     }
   }
 
@@ -109,7 +128,30 @@ class PythonPipeline {
     return samples;
   }
 
+  nb::list take_stored(double timeout) {
+    wait(timeout);
+    nb::list rows;
+    for (std::optional<Bytes>& bytes : pipeline_->take_stored()) {
+      uint8_t* data = bytes ? bytes->data() : nullptr;
+      const size_t size = bytes ? bytes->size() : 0;
+      rows.append(size == 0 ? nb::none()
+                            : wrap_array(data, DType::kUint8, {size}, owner_of(std::move(*bytes))));
+    }
+    return rows;
+  }
+
  private:
+  BatchRequest request_of(const Column<int64_t>& indices, Runs runs) const {
+    BatchRequest request;
+    request.indices.reserve(indices.size());
+    for (const int64_t index : std::span(indices.data(), indices.size())) {
+      // As in a list, a negative index counts from the end.
+      request.indices.push_back(index < 0 ? index + dataset_.size() : index);
+    }
+    request.runs = std::move(runs);
+    return request;
+  }
+
   Dataset dataset_;
   std::optional<Pipeline> pipeline_;
 };
@@ -139,15 +181,28 @@ void bind_pipeline(nb::module_& module) {
 
   nb::class_<PythonPipeline>(module, "Pipeline")
       .def(nb::init<const Dataset&, const PoolHandle&, int, int, std::optional<std::string_view>,
-                    bool, bool>(),
+                    bool, bool, bool, size_t>(),
            "dataset"_a, "pool"_a, "threads"_a, "prefetch"_a, "dtype"_a = nb::none(),
-           "channels_last"_a = false, "stacked"_a = true)
+           "channels_last"_a = false, "stacked"_a = true, "decodes"_a = true, "processes"_a = 1)
       .def("wants_more", &PythonPipeline::wants_more)
-      .def("submit", &PythonPipeline::submit, "indices"_a, "keys"_a)
+      .def("submit", &PythonPipeline::submit, "indices"_a, "keys"_a, "runs"_a = nb::tuple(),
+           "stored"_a = nb::tuple())
+      .def("wants_guess", &PythonPipeline::wants_guess)
+      .def("expect", &PythonPipeline::expect, "indices"_a, "runs"_a = nb::tuple())
       .def("ready", &PythonPipeline::ready)
       .def("wait", &PythonPipeline::wait, "timeout"_a)
       .def("take", &PythonPipeline::take, "timeout"_a)
-      .def("take_samples", &PythonPipeline::take_samples, "timeout"_a);
+      .def("take_samples", &PythonPipeline::take_samples, "timeout"_a)
+      .def("take_stored", &PythonPipeline::take_stored, "timeout"_a);
+
+  module.def("lies_in_shards", [](const Dataset& dataset, uint64_t index) {
+    dataset.check_index(index);
+    return dataset.images()->extent(index).has_value();
+  });
+  module.def("name_of", [](const Dataset& dataset, uint64_t index) {
+    dataset.check_index(index);
+    return dataset.images()->name(index);
+  });
 
   module.def("contact_sheet", sheet_of, "images"_a);
 }

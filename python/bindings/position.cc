@@ -15,27 +15,35 @@ namespace {
 using namespace nb::literals;
 
 using Pair = std::pair<uint64_t, uint64_t>;
-using PickledPosition = std::tuple<Pair, Pair, std::optional<Pair>, bool>;
+using PickledPosition = std::tuple<Pair, Pair, std::optional<Pair>, bool, uint64_t>;
 
 Pair pair_of(Cursor cursor) { return {cursor.epoch, cursor.offset}; }
 Cursor cursor_of(Pair pair) { return {pair.first, pair.second}; }
 
 PickledPosition pickle(const Position& position) {
-  const auto& [current, next, restored, chosen] = position.memory();
+  const auto& [current, next, restored, chosen, slots] = position.memory();
   return {pair_of(current), pair_of(next),
-          restored ? std::optional(pair_of(*restored)) : std::nullopt, chosen};
+          restored ? std::optional(pair_of(*restored)) : std::nullopt, chosen, slots};
 }
 
 void unpickle(Position& position, const PickledPosition& state) {
-  const auto& [current, next, restored, chosen] = state;
-  new (&position) Position({cursor_of(current), cursor_of(next),
-                            restored ? std::optional(cursor_of(*restored)) : std::nullopt, chosen});
+  const auto& [current, next, restored, chosen, slots] = state;
+  new (&position)
+      Position({cursor_of(current), cursor_of(next),
+                restored ? std::optional(cursor_of(*restored)) : std::nullopt, chosen, slots});
 }
 
 void make_state(LoaderState* state, uint64_t epoch, uint64_t delivered, bool shuffle,
-                uint64_t dataset_size, uint64_t dataset_identity, std::string sampler) {
-  new (state) LoaderState{{},           {epoch, delivered}, shuffle,
-                          dataset_size, dataset_identity,   std::move(sampler)};
+                uint64_t dataset_size, uint64_t dataset_identity, std::string sampler,
+                uint64_t block_size, uint64_t slots) {
+  new (state) LoaderState{{},
+                          {epoch, delivered},
+                          shuffle,
+                          dataset_size,
+                          dataset_identity,
+                          std::move(sampler),
+                          block_size,
+                          slots};
 }
 
 }  // namespace
@@ -51,19 +59,20 @@ void bind_position(nb::module_& module) {
 
   nb::class_<LoaderState>(module, "LoaderState")
       .def("__init__", make_state, "epoch"_a, "delivered"_a, "shuffle"_a, "dataset_size"_a,
-           "dataset_identity"_a, "sampler"_a);
+           "dataset_identity"_a, "sampler"_a, "block_size"_a, "slots"_a);
 
   nb::class_<Position>(module, "Position")
       .def(nb::init<>())
       .def("__getstate__", pickle)
       .def("__setstate__", unpickle)
       .def("current", [](const Position& self) { return pair_of(self.current()); })
+      .def("slots", [](const Position& self) { return self.memory().slots; })
       .def("set_epoch", &Position::set_epoch, "epoch"_a)
       .def(
           "restore",
           [](Position& self, const LoaderState& saved, const LoaderState& own) {
             check_resumable(saved, own);
-            self.restore(saved.cursor);
+            self.restore(saved.cursor, saved.slots);
           },
           "saved"_a, "own"_a);
 }

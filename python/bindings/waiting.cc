@@ -6,9 +6,12 @@
 
 #include "bindings.h"
 #include "stoker/base/clock.h"
+#include "stoker/storage/pending_requests.h"
 
 namespace stoker {
 namespace {
+
+using Seconds = std::chrono::duration<double>;
 
 // Seconds between looks for a signal.
 constexpr double kPollInterval = 0.05;
@@ -42,7 +45,6 @@ void without_gil(const std::function<void()>& work) {
 }
 
 bool wait_interruptibly(const std::function<bool(std::chrono::nanoseconds)>& wait, double timeout) {
-  using Seconds = std::chrono::duration<double>;
   const Clock::time_point started = Clock::now();
   for (;;) {
     const double left =
@@ -53,7 +55,15 @@ bool wait_interruptibly(const std::function<bool(std::chrono::nanoseconds)>& wai
     without_gil([&] { done = wait(limit); });
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     if (done) return true;
+    if (const std::optional<std::string> warning = new_stall_warning()) {
+      if (PyErr_WarnEx(PyExc_UserWarning, warning->c_str(), 1) != 0) throw nb::python_error();
+    }
   }
+}
+
+std::string describe_stall(double least_seconds) {
+  const std::optional<Stall> stall = longest_stall();
+  return stall && Seconds(stall->time).count() >= least_seconds ? stall->describe() + " " : "";
 }
 
 }  // namespace stoker

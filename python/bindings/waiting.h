@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <type_traits>
 
 #include "stoker/base/thread.h"
@@ -17,9 +18,14 @@ namespace stoker {
 void without_gil(const std::function<void()>& work);
 
 // Repeats `wait`, which is true if it succeeded within its limit, and runs signal handlers in
-// between; their exceptions pass through. False after `timeout` seconds, unless that is 0.
+// between; their exceptions pass through. False after `timeout` seconds, unless that is 0. It
+// warns of storage that has stopped answering.
 bool wait_interruptibly(const std::function<bool(std::chrono::nanoseconds)>& wait,
                         double timeout = 0);
+
+// A sentence and a space on the request that storage has left unanswered for longest, if that is
+// `least_seconds` or more. Otherwise empty.
+std::string describe_stall(double least_seconds);
 
 // Runs work that may be stuck on storage in a thread, which Ctrl-C abandons. So `work` must own all
 // that it uses.

@@ -4,6 +4,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/vector.h>
 
 #include "arrays.h"
 
@@ -14,8 +15,10 @@ using namespace nb::literals;
 
 void make_schedule(Schedule* schedule, uint64_t size, int batch_size, bool shuffle, bool drop_last,
                    std::optional<std::pair<int, int>> shard, Remainder remainder,
-                   const std::optional<Column<double>>& weights, bool replacement) {
+                   const std::optional<Column<double>>& weights, bool replacement,
+                   uint64_t block_size) {
   ScheduleOptions options{batch_size, shuffle, drop_last, std::nullopt, remainder};
+  options.block_size = block_size;
   if (shard) options.shard = Shard{shard->first, shard->second};
   if (weights) {
     options.weighted = std::make_shared<const WeightedDraws>(
@@ -24,13 +27,12 @@ void make_schedule(Schedule* schedule, uint64_t size, int batch_size, bool shuff
   new (schedule) Schedule(size, options);
 }
 
-nb::object next_request(Walk& walk) {
-  std::optional<BatchRequest> request = walk.request();
+nb::object fields_of(std::optional<BatchRequest> request) {
   if (!request) return nb::none();
   return nb::make_tuple(wrap_vector(std::move(request->indices), DType::kInt64),
                         wrap_vector(std::move(request->keys), DType::kInt64).attr("view")("uint64"),
                         wrap_vector(std::move(request->valid), DType::kBool), request->key.bits(),
-                        request->global_valid);
+                        request->global_valid, request->runs);
 }
 
 nb::tuple keys_from(const Walk& walk, uint64_t first, size_t count, uint64_t step) {
@@ -51,7 +53,7 @@ void bind_walk(nb::module_& module) {
   nb::class_<Schedule>(module, "Schedule")
       .def("__init__", make_schedule, "size"_a, "batch_size"_a, "shuffle"_a = false,
            "drop_last"_a = false, "shard"_a = nb::none(), "remainder"_a = Remainder::kPad,
-           "weights"_a = nb::none(), "replacement"_a = true)
+           "weights"_a = nb::none(), "replacement"_a = true, "block_size"_a = 0)
       .def("__len__", [](const Schedule& self) { return self.batches_from(0); })
       .def("batches_from", &Schedule::batches_from, "offset"_a)
       .def("slice_of", [](const Schedule& self, uint64_t count) {
@@ -77,7 +79,8 @@ void bind_walk(nb::module_& module) {
       .def_prop_ro("workers_key",
                    [](const Walk& self) { return self.order().workers_key().bits(); })
       .def("keys_from", keys_from, "first"_a, "count"_a, "step"_a)
-      .def("request", next_request)
+      .def("request", [](Walk& self) { return fields_of(self.request()); })
+      .def("guess", [](Walk& self) { return fields_of(self.guess()); })
       .def("deliver", &Walk::deliver)
       .def("skip", &Walk::skip)
       .def("stop", &Walk::stop)

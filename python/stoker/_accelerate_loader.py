@@ -144,7 +144,8 @@ class PreparedLoader(Share, torch.utils.data.DataLoader[Any]):  # type: ignore[m
             delivered = self._skip * span
             if self._batches_left(delivered) == 0:
                 return False
-            self._restore(self._state_at((epoch, delivered)))
+            # The skipped batches are of this global size, whatever an earlier pass has used.
+            self._restore(self._state_at((epoch, delivered)) | {"slots": 0})
         elif self._skip == 0:
             self._restore(self._state_at((epoch, 0)))
 

@@ -5,12 +5,15 @@ import operator
 import sys
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from stoker._core import UsageError
 
 if TYPE_CHECKING:
     from stoker._loader import DataLoader
+
+# A few megabytes of photographs: a disk then spends longer reading than seeking.
+_BLOCK_SIZE = 16
 
 
 def integer(name: str, value: Any) -> int:
@@ -35,6 +38,16 @@ def flag(name: str, value: Any) -> bool:
     if value not in (None, False, True):
         raise UsageError(f"{name} must be True or False, not {value!r:.60}.")
     return bool(value)
+
+
+def shuffling(shuffle: Any, block_size: Any) -> tuple[bool | Literal["blocks"], int]:
+    if isinstance(shuffle, str) and shuffle == "blocks":
+        return "blocks", _BLOCK_SIZE if block_size is None else count("block_size", block_size, 1)
+    if shuffle not in (None, False, True):
+        raise UsageError(f'shuffle must be True, False or "blocks", not {shuffle!r:.60}.')
+    if block_size is not None:
+        raise UsageError('block_size applies to shuffle="blocks". Pass that, or leave it out.')
+    return bool(shuffle), _BLOCK_SIZE
 
 
 def check_combination(loader: "DataLoader", iterable: bool) -> None:

@@ -14,6 +14,10 @@ from stoker._requests import Request
 class Executor(Protocol):
     def wants_more(self) -> bool: ...
     def submit(self, request: Request) -> None: ...
+    def wants_guess(self) -> bool: ...
+    def expect(self, request: Request) -> None:
+        """A request that the next pass will probably make, and that storage may start on."""
+
     def ready(self) -> bool:
         """Whether `take` would return at once."""
 
@@ -36,7 +40,7 @@ def plain_indices(request: Request) -> Any:
 
 
 class Buffers:
-    """A loader's memory for batches, kept from pass to pass."""
+    """A loader's memory for batches, and its head start on slow storage, kept from pass to pass."""
 
     def __init__(self, prefetch: int) -> None:
         self.pool = _core.BufferPool(prefetch)
@@ -73,7 +77,13 @@ class NativeExecutor:
         return self._pipeline.wants_more()
 
     def submit(self, request: Request) -> None:
-        self._pipeline.submit(plain_indices(request), request.keys)
+        self._pipeline.submit(plain_indices(request), request.keys, request.runs)
+
+    def wants_guess(self) -> bool:
+        return self._pipeline.wants_guess()
+
+    def expect(self, request: Request) -> None:
+        self._pipeline.expect(request.indices, request.runs)
 
     def ready(self) -> bool:
         return self._pipeline.ready()

@@ -11,7 +11,7 @@ from types import GenericAlias
 from typing import Any, Literal
 
 from stoker import _core, _device
-from stoker._arguments import check_combination, count, flag, integer, warn
+from stoker._arguments import check_combination, count, flag, integer, shuffling, warn
 from stoker._batches import Batches, BatchInfo
 from stoker._executors import Buffers, Executor, NativeExecutor, image_formatter
 from stoker._explain import explanation, write_preview
@@ -41,7 +41,7 @@ class DataLoader:
         self,
         dataset: Any,
         batch_size: int | None = 1,
-        shuffle: bool | None = None,
+        shuffle: bool | Literal["blocks"] | None = None,
         sampler: Any = None,
         batch_sampler: Any = None,
         num_workers: int = 0,
@@ -58,6 +58,7 @@ class DataLoader:
         pin_memory_device: str = "",
         in_order: bool = True,
         seed: int | None = None,
+        block_size: int | None = None,
         distributed: bool | None = None,
         rank: int | None = None,
         world_size: int | None = None,
@@ -69,7 +70,7 @@ class DataLoader:
     ) -> None:
         self.dataset = dataset
         self.batch_size = None if batch_size is None else count("batch_size", batch_size, least=1)
-        self.shuffle = flag("shuffle", shuffle)
+        self.shuffle, self.block_size = shuffling(shuffle, block_size)
         self.drop_last = flag("drop_last", drop_last)
         self._sampler, self._batch_sampler = given(sampler, self), given(batch_sampler, self)
         self.num_workers = count("num_workers", num_workers)
@@ -230,7 +231,8 @@ class DataLoader:
 
     def _unsharded_order(self) -> Order:
         """As the samplers alone give it."""
-        plain = Order(0, self.batch_size or 1, self.drop_last, self.shuffle)
+        block_size = self.block_size if self.shuffle == "blocks" else 0
+        plain = Order(0, self.batch_size or 1, self.drop_last, bool(self.shuffle), block_size)
         if is_iterable(self.dataset):
             return replace(plain, foreign=self.dataset)
         return order_of(self.dataset, self._sampler, self._batch_sampler, plain)
@@ -278,9 +280,9 @@ class DataLoader:
         size, sampler = size_of(self.dataset), order.description()
         if is_iterable(self.dataset):
             sampler += f" from {max(1, self.num_workers)} worker(s)"
-        return State(
-            seed, self._stream, epoch, delivered, order.shuffle, size, source.identity, sampler
-        )
+        place = seed, self._stream, epoch, delivered
+        blocks = order.block_size, self._position.slots()
+        return State(*place, order.shuffle, size, source.identity, sampler, *blocks)
 
     # Passes
 
@@ -359,7 +361,9 @@ class DataLoader:
         else:
             kept = self.persistent_workers and self.num_workers > 0
             fingerprint = Fingerprint(source, self._collate_fn) if kept else None
-            make_executor = partial(self._workers().start, walk.workers_key, fingerprint)
+            make_executor = partial(
+                self._workers().start, walk.workers_key, fingerprint, source.native
+            )
         return MapPass(walk, self._requests(order, walk), make_executor, finisher)
 
     def _workers(self) -> Any:

@@ -23,6 +23,8 @@ class Order:
     batch_size: int
     drop_last: bool
     shuffle: bool = False
+    # Of a shuffle of blocks; 0 for any other order.
+    block_size: int = 0
     weights: NDArray[np.float64] | None = None
     replacement: bool = True
     # This rank's slice of each global batch.
@@ -70,6 +72,7 @@ class Order:
             self.remainder,
             self.weights,
             self.replacement,
+            self.block_size,
         )
 
     def __len__(self) -> int:
@@ -96,11 +99,13 @@ def order_of(dataset: Any, sampler: Any, batch_sampler: Any, plain: Order) -> Or
         )
         sampler, batch_sampler = batch_sampler.sampler, None
     if batch_sampler is not None:
-        return _foreign(replace(plain, foreign_batches=True, drop_last=False), batch_sampler)
+        return _foreign(
+            replace(plain, foreign_batches=True, drop_last=False, block_size=0), batch_sampler
+        )
     if sampler is None:
         return replace(plain, size=len(dataset))
 
-    kind, plain = _torch_class(sampler), replace(plain, shuffle=False)
+    kind, plain = _torch_class(sampler), replace(plain, shuffle=False, block_size=0)
     if kind == "WeightedRandomSampler":
         return replace(
             plain,

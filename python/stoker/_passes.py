@@ -113,6 +113,10 @@ class MapPass:
             self._submitted.append(self._upcoming)
             self._upcoming = None  # in case the sampler raises
             self._upcoming = next(self._requests, None)
+        while self._upcoming is None and self._executor.wants_guess():
+            if (guess := self.walk.guess()) is None:
+                break
+            self._executor.expect(Request(*guess))
         return self._executor
 
 

@@ -1,7 +1,7 @@
 """Which samples each batch of a pass holds, and their keys."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ class Request(NamedTuple):
     key: int
     """For what is done to the batch as a whole."""
     global_valid: int | None = None
+    runs: Sequence[Sequence[int]] = ()
+    """Neighbours that this batch and the next few need, to be read at once. Only for speed."""
 
 
 def counting_schedule(sharded: bool) -> _core.Schedule:

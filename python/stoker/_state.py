@@ -10,6 +10,7 @@ from stoker._arguments import count, flag
 
 _VERSION = 1
 _NUMBERS = ("seed", "stream", "epoch", "delivered", "dataset_size")
+_OF_BLOCKS = ("block_size", "slots")
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,16 @@ class State:
     dataset_size: int
     dataset_identity: int
     sampler: str
+    # Only with shuffle="blocks".
+    block_size: int = 0
+    slots: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         identity = f"{self.dataset_identity:016x}"
-        return {"version": _VERSION, **asdict(self), "dataset_identity": identity}
+        saved = {"version": _VERSION, **asdict(self), "dataset_identity": identity}
+        if self.block_size > 0:
+            return saved | {"shuffle": "blocks"}
+        return {name: value for name, value in saved.items() if name not in _OF_BLOCKS}
 
     @classmethod
     def from_dict(cls, saved: Any) -> "State":
@@ -44,7 +51,11 @@ class State:
         numbers = {
             name: count(f"The state's {name}", saved.get(name), most=2**64 - 1) for name in _NUMBERS
         }
-        shuffle = flag("The state's shuffle", saved.get("shuffle", "missing"))
+        blocks = saved.get("shuffle") == "blocks"
+        shuffle = blocks or flag("The state's shuffle", saved.get("shuffle", "missing"))
+        if blocks:
+            numbers["block_size"] = count("The state's block_size", saved.get("block_size"), 1)
+            numbers["slots"] = count("The state's slots", saved.get("slots"), most=2**62)
         sampler = saved.get("sampler")
         if not isinstance(sampler, str):
             raise _core.UsageError(f"The state is damaged: its sampler is {sampler!r:.60}.")
@@ -58,4 +69,6 @@ class State:
             self.dataset_size,
             self.dataset_identity,
             self.sampler,
+            self.block_size,
+            self.slots,
         )

@@ -18,6 +18,7 @@ from stoker._worker_info import WorkerInfo, set_worker_info
 from stoker._workers.collate import collate_into
 from stoker._workers.failures import READING, SENDING, STARTING, Failure
 from stoker._workers.fetch import MapFetcher, Progress, StreamFetcher, worker_seed
+from stoker._workers.lookahead import Hint
 from stoker._workers.recipe import Recipe, StreamPlan
 from stoker._workers.transport import pack
 
@@ -58,13 +59,14 @@ class _SharedProgress(Progress):
 
 
 class _Worker:
-    """Each pass is a notice, `(epoch_key, stream plan or None)`, and then tasks."""
+    """Each pass is a notice, `(epoch_key, stream plan or None)`, and then tasks and hints."""
 
     def __init__(self, port: _core.WorkerPort, id: int, count: int, recipe: Recipe | None) -> None:
         self._port, self._id, self._count, self._recipe = port, id, count, recipe
         self._progress = _SharedProgress(port)
         self._initialized = False
         self._fetcher: MapFetcher | StreamFetcher | None = None
+        self._pool = _core.BufferPool(1)
         self._broken: Failure | None = None
         # Each ticket, with its failure if that is known already.
         self._tasks: deque[tuple[int, Failure | None]] = deque()
@@ -88,12 +90,15 @@ class _Worker:
                 self._fetcher = None
 
     def _hear(self, notice: bytes) -> None:
-        self._port.work_on(0, STARTING)
         try:
             if self._recipe is None:
+                self._port.work_on(0, STARTING)
                 self._recipe = _load_recipe(notice)
-            else:
-                self._begin(self._recipe, *pickle.loads(notice))
+            elif not isinstance(news := pickle.loads(notice), Hint):
+                self._port.work_on(0, STARTING)
+                self._begin(self._recipe, *news)
+            elif isinstance(self._fetcher, MapFetcher):
+                self._fetcher.expect(news.indices)
         except Exception as error:
             self._broken = Failure.of(error, STARTING)
         self._port.work_on(0, 0)
@@ -117,14 +122,14 @@ class _Worker:
                     seed(key)
                     recipe.worker_init_fn(self._id)
         if plan is None:
-            self._fetcher = MapFetcher(recipe, self._progress)
+            self._fetcher = MapFetcher(recipe, self._progress, self._pool)
         else:
             self._fetcher = StreamFetcher(recipe, self._progress, plan, self._id)
 
     def _accept(self, task: bytes) -> Failure | None:
         try:
             if isinstance(self._fetcher, MapFetcher):
-                self._fetcher.submit(pickle.loads(task))
+                self._fetcher.submit(*pickle.loads(task))
         except Exception as error:
             return Failure.of(error, READING)
         return None

@@ -42,20 +42,23 @@ class Crew:
         threads: int | None,
         output: str,
     ) -> None:
-        threads = max(1, (threads or _core.rank_cpus()) // max(1, num_workers))
+        processes = max(1, num_workers)
+        threads = max(1, (threads or _core.rank_cpus()) // processes)
         self._recipe = Recipe(
-            dataset, collate_fn, worker_init_fn, batched, output, prefetch, threads
+            dataset, collate_fn, worker_init_fn, batched, output, prefetch, threads, processes
         )
+        self._pool = _core.BufferPool(prefetch)
         self._count = num_workers
         self._context = context_of(multiprocessing_context)
         self._persistent = persistent
         self._idle: list[Team] = []  # at most one
 
-    def start(self, epoch_key: int, fingerprint: Any) -> Executor:
+    def start(self, epoch_key: int, fingerprint: Any, native: _core.Dataset | None) -> Executor:
         """Persistent workers serve again if `fingerprint` equals that of their first pass."""
         if self._count == 0:
-            return LocalExecutor(self._recipe)
-        return RemoteExecutor(self._lease(fingerprint, epoch_key, None), self._recipe.prefetch)
+            return LocalExecutor(self._recipe, self._pool)
+        lease = self._lease(fingerprint, epoch_key, None)
+        return RemoteExecutor(lease, self._recipe.prefetch, native, self._pool, self._persistent)
 
     def stream(self, epoch_key: int, batch_size: int | None, drop_last: bool, skip: int) -> Stream:
         """A pass over an iterable dataset, which makes and drops the first `skip` batches."""

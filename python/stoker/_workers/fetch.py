@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,8 @@ class Progress:
 class MapFetcher:
     """One pass's batches of a map-style dataset, in the order of their requests."""
 
-    def __init__(self, recipe: Recipe, progress: Progress) -> None:
+    def __init__(self, recipe: Recipe, progress: Progress, pool: _core.BufferPool) -> None:
+        """`pool` keeps a head start on slow storage from pass to pass."""
         self._recipe = recipe
         self._at = progress.at
         self._collate = collator(recipe, recipe.batched)
@@ -50,21 +51,30 @@ class MapFetcher:
         if self._source.native is not None:
             self._pipeline = _core.Pipeline(
                 self._source.native,
-                pool=_core.BufferPool(recipe.prefetch),
+                pool=pool,
                 threads=recipe.threads,
                 prefetch=recipe.prefetch,
                 dtype=None,
                 channels_last=False,
                 stacked=False,
+                processes=recipe.processes,
             )
 
     def wants_more(self) -> bool:
         return not self.requests or (self._pipeline is not None and self._pipeline.wants_more())
 
-    def submit(self, request: Request) -> None:
+    def submit(self, request: Request, stored: Sequence[Any] = ()) -> None:
+        """`stored` holds what another process has read for it."""
         if self._pipeline is not None:
-            self._pipeline.submit(plain_indices(request), request.keys)
+            self._pipeline.submit(plain_indices(request), request.keys, request.runs, stored)
         self.requests.append(request)
+
+    def wants_guess(self) -> bool:
+        return self._pipeline is not None and self._pipeline.wants_guess()
+
+    def expect(self, indices: Any, runs: Sequence[Sequence[int]] = ()) -> None:
+        if self._pipeline is not None:
+            self._pipeline.expect(indices, runs)
 
     def wait(self, timeout: float) -> None:
         """For the oldest request's native steps."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from stoker import _core
 from stoker._requests import Request
 from stoker._workers.failures import activity, ends_a_wait
 from stoker._workers.fetch import MapFetcher, Progress, StreamFetcher
@@ -12,15 +13,21 @@ _Result = TypeVar("_Result")
 
 
 class LocalExecutor:
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, pool: _core.BufferPool) -> None:
         self._progress = Progress()
-        self._fetcher = MapFetcher(recipe, self._progress)
+        self._fetcher = MapFetcher(recipe, self._progress, pool)
 
     def wants_more(self) -> bool:
         return self._fetcher.wants_more()
 
     def submit(self, request: Request) -> None:
         self._fetcher.submit(request)
+
+    def wants_guess(self) -> bool:
+        return self._fetcher.wants_guess()
+
+    def expect(self, request: Request) -> None:
+        self._fetcher.expect(request.indices, request.runs)
 
     def ready(self) -> bool:
         return False

@@ -15,6 +15,8 @@ class Recipe:
     prefetch: int
     threads: int
     """For the native steps of one process."""
+    processes: int
+    """That share the memory for reading ahead."""
 
 
 class StreamPlan(NamedTuple):

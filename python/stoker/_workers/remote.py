@@ -6,9 +6,12 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from stoker import _core
 from stoker._requests import Request
 from stoker._workers.failures import STARTING, Failure, activity, death
+from stoker._workers.lookahead import Hints, Relay
 from stoker._workers.recipe import StreamPlan
 from stoker._workers.team import Team, exit_status
 
@@ -34,6 +37,10 @@ class Lease:
         self.tasks: deque[_Task] = deque()
         for worker in range(self.size):
             team.pool.notify(worker, pickle.dumps((epoch_key, plan)))
+
+    def notify(self, worker: int, notice: bytes) -> None:
+        if self._death is None:
+            self._own_team().pool.notify(worker, notice)
 
     def submit(self, worker: int, task: bytes, indices: Any) -> None:
         ticket = 0 if self._death else self._own_team().pool.submit(worker, task)
@@ -113,33 +120,84 @@ class Lease:
 
 
 class RemoteExecutor:
-    """Deals requests out in turn, as torch does."""
+    """Deals requests out in turn, as torch does. Those that only storage may start on wait here."""
 
-    def __init__(self, lease: Lease, prefetch: int) -> None:
-        self._lease = lease
+    def __init__(
+        self,
+        lease: Lease,
+        prefetch: int,
+        native: _core.Dataset | None,
+        pool: _core.BufferPool,
+        persistent: bool,
+    ) -> None:
+        self._lease, self._native, self._pool = lease, native, pool
         self._most = prefetch * lease.size
+        self._ahead: Hints | Relay = Hints(lease.notify, lease.size, guesses=persistent)
+        self._waiting: deque[tuple[int, Request]] = deque()  # each with its worker
         self._submitted = 0
+        self._rows: deque[int] = deque()  # of each request that is not taken
+        self._row_count = 0
 
     def wants_more(self) -> bool:
-        return len(self._lease.tasks) < self._most
+        if len(self._rows) < self._most:
+            return True
+        return self._native is not None and self._ahead.wants_more(self._row_count)
 
     def submit(self, request: Request) -> None:
+        native, first = self._native, self._submitted == 0
+        if first and native and any(_core.lies_in_shards(native, run[0]) for run in request.runs):
+            self._ahead = Relay(native, self._pool)
         worker = self._submitted % self._lease.size
-        self._lease.submit(worker, pickle.dumps(request, pickle.HIGHEST_PROTOCOL), request.indices)
+        self._ahead.add(request, worker, waits=len(self._rows) >= self._most)
+        self._waiting.append((worker, request._replace(runs=())))
         self._submitted += 1
+        self._rows.append(len(request.indices))
+        self._row_count += len(request.indices)
+        self._deal()
+
+    def wants_guess(self) -> bool:
+        return self._native is not None and self._ahead.wants_guess(self._row_count)
+
+    def expect(self, request: Request) -> None:
+        self._ahead.expect(request)
 
     def ready(self) -> bool:
-        return self._lease.ready()
+        return bool(self._lease.tasks) and self._lease.ready()
 
     def wait(self, timeout: float) -> None:
-        self._lease.wait(timeout)
+        while self._has_room() and not self.ready():
+            self._ahead.wait(timeout)
+            self._deal()
+        try:
+            self._lease.wait(timeout)
+        except TimeoutError as error:
+            indices = self._lease.tasks[0].indices
+            if self._native and isinstance(indices, np.ndarray):
+                name = _core.name_of(self._native, indices[0] % len(self._native))
+                error.args = (f"{error} The batch begins with {name}.",)
+            raise
 
     def take(self, timeout: float) -> Any:
-        self._lease.wait(timeout)
-        return self._lease.take()
+        self.wait(timeout)
+        self._row_count -= self._rows.popleft()
+        try:
+            return self._lease.take()
+        finally:
+            self._deal()
 
     def close(self) -> None:
+        vars(self).pop("_ahead", None)
         self._lease.close()
+
+    def _has_room(self) -> bool:
+        return bool(self._waiting) and len(self._lease.tasks) < self._most
+
+    def _deal(self) -> None:
+        while self._has_room() and self._ahead.ready():
+            worker, request = self._waiting[0]
+            task = pickle.dumps((request, self._ahead.take()), pickle.HIGHEST_PROTOCOL)
+            self._waiting.popleft()
+            self._lease.submit(worker, task, request.indices)
 
 
 class RemoteStream:

@@ -39,6 +39,10 @@ int stat_at_server(const char* path, struct stat* facts) {
   return 0;
 }
 
+void turn_off_read_ahead(const Descriptor& file) {
+  ::posix_fadvise(file.number(), 0, 0, POSIX_FADV_RANDOM);
+}
+
 bool punch_hole(const Descriptor& file, uint64_t offset, uint64_t size) {
   return ::fallocate(file.number(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                      static_cast<off_t>(offset), static_cast<off_t>(size)) == 0;
@@ -54,6 +58,8 @@ int stat_at_server(const char* path, struct stat* facts) {
   const Descriptor file(::open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY));
   return file ? ::fstat(file.number(), facts) : ::stat(path, facts);
 }
+
+void turn_off_read_ahead(const Descriptor& file) { ::fcntl(file.number(), F_RDAHEAD, 0); }
 
 bool punch_hole(const Descriptor& file, uint64_t offset, uint64_t size) {
   fpunchhole_t hole = {};

@@ -17,6 +17,9 @@ int64_t change_time(const struct stat& facts);
 // least the mode, the device, the inode, the size and those two times.
 int stat_at_server(const char* path, struct stat* facts);
 
+// The system then reads no more of the file than it is asked for. Only advice.
+void turn_off_read_ahead(const Descriptor& file);
+
 // Frees a range of whole blocks, which then read as zeros. False where the file system cannot.
 bool punch_hole(const Descriptor& file, uint64_t offset, uint64_t size);
 

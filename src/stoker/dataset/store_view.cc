@@ -23,6 +23,16 @@ StoreView::StoreView(std::shared_ptr<const ImageStore> whole, std::vector<uint64
   selection_ = std::move(selection);
 }
 
+bool StoreView::are_same(const ImageStore& one, const ImageStore& other) {
+  if (&one == &other) return true;
+  const auto* a = dynamic_cast<const StoreView*>(&one);
+  const auto* b = dynamic_cast<const StoreView*>(&other);
+  return a != nullptr && b != nullptr && a->selects_ == b->selects_ &&
+         a->selection_ == b->selection_ &&
+         std::ranges::equal(a->parts_, b->parts_,
+                            [](const auto& x, const auto& y) { return are_same(*x, *y); });
+}
+
 StoreView::Place StoreView::place_of(uint64_t index) const {
   if (selects_) return {0, selection_[index]};
   const auto start = std::ranges::upper_bound(starts_, index) - 1;

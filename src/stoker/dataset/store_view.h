@@ -20,6 +20,9 @@ class StoreView final : public ImageStore {
   // Throws UsageError for an index that `whole` does not have.
   StoreView(std::shared_ptr<const ImageStore> whole, std::vector<uint64_t> selection);
 
+  // Whether they are one store, or equal views of the same stores.
+  static bool are_same(const ImageStore& one, const ImageStore& other);
+
   Place place_of(uint64_t index) const;
 
   uint64_t size() const override { return selects_ ? selection_.size() : starts_.back(); }

@@ -20,6 +20,9 @@ struct BatchRequest {
   Key key = {};
   // The rows of the global batch that are no padding. They come first, in the order of the ranks.
   uint64_t global_valid = 0;
+  // Only for speed: neighbours that this batch and the next few will need, and that are worth
+  // reading at once.
+  std::vector<std::vector<uint64_t>> runs = {};
 
   size_t size() const { return indices.size(); }
 };

@@ -19,6 +19,11 @@ void DecodeQueue::push(std::shared_ptr<Job> job) {
   if (opened) job_opened_.notify_one();
 }
 
+bool DecodeQueue::empty() const {
+  const std::lock_guard lock(mutex_);
+  return jobs_.empty();
+}
+
 size_t DecodeQueue::rows_not_open() const {
   const std::lock_guard lock(mutex_);
   return rows_ - open_rows_;

@@ -15,15 +15,17 @@ namespace stoker {
 
 // A batch in the making. Decoders share out its rows through the counters, with no lock.
 struct Job {
-  Job(BatchRequest wanted, const OutputOptions& output, BufferPool& pool)
+  Job(BatchRequest wanted, std::shared_ptr<ReadGroup> group, const OutputOptions& output,
+      BufferPool& pool)
       : request(std::move(wanted)),
-        reads(std::make_shared<ReadAhead::Group>(request.indices)),
+        reads(std::move(group)),
         stacker(request.size(), output, pool),
         unfinished(request.size()) {}
 
   const BatchRequest request;
-  const std::shared_ptr<ReadAhead::Group> reads;
+  const std::shared_ptr<ReadGroup> reads;
   Stacker stacker;
+  StoredRows stored;  // in its place, where the pipeline only reads
   // On a cache line of their own: all the above is read for every row.
   alignas(128) std::atomic<size_t> next_row = 0;
   std::atomic<size_t> unfinished;
@@ -37,6 +39,7 @@ class DecodeQueue {
 
   // For the consumer.
   void push(std::shared_ptr<Job> job);
+  bool empty() const;
   size_t rows_not_open() const;
   bool wait_for_oldest(std::chrono::nanoseconds limit);
   std::shared_ptr<Job> pop_oldest();

@@ -13,13 +13,15 @@ constexpr uint64_t kWorkers = 4;
 }  // namespace
 
 EpochOrder::EpochOrder(uint64_t size, bool shuffle, Seed seed, uint64_t epoch,
-                       std::shared_ptr<const WeightedDraws> weighted)
+                       std::shared_ptr<const WeightedDraws> weighted, Blocks blocks)
     : size_(size),
       epoch_(seed.key().child(epoch)),
       samples_(epoch_.child(kSamples)),
       weighted_(std::move(weighted)) {
   if (weighted_) {
     if (!weighted_->replacement()) draws_ = weighted_->draw_all(epoch_.child(kOrder));
+  } else if (shuffle && blocks.size > 0 && size > 0) {
+    blocks_.emplace(size, blocks, epoch_.child(kOrder));
   } else if (shuffle) {
     permutation_.emplace(size, epoch_.child(kOrder));
   }
@@ -27,6 +29,7 @@ EpochOrder::EpochOrder(uint64_t size, bool shuffle, Seed seed, uint64_t epoch,
 
 uint64_t EpochOrder::index_at(uint64_t position) const {
   if (position >= size_) position %= size_;
+  if (blocks_) return (*blocks_)(position);
   if (!weighted_) return permutation_ ? (*permutation_)(position) : position;
   return draws_.empty() ? weighted_->draw(epoch_.child(kOrder).child(position)) : draws_[position];
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "stoker/base/random.h"
+#include "stoker/loader/block_order.h"
 #include "stoker/loader/permutation.h"
 #include "stoker/loader/seed.h"
 #include "stoker/loader/weighted_draws.h"
@@ -16,12 +17,15 @@ namespace stoker {
 // Positions past the end are padding, which starts over at the first sample with keys of its own.
 class EpochOrder {
  public:
-  // With `weighted`, the samples are its draws, and `size` is its count.
+  // With `weighted`, the samples are its draws, and `size` is its count. `blocks` says how to
+  // shuffle.
   EpochOrder(uint64_t size, bool shuffle, Seed seed, uint64_t epoch,
-             std::shared_ptr<const WeightedDraws> weighted = nullptr);
+             std::shared_ptr<const WeightedDraws> weighted = nullptr, Blocks blocks = {});
 
   // The size is not 0.
   uint64_t index_at(uint64_t position) const;
+  // Null unless it shuffles blocks.
+  const BlockOrder* blocks() const { return blocks_ ? &*blocks_ : nullptr; }
 
   // For a sample's transform.
   Key key_at(uint64_t position) const { return samples_.child(position); }
@@ -36,6 +40,7 @@ class EpochOrder {
   Key epoch_;
   Key samples_;
   std::optional<Permutation> permutation_;
+  std::optional<BlockOrder> blocks_;
   std::shared_ptr<const WeightedDraws> weighted_;
   std::vector<uint64_t> draws_;  // if weighted, without replacement
 };

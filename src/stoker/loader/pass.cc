@@ -24,6 +24,11 @@ void Pass::submit_ahead() {
     if (!request) break;
     pipeline_->submit(std::move(*request));
   }
+  while (pipeline_->wants_guess()) {
+    const std::optional<BatchRequest> guess = walk_.guess();
+    if (!guess) break;
+    pipeline_->expect(*guess);
+  }
   if (walk_.exhausted()) pipeline_->cancel();
 }
 

@@ -14,8 +14,6 @@ namespace {
 
 // The rows that each thread should find open, however small the batches are.
 constexpr size_t kRowsPerThread = 8;
-// The rows that readers may know of beyond those: several for each of them.
-constexpr size_t kRowsToReadAhead = 8 * size_t{kMostReaders};
 // A decoder claims about this much work at once, so that cheap rows do not contend for the
 // counters.
 constexpr std::chrono::microseconds kChunkTime{60};
@@ -35,6 +33,20 @@ void check(const PipelineOptions& options) {
   }
 }
 
+uint64_t highest_index(const BatchRequest& request) {
+  uint64_t highest = 0;
+  for (const uint64_t index : request.indices) highest = std::max(highest, index);
+  for (const std::vector<uint64_t>& run : request.runs) {
+    for (const uint64_t index : run) highest = std::max(highest, index);
+  }
+  return highest;
+}
+
+std::shared_ptr<ReadAhead> reads_for(const Dataset& dataset, const PipelineOptions& options) {
+  if (options.head_start) return options.head_start->take(dataset.images(), options.read_budget);
+  return std::make_shared<ReadAhead>(dataset.images(), options.read_budget);
+}
+
 }  // namespace
 
 std::shared_ptr<BufferPool> make_buffer_pool(int prefetch) {
@@ -44,11 +56,12 @@ std::shared_ptr<BufferPool> make_buffer_pool(int prefetch) {
 
 // All that the threads use. The last of them, or the pipeline, destroys it.
 struct Pipeline::Shared {
-  Shared(Dataset data, const PipelineOptions& options, size_t decoders, const ThreadGroup& threads)
+  Shared(Dataset data, const PipelineOptions& options, size_t decoders)
       : dataset(std::move(data)),
         output(options.output),
+        decodes(options.decodes),
         pool(options.pool ? options.pool : make_buffer_pool(options.prefetch)),
-        reads(std::make_shared<ReadAhead>(dataset.images(), options.read_budget, threads)),
+        reads(reads_for(dataset, options)),
         queue(static_cast<size_t>(options.prefetch), decoders * kRowsPerThread) {}
 
   void decode_until_cancelled() {
@@ -73,6 +86,10 @@ struct Pipeline::Shared {
   void decode(Job& job, size_t row, ReadAhead::Desk& desk) const {
     try {
       if (!reads->fetch(*job.reads, row, desk)) return;
+      if (!decodes) {
+        job.stored[row] = std::move(desk.bytes);
+        return;
+      }
       dataset.draw(job.request.indices[row], desk.bytes.view(), job.request.keys[row],
                    [&](Canvas& canvas) { job.stacker.add(row, canvas); });
     } catch (...) {
@@ -82,15 +99,17 @@ struct Pipeline::Shared {
 
   const Dataset dataset;
   const OutputOptions output;
+  const bool decodes;
   const std::shared_ptr<BufferPool> pool;
   const std::shared_ptr<ReadAhead> reads;
   DecodeQueue queue;
 };
 
-Pipeline::Pipeline(Dataset dataset, const PipelineOptions& options) : process_(getpid()) {
+Pipeline::Pipeline(Dataset dataset, const PipelineOptions& options)
+    : head_start_(options.head_start), process_(getpid()) {
   check(options);
   const auto decoders = static_cast<size_t>(options.threads > 0 ? options.threads : rank_cpus());
-  shared_ = std::make_shared<Shared>(std::move(dataset), options, decoders, threads_);
+  shared_ = std::make_shared<Shared>(std::move(dataset), options, decoders);
   try {
     for (size_t i = 0; i < decoders; ++i) {
       threads_.start("stoker-decode", [shared = shared_] { shared->decode_until_cancelled(); });
@@ -108,21 +127,39 @@ Pipeline::~Pipeline() {
     return;
   }
   cancel();
+  const Clock::time_point deadline = Clock::now() + kPatience;
   threads_.wait(kPatience);
+  if (!handed_over_) shared_->reads->threads().wait(deadline - Clock::now());
 }
 
 bool Pipeline::is_inherited() const { return getpid() != process_; }
 
-bool Pipeline::wants_more() const { return shared_->queue.rows_not_open() < kRowsToReadAhead; }
+bool Pipeline::wants_more() const {
+  return shared_->queue.rows_not_open() < shared_->reads->policy().rows_ahead();
+}
 
-void Pipeline::submit(BatchRequest request) {
+void Pipeline::submit(BatchRequest request, StoredRows stored) {
   if (request.size() == 0 || request.keys.size() != request.size()) {
     throw UsageError("A batch needs at least one sample, and a key for each.");
   }
-  shared_->dataset.check_index(std::ranges::max(request.indices));
-  auto job = std::make_shared<Job>(std::move(request), shared_->output, *shared_->pool);
-  shared_->reads->enqueue(job->reads);
+  shared_->dataset.check_index(highest_index(request));
+  ensure(stored.empty() || stored.size() == request.size(), "stored rows of another batch");
+  std::shared_ptr<ReadGroup> reads = shared_->reads->enqueue(request, std::move(stored));
+  auto job =
+      std::make_shared<Job>(std::move(request), std::move(reads), shared_->output, *shared_->pool);
+  if (!shared_->decodes) job->stored.resize(job->request.size());
   shared_->queue.push(std::move(job));
+}
+
+bool Pipeline::wants_guess() const {
+  if (!head_start_ || shared_->queue.cancelled()) return false;
+  const ReadPolicy policy = shared_->reads->policy();
+  return policy.is_slow() &&
+         shared_->queue.rows_not_open() + shared_->reads->rows_expected() < policy.rows_ahead();
+}
+
+void Pipeline::expect(const BatchRequest& request) {
+  if (highest_index(request) < shared_->dataset.size()) shared_->reads->expect(request);
 }
 
 bool Pipeline::wait(std::chrono::nanoseconds limit) {
@@ -140,9 +177,18 @@ Batch Pipeline::take() {
           dataset.labels().gather(indices)};
 }
 
+StoredRows Pipeline::take_stored() {
+  const std::shared_ptr<Job> job = shared_->queue.pop_oldest();
+  shared_->reads->retire(*job->reads);
+  return std::move(job->stored);
+}
+
 void Pipeline::cancel() {
+  if (shared_->queue.cancelled()) return;
+  // With no job left, no decoder is inside the read-ahead.
+  handed_over_ = head_start_ && shared_->queue.empty() && shared_->reads->policy().is_slow();
   shared_->queue.cancel();
-  shared_->reads->cancel();
+  handed_over_ ? head_start_->keep(shared_->reads) : shared_->reads->cancel();
 }
 
 }  // namespace stoker

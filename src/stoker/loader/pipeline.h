@@ -8,6 +8,7 @@
 #include "stoker/base/thread.h"
 #include "stoker/loader/batch.h"
 #include "stoker/loader/dataset.h"
+#include "stoker/loader/head_start.h"
 #include "stoker/loader/stacker.h"
 
 namespace stoker {
@@ -18,11 +19,15 @@ struct PipelineOptions {
   // Batches decoded ahead of the user: one to hand over, and one to work on meanwhile. A batch may
   // take hundreds of megabytes. Batches too small to keep the threads busy count as fewer.
   int prefetch = 2;
-  // Enough to keep kMostReaders busy with photographs.
-  size_t read_budget = size_t{64} << 20;
+  // The most bytes that are read ahead. Only storage with a long latency gets them all.
+  size_t read_budget = size_t{256} << 20;
   OutputOptions output = {};
   // Share one between pipelines to keep the buffers from epoch to epoch. May be null.
   std::shared_ptr<BufferPool> pool = nullptr;
+  // Share one between pipelines to read slow storage ahead from epoch to epoch. May be null.
+  std::shared_ptr<HeadStart> head_start = nullptr;
+  // If not, it only reads, for pipelines in other processes: see take_stored().
+  bool decodes = true;
 };
 
 // A pool that holds what a pipeline and its user have in use at once.
@@ -44,13 +49,20 @@ class Pipeline {
   // Whether another request would keep the threads busier.
   bool wants_more() const;
   // Throws UsageError if the request is empty or names no sample of the dataset.
-  void submit(BatchRequest request);
+  void submit(BatchRequest request, StoredRows stored = {});
 
-  // These two need a request that is not taken yet. True if the oldest is ready within `limit`.
+  // The same two for requests that will probably follow, in this pipeline or in the next with its
+  // head start. Nothing is decoded for them, and a wrong one changes no result.
+  bool wants_guess() const;
+  void expect(const BatchRequest& request);
+
+  // These three need a request that is not taken yet. True if the oldest is ready within `limit`.
   bool wait(std::chrono::nanoseconds limit);
   // Waits for the oldest. If it failed, throws its first row's error; later ones can still be
   // taken.
   Batch take();
+  // In its place, where the pipeline only reads. A row that failed is left to its decoder.
+  StoredRows take_stored();
 
   // Lets the threads end. Nothing can be taken afterwards.
   void cancel();
@@ -59,6 +71,8 @@ class Pipeline {
   struct Shared;
 
   std::shared_ptr<Shared> shared_;
+  std::shared_ptr<HeadStart> head_start_;
+  bool handed_over_ = false;  // the read-ahead, to head_start_
   ThreadGroup threads_;
   pid_t process_;
 };

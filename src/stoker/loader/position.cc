@@ -11,8 +11,9 @@ void Position::set_epoch(uint64_t epoch) {
   incomplete_in_a_row_ = 0;
 }
 
-void Position::restore(Cursor cursor) {
-  memory_ = {.current = cursor, .next = cursor, .restored = cursor, .chosen = false};
+void Position::restore(Cursor cursor, uint64_t slots) {
+  memory_ = {
+      .current = cursor, .next = cursor, .restored = cursor, .chosen = false, .slots = slots};
   first_since_restore_ = first_since_choice_ = passes_;
   incomplete_in_a_row_ = 0;
 }
@@ -22,6 +23,8 @@ Position::Ticket Position::begin(const Schedule& schedule) {
   const bool used_up = ticket.start.offset > 0 && schedule.batches_from(ticket.start.offset) == 0;
   if (used_up && !memory_.chosen) ticket.start = {ticket.start.epoch + 1, 0};
   memory_.current = ticket.start;
+  const bool keeps_slots = ticket.start.offset > 0 && memory_.slots > 0;
+  ticket.slots = keeps_slots ? memory_.slots : schedule.global_batch_size();
 
   if (schedule.options().shard) {
     // This rank may only be peeking, so the pass counts when it is complete.
@@ -34,7 +37,9 @@ Position::Ticket Position::begin(const Schedule& schedule) {
 }
 
 void Position::advance(const Ticket& ticket, uint64_t offset) {
-  if (ticket.number >= first_since_restore_) memory_.current = {ticket.start.epoch, offset};
+  if (ticket.number < first_since_restore_) return;
+  memory_.current = {ticket.start.epoch, offset};
+  memory_.slots = ticket.slots;
 }
 
 void Position::complete(const Ticket& ticket) {

@@ -27,6 +27,9 @@ class Position {
     std::optional<Cursor> restored;
     // set_epoch chose `next`, so the pass stays in that epoch even if nothing is left of it.
     bool chosen = false;
+    // The global batch size with which the epoch of `current` began; 0 if unknown. An order of
+    // blocks depends on it, so a resumed epoch keeps it.
+    uint64_t slots = 0;
   };
 
   // A pass's claim on the position.
@@ -37,6 +40,7 @@ class Position {
     bool repeats = false;
     // set_epoch chose its epoch.
     bool chosen = false;
+    uint64_t slots = 0;
   };
 
   Position() = default;
@@ -48,7 +52,7 @@ class Position {
 
   void set_epoch(uint64_t epoch);
   // Passes that are live go on, but no longer move the position.
-  void restore(Cursor cursor);
+  void restore(Cursor cursor, uint64_t slots = 0);
 
   Ticket begin(const Schedule& schedule);
   // The pass has handed out everything before `offset`.

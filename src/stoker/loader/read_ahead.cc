@@ -1,120 +1,250 @@
 #include "stoker/loader/read_ahead.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace stoker {
 namespace {
 
+// The file may have changed since. NFS trusts what it has cached for as long.
+constexpr std::chrono::seconds kGuessLifetime{60};
+constexpr uint64_t kReadPerGuessed = 8;
+
 // Buffers only grow. One that a rare large file has blown up would take the budget of many.
 bool is_oversized(const Bytes& bytes) { return bytes.capacity() > 4 * bytes.size() + (256 << 10); }
 
+bool claim(Read& read) { return !read.claimed.exchange(true, std::memory_order_relaxed); }
+
+bool is_unread(const std::shared_ptr<ReadGroup>& group) { return group->next < group->rows.size(); }
+
 }  // namespace
 
-ReadAhead::Group::Group(std::span<const uint64_t> indices) : reads_(indices.size()) {
-  for (size_t row = 0; row < indices.size(); ++row) reads_[row].index = indices[row];
-}
-
-ReadAhead::ReadAhead(std::shared_ptr<const ImageStore> store, size_t budget, ThreadGroup threads)
+ReadAhead::ReadAhead(std::shared_ptr<const ImageStore> store, size_t budget)
     : store_(std::move(store)),
       budget_(budget),
-      threads_(std::move(threads)),
+      planner_(*store_),
       policy_(store_->reads_are_cheap()) {}
 
-void ReadAhead::enqueue(std::shared_ptr<Group> group) {
-  std::unique_lock lock(mutex_);
-  queue_.push_back(std::move(group));
-  start_readers();
-  if (paused_) return;
-  lock.unlock();
-  readable_.notify_all();
+ReadPolicy ReadAhead::policy() const {
+  const std::lock_guard lock(mutex_);
+  return policy_;
 }
 
-void ReadAhead::retire(const Group& group) {
+std::shared_ptr<ReadGroup> ReadAhead::enqueue(const BatchRequest& request, StoredRows stored) {
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<ReadGroup> group = take_expected(request);
+  parked_ = false;
+  if (!group) {
+    const bool joins_rows = policy_.is_slow();
+    lock.unlock();
+    group = stored.empty() ? planner_.plan(request, joins_rows)
+                           : std::make_shared<ReadGroup>(request.indices);
+    for (size_t row = 0; row < stored.size(); ++row) {
+      if (!stored[row]) continue;
+      Read& read = group->rows[row].alone;
+      read.claimed = read.done = true;
+      read.bytes = std::move(*stored[row]);
+    }
+    lock.lock();
+  }
+  queue_.push_back(group);
+  start_readers();
+  const bool wakes = !paused_;
+  lock.unlock();
+  if (wakes) readable_.notify_all();
+  return group;
+}
+
+void ReadAhead::retire(const ReadGroup& group) {
   const std::lock_guard lock(mutex_);
   if (!queue_.empty() && queue_.front().get() == &group) queue_.pop_front();
 }
 
-bool ReadAhead::fetch(Group& group, size_t row, Desk& desk) {
-  Group::Read& read = group.reads_[row];
-  if (!read.claimed.exchange(true, std::memory_order_relaxed)) {
-    desk.meter.start();
-    store_->read(read.index, desk.bytes);
-    if (desk.meter.stop()) {
-      const std::lock_guard lock(mutex_);
-      policy_.record(true);
-      start_readers();
-    }
-    return true;
+void ReadAhead::expect(const BatchRequest& request) {
+  std::unique_lock lock(mutex_);
+  const auto is_same = [&](const auto& group) { return group->indices == request.indices; };
+  if (!policy_.is_slow() || std::ranges::any_of(expected_, is_same)) return;
+  lock.unlock();
+  std::shared_ptr<ReadGroup> group = planner_.plan(request, true);
+  group->expected = Clock::now();
+  lock.lock();
+  expected_.push_back(std::move(group));
+  expected_rows_ += request.size();
+  start_readers();
+  if (group_to_read()) readable_.notify_all();
+}
+
+size_t ReadAhead::rows_expected() const {
+  const std::lock_guard lock(mutex_);
+  return expected_rows_;
+}
+
+std::shared_ptr<ReadGroup> ReadAhead::take_expected(const BatchRequest& request) {
+  const auto found = std::ranges::find(expected_, request.indices, &ReadGroup::indices);
+  if (found == expected_.end() && !parked_) return nullptr;
+  const std::shared_ptr<ReadGroup> wanted = found == expected_.end() ? nullptr : *found;
+  while (!expected_.empty()) {
+    std::shared_ptr<ReadGroup> group = std::move(expected_.front());
+    expected_.pop_front();
+    expected_rows_ -= group->rows.size();
+    guessed_bytes_ -= group->guessed_bytes;
+    if (group == wanted && Clock::now() - *group->expected < kGuessLifetime) return group;
+    for (ReadGroup::Row& row : group->rows) charge(row.read(), 0);
+    planner_.forget();
+    if (group == wanted && !parked_) break;
+  }
+  return nullptr;
+}
+
+bool ReadAhead::fetch(ReadGroup& group, size_t row, Desk& desk) {
+  const uint64_t index = group.indices[row];
+  if (group.rows[row].piece.run) return fetch_piece(index, group.rows[row].piece, desk);
+  Read& read = group.rows[row].alone;
+  if (!claim(read)) {
+    std::unique_lock lock(mutex_);
+    arrival_of(read).wait(lock, [&] { return read.done || cancelled_; });
+    if (!read.done) return false;
+    charge(read, 0);
+    recycle(std::exchange(desk.bytes, std::move(read.bytes)));
+    if (!read.error) return true;
+    // The user may have mended the file since a guess failed.
+    if (!group.expected) std::rethrow_exception(std::exchange(read.error, nullptr));
   }
 
-  std::unique_lock lock(mutex_);
-  arrival_of(read).wait(lock, [&] { return read.done || cancelled_; });
-  if (!read.done) return false;
-  waiting_bytes_ -= read.bytes.capacity();
-  recycle(std::exchange(desk.bytes, std::move(read.bytes)));
-  // Readers resume for a long run of reads, not for each buffer that comes back.
-  if (paused_ && waiting_bytes_ <= budget_ / 4 * 3) {
-    paused_ = false;
-    readable_.notify_all();
+  desk.meter.start();
+  store_->read(index, desk.bytes);
+  if (const Clock::duration blocked = desk.meter.stop(); blocked.count() > 0) {
+    const std::lock_guard lock(mutex_);
+    policy_.record(blocked);
+    start_readers();
   }
-  if (read.error) std::rethrow_exception(std::exchange(read.error, nullptr));
   return true;
+}
+
+bool ReadAhead::fetch_piece(uint64_t index, ReadGroup::Piece piece, Desk& desk) {
+  RunRead& run = *piece.run;
+  std::unique_lock lock(mutex_);
+  if (claim(run)) perform(run, index, &run, desk.meter, lock);
+  arrival_of(run).wait(lock, [&] { return run.done || cancelled_; });
+  if (!run.done) return false;
+  charge(run, 0);
+  lock.unlock();
+
+  const bool arrived = piece.offset + piece.size <= run.bytes.size();
+  if (arrived) {
+    desk.bytes.reset(0);
+    desk.bytes.append(run.bytes.view().subspan(piece.offset, piece.size));
+  }
+  if (--run.unfetched == 0) {
+    lock.lock();
+    recycle(std::move(run.bytes));
+    lock.unlock();
+  }
+  // Alone, each image of a failed run gets the outcome that it would have in any other order.
+  arrived ? store_->finish_read(index, desk.bytes) : store_->read(index, desk.bytes);
+  return true;
+}
+
+void ReadAhead::park() {
+  const std::lock_guard lock(mutex_);
+  parked_ = true;
+  spares_.clear();
+  spare_bytes_ = 0;
+  readable_.notify_all();
 }
 
 void ReadAhead::cancel() {
   const std::lock_guard lock(mutex_);
   cancelled_ = true;
   queue_.clear();
+  expected_.clear();
   spares_.clear();
   readable_.notify_all();
   for (std::condition_variable& arrival : arrivals_) arrival.notify_all();
+}
+
+std::shared_ptr<ReadGroup> ReadAhead::group_to_read() {
+  while (!queue_.empty() && !is_unread(queue_.front())) queue_.pop_front();
+  if (paused_) return nullptr;
+  if (!queue_.empty()) return queue_.front();
+  if (guessed_bytes_ >= bytes_read_ / kReadPerGuessed) return nullptr;
+  const auto guess = std::ranges::find_if(expected_, is_unread);
+  return guess == expected_.end() ? nullptr : *guess;
 }
 
 void ReadAhead::read_until_surplus() {
   BlockMeter meter;
   std::unique_lock lock(mutex_);
   while (!cancelled_ && readers_ <= policy_.readers()) {
-    if (paused_ || queue_.empty()) {
+    const std::shared_ptr<ReadGroup> group = group_to_read();
+    if (!group) {
+      if (parked_) break;
+      ++idle_readers_;
       readable_.wait(lock);
+      --idle_readers_;
       continue;
     }
-    const std::shared_ptr<Group> group = queue_.front();
-    Group::Read& read = group->reads_[group->next_++];
-    if (group->next_ == group->reads_.size()) queue_.pop_front();
-    if (read.claimed.exchange(true, std::memory_order_relaxed)) continue;
+    const uint64_t index = group->indices[group->next];
+    ReadGroup::Row& row = group->rows[group->next++];
+    if (!claim(row.read())) continue;
 
-    Bytes bytes;
-    if (!spares_.empty()) {
-      bytes = std::move(spares_.back());
-      spares_.pop_back();
-      spare_bytes_ -= bytes.capacity();
+    const RunRead* run = row.piece.run.get();
+    const size_t size = run != nullptr ? run->span.size : usual_size_;
+    if (queue_.empty()) {
+      group->guessed_bytes += size;
+      guessed_bytes_ += size;
     }
-    lock.unlock();
-    std::exception_ptr error;
-    meter.start();
-    try {
-      store_->read(read.index, bytes);
-    } catch (...) {
-      error = std::current_exception();
-    }
-    const bool blocked = meter.stop();
-    lock.lock();
-
-    waiting_bytes_ += bytes.capacity();
-    paused_ = paused_ || waiting_bytes_ >= budget_;
-    read.bytes = std::move(bytes);
-    read.error = std::move(error);
-    read.done = true;
-    arrival_of(read).notify_all();
-    policy_.record(blocked);
+    charge(row.read(), size);
     start_readers();
+    perform(row.read(), index, run, meter, lock);
   }
   --readers_;
 }
 
-void ReadAhead::start_readers() {
+void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, BlockMeter& meter,
+                        std::unique_lock<std::mutex>& lock) {
+  Bytes bytes;
+  if (!spares_.empty()) {
+    bytes = std::move(spares_.back());
+    spares_.pop_back();
+    spare_bytes_ -= bytes.capacity();
+  }
+  lock.unlock();
+  std::exception_ptr error;
+  meter.start();
   try {
-    for (; !cancelled_ && readers_ < policy_.readers(); ++readers_) {
+    if (run == nullptr) {
+      store_->read(index, bytes);
+    } else {
+      bytes.reset(run->span.size);
+      bytes.resize(run->span.files->read_span(run->span.shard, run->span.offset, bytes.span()));
+    }
+  } catch (...) {
+    error = std::current_exception();
+    bytes.reset(0);
+  }
+  const Clock::duration blocked = meter.stop();
+  lock.lock();
+
+  policy_.record(blocked);
+  bytes_read_ += bytes.size();
+  if (run == nullptr) {
+    usual_size_ = usual_size_ == 1 ? bytes.size() + 1 : (7 * usual_size_ + bytes.size()) / 8 + 1;
+  }
+  // A read that is no longer charged belongs to a guess that was dropped.
+  if (read.charge > 0) charge(read, bytes.capacity());
+  read.bytes = std::move(bytes);
+  read.error = std::move(error);
+  read.done = true;
+  arrival_of(read).notify_all();
+  start_readers();
+}
+
+// Readers start each other, as a tree, and only while all have work.
+void ReadAhead::start_readers() {
+  if (cancelled_ || idle_readers_ > 0 || readers_ >= policy_.readers() || !group_to_read()) return;
+  try {
+    for (const int most = std::min(readers_ + 2, policy_.readers()); readers_ < most; ++readers_) {
       threads_.start("stoker-read", [self = shared_from_this()] { self->read_until_surplus(); });
     }
   } catch (const IoError&) {
@@ -122,14 +252,28 @@ void ReadAhead::start_readers() {
   }
 }
 
+void ReadAhead::charge(Read& read, size_t bytes) {
+  charged_bytes_ = charged_bytes_ - std::exchange(read.charge, bytes) + bytes;
+  const size_t depth = std::min(budget_, policy_.bytes_ahead());
+  if (charged_bytes_ >= depth) {
+    paused_ = true;
+  } else if (paused_ && charged_bytes_ <= depth / 4 * 3) {
+    // Readers resume for many reads, not for each buffer that comes back.
+    paused_ = false;
+    readable_.notify_all();
+    start_readers();
+  }
+}
+
 void ReadAhead::recycle(Bytes bytes) {
-  if (is_oversized(bytes) || waiting_bytes_ + spare_bytes_ >= budget_) return;
+  const size_t depth = std::min(budget_, policy_.bytes_ahead());
+  if (is_oversized(bytes) || charged_bytes_ + spare_bytes_ >= depth) return;
   spare_bytes_ += bytes.capacity();
   spares_.push_back(std::move(bytes));
 }
 
-std::condition_variable& ReadAhead::arrival_of(const Group::Read& read) {
-  return arrivals_[read.index % arrivals_.size()];
+std::condition_variable& ReadAhead::arrival_of(const Read& read) {
+  return arrivals_[mix64(reinterpret_cast<uintptr_t>(&read)) % arrivals_.size()];
 }
 
 }  // namespace stoker

@@ -1,89 +1,99 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <condition_variable>
 #include <deque>
-#include <exception>
 #include <memory>
 #include <mutex>
-#include <span>
+#include <optional>
 #include <vector>
 
 #include "stoker/base/thread.h"
-#include "stoker/dataset/image_store.h"
+#include "stoker/loader/read_plan.h"
 #include "stoker/loader/read_policy.h"
 
 namespace stoker {
 
+// What the store's read() gave in another process, for some rows of a batch or for none.
+using StoredRows = std::vector<std::optional<Bytes>>;
+
 // Reads images before the decoders need them, in order, on as many threads as ReadPolicy wants. A
 // decoder reads for itself whatever no reader has begun, so nothing depends on there being any.
-// Any thread may call it. Make it with std::make_shared, and cancel it to end its threads.
+// Any thread may fetch; the rest is for one consumer at a time. Make it with std::make_shared, and
+// cancel it to end its threads.
 class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
  public:
-  // The reads of one batch.
-  class Group {
-   public:
-    explicit Group(std::span<const uint64_t> indices);
-
-   private:
-    friend ReadAhead;
-
-    struct Read {
-      uint64_t index = 0;
-      std::atomic<bool> claimed = false;
-      // The rest is for a reader's result, and guarded by mutex_.
-      bool done = false;
-      Bytes bytes;
-      std::exception_ptr error;
-    };
-
-    std::vector<Read> reads_;
-    size_t next_ = 0;  // where readers look; guarded by mutex_
-  };
-
   // What a decoding thread keeps from one fetch to the next.
   struct Desk {
     Bytes bytes;
     BlockMeter meter;
   };
 
-  // Readers pause while `budget` bytes wait for a decoder.
-  ReadAhead(std::shared_ptr<const ImageStore> store, size_t budget, ThreadGroup threads);
+  // Readers pause while the policy's depth, or `budget` bytes if that is less, is under way or
+  // waits for a decoder. A run counts until the first of its images is fetched.
+  ReadAhead(std::shared_ptr<const ImageStore> store, size_t budget);
 
-  void enqueue(std::shared_ptr<Group> group);
+  const ImageStore& store() const { return *store_; }
+  const ThreadGroup& threads() const { return threads_; }
+  // A copy, as of now.
+  ReadPolicy policy() const;
+
+  std::shared_ptr<ReadGroup> enqueue(const BatchRequest& request, StoredRows stored = {});
   // For each group in turn, once all its rows are fetched.
-  void retire(const Group& group);
+  void retire(const ReadGroup& group);
+
+  // Says that the request will probably be enqueued, after those expected so far. Readers of slow
+  // storage turn to it when they have nothing else to do. A wrong guess changes no result, and
+  // wastes at most an eighth of what they have read.
+  void expect(const BatchRequest& request);
+  size_t rows_expected() const;
 
   // Puts a row's bytes on the desk, or throws what the store threw. Once for each row. False if
   // cancelled. Takes no lock while reads are cheap and quick.
-  bool fetch(Group& group, size_t row, Desk& desk);
+  bool fetch(ReadGroup& group, size_t row, Desk& desk);
 
+  // Between passes: readers end as they run out of work. The next enqueue() starts them again, and
+  // drops all that is expected unless it is part of that.
+  void park();
   void cancel();
 
  private:
+  bool fetch_piece(uint64_t index, ReadGroup::Piece piece, Desk& desk);
   void read_until_surplus();
-  // These need mutex_.
+  // These need mutex_. The first lets go of it meanwhile.
+  void perform(Read& read, uint64_t index, const RunRead* run, BlockMeter& meter,
+               std::unique_lock<std::mutex>& lock);
+  std::shared_ptr<ReadGroup> take_expected(const BatchRequest& request);
+  std::shared_ptr<ReadGroup> group_to_read();
   void start_readers();
+  void charge(Read& read, size_t bytes);
   void recycle(Bytes bytes);
-  std::condition_variable& arrival_of(const Group::Read& read);
+  std::condition_variable& arrival_of(const Read& read);
 
   const std::shared_ptr<const ImageStore> store_;
   const size_t budget_;
   const ThreadGroup threads_;
+  ReadPlanner planner_;  // the consumer's
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable readable_;
   // Several, so that a read wakes the decoder that waits for it and seldom another.
   std::array<std::condition_variable, 64> arrivals_;
   // All guarded by mutex_.
-  std::deque<std::shared_ptr<Group>> queue_;
+  std::deque<std::shared_ptr<ReadGroup>> queue_;
+  std::deque<std::shared_ptr<ReadGroup>> expected_;
   ReadPolicy policy_;
   int readers_ = 0;
+  int idle_readers_ = 0;
   std::vector<Bytes> spares_;
   size_t spare_bytes_ = 0;
-  size_t waiting_bytes_ = 0;
+  size_t charged_bytes_ = 0;
+  size_t usual_size_ = 1;  // of an image that is read alone
+  size_t expected_rows_ = 0;
+  size_t guessed_bytes_ = 0;
+  uint64_t bytes_read_ = 0;
   bool paused_ = false;
+  bool parked_ = false;
   bool cancelled_ = false;
 };
 

@@ -24,6 +24,10 @@ uint64_t Schedule::global_batch_size() const {
   return static_cast<uint64_t>(options_.batch_size) * static_cast<uint64_t>(shard().world_size);
 }
 
+EpochOrder Schedule::order(Seed seed, uint64_t epoch, uint64_t slots) const {
+  return {size_, options_.shuffle, seed, epoch, options_.weighted, {options_.block_size, slots}};
+}
+
 uint64_t Schedule::batches_from(uint64_t offset) const {
   const uint64_t left = size_ - std::min(offset, size_);
   return left / global_batch_size() + (slice_of(left % global_batch_size()).rows > 0 ? 1 : 0);
@@ -58,6 +62,38 @@ BatchRequest Schedule::request(const EpochOrder& order, uint64_t offset) const {
     request.valid[row] = position < size_;
   }
   return request;
+}
+
+BatchRequest Schedule::request(const EpochOrder& order, uint64_t offset, uint64_t start) const {
+  BatchRequest wanted = request(order, offset);
+  if (order.blocks() == nullptr) return wanted;
+  const uint64_t first = offset + slice_of(std::min(size_ - offset, global_batch_size())).first;
+  for (uint64_t position = first; position < std::min(first + wanted.size(), size_); ++position) {
+    std::vector<uint64_t> run = run_from(*order.blocks(), position, start);
+    if (run.size() > 1) wanted.runs.push_back(std::move(run));
+  }
+  return wanted;
+}
+
+bool Schedule::takes(uint64_t position, uint64_t start) const {
+  if (position < start) return false;
+  const uint64_t row = (position - start) % global_batch_size();
+  const Slice slice = slice_of(std::min(size_ - (position - row), global_batch_size()));
+  return row >= slice.first && row < slice.first + slice.rows;
+}
+
+std::vector<uint64_t> Schedule::run_from(const BlockOrder& blocks, uint64_t position,
+                                         uint64_t start) const {
+  const BlockOrder::Run run = blocks.run_at(position);
+  for (uint64_t earlier = position; earlier > run.first;) {
+    earlier -= blocks.slots();
+    if (takes(earlier, start)) return {};
+  }
+  std::vector<uint64_t> indices;
+  for (; position < run.first + run.count * blocks.slots(); position += blocks.slots()) {
+    if (takes(position, start)) indices.push_back(blocks(position));
+  }
+  return indices;
 }
 
 }  // namespace stoker

@@ -31,6 +31,8 @@ struct ScheduleOptions {
   Remainder remainder = Remainder::kPad;
   // If set, an epoch is its draws, and not each sample once.
   std::shared_ptr<const WeightedDraws> weighted = nullptr;
+  // Unless it is 0, `shuffle` keeps so many neighbours together, for one request to read.
+  uint64_t block_size = 0;
 };
 
 // Cuts an epoch into global batches, and takes this rank's slice of each. An offset counts the
@@ -44,11 +46,17 @@ class Schedule {
   uint64_t size() const { return size_; }
   const ScheduleOptions& options() const { return options_; }
 
+  uint64_t global_batch_size() const;
+  // `slots` is the global batch size that blocks are laid out for.
+  EpochOrder order(Seed seed, uint64_t epoch, uint64_t slots) const;
+
   uint64_t batches_from(uint64_t offset) const;
 
-  // For these two, batches_from(offset) is not 0. The epoch's last batch ends at size().
+  // For these three, batches_from(offset) is not 0. The epoch's last batch ends at size().
   uint64_t batch_end(uint64_t offset) const;
   BatchRequest request(const EpochOrder& order, uint64_t offset) const;
+  // The same with its runs, for a pass that began at the offset `start`.
+  BatchRequest request(const EpochOrder& order, uint64_t offset, uint64_t start) const;
 
   // This rank's part of a global batch of `count` samples. Rows from `count` on are padding.
   struct Slice {
@@ -59,7 +67,10 @@ class Schedule {
 
  private:
   Shard shard() const { return options_.shard.value_or(Shard{}); }
-  uint64_t global_batch_size() const;
+  // Whether this rank gets the position in a pass from `start`.
+  bool takes(uint64_t position, uint64_t start) const;
+  // What this rank takes of the position's run, if it takes none of it earlier.
+  std::vector<uint64_t> run_from(const BlockOrder& blocks, uint64_t position, uint64_t start) const;
 
   uint64_t size_;
   ScheduleOptions options_;

@@ -29,10 +29,14 @@ void check_resumable(const LoaderState& saved, const LoaderState& own) {
         fmt::format("The state is from another sampler: that was {}, and this is {}. {}",
                     words(saved.sampler), words(own.sampler), kWayOut));
   }
-  if (saved.shuffle != own.shuffle) {
+  if (saved.shuffle != own.shuffle || saved.block_size != own.block_size) {
+    const auto words = [](const LoaderState& state) -> std::string {
+      if (state.block_size == 0) return state.shuffle ? "True" : "False";
+      return fmt::format("\"blocks\", block_size={}", state.block_size);
+    };
     throw UsageError(
         fmt::format("The state is from a loader with shuffle={}, and this one has shuffle={}. {}",
-                    saved.shuffle ? "True" : "False", own.shuffle ? "True" : "False", kWayOut));
+                    words(saved), words(own), kWayOut));
   }
   if (saved.sampler.empty() && saved.cursor.offset > saved.dataset_size) {
     throw UsageError(fmt::format("The state is damaged: it counts {} samples delivered of {}.",

@@ -8,7 +8,7 @@
 
 namespace stoker {
 
-// What a checkpoint keeps of a loader. Equal on all ranks, and free of batch and world sizes.
+// What a checkpoint keeps of a loader. Equal on all ranks, and good for any batch and world sizes.
 struct LoaderState {
   Seed seed;
   Cursor cursor;
@@ -17,6 +17,9 @@ struct LoaderState {
   uint64_t dataset_identity = 0;
   // Empty, or all that decides the order besides `shuffle`, in words.
   std::string sampler = {};
+  // These two only where blocks are shuffled. `slots` is the Position's.
+  uint64_t block_size = 0;
+  uint64_t slots = 0;
 };
 
 // Throws a UsageError that names the difference, unless a loader whose state is `own` can go on

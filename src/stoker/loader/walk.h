@@ -20,7 +20,9 @@ class Walk {
   // Requests run ahead of the calls below. Nothing once all have been made.
   std::optional<BatchRequest> request();
   // Makes request() start again at the oldest batch that is not delivered or skipped.
-  void rewind() { requested_ = taken_; }
+  void rewind();
+  // Once all have been made: those of the next epoch, should its pass have the same settings.
+  std::optional<BatchRequest> guess();
 
   // Whether every batch is delivered or skipped.
   bool exhausted() const { return stopped_ || schedule_.batches_from(taken_) == 0; }
@@ -35,12 +37,16 @@ class Walk {
 
  private:
   const Schedule schedule_;
+  const Seed seed_;
   const std::shared_ptr<Position> position_;
   const Position::Ticket ticket_;
   const EpochOrder order_;
   // Offsets in the epoch.
   uint64_t taken_;
+  uint64_t first_requested_;
   uint64_t requested_;
+  std::optional<EpochOrder> next_order_;
+  uint64_t guessed_ = 0;  // in the next epoch
   bool stopped_ = false;
   bool ended_ = false;
 };

@@ -60,6 +60,8 @@ class ReadableFile {
   uint64_t size() const { return stamp().size; }
   // Returns how many bytes it read, which is less than `out` holds only at the file's end.
   virtual size_t read(uint64_t offset, std::span<uint8_t> out) const = 0;
+  // Asks the system to fetch what each read wants at once, and nothing beyond. Before any read.
+  virtual void expect_scattered_reads() {}
 };
 
 // For one thread. Not buffered.
@@ -128,7 +130,8 @@ class FileSystem {
   virtual std::unique_ptr<FileLock> try_lock(const std::string& path) = 0;
 };
 
-// The operating system's. Never destroyed, so a thread may use it while the process exits.
+// The operating system's, with retries (retrying_files.h). Never destroyed, so a thread may use it
+// while the process exits.
 FileSystem& system_files();
 
 // Replaces `out` with the whole file. Throws DataError if that is over `max_size`.

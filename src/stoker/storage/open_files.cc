@@ -4,25 +4,40 @@
 
 #include <utility>
 
+#include "stoker/base/error.h"
+#include "stoker/base/thread.h"
+
 namespace stoker {
 namespace {
 
 std::atomic<size_t> kept_in_process{0};
 
-size_t descriptor_budget() {
-  rlimit limit = {};
-  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur / 2 : 0;
-}
+// Closing a file of NFS 4 asks the server, which may be dead.
+constexpr std::chrono::milliseconds kPatience{500};
 
 }  // namespace
 
+size_t descriptor_limit() {
+  rlimit limit = {};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : 0;
+}
+
 OpenFiles::OpenFiles(size_t count, Opener open)
-    : open_(std::move(open)), budget_(descriptor_budget()), kept_(count) {}
+    : open_(std::move(open)), budget_(descriptor_limit() / 2), kept_(count) {}
 
 OpenFiles::~OpenFiles() {
+  auto files = std::make_shared<std::vector<std::unique_ptr<ReadableFile>>>();
   for (const auto& slot : kept_) {
-    const std::unique_ptr<ReadableFile> file(slot.load());
-    if (file) --kept_in_process;
+    if (ReadableFile* file = slot.load()) files->emplace_back(file);
+  }
+  if (files->empty()) return;
+  kept_in_process -= files->size();
+  try {
+    const ThreadGroup closer;
+    closer.start("stoker-close", [files] { files->clear(); });
+    closer.wait(kPatience);
+  } catch (const IoError&) {
+    return;  // With no thread to be had, this one closes them.
   }
 }
 
@@ -31,6 +46,7 @@ size_t OpenFiles::read(size_t number, uint64_t offset, std::span<uint8_t> out) c
     return file->read(offset, out);
   }
   std::unique_ptr<ReadableFile> file = open_(number);
+  file->expect_scattered_reads();
   const size_t count = file->read(offset, out);
   offer(number, std::move(file));
   return count;

@@ -12,6 +12,9 @@
 
 namespace stoker {
 
+// How many files the process may have open.
+size_t descriptor_limit();
+
 // Numbered files that stay open once they are read, while all OpenFiles of the process together
 // hold less than half of its descriptor limit. The rest are opened for each read: under shuffling,
 // closing one file to keep another gains nothing. It has no lock, so threads do not contend and a

@@ -19,6 +19,7 @@
 #include "stoker/base/file_calls.h"
 #include "stoker/base/text.h"
 #include "stoker/storage/file_system.h"
+#include "stoker/storage/retrying_files.h"
 
 namespace stoker {
 namespace {
@@ -111,6 +112,8 @@ class SystemReadableFile final : public ReadableFile {
   size_t read(uint64_t offset, std::span<uint8_t> out) const override {
     return read_at(file_, path_, offset, out);
   }
+
+  void expect_scattered_reads() override { turn_off_read_ahead(file_); }
 
  private:
   Descriptor file_;
@@ -304,7 +307,8 @@ class SystemFiles final : public FileSystem {
 }  // namespace
 
 FileSystem& system_files() {
-  static auto* const files = new SystemFiles;
+  static auto* const plain = new SystemFiles;
+  static FileSystem* const files = with_retries(*plain).release();
   return *files;
 }
 

@@ -11,6 +11,7 @@
 #include "stoker/base/pages.h"
 #include "stoker/loader/pass.h"
 #include "stoker/loader/read_policy.h"
+#include "stoker/storage/open_files.h"
 
 namespace stoker {
 namespace {
@@ -211,12 +212,12 @@ TEST(ReadAhead, AddsReadersWhileReadsBlock) {
       int peak = gauge->peak;
       while (peak < now && !gauge->peak.compare_exchange_weak(peak, now)) continue;
       std::this_thread::sleep_for(1ms);
-      EXPECT_TRUE(index < 200 || eventually([&] { return gauge->peak >= kMostReaders; }));
+      EXPECT_TRUE(index < 200 || eventually([&] { return gauge->peak >= kUsualReaders; }));
       --gauge->now;
     };
     Pass pass = pass_over(store, 50, {.threads = 1});
     EXPECT_EQ(drain(pass), 500U);
-    EXPECT_GE(gauge->peak, kMostReaders);
+    EXPECT_GE(gauge->peak, kUsualReaders);
     EXPECT_LE(gauge->peak, kMostReaders + 1);  // the decoder reads too
   }
 }
@@ -253,11 +254,30 @@ TEST(ReadPolicy, GrowsWithBlockedReadsAndShrinksWithout) {
     ReadPolicy policy(cheap);
     const int fewest = policy.readers();
     EXPECT_EQ(fewest == 0, cheap);
-    for (int read = 0; read < 5000; ++read) policy.record(read % 50 == 0);
-    EXPECT_EQ(policy.readers(), kMostReaders);
-    for (int read = 0; read < 5000; ++read) policy.record(false);
+    for (int read = 0; read < 5000; ++read) policy.record(read % 50 == 0 ? 200us : 0us);
+    EXPECT_EQ(policy.readers(), kUsualReaders);
+    EXPECT_FALSE(policy.is_slow());
+    for (int read = 0; read < 5000; ++read) policy.record({});
     EXPECT_EQ(policy.readers(), fewest);
   }
+}
+
+TEST(ReadPolicy, GoesDeeperWithTheLatencyAndBacksOffFromAQueue) {
+  if (descriptor_limit() < 4 * kMostReaders) GTEST_SKIP() << "too few files may be open";
+  ReadPolicy policy(false);
+  const auto settle_at = [&](Clock::duration latency) {
+    for (int read = 0; read < 1000; ++read) policy.record(latency);
+    return policy;
+  };
+  const ReadPolicy near = settle_at(2ms);
+  EXPECT_TRUE(near.is_slow());
+  EXPECT_EQ(near.readers(), kUsualReaders);
+  const ReadPolicy far = settle_at(50ms);
+  EXPECT_GT(far.readers(), near.readers());
+  EXPECT_GE(far.rows_ahead(), 4U * far.readers());
+  EXPECT_GT(far.bytes_ahead(), near.bytes_ahead());
+  EXPECT_LE(settle_at(5s).readers(), 8);
+  EXPECT_EQ(settle_at(2ms).readers(), kUsualReaders);
 }
 
 TEST(Pipeline, AbandonsAStuckReadAndFreesAllWhenItReturns) {
