@@ -1,6 +1,7 @@
 #include "catalog.h"
 
 #include <fmt/core.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -15,6 +16,7 @@
 #include "stoker/dataset/image_folder.h"
 #include "stoker/dataset/image_list.h"
 #include "stoker/dataset/pack_reader.h"
+#include "stoker/storage/cache_folder.h"
 #include "waiting.h"
 
 namespace stoker {
@@ -43,9 +45,20 @@ Labels labels_of(nb::handle array) {
           Bytes(as_bytes(view_of(nb::cast<nb::bytes>(array.attr("tobytes")()))))};
 }
 
-nb::tuple folder_catalog(const nb::bytes& root) {
-  ImageFolder folder =
-      run_interruptibly([path = std::string(view_of(root))] { return list_image_folder(path); });
+nb::tuple folder_catalog(const nb::bytes& root,
+                         const std::optional<std::vector<nb::bytes>>& classes,
+                         const nb::bytes& cache) {
+  const auto cancelled = std::make_shared<std::atomic<bool>>();
+  ListingOptions options = {.cache = std::string(view_of(cache)), .cancelled = cancelled};
+  if (classes) {
+    options.classes.emplace();
+    for (const nb::bytes& name : *classes) options.classes->emplace_back(view_of(name));
+  }
+  // Ends the listing that Ctrl-C abandons.
+  const auto cancel = [](std::atomic<bool>* flag) { *flag = true; };
+  const std::unique_ptr<std::atomic<bool>, decltype(cancel)> on_return(cancelled.get());
+  ImageFolder folder = run_interruptibly(
+      [path = std::string(view_of(root)), options] { return list_image_folder(path, options); });
   return nb::make_tuple(Catalog{folder.store, folder.labels, std::move(folder.classes)},
                         folder.warnings);
 }
@@ -76,6 +89,37 @@ Catalog pack_catalog(const nb::bytes& location) {
   Pack pack =
       run_interruptibly([path = std::string(view_of(location))] { return open_pack(path); });
   return {pack.store, pack.labels, std::move(pack.classes), pack.path, pack.identity};
+}
+
+// Returns a warning if the cache cannot be used, since that costs only time.
+std::string use_cache(Catalog& catalog, const nb::bytes& folder, std::optional<uint64_t> budget) {
+  catalog.cache_folder = view_of(folder);
+  catalog.cache_budget = budget;
+  try {
+    catalog.cached =
+        run_interruptibly([store = catalog.store, path = catalog.cache_folder, budget] {
+          return std::make_shared<const CachedStore>(store, path, budget);
+        });
+    return {};
+  } catch (const IoError& error) {
+    return fmt::format(
+        "{} So nothing is cached, and each epoch reads the source. Make {} a folder that this user "
+        "may write, or choose another cache.",
+        error.what(), printable(catalog.cache_folder));
+  }
+}
+
+nb::object cache_counts(const Catalog& catalog) {
+  if (!catalog.cached) return nb::none();
+  const CacheCounts counts =
+      run_interruptibly([cached = catalog.cached] { return cached->counts(); });
+  nb::dict result;
+  result["hits"] = counts.hits;
+  result["misses"] = counts.misses;
+  result["bytes"] = counts.bytes;
+  result["budget"] = counts.budget;
+  result["full"] = counts.full;
+  return result;
 }
 
 nb::list classes_of(const Catalog& catalog) {
@@ -120,6 +164,19 @@ Catalog unpickle(const nb::tuple& state) {
   return catalog;
 }
 
+nb::tuple get_state(const Catalog& catalog) {
+  if (catalog.cache_folder.empty()) return pickle(catalog);
+  return nb::make_tuple("cached", pickle(catalog), bytes_of(catalog.cache_folder),
+                        catalog.cache_budget);
+}
+
+Catalog from_state(const nb::tuple& state) {
+  if (nb::cast<std::string>(state[0]) != "cached") return unpickle(state);
+  Catalog catalog = unpickle(nb::cast<nb::tuple>(state[1]));
+  use_cache(catalog, nb::cast<nb::bytes>(state[2]), nb::cast<std::optional<uint64_t>>(state[3]));
+  return catalog;
+}
+
 nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transform, uint64_t key,
                  bool exif_transpose) {
   const Dataset dataset = catalog.with(transform, exif_transpose);
@@ -152,15 +209,20 @@ nb::object wrap_labels(const Labels& labels, Bytes rows) {
 
 void bind_catalog(nb::module_& module) {
   bind_dataset(module);
+  module.def("chosen_cache",
+             [](const nb::bytes& cache) { return bytes_of(chosen_cache(view_of(cache))); });
+  module.def("chosen_cache_size", chosen_cache_size);
   nb::class_<Catalog>(module, "Catalog")
-      .def_static("of_folder", folder_catalog, "root"_a)
+      .def_static("of_folder", folder_catalog, "root"_a, "classes"_a.none(), "cache"_a)
       .def_static("of_list", list_catalog, "paths"_a, "labels"_a)
       .def_static("of_array", array_catalog, "images"_a, "labels"_a)
       .def_static("of_pack", pack_catalog, "path"_a)
       .def("__len__", [](const Catalog& self) { return self.store->size(); })
-      .def("__getstate__", pickle)
+      .def("__getstate__", get_state)
       .def("__setstate__",
-           [](Catalog& self, const nb::tuple& state) { new (&self) Catalog(unpickle(state)); })
+           [](Catalog& self, const nb::tuple& state) { new (&self) Catalog(from_state(state)); })
+      .def("use_cache", use_cache, "folder"_a, "budget"_a.none())
+      .def("cache_counts", cache_counts)
       .def("classes", classes_of)
       .def("labels", all_labels)
       .def("relative_paths",

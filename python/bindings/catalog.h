@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "bindings.h"
+#include "stoker/dataset/cached_store.h"
 #include "stoker/loader/dataset.h"
 
 namespace stoker {
@@ -13,7 +15,8 @@ namespace stoker {
 struct Catalog {
   // Native threads may outlive the interpreter, so the result must own no Python object.
   Dataset with(const Compose& transform, bool exif_transpose = false) const {
-    return {store, labels, std::make_shared<const Compose>(transform), exif_transpose};
+    return {cached ? cached : store, labels, std::make_shared<const Compose>(transform),
+            exif_transpose};
   }
 
   std::shared_ptr<const ImageStore> store;
@@ -22,6 +25,10 @@ struct Catalog {
   // These two only where the store is a pack.
   std::string pack_path = {};
   uint64_t pack_identity = 0;
+  // In front of `store`, for loading alone: what packs or verifies reads the store itself.
+  std::shared_ptr<const CachedStore> cached = {};
+  std::string cache_folder = {};
+  std::optional<uint64_t> cache_budget = {};
 };
 
 // Any number of rows of `labels`, as an array.

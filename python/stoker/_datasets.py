@@ -1,11 +1,13 @@
 """Datasets that the loader reads natively. They are ordinary map-style datasets too."""
 
+import contextlib
 import importlib
 import operator
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from numbers import Integral
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -13,6 +15,7 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._arguments import flag
+from stoker._cache import Cache, CacheInfo, CachePlace, CacheSize
 from stoker._images import draw_key, wrap_sample
 from stoker._labels import label_array, python_label
 from stoker._plan import plan
@@ -57,6 +60,11 @@ class NativeDataset:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} images, transform={self.transform!r}>"
 
+    def cache_info(self) -> CacheInfo | None:
+        """What the cache has done so far; None without one."""
+        counts = self._catalog.cache_counts()
+        return None if counts is None else CacheInfo(**counts)
+
     @property
     def targets(self) -> list[Any]:
         """Each sample's label. You may edit the list, or assign labels as ImageList takes them."""
@@ -100,16 +108,30 @@ class NativeDataset:
 
 
 class ImageFolder(NativeDataset):
-    """A folder for each class, with torchvision's sample order and labels."""
+    """A folder for each class, with torchvision's sample order and labels.
+
+    `classes` names the labels in order, such as `train.classes` for a validation set that lacks
+    some. `cache` is a folder on a local disk that keeps the listing and up to `cache_size` bytes of
+    images for later epochs and runs.
+    """
 
     def __init__(
-        self, root: PathLike, transform: Any = None, *, exif_transpose: bool = False
+        self,
+        root: PathLike,
+        transform: Any = None,
+        *,
+        classes: Iterable[str | int] | None = None,
+        cache: CachePlace = None,
+        cache_size: CacheSize = None,
+        exif_transpose: bool = False,
     ) -> None:
         self.root = os.path.expanduser(os.fsdecode(root))
-        catalog, problems = _core.Catalog.of_folder(os.fsencode(self.root))
+        chosen = Cache.choose(cache, cache_size)
+        names = None if classes is None else _class_names(classes)
+        catalog, problems = _core.Catalog.of_folder(os.fsencode(self.root), names, chosen.folder)
         for problem in problems:
             warnings.warn(problem, stacklevel=2)
-        super().__init__(catalog, transform, exif_transpose)
+        super().__init__(chosen.serve(catalog), transform, exif_transpose)
         self.classes = catalog.classes()
         self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
 
@@ -136,6 +158,8 @@ class ImageList(NativeDataset):
         labels: Any,
         transform: Any = None,
         *,
+        cache: CachePlace = None,
+        cache_size: CacheSize = None,
         exif_transpose: bool = False,
     ) -> None:
         if isinstance(paths, (str, bytes, os.PathLike)):
@@ -144,7 +168,7 @@ class ImageList(NativeDataset):
                 "For a folder of classes, use ImageFolder."
             )
         catalog = _core.Catalog.of_list(_encoded(paths), label_array(labels))
-        super().__init__(catalog, transform, exif_transpose)
+        super().__init__(Cache.choose(cache, cache_size).serve(catalog), transform, exif_transpose)
 
 
 class ImageArray(NativeDataset):
@@ -173,10 +197,18 @@ class Shards(NativeDataset):
     """A pack that `stoker pack` wrote. It gives the same batches as its source."""
 
     def __init__(
-        self, path: PathLike, transform: Any = None, *, exif_transpose: bool = False
+        self,
+        path: PathLike,
+        transform: Any = None,
+        *,
+        cache: CachePlace = None,
+        cache_size: CacheSize = None,
+        exif_transpose: bool = False,
     ) -> None:
         self.root = os.path.expanduser(os.fsdecode(path))
-        super().__init__(_core.Catalog.of_pack(os.fsencode(self.root)), transform, exif_transpose)
+        chosen = Cache.choose(cache, cache_size)
+        catalog = _core.Catalog.of_pack(os.fsencode(self.root))
+        super().__init__(chosen.serve(catalog), transform, exif_transpose)
         self.classes = self._catalog.classes()
         self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
 
@@ -198,6 +230,19 @@ def _packed(images: Any) -> NDArray[np.uint8]:
         )
     array = array if array.ndim == 4 else array[..., None]
     return array if array.transpose(0, 3, 1, 2).flags.c_contiguous else np.ascontiguousarray(array)
+
+
+def _class_names(classes: Any) -> list[bytes]:
+    """From names or numbers in the labels' order, or from a `class_to_idx`."""
+    if isinstance(classes, Mapping) and set(classes.values()) == set(range(len(classes))):
+        classes = sorted(classes, key=classes.__getitem__)
+    if not isinstance(classes, (str, bytes, Mapping, set, frozenset)):
+        with contextlib.suppress(TypeError):
+            return [os.fsencode(str(c) if isinstance(c, Integral) else c) for c in classes]
+    raise _core.UsageError(
+        f"classes must list the folders' names in the order of their labels, as `train.classes` "
+        f"does, but it is {classes!r:.60}."
+    )
 
 
 def _encoded(paths: Iterable[PathLike]) -> Iterator[bytes]:

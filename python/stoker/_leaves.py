@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker import _core
+from stoker._cache import Cache
 from stoker._datasets import NativeDataset, array_catalog
 from stoker._labels import label_array
 from stoker._pillow import foreign_extensions
@@ -98,7 +99,7 @@ def _torchvision_leaf(dataset: Any, catalog: _core.Catalog, targets: Any) -> Lea
 
 
 # A million paths take a second to hand to the core, and a hundredth of that to compare.
-_folders: "weakref.WeakKeyDictionary[Any, tuple[list[Any], _core.Catalog]]" = (
+_folders: "weakref.WeakKeyDictionary[Any, tuple[list[Any], Cache, _core.Catalog]]" = (
     weakref.WeakKeyDictionary()
 )
 
@@ -115,14 +116,15 @@ def _read_folder(dataset: Any) -> tuple[_core.Catalog, Any]:
         raise NotNativeError(f"It has a custom loader, {dataset.loader!r:.80}.")
 
     paths = [sample[0] for sample in dataset.samples]
-    if dataset not in _folders or _folders[dataset][0] != paths:
+    cache = Cache.choose()
+    if dataset not in _folders or _folders[dataset][:2] != (paths, cache):
         foreign = foreign_extensions()
         for path in paths:
             if os.fsdecode(path).lower().endswith(foreign):
                 raise NotNativeError(f"Stoker does not decode the format of {os.fsdecode(path)!r}.")
         catalog = _core.Catalog.of_list(map(os.fsencode, paths), np.zeros(len(paths), np.int64))
-        _folders[dataset] = paths, catalog
-    return _folders[dataset][1], [sample[1] for sample in dataset.samples]
+        _folders[dataset] = paths, cache, cache.serve(catalog)
+    return _folders[dataset][2], [sample[1] for sample in dataset.samples]
 
 
 def _read_array(images: Any) -> _core.Catalog:

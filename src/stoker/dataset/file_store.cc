@@ -6,6 +6,7 @@
 #include "stoker/dataset/bad_image.h"
 #include "stoker/image/decode.h"
 #include "stoker/storage/path.h"
+#include "stoker/storage/stamp.h"
 
 namespace stoker {
 
@@ -22,6 +23,26 @@ std::string FileStore::name(uint64_t index) const { return printable(path(index)
 
 void FileStore::read(uint64_t index, Bytes& out) const {
   read_file(files_, path(index), kMaxImageBytes, out);
+}
+
+std::optional<uint64_t> FileStore::version(uint64_t index) const {
+  const FileStatus status = files_.current_status(path(index));
+  if (status.kind != FileKind::kFile) return std::nullopt;
+  return hash_of(status.stamp);
+}
+
+std::optional<uint64_t> FileStore::read_version(uint64_t index, Bytes& out) const {
+  const auto file = files_.open(path(index));
+  const FileStamp stamp = file->stamp();
+  if (stamp.size > kMaxImageBytes) {
+    read(index, out);  // which refuses it
+    return std::nullopt;
+  }
+  const bool is_settled = settle(stamp);
+  out.reset(stamp.size);
+  out.resize(file->read(0, out.span()));
+  if (!is_settled || out.size() != stamp.size) return std::nullopt;
+  return hash_of(stamp);
 }
 
 std::unique_ptr<Source> FileStore::open(uint64_t index, ByteView bytes) const {

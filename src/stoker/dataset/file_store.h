@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "stoker/dataset/cacheable.h"
 #include "stoker/dataset/image_store.h"
 #include "stoker/dataset/name_table.h"
 #include "stoker/storage/file_system.h"
@@ -10,7 +11,7 @@ namespace stoker {
 
 // Image files read in place. root() and names() are its whole state: a store made from them is
 // equal, and making it touches no file.
-class FileStore final : public ImageStore {
+class FileStore final : public ImageStore, public Cacheable {
  public:
   // `root` is absolute, and `names` are relative to it. `files` must outlive the store.
   FileStore(std::string root, NameTable names, FileSystem& files = system_files());
@@ -27,6 +28,10 @@ class FileStore final : public ImageStore {
   bool reads_are_cheap() const override { return false; }
   std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override;
   DataError explain(uint64_t index, const ImageError& error) const override;
+
+  // From the file's size and times.
+  std::optional<uint64_t> version(uint64_t index) const override;
+  std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const override;
 
  private:
   std::string root_;

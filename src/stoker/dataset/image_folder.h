@@ -2,7 +2,9 @@
 // they never change (docs/packs.md).
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,12 +17,24 @@ namespace stoker {
 struct ImageFolder {
   std::shared_ptr<const FileStore> store;
   Labels labels;                      // int64 indices into `classes`
-  std::vector<std::string> classes;   // as the file system spells them: not always UTF-8
+  std::vector<std::string> classes;   // as given, else as the disk spells them: not always UTF-8
   std::vector<std::string> warnings;  // printable, for the caller to show
 };
 
+struct ListingOptions {
+  // The labels' names, in place of the root's sorted subfolders. Each of those must be among them,
+  // in any Unicode spelling.
+  std::optional<std::vector<std::string>> classes = {};
+  // The absolute path of a folder that keeps the listing for the next time, or empty.
+  std::string cache = {};
+  // Another thread may set it, to end the listing with an IoError.
+  std::shared_ptr<const std::atomic<bool>> cancelled = {};
+};
+
 // Opens no image. Throws IoError if a folder cannot be listed, and UsageError if there is no image
-// in any class. `files` must outlive the store.
+// in any class, or a class is unknown. `files` must outlive the store.
+ImageFolder list_image_folder(const std::string& root, const ListingOptions& options,
+                              FileSystem& files = system_files());
 ImageFolder list_image_folder(const std::string& root, FileSystem& files = system_files());
 
 }  // namespace stoker

@@ -3,24 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 #include <string_view>
 #include <utility>
 
 #include "stoker/base/text.h"
+#include "stoker/base/unicode.h"
 
 namespace stoker {
 namespace {
-
-// "a, b, c, d, e and 7 more"
-std::string some_of(const std::vector<std::string>& names) {
-  constexpr size_t kShown = 5;
-  std::string text;
-  for (size_t i = 0; i < std::min(names.size(), kShown); ++i) {
-    text.append(i > 0 ? ", " : "").append(printable(names[i]));
-  }
-  if (names.size() > kShown) text += fmt::format(" and {} more", names.size() - kShown);
-  return text;
-}
 
 // "12 .txt", the most frequent first.
 std::vector<std::string> counts_of(const std::map<std::string, uint64_t>& by_extension) {
@@ -48,8 +39,18 @@ bool is_smaller_number(std::string_view a, std::string_view b) {
 
 }  // namespace
 
+std::string some_of(const std::vector<std::string>& names) {
+  constexpr size_t kShown = 5;
+  std::string text;
+  for (size_t i = 0; i < std::min(names.size(), kShown); ++i) {
+    text.append(i > 0 ? ", " : "").append(printable(names[i]));
+  }
+  if (names.size() > kShown) text += fmt::format(" and {} more", names.size() - kShown);
+  return text;
+}
+
 std::vector<std::string> warnings_of(const ListingNotes& notes, const std::string& root,
-                                     const std::vector<std::string>& classes) {
+                                     const std::vector<std::string>& sorted_classes) {
   std::vector<std::string> warnings;
   const auto warn = [&](std::string_view what, const std::vector<std::string>& names,
                         std::string_view remark = "") {
@@ -69,16 +70,24 @@ std::vector<std::string> warnings_of(const ListingNotes& notes, const std::strin
   warn("left out images that are in no class folder", notes.images_in_root);
   warn("left out files by their extension", counts_of(notes.other_files));
 
-  if (std::ranges::all_of(classes, is_number)) {
-    const auto late = std::ranges::is_sorted_until(classes, is_smaller_number);
-    if (late != classes.end()) {
+  if (std::ranges::all_of(sorted_classes, is_number)) {
+    const auto late = std::ranges::is_sorted_until(sorted_classes, is_smaller_number);
+    if (late != sorted_classes.end()) {
+      const auto label = late - sorted_classes.begin();
       warnings.push_back(fmt::format(
           "{}: classes are sorted as text, as in torchvision, so \"{}\" has label {} and \"{}\" "
-          "has label {}. For the numbers' order, pad the names with zeros, or give ImageList your "
-          "own labels.",
-          printable(root), late[-1], late - classes.begin() - 1, *late, late - classes.begin()));
+          "has label {}. For another order, pass classes=sorted(dataset.classes, key=int) to "
+          "ImageFolder, or --classes to `stoker pack`.",
+          printable(root), late[-1], label - 1, *late, label));
     }
   }
+
+  std::vector<std::string> decomposed;
+  std::ranges::copy_if(sorted_classes, std::back_inserter(decomposed), has_decomposed_letter);
+  warn("these classes are spelt with letters in parts (NFD), as some of macOS's disks do it",
+       decomposed,
+       " A copy that spells them whole (NFC) may sort them otherwise, and so get other labels. To "
+       "fix the labels, pass classes= to ImageFolder, or --classes to `stoker pack`.");
   return warnings;
 }
 

@@ -18,9 +18,13 @@ struct ListingNotes {
   std::map<std::string, uint64_t> other_files;  // by extension
 };
 
-// One printable paragraph for each kind of note, however many files it is about.
+// For a message: "a, b, c, d, e and 7 more".
+std::string some_of(const std::vector<std::string>& names);
+
+// One printable paragraph for each kind of note, however many files it is about. `sorted_classes`
+// are those whose labels come from sorting their names.
 std::vector<std::string> warnings_of(const ListingNotes& notes, const std::string& root,
-                                     const std::vector<std::string>& classes);
+                                     const std::vector<std::string>& sorted_classes);
 
 // Why a listing found no sample, and what to do.
 std::string explain_no_images(const ListingNotes& notes, const std::string& root,

@@ -18,6 +18,11 @@ NameTable::NameTable(std::string blob) : blob_(std::move(blob)) {
   }
 }
 
+void NameTable::reserve(uint64_t count, uint64_t text_bytes) {
+  blob_.reserve(text_bytes + count);
+  ends_.reserve(count);
+}
+
 void NameTable::add(std::string_view name) {
   if (name.find('\0') != std::string_view::npos) {
     throw UsageError(fmt::format("{} is no path: it holds a zero byte.", printable(name)));

@@ -14,6 +14,8 @@ class NameTable {
   // From another table's blob(). Throws DataError if the last name has no end.
   explicit NameTable(std::string blob);
 
+  // Makes room for `count` names of `text_bytes` in all.
+  void reserve(uint64_t count, uint64_t text_bytes);
   // Throws UsageError if `name` holds a zero byte, as no path does.
   void add(std::string_view name);
   // Returns the memory that add() had reserved.

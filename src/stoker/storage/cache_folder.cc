@@ -1,10 +1,15 @@
 #include "stoker/storage/cache_folder.h"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cctype>
+#include <cmath>
 #include <cstdlib>
 
 #include "stoker/base/error.h"
+#include "stoker/base/text.h"
 #include "stoker/storage/path.h"
 
 namespace stoker {
@@ -28,6 +33,35 @@ std::string default_cache() {
   return home.starts_with('/') ? join_path(home, kInHome) : "";
 }
 
+std::optional<uint64_t> parse_size(std::string_view text) {
+  const std::string_view number = text.substr(0, text.find_first_not_of("0123456789."));
+  const size_t points = std::ranges::count(number, '.');
+  if (points > 1 || points == number.size()) return std::nullopt;
+  double amount = 0;
+  double divisor = 1;
+  for (size_t i = 0; i < number.size(); ++i) {
+    if (number[i] == '.') continue;
+    amount = 10 * amount + (number[i] - '0');
+    if (i > number.find('.')) divisor *= 10;
+  }
+
+  std::string unit;
+  for (const char c : text.substr(number.size())) {
+    if (c != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  }
+  if (!unit.empty() && unit != "b") {
+    const size_t power = std::string_view("kmgtp").find(unit[0]);
+    const std::string rest = unit.substr(1);
+    if (power == std::string_view::npos || (!rest.empty() && rest != "b" && rest != "ib")) {
+      return std::nullopt;
+    }
+    for (size_t i = 0; i <= power; ++i) amount *= rest == "b" ? 1000 : 1024;
+  }
+  amount /= divisor;
+  if (!std::isfinite(amount) || amount > 0x1p63) return std::nullopt;
+  return static_cast<uint64_t>(amount);
+}
+
 }  // namespace
 
 std::string chosen_cache(std::string_view cache) {
@@ -39,6 +73,16 @@ std::string chosen_cache(std::string_view cache) {
     return absolute_path(join_path(home, cache.substr(2)));
   }
   return absolute_path(cache);
+}
+
+std::optional<uint64_t> chosen_cache_size(std::string_view size) {
+  const char* const setting = size.empty() ? "STOKER_CACHE_SIZE" : "cache_size";
+  if (size.empty()) size = variable(setting);
+  if (size.empty()) return std::nullopt;
+  if (const std::optional<uint64_t> bytes = parse_size(size)) return bytes;
+  throw UsageError(fmt::format(
+      R"({} is "{}", which is no size. Give a number of bytes, or one with a unit, as in "500GB".)",
+      setting, printable(size)));
 }
 
 std::string own_cache_folder(FileSystem& files, const std::string& cache) {

@@ -1,0 +1,204 @@
+#include "stoker/dataset/cached_store.h"
+
+#include <array>
+#include <atomic>
+#include <utility>
+
+#include "stoker/base/hash.h"
+#include "stoker/image/decode.h"
+#include "stoker/image/format.h"
+#include "stoker/image/tile_encoder.h"
+
+namespace stoker {
+namespace {
+
+using Place = SampleCache::Place;
+
+// Follows the image in what read() gives.
+struct Note {
+  enum class Origin : uint32_t { kCache, kSource, kUnsettledSource };
+
+  uint64_t tag = 0;
+  Origin origin = Origin::kCache;
+  int32_t orientation = 1;  // only from the cache
+};
+
+void append(const Note& note, Bytes& bytes) {
+  bytes.append({reinterpret_cast<const uint8_t*>(&note), sizeof note});
+}
+
+std::pair<ByteView, Note> split(ByteView bytes) {
+  ensure(bytes.size() >= sizeof(Note), "bytes that no cached store has read");
+  const ByteView image = bytes.first(bytes.size() - sizeof(Note));
+  return {image, load<Note>(image.data() + image.size())};
+}
+
+uint64_t tag_of(uint64_t key, uint64_t version) {
+  std::array<uint8_t, 2 * sizeof(uint64_t)> both{};
+  store(both.data(), key);
+  store(both.data() + sizeof key, version);
+  return hash64(both);
+}
+
+const Cacheable& as_cacheable(const ImageStore& store) {
+  const auto* cacheable = dynamic_cast<const Cacheable*>(&store);
+  if (cacheable == nullptr) throw UsageError("Only files, packs and tars can be cached.");
+  return *cacheable;
+}
+
+// A source that owns its bytes.
+class OwningSource final : public Source {
+ public:
+  OwningSource(Bytes bytes, std::unique_ptr<Source> source)
+      : bytes_(std::move(bytes)), source_(std::move(source)) {}
+
+  Size size() const override { return source_->size(); }
+  int channels() const override { return source_->channels(); }
+  int stored_channels() const override { return source_->stored_channels(); }
+  void read(Box box, BandSink& sink) override { source_->read(box, sink); }
+  Image* pixels() override { return source_->pixels(); }
+
+ private:
+  Bytes bytes_;
+  std::unique_ptr<Source> source_;
+};
+
+}  // namespace
+
+// Both start as zeroed memory.
+struct alignas(64) CachedStore::Tally {
+  std::atomic<uint64_t> hits;
+  std::atomic<uint64_t> misses;
+  std::atomic<bool> full;
+};
+
+// An entry that has been compared with the source. A torn pair is only a miss.
+struct CachedStore::Checked {
+  void set(Place where, uint64_t what) {
+    tag.store(what, std::memory_order_relaxed);
+    place.store(where, std::memory_order_relaxed);
+  }
+
+  std::atomic<Place> place;
+  std::atomic<uint64_t> tag;
+};
+
+CachedStore::CachedStore(std::shared_ptr<const ImageStore> source, const std::string& cache,
+                         std::optional<uint64_t> budget, FileSystem& files)
+    : source_(std::move(source)),
+      versions_(as_cacheable(*source_)),
+      cache_(std::make_unique<SampleCache>(files, cache, budget)),
+      memory_(make_shared_memory(sizeof(Tally) + source_->size() * sizeof(Checked))) {}
+
+CacheCounts CachedStore::counts() const {
+  return {tally().hits, tally().misses, tally().full, cache_->used(), cache_->budget()};
+}
+
+void CachedStore::read(uint64_t index, Bytes& out) const {
+  Checked& known = checked(index);
+  if (read_kept(known.place, known.tag, out)) return;
+
+  const uint64_t key = key_of(index);
+  if (const Place place = cache_->find(key); place != Place::kNowhere) {
+    const std::optional<uint64_t> version = versions_.version(index);
+    if (version && read_kept(place, tag_of(key, *version), out)) {
+      known.set(place, tag_of(key, *version));
+      return;
+    }
+  }
+  note_miss(key, versions_.read_version(index, out), out);
+}
+
+std::optional<Extent> CachedStore::extent(uint64_t index) const {
+  if (checked(index).place != Place::kNowhere) return std::nullopt;
+  const std::optional<Extent> extent = source_->extent(index);
+  return extent && cache_->find(key_of(index)) == Place::kNowhere ? extent : std::nullopt;
+}
+
+void CachedStore::finish_read(uint64_t index, Bytes& bytes) const {
+  source_->finish_read(index, bytes);
+  note_miss(key_of(index), versions_.version(index), bytes);
+}
+
+void CachedStore::check(uint64_t index, ByteView bytes) const {
+  const auto [image, note] = split(bytes);
+  if (note.origin != Note::Origin::kCache) source_->check(index, image);
+}
+
+int CachedStore::orientation(uint64_t index, ByteView bytes) const {
+  const auto [image, note] = split(bytes);
+  return note.origin == Note::Origin::kCache ? note.orientation
+                                             : source_->orientation(index, image);
+}
+
+std::unique_ptr<Source> CachedStore::open(uint64_t index, ByteView bytes) const {
+  const auto [image, note] = split(bytes);
+  if (note.origin == Note::Origin::kSource) return open_and_keep(index, note.tag, image);
+  if (note.origin == Note::Origin::kCache && format_of(image) == Format::kTiles) {
+    return open_tiles_of(index, image);
+  }
+  return source_->open(index, image);
+}
+
+uint64_t CachedStore::key_of(uint64_t index) const { return hash64(as_bytes(name(index))); }
+
+CachedStore::Tally& CachedStore::tally() const {
+  return *reinterpret_cast<Tally*>(memory_.bytes().data());
+}
+
+CachedStore::Checked& CachedStore::checked(uint64_t index) const {
+  return reinterpret_cast<Checked*>(memory_.bytes().data() + sizeof(Tally))[index];
+}
+
+bool CachedStore::read_kept(Place place, uint64_t tag, Bytes& out) const {
+  const std::optional<uint8_t> orientation = cache_->read(place, tag, out);
+  if (!orientation) return false;
+  append({tag, Note::Origin::kCache, *orientation}, out);
+  tally().hits.fetch_add(1, std::memory_order_relaxed);
+  return true;
+}
+
+void CachedStore::note_miss(uint64_t key, std::optional<uint64_t> version, Bytes& bytes) const {
+  append(version ? Note{tag_of(key, *version), Note::Origin::kSource}
+                 : Note{0, Note::Origin::kUnsettledSource},
+         bytes);
+  tally().misses.fetch_add(1, std::memory_order_relaxed);
+}
+
+std::unique_ptr<Source> CachedStore::open_and_keep(uint64_t index, uint64_t tag,
+                                                   ByteView image) const {
+  // Room for the largest tiles, or a full cache would have every miss encoded in vain.
+  const uint64_t key = key_of(index);
+  const bool is_jpeg = format_of(image) == Format::kJpeg;
+  if (!cache_->has_room(key, is_jpeg ? 2 * image.size() + 1024 : image.size())) {
+    tally().full = true;
+    return source_->open(index, image);
+  }
+
+  // Either way the source has checked the bytes before they are kept.
+  Bytes tiles;
+  std::unique_ptr<Source> source;
+  ByteView kept = image;
+  if (encode_tiles(image, tiles)) {
+    source_->check(index, image);
+    kept = tiles.view();
+    source = std::make_unique<OwningSource>(std::move(tiles), open_tiles_of(index, kept));
+  } else {
+    source = source_->open(index, image);
+  }
+  const Place place =
+      cache_->put(key, tag, kept, static_cast<uint8_t>(source_->orientation(index, image)));
+  checked(index).set(place, tag);
+  tally().full = place == Place::kNowhere;
+  return source;
+}
+
+std::unique_ptr<Source> CachedStore::open_tiles_of(uint64_t index, ByteView tiles) const {
+  try {
+    return open_image(tiles);
+  } catch (const ImageError& error) {
+    throw explain(index, error);
+  }
+}
+
+}  // namespace stoker
