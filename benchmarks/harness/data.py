@@ -28,9 +28,9 @@ def copy_jpegs(source: Path, folder: Path, count: int) -> tuple[int, int]:
     return len(originals), classes * len(originals)
 
 
-def write_pack(folder: Path, pack: Path) -> float:
+def write_pack(folder: Path, pack: Path, *options: str) -> float:
     """Returns the seconds that the command took."""
     start = time.perf_counter()
-    command = [sys.executable, "-m", "stoker", "pack", str(folder), str(pack)]
+    command = [sys.executable, "-m", "stoker", "pack", str(folder), str(pack), *options]
     subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - start

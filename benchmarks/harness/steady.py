@@ -17,7 +17,7 @@ class Stream:
     # Workers that each make whole batches finish them together. The clock is read only between
     # such bursts, so that as much work is under way when it starts as when it stops.
     burst: int = 1
-    # Enough for the loader to have touched all its buffers.
+    # Enough for the loader to have touched all its buffers. With 0 the clock covers its start too.
     warm_up_bursts: int = 4
     # Added to the report's description of the contender.
     note: str = ""
@@ -51,7 +51,8 @@ def measure(
     stream: Stream, seconds: float, cpu_clock: Callable[[], float] = time.process_time
 ) -> Timing:
     """The warm-up takes batches as fast as they come, so none is waiting when the clock starts."""
-    stream.drain(min(seconds, WARM_UP_SECONDS), stream.warm_up_bursts)
+    if stream.warm_up_bursts > 0:
+        stream.drain(min(seconds, WARM_UP_SECONDS), stream.warm_up_bursts)
     cpu_start, start = cpu_clock(), time.perf_counter()
     images = stream.drain(seconds)
     return Timing(images, time.perf_counter() - start, cpu_clock() - cpu_start)

@@ -181,7 +181,19 @@ nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transfor
                  bool exif_transpose) {
   const Dataset dataset = catalog.with(transform, exif_transpose);
   Sample image;
-  without_gil([&] { image = load_sample(dataset, index, Key(key)); });
+  dataset.check_index(index);
+  // Decoding stays on this thread, which keeps its scratch memory from call to call.
+  const auto read = [store = dataset.images(), index] {
+    Bytes bytes;
+    store->read(index, bytes);
+    return bytes;
+  };
+  const bool in_memory = dynamic_cast<const ArrayStore*>(dataset.images().get()) != nullptr;
+  const Bytes bytes = in_memory ? read() : run_interruptibly(read);
+  without_gil([&] {
+    dataset.draw(index, bytes.view(), Key(key),
+                 [&](Canvas& canvas) { image = Sample::of(canvas); });
+  });
   return wrap_sample(std::move(image));
 }
 
