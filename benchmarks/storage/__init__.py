@@ -1,0 +1,1 @@
+"""Loaders on slow storage. docs/storage.md explains the method."""

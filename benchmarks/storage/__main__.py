@@ -1,0 +1,157 @@
+"""Compares Stoker with its rivals on slow storage. docs/storage.md explains the method."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import machine, report
+from benchmarks.harness.job import Contender
+from benchmarks.harness.runner import Runner, job_result
+from benchmarks.harness.trial import Trial
+from benchmarks.run import DATA, ROOT, choose_contenders
+from benchmarks.storage.jobs import CACHED, CASES, LOCAL, Case, add
+from benchmarks.storage.mount import mounted
+
+PAGE = ROOT / "docs" / "storage.md"
+TOOL = ROOT.parent / "shared" / "tools" / "slowfs.sh"
+
+
+@dataclass
+class MountingRunner(Runner):
+    """Each trial gets a new mount and an empty scratch folder, so none inherits what another read."""
+
+    case: Case
+    tool: Path
+    # The storage's counts, of each contender's trials.
+    counts: dict[str, list[dict[str, int]]] = field(default_factory=dict)
+
+    def trial(self, contender: Contender, workers: int | None, inspect: bool) -> Trial:
+        source = self.data.paths[contender.data]
+        with tempfile.TemporaryDirectory(dir=source.parent) as scratch:
+            folders = {"BENCHMARK_SCRATCH": scratch, "XDG_CACHE_HOME": scratch}
+            contender = replace(contender, environment=contender.environment | folders)
+            if contender.name == LOCAL.name:
+                return super().trial(contender, workers, inspect)
+            point = Path(scratch) / "mount"
+            with mounted(self.tool, source, point, self.case.link) as counts:
+                data = replace(self.data, paths={contender.data: point})
+                trial = Runner(self.job, data, self.seconds).trial(contender, workers, inspect)
+        self.counts.setdefault(contender.name, []).append(counts)
+        return trial
+
+
+def run_case(case: Case, contenders: list[Contender], options: argparse.Namespace) -> Any:
+    job = case.job
+    print(f"\n{job.title}")
+    with tempfile.TemporaryDirectory(prefix="stoker-benchmark-") as scratch:
+        data = job.prepare(getattr(options, job.source), Path(scratch))
+        for contender in contenders:
+            add(data, contender.data)
+        print(data.description)
+        os.sync()
+        runner = MountingRunner(job, data, options.seconds, case, options.mount.resolve())
+        rows = runner.run(contenders, options.rounds)
+
+    checks = []
+    for contender, row in zip(contenders, rows, strict=True):
+        row["storage"] = runner.counts.get(contender.name)
+        size = data.figures[contender.data]
+        if contender.name in case.fills_link:
+            # The bytes of the images that were delivered, not all that crossed the link.
+            rate = row["images_per_second"] * size / data.figures["files"] / 1e6
+            share = rate / case.link.megabytes_per_second
+            figures = [f"{share:.0%}", f"{case.link_share:.0%}", share >= case.link_share]
+            checks.append([row["label"], "Share of the link", *figures])
+        if contender.name == CACHED.name:
+            again = max(counts["bytes"] for counts in row["storage"]) - size
+            what = "Bytes read from the source after the first epoch"
+            checks.append([row["label"], what, f"{again:,}", "0", again == 0])
+    return job_result(job, data, rows) | {"checks": checks}
+
+
+def markdown(results: dict[str, Any]) -> str:
+    def checks_of(job: dict[str, Any]) -> list[str]:
+        rows = [[*row, "yes" if met else "**no**"] for *row, met in job["checks"]]
+        header = ["Loader", "Figure", "Measured", "Target", "Met"]
+        return [report.table(header, 2, rows)] if rows else []
+
+    return report.markdown(results, checks_of)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks.storage", description=__doc__)
+    option = parser.add_argument
+    text = "the tool that mirrors a folder as slow storage (default: ../shared/tools/slowfs.sh)"
+    option("--mount", type=Path, default=TOOL, metavar="TOOL", help=text)
+    for source in sorted({case.job.source for case in CASES}):
+        text = f"default: ../shared/data/{source}"
+        option(f"--{source}", type=Path, default=DATA / source, metavar="FOLDER", help=text)
+    for name, names in (
+        ("--jobs", [case.job.name for case in CASES]),
+        ("--contenders", sorted({each.name for case in CASES for each in case.job.contenders})),
+    ):
+        option(name, nargs="+", choices=names, metavar="NAME", help=f"only: {', '.join(names)}")
+    option("--rounds", type=int, default=3, help="measurements of each contender (default: 3)")
+    option("--seconds", type=float, default=3, help="least length of a measurement (default: 3)")
+    text = "for storage.json and storage.md (default: build/benchmark)"
+    option("--output", type=Path, default=ROOT / "build" / "benchmark", metavar="FOLDER", help=text)
+    option("--results", type=Path, metavar="FILE", help="report an earlier run")
+    option("--update-docs", action="store_true", help="put the results in docs/storage.md")
+
+    options = parser.parse_args()
+    if options.rounds < 1 or options.seconds <= 0:
+        parser.error("--rounds and --seconds must be positive")
+    if options.update_docs and (options.jobs or options.contenders):
+        parser.error("--update-docs replaces all the page's figures, so it needs a whole run")
+    return options
+
+
+def run(options: argparse.Namespace) -> dict[str, Any]:
+    if not os.access(options.mount, os.X_OK):
+        sys.exit(f"{options.mount} is no program. Name one with --mount; see docs/storage.md.")
+    plan = []
+    for case in CASES:
+        job = case.job
+        if options.jobs and job.name not in options.jobs:
+            continue
+        if contenders := choose_contenders(job, options.contenders):
+            if not (source := getattr(options, job.source)).is_dir():
+                sys.exit(f"{source} is not a folder. Name one with --{job.source}.")
+            plan.append((case, contenders))
+    if not plan:
+        sys.exit("None of these contenders can run in these jobs.")
+
+    # The user's own cache would serve every contender.
+    for name in ("STOKER_CACHE", "STOKER_CACHE_SIZE"):
+        os.environ.pop(name, None)
+    start = time.perf_counter()
+    jobs = [run_case(*entry, options) for entry in plan]
+    print(f"\nMeasured in {time.perf_counter() - start:.0f} s\n")
+    settings = {"rounds": options.rounds, "seconds": options.seconds}
+    return {"machine": machine.describe(), **settings, "jobs": jobs}
+
+
+def main() -> None:
+    options = parse_options()
+    results = json.loads(options.results.read_text()) if options.results else run(options)
+    text = markdown(results)
+    options.output.mkdir(parents=True, exist_ok=True)
+    (options.output / "storage.json").write_text(json.dumps(results, indent=2) + "\n")
+    (options.output / "storage.md").write_text(text, "utf-8")
+    print(f"{text}\nWrote storage.json and storage.md in {options.output}")
+    if options.update_docs:
+        report.update_page(PAGE, None, text)
+        print(f"Updated {PAGE}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,132 @@
+"""The data, the contenders and the targets."""
+
+import io
+import random
+import tarfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from benchmarks.harness.data import copy_jpegs, total_size, write_pack
+from benchmarks.harness.job import Contender, Job, Prepared, Target
+from benchmarks.jobs.photos import PILLOW, SIZE
+from benchmarks.storage.mount import Link
+
+# Whole batches, and so many that a name is seldom looked up again while the kernel remembers it.
+FILES, LARGE_FILES, BATCH_SIZE = 8192, 2048, 64
+WORKERS = 16
+TAR_SAMPLES = 256
+
+
+@dataclass(frozen=True)
+class Case:
+    job: Job
+    link: Link
+    # The least share of the link that these contenders should fill.
+    fills_link: tuple[str, ...] = ()
+    link_share: float = 0.9
+
+
+def write_tars(folder: Path, tars: Path) -> None:
+    """In a shuffled order, as WebDataset advises."""
+    files = sorted(folder.glob("*/*.jpg"))
+    random.Random(0).shuffle(files)
+    tars.mkdir()
+    for first in range(0, len(files), TAR_SAMPLES):
+        with tarfile.open(tars / f"{first // TAR_SAMPLES:04}.tar", "w") as tar:
+            for number, path in enumerate(files[first : first + TAR_SAMPLES], first):
+                label = str(int(path.parent.name)).encode()
+                for field, content in (("cls", label), ("jpg", path.read_bytes())):
+                    member = tarfile.TarInfo(f"{number:08}.{field}")
+                    member.size = len(content)
+                    tar.addfile(member, io.BytesIO(content))
+
+
+MAKERS: dict[str, Callable[[Path, Path], object]] = {
+    "pack": write_pack,
+    "short": lambda folder, pack: write_pack(folder, pack, "--short-side", "320"),
+    "tars": write_tars,
+}
+
+
+def prepare(source: Path, scratch: Path, count: int) -> Prepared:
+    """Only the folder. `add` makes the rest, as far as the chosen contenders need it."""
+    folder = scratch / "folder"
+    originals, _ = copy_jpegs(source, folder, count)
+    for surplus in sorted(folder.glob("*/*"))[count:]:
+        surplus.unlink()
+    size = total_size(folder)
+    description = (
+        f"{originals:,} JPEGs of about {size / count / 1e3:.0f} kB, copied to {count:,} files."
+    )
+    return Prepared({"folder": folder}, description, {"files": count, "folder": size})
+
+
+def add(data: Prepared, name: str) -> None:
+    if name not in data.paths:
+        path = data.paths[name] = data.paths["folder"].with_name(name)
+        MAKERS[name](data.paths["folder"], path)
+        data.figures[name] = total_size(path)
+
+
+def ours(name: str, label: str, script: str, data: str) -> Contender:
+    return Contender(name, label, f"{__package__}.stoker_{script}", data, rival=False)
+
+
+TORCH = replace(PILLOW, workers=WORKERS)
+WEBDATASET = Contender(
+    "webdataset",
+    "webdataset on tars",
+    f"{__package__}.webdataset_tars",
+    "tars",
+    workers=WORKERS,
+    needs="webdataset",
+    # By default it would ask for a few kilobytes at a time.
+    environment={"GOPEN_BUFFER": str(1 << 20)},
+)
+FOLDER = ours("stoker-folder", "Stoker in place", "folder", "folder")
+TARS = ours("stoker-tars", "Stoker on the same tars", "shards", "tars")
+PACK = ours("stoker-pack", "Stoker from a pack", "shards", "pack")
+BLOCKS = ours("stoker-blocks", 'Stoker from a pack, shuffle="blocks"', "blocks", "pack")
+SHORT = ours("stoker-short", "Stoker from a pack with --short-side 320", "shards", "short")
+FILLING = ours("stoker-filling", "Stoker filling a cache", "filling", "folder")
+CACHED = ours("stoker-cached", "Stoker from that cache", "cached", "folder")
+# The only one that does not read through the mount.
+LOCAL = ours("stoker-local", "Stoker from a local pack", "shards", "pack")
+
+CASES = (
+    Case(
+        Job(
+            name="latency",
+            title="5 ms a request",
+            source="imagenet",
+            prepare=partial(prepare, count=FILES),
+            batch_size=BATCH_SIZE,
+            sample_shape=(3, SIZE, SIZE),
+            contenders=(TORCH, WEBDATASET, FOLDER, TARS, PACK, BLOCKS, FILLING, CACHED, LOCAL),
+            targets=(
+                Target(FOLDER.name, TORCH.name, 4),
+                Target(PACK.name, TORCH.name, 10),
+                Target(PACK.name, WEBDATASET.name, 3),
+                Target(FILLING.name, TORCH.name, 1),
+                Target(CACHED.name, LOCAL.name, 0.8),
+            ),
+        ),
+        Link(latency_ms=5, megabytes_per_second=1000),
+    ),
+    Case(
+        Job(
+            name="gigabit",
+            title="Large photographs on a gigabit link",
+            source="large",
+            prepare=partial(prepare, count=LARGE_FILES),
+            batch_size=BATCH_SIZE,
+            sample_shape=(3, SIZE, SIZE),
+            contenders=(TORCH, FOLDER, PACK, SHORT),
+            targets=(Target(SHORT.name, TORCH.name, 5),),
+        ),
+        Link(latency_ms=5, megabytes_per_second=110),
+        fills_link=(FOLDER.name, PACK.name),
+    ),
+)

@@ -1,0 +1,23 @@
+import warnings
+from pathlib import Path
+
+import torch
+import webdataset
+
+from benchmarks.harness.steady import Stream
+from benchmarks.jobs.photos.torch_pillow import TRANSFORM
+
+
+def stream(data: Path, batch_size: int, workers: int) -> Stream:
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+    tars = [str(path) for path in sorted(data.glob("*.tar"))]
+    # Endless, and with a buffer that is full at once: while it fills, it gives half of what it reads.
+    dataset = (
+        webdataset.WebDataset(tars, resampled=True, shardshuffle=False)
+        .shuffle(100)
+        .decode("pil")
+        .to_tuple("jpg", "cls")
+        .map_tuple(TRANSFORM, None)
+    )
+    loader = torch.utils.data.DataLoader(dataset, batch_size, num_workers=workers)
+    return Stream(iter(loader), burst=workers, warm_up_bursts=1)
