@@ -9,7 +9,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-PACKAGES = re.compile("stoker|torch|torchvision|pillow|albumentations|opencv-.*|nvidia-dali.*")
+PACKAGES = re.compile(
+    "stoker|torch|torchvision|pillow|albumentations|opencv-.*|nvidia-dali.*|webdataset"
+)
 
 
 def usable_cores() -> int:

@@ -1,6 +1,6 @@
 """The results as Markdown."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +45,10 @@ def target_table(job: dict[str, Any]) -> str:
     return table(["Loader", "Against", "Measured", "Target", "Met"], 2, rows)
 
 
-def markdown(results: dict[str, Any]) -> str:
+def markdown(
+    results: dict[str, Any], more: Callable[[dict[str, Any]], list[str]] = lambda _: []
+) -> str:
+    """`more` gives the paragraphs that end a job's section."""
     machine = results["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     parts = [
@@ -56,12 +59,13 @@ def markdown(results: dict[str, Any]) -> str:
         parts += [f"### {job['title']}", job["description"], contender_table(job["contenders"])]
         if job["targets"]:
             parts.append(target_table(job))
+        parts += more(job)
     return "\n\n".join(parts) + "\n"
 
 
-def update_page(page: Path, chart_name: str, text: str) -> None:
+def update_page(page: Path, chart_name: str | None, text: str) -> None:
     """Replaces what lies between the page's two markers."""
     before, rest = page.read_text("utf-8").split(BEGIN)
     _, after = rest.split(END)
-    chart = f"![Images a second for each loader]({chart_name})"
-    page.write_text(f"{before}{BEGIN}\n\n{chart}\n\n{text}\n{END}{after}", "utf-8")
+    chart = f"![Images a second for each loader]({chart_name})\n\n" if chart_name else ""
+    page.write_text(f"{before}{BEGIN}\n\n{chart}{text}\n{END}{after}", "utf-8")

@@ -80,7 +80,10 @@ def run_job(
         # Writing the new files back would otherwise slow the first contenders.
         os.sync()
         results = Runner(job, data, seconds).run(contenders, rounds)
+    return job_result(job, data, results)
 
+
+def job_result(job: Job, data: Prepared, results: list[dict[str, Any]]) -> dict[str, Any]:
     rates = {result["name"]: result["images_per_second"] for result in results}
     targets = [
         {

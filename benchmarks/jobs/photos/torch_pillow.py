@@ -7,14 +7,15 @@ from benchmarks.harness.steady import Stream
 from benchmarks.harness.torch_stream import torch_stream
 from benchmarks.jobs.photos import MEAN, SIZE, STD
 
+TRANSFORM = T.Compose(
+    [
+        T.RandomResizedCrop(SIZE),
+        T.RandomHorizontalFlip(),
+        T.ToTensor(),
+        T.Normalize(MEAN, STD, inplace=True),
+    ]
+)
+
 
 def stream(data: Path, batch_size: int, workers: int) -> Stream:
-    transform = T.Compose(
-        [
-            T.RandomResizedCrop(SIZE),
-            T.RandomHorizontalFlip(),
-            T.ToTensor(),
-            T.Normalize(MEAN, STD, inplace=True),
-        ]
-    )
-    return torch_stream(datasets.ImageFolder(data, transform), batch_size, workers)
+    return torch_stream(datasets.ImageFolder(data, TRANSFORM), batch_size, workers)
