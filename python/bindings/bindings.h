@@ -14,6 +14,7 @@ void bind_transforms(nb::module_& module);
 void bind_catalog(nb::module_& module);
 void bind_position(nb::module_& module);
 void bind_walk(nb::module_& module);
+void bind_meters(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 
 }  // namespace stoker

@@ -15,5 +15,6 @@ NB_MODULE(_core, module) {
   stoker::bind_catalog(module);
   stoker::bind_position(module);
   stoker::bind_walk(module);
+  stoker::bind_meters(module);
   stoker::bind_pipeline(module);
 }

@@ -11,6 +11,7 @@
 
 #include "arrays.h"
 #include "catalog.h"
+#include "meters.h"
 #include "stoker/loader/contact_sheet.h"
 #include "waiting.h"
 
@@ -23,6 +24,7 @@ using namespace nb::literals;
 struct PoolHandle {
   std::shared_ptr<BufferPool> pool;
   std::shared_ptr<HeadStart> head_start = std::make_shared<HeadStart>();
+  std::shared_ptr<WorkMeter> meter = nullptr;
 };
 
 using Runs = std::vector<std::vector<uint64_t>>;
@@ -67,7 +69,8 @@ class PythonPipeline {
                             .prefetch = prefetch,
                             .pool = pool.pool,
                             .head_start = pool.head_start,
-                            .decodes = decodes};
+                            .decodes = decodes,
+                            .meter = pool.meter};
     options.read_budget /= processes;
     options.output = {dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt, channels_last,
                       stacked};
@@ -103,6 +106,7 @@ class PythonPipeline {
   void wait(double timeout) {
     // Giving up the GIL for a batch that is ready could cost another thread's whole time slice.
     if (ready()) return;
+    const Asleep asleep;
     if (!wait_interruptibly([&](auto limit) { return pipeline_->wait(limit); }, timeout)) {
       throw IoError(ETIMEDOUT,
                     fmt::format("DataLoader timed out: no batch within {} seconds. {}Check "
@@ -170,6 +174,9 @@ void bind_pipeline(nb::module_& module) {
           "__init__",
           [](PoolHandle* self, int prefetch) { new (self) PoolHandle{make_buffer_pool(prefetch)}; },
           "prefetch"_a)
+      .def(
+          "count_in", [](PoolHandle& self, const MeterHandle& work) { self.meter = work.meter; },
+          "work"_a)
       .def("wants_supply", [](const PoolHandle& self) { return self.pool->wants_supply(); })
       .def(
           "supply",

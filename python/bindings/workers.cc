@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "meters.h"
 #include "stoker/base/cpu_count.h"
 #include "stoker/base/pages.h"
 #include "stoker/loader/worker_pool.h"
@@ -28,7 +29,9 @@ nb::object wrap_body(const Bytes& body) { return nb::bytes(body.data(), body.siz
 
 bool wait_for_reply(WorkerPool& pool, double timeout) {
   // Giving up the GIL for a reply that is there could cost another thread's whole time slice.
-  return pool.wait({}) || wait_interruptibly([&](auto limit) { return pool.wait(limit); }, timeout);
+  if (pool.wait({})) return true;
+  const Asleep asleep;
+  return wait_interruptibly([&](auto limit) { return pool.wait(limit); }, timeout);
 }
 
 nb::object take(WorkerPool& pool) {

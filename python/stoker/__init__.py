@@ -10,6 +10,7 @@ from stoker._core import version as __version__
 from stoker._datasets import ImageArray, ImageFolder, ImageList, Shards
 from stoker._loader import DataLoader
 from stoker._pillow import use_this_pillow as _use_this_pillow
+from stoker._stats import LoaderStats
 from stoker._worker_info import get_worker_info
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "ImageArray",
     "ImageFolder",
     "ImageList",
+    "LoaderStats",
     "Shards",
     "UsageError",
     "__version__",
@@ -27,7 +29,7 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, so they hold the public name.
-for _class in (BatchInfo, DataLoader, ImageArray, ImageFolder, ImageList, Shards):
+for _class in (BatchInfo, DataLoader, ImageArray, ImageFolder, ImageList, LoaderStats, Shards):
     _class.__module__ = __name__
 
 _use_this_pillow()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stoker._arguments import warn
-from stoker._core import UsageError
+from stoker._core import PassMeter, UsageError
 from stoker._output import converter
 from stoker._passes import Delivery, MapPass, StreamPass
 
@@ -37,6 +37,7 @@ class Batches:
         self._loader = loader
         self._with_info = with_info
         self._pass: MapPass | StreamPass | None = None
+        self._meter: PassMeter | None = None
         self._ended = False
         self._delivered = False
         self._busy = threading.Lock()
@@ -66,12 +67,31 @@ class Batches:
         return delivery.batch
 
     def _deliver(self) -> Delivery | None:
+        if self._ended:
+            return None
+        loader = self._loader
+        meter = self._meter = self._meter or loader._own_monitor().begin()
+        if meter.ask():
+            loader._own_monitor().warn_of_hunger(loader)
+        delivery = self._next_delivery()
+        if delivery is not None:
+            request = delivery.request
+            meter.deliver((loader.batch_size or 1) if request is None else len(request.indices))
+        if delivery is None or delivery.last:
+            loader._own_monitor().work.flush_trace()
+        if delivery is None:
+            self._meter = None
+        return delivery
+
+    def _next_delivery(self) -> Delivery | None:
         while not self._ended:
             if self._pass is None:
                 self._pass = self._loader._begin()
             delivery = self._pass.next(self._loader.timeout)
             if delivery is not None:
-                self._delivered = True
+                if not self._delivered:
+                    self._delivered = True
+                    self._loader._own_monitor().look_at(delivery.batch)
                 return delivery
             walk = self._pass.walk
             self._pass.close()

@@ -23,9 +23,10 @@ from stoker._samplers import BatchSamplerView, EpochWatch, SamplerView, given
 from stoker._sharding import Adoption, Sharding
 from stoker._sources import Fingerprint, Source, is_iterable, resolve, size_of
 from stoker._state import State
+from stoker._stats import LoaderStats, Monitor, trace_path
 
 # What belongs to one process, and is made anew in a copy.
-_LOCAL = ("_buffers", "_crew", "_source", "_epoch_watch")
+_LOCAL = ("_buffers", "_crew", "_source", "_epoch_watch", "_monitor")
 
 
 class DataLoader:
@@ -67,6 +68,7 @@ class DataLoader:
         dtype: Any = None,
         channels_last: bool = False,
         output: Literal["torch", "numpy"] = "torch",
+        trace: str | os.PathLike[str] | None = None,
     ) -> None:
         self.dataset = dataset
         self.batch_size = None if batch_size is None else count("batch_size", batch_size, least=1)
@@ -91,6 +93,7 @@ class DataLoader:
         self._dtype = image_dtype_name(dtype)
         self._channels_last = flag("channels_last", channels_last)
         self._output = output
+        self._trace = trace_path(trace)
         self._sharding = Sharding.of(distributed, rank, world_size)
         self._adoption: Adoption | None = None
         converter(output, self._dtype)  # A missing library is reported here, not at first use.
@@ -182,6 +185,10 @@ class DataLoader:
         order = None if is_iterable(self.dataset) else self._order()
         return explanation(resolve(self.dataset), order, self._python_collation(), self.num_workers)
 
+    def stats(self) -> LoaderStats:
+        """What limits the run, and what to do about it. It prints as one sentence."""
+        return (self._monitor or Monitor(None, self)).stats(self)
+
     def preview(self, path: str | os.PathLike[str]) -> None:
         """Writes the next pass's first batch as a PNG contact sheet. The position stays."""
         twin = self._twin()
@@ -203,6 +210,7 @@ class DataLoader:
     def _make_local(self) -> None:
         self._buffers = Buffers(self.prefetch_factor)
         self._crew: Any = None
+        self._monitor: Monitor | None = None
         self._source = None
         self._epoch_watch = EpochWatch()
 
@@ -211,6 +219,7 @@ class DataLoader:
         self._follow_sampler()
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _position=copy.copy(self._position), _crew=None)
+        twin._monitor = twin._trace = None
         return twin
 
     # Ranks
@@ -327,11 +336,19 @@ class DataLoader:
             return "collate_fn is Python code. MixUp and the like are faster in your loop."
         return None
 
+    def _own_monitor(self) -> Monitor:
+        if self._monitor is None or self._monitor.process != os.getpid():
+            self._monitor = Monitor(self._trace, self)
+        return self._monitor
+
     def _begin(self) -> MapPass | StreamPass:
         order = self._order()
         if self.shuffle and self._sampler is None and not order.is_sharded:
             self._sharding.check_chosen()
         source = self._source = resolve(self.dataset)
+        monitor = self._own_monitor()
+        monitor.follow(source, order)
+        self._buffers.pool.count_in(monitor.work)
         native = source.native if source.is_native and not self._python_collation() else None
         device = _device.device_of(self.device)
         wants_pinning = self.pin_memory if device is None else device.type == "cuda"
@@ -380,6 +397,8 @@ class DataLoader:
             "prefetch": self.prefetch_factor,
             "threads": self.threads,
             "output": self._output,
+            "meter": self._own_monitor().work,
+            "trace": self._own_monitor().trace,
         }
         if self._crew is None or self._crew[0] is not self.dataset or self._crew[1] != settings:
             self._crew = self.dataset, settings, Crew(self.dataset, **settings)

@@ -19,6 +19,7 @@ from stoker._workers.collate import collate_into
 from stoker._workers.failures import READING, SENDING, STARTING, Failure
 from stoker._workers.fetch import MapFetcher, Progress, StreamFetcher, worker_seed
 from stoker._workers.lookahead import Hint
+from stoker._workers.meters import WorkerMeters
 from stoker._workers.recipe import Recipe, StreamPlan
 from stoker._workers.transport import pack
 
@@ -67,6 +68,7 @@ class _Worker:
         self._initialized = False
         self._fetcher: MapFetcher | StreamFetcher | None = None
         self._pool = _core.BufferPool(1)
+        self._meters = WorkerMeters(is_forked=recipe is not None)
         self._broken: Failure | None = None
         # Each ticket, with its failure if that is known already.
         self._tasks: deque[tuple[int, Failure | None]] = deque()
@@ -112,6 +114,7 @@ class _Worker:
             if "torch" in sys.modules:
                 sys.modules["torch"].set_num_threads(1)
             collate_into(self._port.allocate)
+            self._meters.begin(recipe, self._id, self._pool)
         # torch's seeds are below 2**63, and datasets may count on it.
         key = worker_seed(epoch_key, self._id) >> 1
         set_worker_info(WorkerInfo(self._id, self._count, key, recipe.dataset))
@@ -140,13 +143,21 @@ class _Worker:
         fetcher = self._fetcher
         if failure is None and fetcher is not None:
             try:
+                rows = fetcher.rows()
+                self._meters.python.start()
                 batch = fetcher.fetch()
                 self._progress.at(SENDING)
-                self._port.reply(ticket, *_pack_batch(batch))
+                packed = _pack_batch(batch)
+                self._meters.python.stop(rows)
+                self._reply(ticket, *packed)
                 return
             except Exception as error:
                 failure = Failure.of(error, self._progress.row)
-        self._port.reply(ticket, *pack(failure))
+        self._reply(ticket, *pack(failure))
+
+    def _reply(self, ticket: int, body: bytes, parts: list[memoryview]) -> None:
+        """The counters follow the pickle, whose reader ignores them."""
+        self._port.reply(ticket, body + self._meters.news(), parts)
 
 
 def _load_recipe(pickled: bytes) -> Recipe:

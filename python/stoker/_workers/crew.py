@@ -41,13 +41,25 @@ class Crew:
         prefetch: int,
         threads: int | None,
         output: str,
+        meter: _core.WorkMeter,
+        trace: bytes | None,
     ) -> None:
         processes = max(1, num_workers)
         threads = max(1, (threads or _core.rank_cpus()) // processes)
         self._recipe = Recipe(
-            dataset, collate_fn, worker_init_fn, batched, output, prefetch, threads, processes
+            dataset,
+            collate_fn,
+            worker_init_fn,
+            batched,
+            output,
+            prefetch,
+            threads,
+            processes,
+            trace,
         )
         self._pool = _core.BufferPool(prefetch)
+        self._pool.count_in(meter)
+        self._meter = meter
         self._count = num_workers
         self._context = context_of(multiprocessing_context)
         self._persistent = persistent
@@ -56,7 +68,7 @@ class Crew:
     def start(self, epoch_key: int, fingerprint: Any, native: _core.Dataset | None) -> Executor:
         """Persistent workers serve again if `fingerprint` equals that of their first pass."""
         if self._count == 0:
-            return LocalExecutor(self._recipe, self._pool)
+            return LocalExecutor(self._recipe, self._pool, self._meter)
         lease = self._lease(fingerprint, epoch_key, None)
         return RemoteExecutor(lease, self._recipe.prefetch, native, self._pool, self._persistent)
 
@@ -64,7 +76,7 @@ class Crew:
         """A pass over an iterable dataset, which makes and drops the first `skip` batches."""
         plan = StreamPlan(epoch_key, batch_size, drop_last)
         if self._count == 0:
-            return LocalStream(self._recipe, plan, skip)
+            return LocalStream(self._recipe, plan, skip, self._meter)
         datapipe = getattr(sys.modules.get("torch.utils.data"), "IterDataPipe", ())
         if self._count > 1 and isinstance(self._recipe.dataset, datapipe):
             raise _core.UsageError(
@@ -90,7 +102,7 @@ class Crew:
             team.stop()
             team = None
         team = team or Team(self._recipe, self._count, self._context, fingerprint)
-        return Lease(team, self._give_back, epoch_key, plan)
+        return Lease(team, self._give_back, epoch_key, plan, self._meter)
 
     def _give_back(self, team: Team) -> None:
         if self._persistent and not self._idle:

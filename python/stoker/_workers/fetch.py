@@ -76,6 +76,10 @@ class MapFetcher:
         if self._pipeline is not None:
             self._pipeline.expect(indices, runs)
 
+    def rows(self) -> int:
+        """Of the next batch."""
+        return len(self.requests[0].indices)
+
     def wait(self, timeout: float) -> None:
         """For the oldest request's native steps."""
         if self._pipeline is not None and self._decoded is None:
@@ -193,6 +197,10 @@ class StreamFetcher:
         self._samples: list[Any] = []  # kept through Ctrl-C
         self._count = 0
         self._ended = False
+
+    def rows(self) -> int:
+        """Of the next batch, unless it is the last."""
+        return self._plan.batch_size or 1
 
     def fetch(self) -> tuple[Any] | None:
         """The next batch in a tuple, or None at the end."""

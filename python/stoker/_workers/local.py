@@ -1,7 +1,6 @@
 """Passes with no workers."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from stoker import _core
 from stoker._requests import Request
@@ -9,11 +8,10 @@ from stoker._workers.failures import activity, ends_a_wait
 from stoker._workers.fetch import MapFetcher, Progress, StreamFetcher
 from stoker._workers.recipe import Recipe, StreamPlan
 
-_Result = TypeVar("_Result")
-
 
 class LocalExecutor:
-    def __init__(self, recipe: Recipe, pool: _core.BufferPool) -> None:
+    def __init__(self, recipe: Recipe, pool: _core.BufferPool, meter: _core.WorkMeter) -> None:
+        self._meter = _core.PythonMeter(meter)
         self._progress = Progress()
         self._fetcher = MapFetcher(recipe, self._progress, pool)
 
@@ -37,20 +35,24 @@ class LocalExecutor:
 
     def take(self, timeout: float) -> Any:
         self._fetcher.wait(timeout)
-        return _explained(self._fetcher.fetch, self._progress, self._fetcher.requests[0].indices)
+        indices = self._fetcher.requests[0].indices
+        return _fetch(self._fetcher, self._meter, self._progress, indices)
 
     def close(self) -> None:
         vars(self).pop("_fetcher", None)
 
 
 class LocalStream:
-    def __init__(self, recipe: Recipe, plan: StreamPlan, skip: int) -> None:
+    def __init__(self, recipe: Recipe, plan: StreamPlan, skip: int, meter: _core.WorkMeter) -> None:
+        self._meter = _core.PythonMeter(meter)
         self._progress = Progress()
         self._fetcher: StreamFetcher | None = StreamFetcher(recipe, self._progress, plan, worker=0)
         self._skip = skip
 
     def take(self, timeout: float) -> Any:
-        while self._fetcher and (fetched := _explained(self._fetcher.fetch, self._progress, None)):
+        while self._fetcher and (
+            fetched := _fetch(self._fetcher, self._meter, self._progress, None)
+        ):
             if self._skip == 0:
                 return fetched[0]
             self._skip -= 1
@@ -60,9 +62,13 @@ class LocalStream:
         self._fetcher = None
 
 
-def _explained(fetch: Callable[[], _Result], progress: Progress, indices: Any) -> _Result:
+def _fetch(
+    fetcher: MapFetcher | StreamFetcher, meter: _core.PythonMeter, progress: Progress, indices: Any
+) -> Any:
+    rows = fetcher.rows()
+    meter.start()
     try:
-        return fetch()
+        batch = fetcher.fetch()
     except Exception as error:
         note = f"{type(error).__name__} in DataLoader, while {activity(progress.row, indices)}."
         if ends_a_wait(type(error)):
@@ -70,3 +76,5 @@ def _explained(fetch: Callable[[], _Result], progress: Progress, indices: Any) -
         # What add_note does, which Python 3.10 lacks.
         vars(error).setdefault("__notes__", []).append(note)
         raise
+    meter.stop(rows)
+    return batch

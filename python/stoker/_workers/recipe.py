@@ -17,6 +17,8 @@ class Recipe:
     """For the native steps of one process."""
     processes: int
     """That share the memory for reading ahead."""
+    trace: bytes | None
+    """The trainer's file, which workers add to."""
 
 
 class StreamPlan(NamedTuple):

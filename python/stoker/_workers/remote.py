@@ -26,8 +26,14 @@ class Lease:
     """A team, for the length of one pass. `give_back` gets it afterwards if it is still sound."""
 
     def __init__(
-        self, team: Team, give_back: Callable[[Team], None], epoch_key: int, plan: StreamPlan | None
+        self,
+        team: Team,
+        give_back: Callable[[Team], None],
+        epoch_key: int,
+        plan: StreamPlan | None,
+        meter: _core.WorkMeter,
     ) -> None:
+        self._meter = meter
         self._team: Team | None = team
         self._give_back = give_back
         self._overdue = False  # The last wait was cut short, so a worker may be stuck.
@@ -94,6 +100,7 @@ class Lease:
         return self._team
 
     def _unpack(self, task: _Task, body: bytes, parts: list[Any]) -> Any:
+        self._meter.add_news(body)
         result = pickle.loads(body, buffers=parts)
         if isinstance(result, Failure):
             self._failed_to_start |= result.row == STARTING

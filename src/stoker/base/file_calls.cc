@@ -43,6 +43,16 @@ void turn_off_read_ahead(const Descriptor& file) {
   ::posix_fadvise(file.number(), 0, 0, POSIX_FADV_RANDOM);
 }
 
+void avoid_page_cache(const Descriptor& file, uint64_t offset, uint64_t size) {
+  // Pages go only whole, and may be this large.
+  constexpr uint64_t kLargestPage = uint64_t{2} << 20;
+  const uint64_t start = offset / kLargestPage * kLargestPage;
+  const uint64_t end = (offset + size) / kLargestPage * kLargestPage + kLargestPage;
+  turn_off_read_ahead(file);
+  ::posix_fadvise(file.number(), static_cast<off_t>(start), static_cast<off_t>(end - start),
+                  POSIX_FADV_DONTNEED);
+}
+
 bool punch_hole(const Descriptor& file, uint64_t offset, uint64_t size) {
   return ::fallocate(file.number(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                      static_cast<off_t>(offset), static_cast<off_t>(size)) == 0;
@@ -60,6 +70,10 @@ int stat_at_server(const char* path, struct stat* facts) {
 }
 
 void turn_off_read_ahead(const Descriptor& file) { ::fcntl(file.number(), F_RDAHEAD, 0); }
+
+void avoid_page_cache(const Descriptor& file, uint64_t /*offset*/, uint64_t /*size*/) {
+  ::fcntl(file.number(), F_NOCACHE, 1);
+}
 
 bool punch_hole(const Descriptor& file, uint64_t offset, uint64_t size) {
   fpunchhole_t hole = {};

@@ -20,6 +20,10 @@ int stat_at_server(const char* path, struct stat* facts);
 // The system then reads no more of the file than it is asked for. Only advice.
 void turn_off_read_ahead(const Descriptor& file);
 
+// Makes the next read of a range go to the storage. Only advice: unwritten pages stay, and so does
+// all that macOS has cached already.
+void avoid_page_cache(const Descriptor& file, uint64_t offset, uint64_t size);
+
 // Frees a range of whole blocks, which then read as zeros. False where the file system cannot.
 bool punch_hole(const Descriptor& file, uint64_t offset, uint64_t size);
 

@@ -33,10 +33,13 @@ void HeadStart::keep(std::shared_ptr<ReadAhead> reads) {
 }
 
 std::shared_ptr<ReadAhead> HeadStart::take(const std::shared_ptr<const ImageStore>& store,
-                                           size_t budget) {
+                                           size_t budget, const std::shared_ptr<WorkMeter>& work) {
   const std::unique_ptr<Kept> kept = exchange(nullptr);
-  if (kept && StoreView::are_same(kept->reads->store(), *store)) return std::move(kept->reads);
-  return std::make_shared<ReadAhead>(store, budget);
+  if (kept && (!work || work == kept->reads->work()) &&
+      StoreView::are_same(kept->reads->store(), *store)) {
+    return std::move(kept->reads);
+  }
+  return std::make_shared<ReadAhead>(store, budget, work);
 }
 
 }  // namespace stoker

@@ -17,8 +17,9 @@ class HeadStart {
 
   // Parks it, in place of any other.
   void keep(std::shared_ptr<ReadAhead> reads);
-  // The one that is kept if it reads the same images, and otherwise a new one.
-  std::shared_ptr<ReadAhead> take(const std::shared_ptr<const ImageStore>& store, size_t budget);
+  // The one that is kept if it reads the same images for the same meter, and otherwise a new one.
+  std::shared_ptr<ReadAhead> take(const std::shared_ptr<const ImageStore>& store, size_t budget,
+                                  const std::shared_ptr<WorkMeter>& work);
 
  private:
   struct Kept;

@@ -43,8 +43,10 @@ uint64_t highest_index(const BatchRequest& request) {
 }
 
 std::shared_ptr<ReadAhead> reads_for(const Dataset& dataset, const PipelineOptions& options) {
-  if (options.head_start) return options.head_start->take(dataset.images(), options.read_budget);
-  return std::make_shared<ReadAhead>(dataset.images(), options.read_budget);
+  if (options.head_start) {
+    return options.head_start->take(dataset.images(), options.read_budget, options.meter);
+  }
+  return std::make_shared<ReadAhead>(dataset.images(), options.read_budget, options.meter);
 }
 
 }  // namespace
@@ -65,10 +67,12 @@ struct Pipeline::Shared {
         queue(static_cast<size_t>(options.prefetch), decoders * kRowsPerThread) {}
 
   void decode_until_cancelled() {
-    ReadAhead::Desk desk;
+    ReadAhead::Desk desk(*reads->work());
     size_t chunk = 1;
     while (const std::shared_ptr<Job> job = queue.next_job()) {
       const size_t rows = job->request.size();
+      const Clock::time_point begun = Clock::now();
+      Clock::time_point ended = begun;
       for (size_t first = 0; (first = job->next_row.fetch_add(chunk)) < rows;) {
         const size_t count = std::min(chunk, rows - first);
         const Clock::time_point started = Clock::now();
@@ -76,10 +80,12 @@ struct Pipeline::Shared {
           if (queue.cancelled()) return;
           decode(*job, row, desk);
         }
-        const Clock::duration elapsed = std::max(Clock::now() - started, Clock::duration(1));
+        ended = Clock::now();
+        const Clock::duration elapsed = std::max(ended - started, Clock::duration(1));
         queue.finish_rows(*job, count);
         chunk = std::clamp<size_t>(kChunkTime * count / elapsed, 1, 2 * chunk);
       }
+      desk.decoding.finish(begun, ended);
     }
   }
 
@@ -90,6 +96,7 @@ struct Pipeline::Shared {
         job.stored[row] = std::move(desk.bytes);
         return;
       }
+      desk.decoding.count(desk.bytes.view());
       dataset.draw(job.request.indices[row], desk.bytes.view(), job.request.keys[row],
                    [&](Canvas& canvas) { job.stacker.add(row, canvas); });
     } catch (...) {

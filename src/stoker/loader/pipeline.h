@@ -28,6 +28,8 @@ struct PipelineOptions {
   std::shared_ptr<HeadStart> head_start = nullptr;
   // If not, it only reads, for pipelines in other processes: see take_stored().
   bool decodes = true;
+  // Counts the work, for a LoopMeter. May be null.
+  std::shared_ptr<WorkMeter> meter = nullptr;
 };
 
 // A pool that holds what a pipeline and its user have in use at once.

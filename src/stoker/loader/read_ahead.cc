@@ -19,9 +19,11 @@ bool is_unread(const std::shared_ptr<ReadGroup>& group) { return group->next < g
 
 }  // namespace
 
-ReadAhead::ReadAhead(std::shared_ptr<const ImageStore> store, size_t budget)
+ReadAhead::ReadAhead(std::shared_ptr<const ImageStore> store, size_t budget,
+                     std::shared_ptr<WorkMeter> work)
     : store_(std::move(store)),
       budget_(budget),
+      work_(work ? std::move(work) : std::make_shared<WorkMeter>()),
       planner_(*store_),
       policy_(store_->reads_are_cheap()) {}
 
@@ -102,8 +104,7 @@ bool ReadAhead::fetch(ReadGroup& group, size_t row, Desk& desk) {
   Read& read = group.rows[row].alone;
   if (!claim(read)) {
     std::unique_lock lock(mutex_);
-    arrival_of(read).wait(lock, [&] { return read.done || cancelled_; });
-    if (!read.done) return false;
+    if (!await(read, index, desk, lock)) return false;
     charge(read, 0);
     recycle(std::exchange(desk.bytes, std::move(read.bytes)));
     if (!read.error) return true;
@@ -111,9 +112,13 @@ bool ReadAhead::fetch(ReadGroup& group, size_t row, Desk& desk) {
     if (!group.expected) std::rethrow_exception(std::exchange(read.error, nullptr));
   }
 
+  desk.reading.start();
   desk.meter.start();
   store_->read(index, desk.bytes);
-  if (const Clock::duration blocked = desk.meter.stop(); blocked.count() > 0) {
+  const Clock::duration blocked = desk.meter.stop();
+  desk.reading.stop(blocked, desk.bytes.size(), [&] { return store_->name(index); });
+  if (blocked.count() > 0) {
+    desk.decoding.stall(blocked);
     const std::lock_guard lock(mutex_);
     policy_.record(blocked);
     start_readers();
@@ -124,9 +129,12 @@ bool ReadAhead::fetch(ReadGroup& group, size_t row, Desk& desk) {
 bool ReadAhead::fetch_piece(uint64_t index, ReadGroup::Piece piece, Desk& desk) {
   RunRead& run = *piece.run;
   std::unique_lock lock(mutex_);
-  if (claim(run)) perform(run, index, &run, desk.meter, lock);
-  arrival_of(run).wait(lock, [&] { return run.done || cancelled_; });
-  if (!run.done) return false;
+  if (claim(run)) {
+    const Clock::time_point started = Clock::now();
+    perform(run, index, &run, desk.meter, desk.reading, lock);
+    desk.decoding.stall(Clock::now() - started);
+  }
+  if (!await(run, index, desk, lock)) return false;
   charge(run, 0);
   lock.unlock();
 
@@ -143,6 +151,17 @@ bool ReadAhead::fetch_piece(uint64_t index, ReadGroup::Piece piece, Desk& desk) 
   // Alone, each image of a failed run gets the outcome that it would have in any other order.
   arrived ? store_->finish_read(index, desk.bytes) : store_->read(index, desk.bytes);
   return true;
+}
+
+bool ReadAhead::await(const Read& read, uint64_t index, Desk& desk,
+                      std::unique_lock<std::mutex>& lock) {
+  if (read.done) return true;
+  const Clock::time_point started = Clock::now();
+  arrival_of(read).wait(lock, [&] { return read.done || cancelled_; });
+  lock.unlock();  // The trace may be written now.
+  desk.decoding.waited_since(started, [&] { return store_->name(index); });
+  lock.lock();
+  return read.done;
 }
 
 void ReadAhead::park() {
@@ -174,6 +193,8 @@ std::shared_ptr<ReadGroup> ReadAhead::group_to_read() {
 
 void ReadAhead::read_until_surplus() {
   BlockMeter meter;
+  const WorkMeter::Lane lane(*work_, WorkMeter::Role::kReader);
+  ReadMeter reading(*work_, lane);
   std::unique_lock lock(mutex_);
   while (!cancelled_ && readers_ <= policy_.readers()) {
     const std::shared_ptr<ReadGroup> group = group_to_read();
@@ -196,13 +217,13 @@ void ReadAhead::read_until_surplus() {
     }
     charge(row.read(), size);
     start_readers();
-    perform(row.read(), index, run, meter, lock);
+    perform(row.read(), index, run, meter, reading, lock);
   }
   --readers_;
 }
 
 void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, BlockMeter& meter,
-                        std::unique_lock<std::mutex>& lock) {
+                        ReadMeter& reading, std::unique_lock<std::mutex>& lock) {
   Bytes bytes;
   if (!spares_.empty()) {
     bytes = std::move(spares_.back());
@@ -211,6 +232,7 @@ void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, BlockMet
   }
   lock.unlock();
   std::exception_ptr error;
+  reading.start();
   meter.start();
   try {
     if (run == nullptr) {
@@ -224,6 +246,7 @@ void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, BlockMet
     bytes.reset(0);
   }
   const Clock::duration blocked = meter.stop();
+  reading.stop(blocked, bytes.size(), [&] { return store_->name(index); });
   lock.lock();
 
   policy_.record(blocked);

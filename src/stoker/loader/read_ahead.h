@@ -11,6 +11,7 @@
 #include "stoker/base/thread.h"
 #include "stoker/loader/read_plan.h"
 #include "stoker/loader/read_policy.h"
+#include "stoker/loader/work_meter.h"
 
 namespace stoker {
 
@@ -25,15 +26,21 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
  public:
   // What a decoding thread keeps from one fetch to the next.
   struct Desk {
+    explicit Desk(WorkMeter& work) : decoding(work), reading(work, decoding.lane()) {}
+
     Bytes bytes;
     BlockMeter meter;
+    DecodeMeter decoding;
+    ReadMeter reading;
   };
 
   // Readers pause while the policy's depth, or `budget` bytes if that is less, is under way or
-  // waits for a decoder. A run counts until the first of its images is fetched.
-  ReadAhead(std::shared_ptr<const ImageStore> store, size_t budget);
+  // waits for a decoder. A run counts until the first of its images is fetched. `work` may be null.
+  ReadAhead(std::shared_ptr<const ImageStore> store, size_t budget,
+            std::shared_ptr<WorkMeter> work);
 
   const ImageStore& store() const { return *store_; }
+  const std::shared_ptr<WorkMeter>& work() const { return work_; }
   const ThreadGroup& threads() const { return threads_; }
   // A copy, as of now.
   ReadPolicy policy() const;
@@ -60,9 +67,10 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
  private:
   bool fetch_piece(uint64_t index, ReadGroup::Piece piece, Desk& desk);
   void read_until_surplus();
-  // These need mutex_. The first lets go of it meanwhile.
+  // These need mutex_. The first two let go of it meanwhile.
+  bool await(const Read& read, uint64_t index, Desk& desk, std::unique_lock<std::mutex>& lock);
   void perform(Read& read, uint64_t index, const RunRead* run, BlockMeter& meter,
-               std::unique_lock<std::mutex>& lock);
+               ReadMeter& reading, std::unique_lock<std::mutex>& lock);
   std::shared_ptr<ReadGroup> take_expected(const BatchRequest& request);
   std::shared_ptr<ReadGroup> group_to_read();
   void start_readers();
@@ -72,6 +80,7 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
 
   const std::shared_ptr<const ImageStore> store_;
   const size_t budget_;
+  const std::shared_ptr<WorkMeter> work_;
   const ThreadGroup threads_;
   ReadPlanner planner_;  // the consumer's
 

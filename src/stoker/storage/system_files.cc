@@ -14,11 +14,13 @@
 #include <system_error>
 #include <utility>
 
+#include "stoker/base/clock.h"
 #include "stoker/base/descriptor.h"
 #include "stoker/base/error.h"
 #include "stoker/base/file_calls.h"
 #include "stoker/base/text.h"
 #include "stoker/storage/file_system.h"
+#include "stoker/storage/measured_files.h"
 #include "stoker/storage/retrying_files.h"
 
 namespace stoker {
@@ -76,7 +78,16 @@ struct stat facts_of(const Descriptor& file, const std::string& path) {
   return facts;
 }
 
+thread_local Clock::duration time_spent_opening{};
+
+struct OpeningTimer {
+  ~OpeningTimer() { time_spent_opening += Clock::now() - started; }
+
+  Clock::time_point started = Clock::now();
+};
+
 FileStatus status_by(int (*look)(const char*, struct stat*), const std::string& path) {
+  const OpeningTimer timer;
   struct stat facts = {};
   if (uninterrupted([&] { return look(path.c_str(), &facts); }) != 0) {
     if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) return {};
@@ -104,12 +115,13 @@ size_t read_at(const Descriptor& file, const std::string& path, uint64_t offset,
 
 class SystemReadableFile final : public ReadableFile {
  public:
-  SystemReadableFile(Descriptor file, std::string path, FileStamp stamp)
-      : file_(std::move(file)), path_(std::move(path)), stamp_(stamp) {}
+  SystemReadableFile(Descriptor file, std::string path, FileStamp stamp, bool uncached)
+      : file_(std::move(file)), path_(std::move(path)), stamp_(stamp), uncached_(uncached) {}
 
   FileStamp stamp() const override { return stamp_; }
 
   size_t read(uint64_t offset, std::span<uint8_t> out) const override {
+    if (uncached_) avoid_page_cache(file_, offset, out.size());
     return read_at(file_, path_, offset, out);
   }
 
@@ -119,6 +131,7 @@ class SystemReadableFile final : public ReadableFile {
   Descriptor file_;
   std::string path_;
   FileStamp stamp_;
+  bool uncached_;
 };
 
 class SystemSharedFile final : public SharedFile {
@@ -202,7 +215,10 @@ class SystemLock final : public FileLock {
 
 class SystemFiles final : public FileSystem {
  public:
+  explicit SystemFiles(bool uncached = false) : uncached_(uncached) {}
+
   std::unique_ptr<ReadableFile> open(const std::string& path) override {
+    const OpeningTimer timer;
     Descriptor file = open_path(path, O_RDONLY | O_NONBLOCK);
     // A regular file on which a file server holds a lease: wait until the server lets go.
     if (!file && errno == EWOULDBLOCK) file = open_path(path, O_RDONLY);
@@ -213,7 +229,7 @@ class SystemFiles final : public FileSystem {
       throw IoError(EINVAL, fmt::format("Cannot read {}: it is a pipe or a device, not a file.",
                                         printable(path)));
     }
-    return std::make_unique<SystemReadableFile>(std::move(file), path, stamp_of(facts));
+    return std::make_unique<SystemReadableFile>(std::move(file), path, stamp_of(facts), uncached_);
   }
 
   FileStatus status(const std::string& path) override { return status_by(::stat, path); }
@@ -302,9 +318,20 @@ class SystemFiles final : public FileSystem {
     if (result != 0 && errno == EWOULDBLOCK) return nullptr;
     return std::make_unique<SystemLock>(std::move(file));
   }
+
+ private:
+  bool uncached_;
 };
 
 }  // namespace
+
+FileSystem& uncached_files() {
+  static auto* const plain = new SystemFiles(true);
+  static FileSystem* const files = with_retries(*plain).release();
+  return *files;
+}
+
+std::chrono::nanoseconds take_time_spent_opening() { return std::exchange(time_spent_opening, {}); }
 
 FileSystem& system_files() {
   static auto* const plain = new SystemFiles;

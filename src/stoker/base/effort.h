@@ -1,0 +1,57 @@
+// What a thread did with its time: compute, wait for a CPU, or sleep.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+#include "stoker/base/clock.h"
+
+namespace stoker {
+
+inline double seconds_of(std::chrono::nanoseconds time) {
+  return std::chrono::duration<double>(time).count();
+}
+
+// Sums over stretches of work. Whatever is not `blocked` was computing or waiting for a CPU.
+struct Effort {
+  double seconds = 0;
+  double cpu_seconds = 0;
+  double blocked_seconds = 0;
+  // The blocked time of those stretches that read files. On macOS, all of it.
+  double storage_seconds = 0;
+  double bytes_read = 0;
+
+  Effort& operator+=(const Effort& more);
+};
+
+// Tells an EffortMeter of the calling thread that another has read for it, while it slept.
+void count_borrowed_read(uint64_t bytes);
+
+// Measures stretches of work, each on one thread. That takes about 30 µs, so most stretches that
+// follow a shorter one than 2 ms are only timed, and divided as the last measured one was.
+class EffortMeter {
+ public:
+  void start();
+  // `excused` is time in which the thread is known to have slept for another reason. It is left
+  // out.
+  Effort stop(std::chrono::nanoseconds excused = {});
+
+  Clock::time_point started() const { return started_.times.wall; }
+
+ private:
+  struct Usage {
+    static Usage now();
+
+    ThreadTimes times;
+    // These are -1 where the system does not tell.
+    int64_t queued_nanoseconds = -1;
+    int64_t bytes_read = -1;
+  };
+
+  Usage started_;
+  Effort last_measured_;
+  // Until the next stretch is measured.
+  std::chrono::nanoseconds credit_{};
+};
+
+}  // namespace stoker

@@ -1,0 +1,78 @@
+#include "stoker/base/mount.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#ifdef __APPLE__
+#include <sys/mount.h>
+#endif
+
+namespace stoker {
+namespace {
+
+// The table writes a space as \040.
+std::string unescaped(std::string_view field) {
+  std::string result;
+  for (size_t i = 0; i < field.size(); ++i) {
+    const std::string_view digits = field.substr(i + 1, 3);
+    if (field[i] == '\\' && digits.size() == 3 &&
+        digits.find_first_not_of("01234567") == std::string_view::npos) {
+      result += static_cast<char>(std::stoi(std::string(digits), nullptr, 8));
+      i += 3;
+    } else {
+      result += field[i];
+    }
+  }
+  return result;
+}
+
+bool holds(std::string_view point, std::string_view path) {
+  if (point.empty() || !path.starts_with(point)) return false;
+  return point.back() == '/' || path.size() == point.size() || path[point.size()] == '/';
+}
+
+}  // namespace
+
+bool Mount::is_remote() const {
+  constexpr std::array kRemote = {"nfs",  "cifs",    "smb",   "lustre", "gpfs", "beegfs",
+                                  "ceph", "weka",    "panfs", "afs",    "9p",   "virtiofs",
+                                  "fuse", "macfuse", "afp",   "webdav"};
+  return type != "fuseblk" &&
+         std::ranges::any_of(kRemote, [&](const char* name) { return type.starts_with(name); });
+}
+
+Mount find_mount(std::string_view table, std::string_view path) {
+  Mount found;
+  std::istringstream lines{std::string(table)};
+  for (std::string line; std::getline(lines, line);) {
+    std::string source, point, type;
+    if (!(std::istringstream(line) >> source >> point >> type)) continue;
+    point = unescaped(point);
+    // Of two on one point, the later covers the earlier.
+    if (holds(point, path) && point.size() >= found.point.size()) {
+      found = {unescaped(type), unescaped(source), point};
+    }
+  }
+  return found;
+}
+
+Mount mount_of(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path real =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  if (error) return {};
+#ifdef __APPLE__
+  struct statfs facts = {};
+  if (statfs(real.c_str(), &facts) != 0) return {};
+  return {facts.f_fstypename, facts.f_mntfromname, facts.f_mntonname};
+#else
+  std::ostringstream table;
+  table << std::ifstream("/proc/self/mounts").rdbuf();
+  return find_mount(table.str(), real.native());
+#endif
+}
+
+}  // namespace stoker
