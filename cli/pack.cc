@@ -3,108 +3,134 @@
 #include <cstdio>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "commands.h"
 #include "progress.h"
+#include "source_options.h"
 #include "stoker/base/text.h"
-#include "stoker/dataset/image_folder.h"
 #include "stoker/dataset/pack_folder.h"
+#include "stoker/dataset/pack_summary.h"
 #include "stoker/dataset/pack_writer.h"
-#include "stoker/storage/byte_count.h"
-#include "stoker/storage/path.h"
 
 namespace stoker::cli {
 namespace {
 
-struct Arguments {
-  std::string source;
-  std::string pack;
+struct PackArguments {
+  std::vector<std::string> paths;  // the sources, then the pack
+  OpenOptions source;
   PackOptions options;
 };
 
-std::string counted(uint64_t count, std::string_view one, std::string_view many) {
-  return fmt::format("{} {}", count, count == 1 ? one : many);
+OpenedImages open_source(const std::vector<std::string>& sources, OpenOptions options,
+                         const PackShare& share) {
+  uint64_t problems = 0;
+  options.takes_gzip = true;
+  options.on_problem = [&problems](const std::string& problem) {
+    ++problems;
+    fmt::print(stderr, "{}\n", problem);
+  };
+  OpenedImages images = open_with_progress(sources, options, /*quiet=*/share.rank > 0);
+  if (problems > 0) {
+    throw BadFilesError(fmt::format("The tars have {} problem{}, so no pack was written.", problems,
+                                    problems == 1 ? "" : "s"));
+  }
+  return images;
 }
 
-ImageFolder list_source(const std::string& source) {
+PackReport write_with_progress(const OpenedImages& images, const std::string& path,
+                               PackOptions options) {
   ProgressLine progress;
-  progress.show("Listing the folder");
-  ImageFolder folder = list_image_folder(source);
-  progress.clear();
-  for (const std::string& warning : folder.warnings) fmt::print(stderr, "Warning: {}\n", warning);
-  return folder;
-}
-
-PackReport write_with_progress(const ImageFolder& folder, const Arguments& arguments) {
-  ProgressLine progress;
-  PackOptions options = arguments.options;
   options.on_progress = [&](const PackReport& report) {
-    progress.show_count(report.bad_files == 0 ? "Packed" : "Looking for more bad files: checked",
-                        report.samples, folder.store->size());
+    if (options.share.rank == 0)
+      progress.show_count("Packed", report.samples, images.store->size());
   };
   options.on_bad_file = [&](const std::string& problem) {
     progress.clear();
     fmt::print(stderr, "{}\n", problem);
   };
-  return write_pack(*folder.store, folder.labels, folder.classes, arguments.pack, options);
+  return write_pack(images.store, images.labels, images.classes, path, options);
 }
 
-void print_summary(const PackReport& report, size_t classes, const std::string& pack) {
-  fmt::print("Packed {} of {} into {} in {}\n", counted(report.samples, "image", "images"),
-             counted(classes, "class", "classes"), counted(report.shards, "shard", "shards"),
-             printable(pack));
-  fmt::print("  {} as tiles, {} unchanged\n", report.as_tiles, report.samples - report.as_tiles);
-  fmt::print("  {}, {:.2f} times the source's {}\n", format_bytes(report.pack_bytes),
-             static_cast<double>(report.pack_bytes) / static_cast<double>(report.source_bytes),
-             format_bytes(report.source_bytes));
-}
-
-void pack(const Arguments& arguments) {
+void pack(const PackArguments& arguments) {
+  if (arguments.paths.size() < 2) throw CLI::RequiredError("PACK");
+  const std::vector<std::string> sources(arguments.paths.begin(), arguments.paths.end() - 1);
+  const std::string& path = arguments.paths.back();
+  PackOptions options = arguments.options;
+  options.share = launcher_share();
   // Before the listing, which can take minutes.
-  if (lies_within(system_files(), arguments.pack, arguments.source)) {
-    throw UsageError(fmt::format(
-        "{} lies within the source, {}, and would become a part of it. Choose a place outside.",
-        printable(arguments.pack), printable(arguments.source)));
-  }
-  check_pack_destination(arguments.pack);
+  for (const std::string& source : sources) check_outside_source(path, source);
+  check_pack_destination(path, options.share);
 
-  const ImageFolder folder = list_source(arguments.source);
   try {
-    print_summary(write_with_progress(folder, arguments), folder.classes.size(), arguments.pack);
+    const OpenedImages images = open_source(sources, arguments.source, options.share);
+    check_outside_source(path, images.paths[0]);  // a pattern may have named a folder
+    options.source_short_side = images.shrunk_to;
+    const PackReport report = write_with_progress(images, path, options);
+    if (options.share.is_split()) {
+      fmt::print("Rank {} of {} packed {} of the images\n", options.share.rank,
+                 options.share.world_size, report.packed_here);
+    }
+    if (!report.found_whole || options.share.rank == 0) {
+      fmt::print("{}", summary_of(report, options, images.classes.size(), path));
+    }
   } catch (const BadFilesError& error) {
     fmt::print(stderr, "stoker: {}\n", error.what());
     throw CLI::RuntimeError(kFinding);
   }
 }
 
+template <class T>
+CLI::Option* add_number(CLI::App& command, const std::string& name, T& value, int most,
+                        const std::string& description) {
+  return command.add_option(name, value, description)
+      ->type_name("N")
+      ->check(CLI::Range(1, most).description(""));
+}
+
 }  // namespace
 
 void add_pack(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<PackArguments>();
   PackOptions& options = arguments->options;
-  CLI::App* command =
-      app.add_subcommand("pack", "Write a folder of images as shards that load much faster");
-  command->add_option("SOURCE", arguments->source, "A folder with a subfolder for each class")
+  PackEncoding& encoding = options.encoding;
+  CLI::App& command = *app.add_subcommand(
+      "pack", "Write a folder of images, or tars, as shards that load much faster");
+  command
+      .add_option("SOURCE", arguments->paths,
+                  "SOURCE... PACK. A folder with a subfolder for each class, a pack, or WebDataset "
+                  "tars (files, folders or patterns); then a new or empty folder")
       ->required()
       ->type_name("");
-  command->add_option("PACK", arguments->pack, "A new or empty folder")->required()->type_name("");
-  command->add_flag("--keep-original", options.keep_original,
-                    "Store the files unchanged, for any WebDataset reader");
-  command
-      ->add_option("--shard-samples", options.shard_samples,
-                   fmt::format("Samples in a shard (default: {})", options.shard_samples))
-      ->type_name("N")
-      ->check(CLI::Range(1, 1'000'000'000).description(""));
-  command->add_option("--threads", options.threads, "Threads (default: one for each CPU)")
-      ->type_name("N")
-      ->check(CLI::Range(1, 4096).description(""));
-  command->footer(
+  CLI::Option* original = command.add_flag("--keep-original", encoding.keep_original,
+                                           "Store the files unchanged, for any WebDataset reader");
+  CLI::Option* short_side =
+      add_number(command, "--short-side", encoding.short_side, 65'500,
+                 "Shrink larger images to this shorter side, for a thin link. Lossy")
+          ->excludes(original);
+  add_number(command, "--quality", encoding.quality, 100,
+             fmt::format("JPEG quality of shrunk images (default: {})", encoding.quality))
+      ->needs(short_side);
+  command.add_flag("--keep-bad", options.keep_bad,
+                   "Keep the places of bad images as marked entries, and do not fail");
+  add_field_options(command, arguments->source.fields);
+  add_classes_option(command, arguments->source);
+  add_number(command, "--shard-samples", options.shard_samples, 1'000'000'000,
+             fmt::format("Samples in a shard (default: {})", options.shard_samples));
+  add_number(command, "--threads", options.threads, 4096,
+             "Threads that encode (default: one for each CPU)");
+  add_number(command, "--readers", options.readers, 4096,
+             fmt::format("Reads in flight (default: {})", options.readers));
+  command.footer(
       "Example:\n"
       "  stoker pack imagenet/train packs/train\n"
+      "  stoker pack 'tars/train-{0000..1023}.tar' packs/train --short-side 320\n"
       "and then, in Python, stoker.Shards(\"packs/train\", transform).\n\n"
-      "Exit status: 0 packed; 1 some images are bad, and all of them are listed;\n"
+      "The same command goes on after an interruption. Under mpirun or srun, the ranks\n"
+      "share the work.\n\n"
+      "Exit status: 0 packed; 1 some images or tars are bad, and all of them are listed;\n"
       "2 wrong usage, or a folder cannot be read or written.");
-  command->callback([arguments] { pack(*arguments); });
+  command.callback([arguments] { pack(*arguments); });
 }
 
 }  // namespace stoker::cli

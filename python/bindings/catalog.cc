@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -10,12 +11,12 @@
 #include <climits>
 
 #include "arrays.h"
+#include "progress.h"
 #include "stoker/base/text.h"
 #include "stoker/dataset/array_store.h"
 #include "stoker/dataset/identity.h"
 #include "stoker/dataset/image_folder.h"
 #include "stoker/dataset/image_list.h"
-#include "stoker/dataset/pack_reader.h"
 #include "stoker/storage/cache_folder.h"
 #include "waiting.h"
 
@@ -23,9 +24,6 @@ namespace stoker {
 namespace {
 
 using namespace nb::literals;
-
-// File names are bytes on this side, and os.fsdecode's strings on the other.
-std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 nb::bytes bytes_of(std::string_view text) { return nb::bytes(text.data(), text.size()); }
 
@@ -50,10 +48,7 @@ nb::tuple folder_catalog(const nb::bytes& root,
                          const nb::bytes& cache) {
   const auto cancelled = std::make_shared<std::atomic<bool>>();
   ListingOptions options = {.cache = std::string(view_of(cache)), .cancelled = cancelled};
-  if (classes) {
-    options.classes.emplace();
-    for (const nb::bytes& name : *classes) options.classes->emplace_back(view_of(name));
-  }
+  if (classes) options.classes = strings_of(*classes);
   // Ends the listing that Ctrl-C abandons.
   const auto cancel = [](std::atomic<bool>* flag) { *flag = true; };
   const std::unique_ptr<std::atomic<bool>, decltype(cancel)> on_return(cancelled.get());
@@ -85,10 +80,26 @@ Catalog array_catalog(nb::handle images, nb::handle labels) {
   return catalog;
 }
 
-Catalog pack_catalog(const nb::bytes& location) {
-  Pack pack =
-      run_interruptibly([path = std::string(view_of(location))] { return open_pack(path); });
-  return {pack.store, pack.labels, std::move(pack.classes), pack.path, pack.identity};
+std::pair<Catalog, std::vector<std::string>> shards_catalog(
+    const std::vector<nb::bytes>& paths, const nb::bytes& image_field,
+    const std::optional<nb::bytes>& label_field, const nb::bytes& cache, nb::handle show) {
+  const OpenOptions options = {
+      .fields = {std::string(view_of(image_field)),
+                 std::string(label_field ? view_of(*label_field) : ""), label_field.has_value()},
+      .cache = std::string(view_of(cache)),
+      .takes_folders = false};
+  const auto opened = std::make_shared<std::optional<OpenedImages>>();
+  run_with_progress(
+      [opened, places = strings_of(paths), options](const ReportProgress& progress) {
+        OpenOptions reporting = options;
+        reporting.on_progress = progress;
+        opened->emplace(open_images(places, reporting));
+      },
+      show);
+  OpenedImages& images = opened->value();
+  return {{images.store, images.labels, std::move(images.classes), std::move(images.paths), options,
+           images.shrunk_to},
+          std::move(images.warnings)};
 }
 
 // Returns a warning if the cache cannot be used, since that costs only time.
@@ -132,10 +143,16 @@ nb::object all_labels(const Catalog& catalog) {
   return wrap_labels(catalog.labels, Bytes(catalog.labels.rows()));
 }
 
-// A pack is opened again; a folder is not listed again, since it may have changed.
+// Shards are opened again; a folder is not listed again, since it may have changed.
 nb::tuple pickle(const Catalog& catalog) {
-  if (!catalog.pack_path.empty()) {
-    return nb::make_tuple("pack", bytes_of(catalog.pack_path), catalog.pack_identity);
+  if (!catalog.shard_paths.empty()) {
+    nb::list paths;
+    for (const std::string& path : catalog.shard_paths) paths.append(bytes_of(path));
+    const TarFields& fields = catalog.shard_options.fields;
+    return nb::make_tuple("shards", paths, bytes_of(fields.image),
+                          fields.has_labels ? std::optional(bytes_of(fields.label)) : std::nullopt,
+                          bytes_of(catalog.shard_options.cache),
+                          identity_of(*catalog.store, catalog.labels));
   }
   const auto& files = dynamic_cast<const FileStore&>(*catalog.store);
   nb::list classes;
@@ -145,16 +162,21 @@ nb::tuple pickle(const Catalog& catalog) {
 }
 
 Catalog unpickle(const nb::tuple& state) {
-  const auto place = nb::cast<nb::bytes>(state[1]);
-  if (nb::cast<std::string>(state[0]) == "pack") {
-    Catalog catalog = pack_catalog(place);
-    if (catalog.pack_identity != nb::cast<uint64_t>(state[2])) {
+  if (nb::cast<std::string>(state[0]) == "shards") {
+    Catalog catalog =
+        shards_catalog(nb::cast<std::vector<nb::bytes>>(state[1]), nb::cast<nb::bytes>(state[2]),
+                       nb::cast<std::optional<nb::bytes>>(state[3]), nb::cast<nb::bytes>(state[4]),
+                       nb::none())
+            .first;
+    if (identity_of(*catalog.store, catalog.labels) != nb::cast<uint64_t>(state[5])) {
       throw DataError(fmt::format(
-          "{} holds other samples than when this dataset was pickled. Open it anew with Shards().",
-          printable(catalog.pack_path)));
+          "{}{} other samples than when this dataset was pickled. Open it anew with Shards().",
+          printable(catalog.shard_paths[0]),
+          catalog.shard_paths.size() == 1 ? " holds" : " and the tars after it hold"));
     }
     return catalog;
   }
+  const auto place = nb::cast<nb::bytes>(state[1]);
   NameTable names(std::string(view_of(nb::cast<nb::bytes>(state[2]))));
   Catalog catalog{std::make_shared<FileStore>(std::string(view_of(place)), std::move(names)),
                   labels_of(state[3])};
@@ -211,6 +233,13 @@ void bind_dataset(nb::module_& module) {
 
 }  // namespace
 
+std::vector<std::string> strings_of(const std::vector<nb::bytes>& names) {
+  std::vector<std::string> strings;
+  strings.reserve(names.size());
+  for (const nb::bytes& name : names) strings.emplace_back(view_of(name));
+  return strings;
+}
+
 nb::object wrap_labels(const Labels& labels, Bytes rows) {
   std::vector<size_t> shape = {rows.size() / labels.row_size()};
   shape.insert(shape.end(), labels.shape().begin(), labels.shape().end());
@@ -221,6 +250,7 @@ nb::object wrap_labels(const Labels& labels, Bytes rows) {
 
 void bind_catalog(nb::module_& module) {
   bind_dataset(module);
+  bind_packing(module);
   module.def("chosen_cache",
              [](const nb::bytes& cache) { return bytes_of(chosen_cache(view_of(cache))); });
   module.def("chosen_cache_size", chosen_cache_size);
@@ -228,7 +258,9 @@ void bind_catalog(nb::module_& module) {
       .def_static("of_folder", folder_catalog, "root"_a, "classes"_a.none(), "cache"_a)
       .def_static("of_list", list_catalog, "paths"_a, "labels"_a)
       .def_static("of_array", array_catalog, "images"_a, "labels"_a)
-      .def_static("of_pack", pack_catalog, "path"_a)
+      .def_static("of_shards", shards_catalog, "paths"_a, "image_field"_a, "label_field"_a.none(),
+                  "cache"_a, "show"_a.none())
+      .def_ro("shrunk_to", &Catalog::shrunk_to)
       .def("__len__", [](const Catalog& self) { return self.store->size(); })
       .def("__getstate__", get_state)
       .def("__setstate__",

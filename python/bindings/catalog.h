@@ -7,6 +7,7 @@
 
 #include "bindings.h"
 #include "stoker/dataset/cached_store.h"
+#include "stoker/dataset/open_images.h"
 #include "stoker/loader/dataset.h"
 
 namespace stoker {
@@ -22,14 +23,21 @@ struct Catalog {
   std::shared_ptr<const ImageStore> store;
   Labels labels;
   std::vector<std::string> classes = {};
-  // These two only where the store is a pack.
-  std::string pack_path = {};
-  uint64_t pack_identity = 0;
+  // These three only where the store is a pack or tars.
+  std::vector<std::string> shard_paths = {};
+  OpenOptions shard_options = {};
+  int shrunk_to = 0;
   // In front of `store`, for loading alone: what packs or verifies reads the store itself.
   std::shared_ptr<const CachedStore> cached = {};
   std::string cache_folder = {};
   std::optional<uint64_t> cache_budget = {};
 };
+
+// File names are bytes on this side, and os.fsdecode's strings on the other.
+inline std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+std::vector<std::string> strings_of(const std::vector<nb::bytes>& names);
+
+void bind_packing(nb::module_& module);
 
 // Any number of rows of `labels`, as an array.
 nb::object wrap_labels(const Labels& labels, Bytes rows);

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from typing import Any
 
@@ -198,7 +198,17 @@ class Catalog:
     @staticmethod
     def of_array(images: NDArray[Any], labels: NDArray[Any]) -> Catalog: ...
     @staticmethod
-    def of_pack(path: bytes) -> Catalog: ...
+    def of_shards(
+        paths: list[bytes],
+        image_field: bytes,
+        label_field: bytes | None,
+        cache: bytes,
+        show: Callable[[int, int], None] | None,
+    ) -> tuple[Catalog, list[str]]:
+        """A pack or tars, and warnings about them. An empty field is the default."""
+    @property
+    def shrunk_to(self) -> int:
+        """The short side of a lossy pack's images, else 0."""
     def __len__(self) -> int: ...
     def use_cache(self, folder: bytes, budget: int | None) -> str:
         """Returns a warning if it cannot."""
@@ -217,6 +227,27 @@ class Catalog:
     ) -> tuple[NDArray[Any], bool]:
         """The pixels, and whether they are a tensor (CHW) or an image (HWC)."""
 
+class PackOptions:
+    def __init__(
+        self,
+        keep_original: bool,
+        short_side: int,
+        quality: int,
+        source_short_side: int,
+        shard_samples: int,
+        keep_bad: bool,
+        threads: int,
+        readers: int,
+    ) -> None: ...
+
+def write_pack(
+    dataset: Dataset,
+    classes: list[bytes],
+    path: bytes,
+    sources: list[bytes],
+    options: PackOptions,
+    show: Callable[[int, int], None] | None,
+) -> dict[str, Any]: ...
 def choose_seed(argument: int | None, trainer: int | None, sharded: bool) -> int | None: ...
 def next_stream() -> int: ...
 

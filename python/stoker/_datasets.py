@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from numbers import Integral
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from stoker._cache import Cache, CacheInfo, CachePlace, CacheSize
 from stoker._images import draw_key, wrap_sample
 from stoker._labels import label_array, python_label
 from stoker._plan import plan
+from stoker._progress import Progress
 
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -194,20 +195,38 @@ class ImageArray(NativeDataset):
 
 
 class Shards(NativeDataset):
-    """A pack that `stoker pack` wrote. It gives the same batches as its source."""
+    """A pack that `stoker pack` wrote, or WebDataset tars, read in place.
+
+    For tars, `path` is a file, a folder, a pattern such as "train-{000..099}.tar", or a list of
+    those. `image_field` and `label_field` say which of a sample's members to take, as "left.jpg"
+    and "json:label" do; with `label_field=None` every label is -1.
+    """
 
     def __init__(
         self,
-        path: PathLike,
+        path: PathLike | Iterable[PathLike],
         transform: Any = None,
         *,
+        image_field: str | None = None,
+        label_field: str | None = "cls",
         cache: CachePlace = None,
         cache_size: CacheSize = None,
         exif_transpose: bool = False,
     ) -> None:
-        self.root = os.path.expanduser(os.fsdecode(path))
+        several = not isinstance(path, (str, bytes)) and isinstance(path, Iterable)
+        paths = [
+            os.path.expanduser(part) for part in _encoded(cast(Any, path if several else [path]))
+        ]
+        self.root = [*map(os.fsdecode, paths)] if several else os.fsdecode(paths[0])
+        image = b"" if image_field is None else _field("image_field", image_field)
+        label = None if label_field is None else _field("label_field", label_field)
         chosen = Cache.choose(cache, cache_size)
-        catalog = _core.Catalog.of_pack(os.fsencode(self.root))
+        with Progress("indexed", "tars") as show:
+            catalog, problems = _core.Catalog.of_shards(
+                paths, image, b"" if label == b"cls" else label, chosen.folder, show
+            )
+        for problem in problems:
+            warnings.warn(problem, stacklevel=2)
         super().__init__(chosen.serve(catalog), transform, exif_transpose)
         self.classes = self._catalog.classes()
         self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
@@ -230,6 +249,14 @@ def _packed(images: Any) -> NDArray[np.uint8]:
         )
     array = array if array.ndim == 4 else array[..., None]
     return array if array.transpose(0, 3, 1, 2).flags.c_contiguous else np.ascontiguousarray(array)
+
+
+def _field(name: str, value: Any) -> bytes:
+    if not isinstance(value, str) or not value:
+        raise _core.UsageError(
+            f'{name} must be the end of a member\'s name, such as "jpg", not {value!r:.60}.'
+        )
+    return os.fsencode(value)
 
 
 def _class_names(classes: Any) -> list[bytes]:

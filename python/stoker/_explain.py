@@ -48,6 +48,8 @@ def _dataset_lines(source: Source) -> Iterator[str]:
 
 def _leaf_lines(leaf: Leaf) -> Iterator[str]:
     yield from _step(f"reading {type(leaf.dataset).__qualname__}, {len(leaf.catalog):,} images")
+    if side := leaf.catalog.shrunk_to:
+        yield f"          The pack is lossy: larger images were shrunk to a short side of {side}."
     for step in leaf.plan.steps:
         yield from _step(step.text, step.reason)
     if leaf.target_transform is not None:

@@ -99,7 +99,7 @@ def test_the_format_does_not_drift(tmp_path):
         path.write_bytes(b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND"))
     run_pack(tmp_path / "source", tmp_path / "pack", "--shard-samples", 2)
     digest = hashlib.sha256(b"".join(content_of(tmp_path / "pack").values())).hexdigest()
-    assert digest[:32] == "2576d8dc00ed6c678984b17e7cae5083"
+    assert digest[:32] == "e0f4ee4a202b4634e33c84c9a2f73005"
 
 
 def test_tar_programs_read_the_shards(source, tmp_path):
@@ -154,7 +154,8 @@ def test_all_bad_files_are_listed_and_no_pack_is_left(source, tmp_path):
     assert result.returncode == 1
     assert [line.split()[0] for line in lines] == [str(source / name) for name in bad]
     assert "3 of 8 files" in last
-    assert not (tmp_path / "pack").exists()
+    with pytest.raises(stoker.DataError, match="unfinished"):
+        stoker.Shards(tmp_path / "pack")
 
 
 @pytest.mark.parametrize(
@@ -198,7 +199,7 @@ def test_a_failed_write_is_reported_and_removed(source, tmp_path):
 
     result = run("pack", source, tmp_path / "pack", preexec_fn=limit_file_size)
     assert result.returncode == 2
-    assert "shard-000000.tar: File too large" in result.stderr
+    assert ": File too large" in result.stderr
     assert not (tmp_path / "pack").exists()
 
 
@@ -226,7 +227,7 @@ def test_a_stopped_run_ends_at_once_and_can_be_run_again(source, tmp_path, stop)
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
-        while process.poll() is None and not (out / "shard-000002.tar").exists():
+        while process.poll() is None and not any(out.glob("*/000002-*.receipt")):
             time.sleep(0.005)
         process.send_signal(stop)
         assert process.wait(timeout=1) == -stop

@@ -33,6 +33,7 @@ class CachedStore final : public ImageStore {
               std::optional<uint64_t> budget, FileSystem& files = system_files());
 
   CacheCounts counts() const;
+  const ImageStore& source() const { return *source_; }
 
   uint64_t size() const override { return source_->size(); }
   std::string relative_path(uint64_t index) const override { return source_->relative_path(index); }

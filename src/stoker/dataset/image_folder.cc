@@ -21,7 +21,17 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-// Each folder's position among the classes. A class of the very same spelling comes first.
+[[noreturn]] void refuse_empty(FileSystem& files, const std::string& root,
+                               const ListingNotes& notes, const Names& folders) {
+  if (files.status(join_path(root, shard_name(0))).kind == FileKind::kFile) {
+    throw UsageError(
+        fmt::format("{} is a pack, not a folder of images. Open it with Shards.", printable(root)));
+  }
+  throw UsageError(explain_no_images(notes, root, folders));
+}
+
+}  // namespace
+
 std::vector<size_t> match_classes(const Names& folders, const Names& classes,
                                   const std::string& root) {
   std::map<std::string_view, size_t> by_bytes;
@@ -51,17 +61,6 @@ std::vector<size_t> match_classes(const Names& folders, const Names& classes,
       "move them out of it.",
       printable(root), classes.size(), some_of(unknown)));
 }
-
-[[noreturn]] void refuse_empty(FileSystem& files, const std::string& root,
-                               const ListingNotes& notes, const Names& folders) {
-  if (files.status(join_path(root, shard_name(0))).kind == FileKind::kFile) {
-    throw UsageError(
-        fmt::format("{} is a pack, not a folder of images. Open it with Shards.", printable(root)));
-  }
-  throw UsageError(explain_no_images(notes, root, folders));
-}
-
-}  // namespace
 
 ImageFolder list_image_folder(const std::string& root, const ListingOptions& options,
                               FileSystem& files) {

@@ -31,6 +31,11 @@ struct ListingOptions {
   std::shared_ptr<const std::atomic<bool>> cancelled = {};
 };
 
+// Each folder's position among the classes. A class of the very same spelling comes first. Throws a
+// UsageError that names `root` if one is unknown.
+std::vector<size_t> match_classes(const std::vector<std::string>& folders,
+                                  const std::vector<std::string>& classes, const std::string& root);
+
 // Opens no image. Throws IoError if a folder cannot be listed, and UsageError if there is no image
 // in any class, or a class is unknown. `files` must outlive the store.
 ImageFolder list_image_folder(const std::string& root, const ListingOptions& options,

@@ -1,62 +1,47 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <cstdint>
-#include <exception>
-#include <map>
-#include <mutex>
+#include <memory>
 #include <optional>
-#include <string>
-#include <thread>
-#include <vector>
 
-#include "stoker/base/bytes.h"
+#include "stoker/base/thread.h"
 #include "stoker/dataset/image_store.h"
-#include "stoker/dataset/pack_index.h"
+#include "stoker/dataset/pack_member.h"
 
 namespace stoker {
 
 struct EncodedSample {
-  std::string problem;  // for a bad file, a sentence that names it; the other fields are then void
-  Bytes member;
-  PackEntry entry;  // all but the offset
+  PackMember member;
+  uint64_t stamp = 0;  // changes with the source's bytes
   uint64_t source_size = 0;
+  bool is_unreadable = false;  // the member is marked, but the content may be fine
 };
 
-// Turns a store's images into shard members on threads of its own, and hands them out in order. It
-// works ahead by a bounded number of bytes. One thread calls it.
+// Turns a store's images into shard members, and hands them out in the order of the requests. Some
+// of its threads wait for storage and others compute. It works ahead by a bounded number of bytes.
+// One thread calls it.
 class PackEncoder {
  public:
-  // `store` must outlive the encoder.
-  PackEncoder(const ImageStore& store, bool keep_original, int threads);
+  PackEncoder(std::shared_ptr<const ImageStore> store, const PackEncoding& encoding, int threads,
+              int readers);
   PackEncoder(const PackEncoder&) = delete;
   PackEncoder& operator=(const PackEncoder&) = delete;
-  // Waits for the images in hand.
+  // Abandons threads that do not end in a moment.
   ~PackEncoder();
 
-  // Nothing if the next sample is not ready in that time. Throws a worker's error that is not about
+  // With `stamps_only`, the members are void, and an image is read only if it has no version.
+  void request(uint64_t first, uint64_t count, bool stamps_only);
+
+  // Nothing if the next sample is not ready in that time. Throws a thread's error that is not about
   // one file, such as a lack of memory.
   std::optional<EncodedSample> next(std::chrono::milliseconds patience);
 
  private:
-  void work();
-  std::optional<uint64_t> claim();
-  void stop();
+  class Work;
 
-  const ImageStore& store_;
-  const bool keep_original_;
-  std::vector<std::thread> workers_;
-
-  std::mutex mutex_;
-  std::condition_variable has_room_;
-  std::condition_variable has_next_;
-  std::map<uint64_t, EncodedSample> ready_;  // guarded by mutex_
-  uint64_t ready_bytes_ = 0;                 // guarded by mutex_
-  uint64_t claimed_ = 0;                     // guarded by mutex_
-  uint64_t delivered_ = 0;                   // guarded by mutex_
-  std::exception_ptr failure_;               // guarded by mutex_
-  bool stopping_ = false;                    // guarded by mutex_
+  std::shared_ptr<Work> work_;
+  ThreadGroup threads_;
 };
 
 }  // namespace stoker

@@ -13,15 +13,14 @@
 #include "stoker/base/hash.h"
 #include "stoker/dataset/identity.h"
 #include "stoker/dataset/image_store.h"
+#include "stoker/dataset/index_limit.h"
 
 namespace stoker {
 namespace {
 
-constexpr std::array<char, 8> kMagic = {'\x89', 'S', 'T', 'K', 'I', 'D', 'X', '\n'};
-
 // Stored as it is in memory.
 struct Header {
-  std::array<char, 8> magic = kMagic;
+  std::array<char, 8> magic = {};
   uint64_t samples = 0;
   uint64_t path_bytes = 0;
   std::array<char, 8> label_dtype = {};  // its name, padded with zeros
@@ -74,7 +73,7 @@ DType label_dtype(const Header& header, const IndexFile& file) {
 PackIndex read_tables(IndexFile& file, const PackManifest& manifest) {
   Header header;
   file.read(&header);
-  file.require(header.magic == kMagic, "it does not start as an index does");
+  file.require(std::ranges::equal(header.magic, kIndexMagic), "it does not start as an index does");
   file.require(header.samples == manifest.samples,
                "its count of samples differs from the manifest's");
   const DType dtype = label_dtype(header, file);
@@ -115,10 +114,10 @@ PackIndex read_tables(IndexFile& file, const PackManifest& manifest) {
 
 // Null for a sound entry. Its shard is free from `start` on.
 const char* fault_of(const PackEntry& entry, uint64_t start, uint64_t shard_size) {
-  if (entry.kind != EntryKind::kOriginal && entry.kind != EntryKind::kTiles) {
+  if (entry.kind < EntryKind::kFile || entry.kind > EntryKind::kPixels) {
     return "is of an unknown kind";
   }
-  if (entry.flags != 0) return "has unknown flags";
+  if ((entry.flags & ~kBadSample) != 0) return "has unknown flags";
   if (entry.orientation < 1 || entry.orientation > 8) return "has an impossible orientation";
   if (entry.size == 0 || entry.size > kMaxImageBytes) return "has an impossible size";
   if (entry.offset > shard_size || entry.size > shard_size - entry.offset) {
@@ -153,6 +152,7 @@ bool labels_fit_classes(const Labels& labels, uint64_t class_count) {
 
 FileRecord write_index(FileSystem& files, const std::string& path, const PackIndex& index) {
   Header header;
+  std::ranges::copy(kIndexMagic, header.magic.begin());
   header.samples = index.entries.size();
   header.path_bytes = index.paths.blob().size();
   std::ranges::copy(name_of(index.labels.dtype()), header.label_dtype.begin());
@@ -179,6 +179,7 @@ FileRecord write_index(FileSystem& files, const std::string& path, const PackInd
 PackIndex read_index(FileSystem& files, const std::string& path, const PackManifest& manifest) {
   IndexFile file(files, path);
   check_size(path, file.size(), manifest.index);
+  check_index_size(path, file.size());
   PackIndex index = read_tables(file, manifest);
   check_entries(index.entries, manifest, file);
   file.require(labels_fit_classes(index.labels, manifest.classes.size()),

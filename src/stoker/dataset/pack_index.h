@@ -13,16 +13,19 @@
 namespace stoker {
 
 // Other values are reserved.
-enum class EntryKind : uint8_t { kOriginal = 1, kTiles = 2 };
+enum class EntryKind : uint8_t { kFile = 1, kTiles = 2, kPixels = 3 };
+
+// The source's file was bad, and the member holds the rest of a sentence that says how.
+constexpr uint16_t kBadSample = 1;
 
 // Where a sample's image lies in its shard. Stored as it is in memory.
 struct PackEntry {
   uint64_t offset = 0;
   uint64_t checksum = 0;
   uint32_t size = 0;
-  EntryKind kind = EntryKind::kOriginal;
+  EntryKind kind = EntryKind::kFile;
   uint8_t orientation = 1;
-  uint16_t flags = 0;  // reserved
+  uint16_t flags = 0;
 };
 static_assert(sizeof(PackEntry) == 24);
 

@@ -19,6 +19,12 @@ DataError damaged_pack(std::string_view path, std::string_view cause) {
       printable(path), cause));
 }
 
+DataError unfinished_pack(std::string_view folder) {
+  return DataError(fmt::format(
+      "{} is an unfinished pack. Wait for `stoker pack` to end, or run it again if it was stopped.",
+      printable(folder)));
+}
+
 void check_size(std::string_view path, uint64_t size, const FileRecord& record) {
   if (size == record.size) return;
   throw damaged_pack(path,

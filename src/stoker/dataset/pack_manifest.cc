@@ -15,7 +15,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr const char* kFormat = "stoker-pack";
 constexpr uint64_t kVersion = 1;
 
 // The text ends with the checksum of all that precedes the checksum's digits, and then with this.
@@ -53,10 +52,22 @@ class Fields {
  public:
   explicit Fields(const std::string& path) : path_(path) {}
 
+  uint64_t number(const Json& object, const char* key, uint64_t least, uint64_t most) const {
+    const auto value = get(object, key, Json::value_t::number_unsigned).get<uint64_t>();
+    if (value < least || value > most) reject(key);
+    return value;
+  }
+
   uint64_t count(const Json& object, const char* key) const {
-    const auto number = get(object, key, Json::value_t::number_unsigned).get<uint64_t>();
-    if (number == 0) reject(key);
-    return number;
+    return number(object, key, 1, UINT64_MAX);
+  }
+
+  int small_number(const Json& object, const char* key) const {
+    return static_cast<int>(number(object, key, 0, INT32_MAX));
+  }
+
+  bool flag(const Json& object, const char* key) const {
+    return get(object, key, Json::value_t::boolean).get<bool>();
   }
 
   const std::string& text(const Json& object, const char* key) const {
@@ -110,12 +121,19 @@ std::string encode_manifest(const PackManifest& manifest) {
   for (size_t i = 0; i < manifest.shards.size(); ++i) {
     shards.push_back(encode_file(shard_name(i), manifest.shards[i]));
   }
-  const Json json = {{"format", kFormat},
+  const Json json = {{"format", std::string(kPackFormat)},
                      {"version", kVersion},
                      {"samples", manifest.samples},
                      {"shard_samples", manifest.shard_samples},
                      {"identity", hex(manifest.identity)},
                      {"classes", classes},
+                     {"options",
+                      {{"keep_original", manifest.encoding.keep_original},
+                       {"short_side", manifest.encoding.short_side},
+                       {"quality", manifest.encoding.quality}}},
+                     {"lossy", manifest.shrunk_to > 0},
+                     {"shrunk_to", manifest.shrunk_to},
+                     {"bad_samples", manifest.bad_samples},
                      {"index", encode_file(kIndexName, manifest.index)},
                      {"shards", shards},
                      {"xxh3", hex(0)}};  // keys are sorted, so this one stays last
@@ -126,11 +144,12 @@ PackManifest parse_manifest(std::string_view text, const std::string& path) {
   const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (json.is_discarded()) throw damaged_pack(path, "it is not valid JSON");
   const Fields fields(path);
-  if (const auto format = json.find("format"); format == json.end() || *format != kFormat) {
+  if (const auto format = json.find("format");
+      format == json.end() || *format != std::string(kPackFormat)) {
     throw DataError(fmt::format(
         "{} is not the manifest of a pack: its \"format\" is not \"{}\". Make a pack with `stoker "
         "pack`.",
-        printable(path), kFormat));
+        printable(path), kPackFormat));
   }
   if (const uint64_t format_version = fields.count(json, "version"); format_version > kVersion) {
     throw DataError(fmt::format(
@@ -149,6 +168,13 @@ PackManifest parse_manifest(std::string_view text, const std::string& path) {
   for (const Json& name : fields.get(json, "classes", Json::value_t::array)) {
     manifest.classes.push_back(fields.class_name(name));
   }
+  const Json& options = fields.get(json, "options", Json::value_t::object);
+  manifest.encoding = {fields.flag(options, "keep_original"),
+                       fields.small_number(options, "short_side"),
+                       fields.small_number(options, "quality")};
+  manifest.shrunk_to = fields.small_number(json, "shrunk_to");
+  if (fields.flag(json, "lossy") != (manifest.shrunk_to > 0)) fields.reject("lossy");
+  manifest.bad_samples = fields.number(json, "bad_samples", 0, manifest.samples);
   manifest.index = fields.file(fields.get(json, "index", Json::value_t::object), kIndexName);
   for (const Json& shard : fields.get(json, "shards", Json::value_t::array)) {
     manifest.shards.push_back(fields.file(shard, shard_name(manifest.shards.size())));
@@ -159,6 +185,12 @@ PackManifest parse_manifest(std::string_view text, const std::string& path) {
                                          manifest.shards.size(), needed));
   }
   return manifest;
+}
+
+PackManifest read_manifest(FileSystem& files, const std::string& path) {
+  Bytes text;
+  read_file(files, path, kMaxManifestBytes, text);
+  return parse_manifest(as_text(text.view()), path);
 }
 
 }  // namespace stoker

@@ -8,16 +8,18 @@
 
 #include "stoker/base/hash.h"
 #include "stoker/base/text.h"
+#include "stoker/dataset/cacheable.h"
 #include "stoker/dataset/pack_index.h"
 #include "stoker/dataset/pack_manifest.h"
 #include "stoker/image/decode.h"
+#include "stoker/image/encode.h"
 #include "stoker/storage/open_files.h"
 #include "stoker/storage/path.h"
 
 namespace stoker {
 namespace {
 
-class PackStore final : public ImageStore, public ShardFiles {
+class PackStore final : public ImageStore, public ShardFiles, public Cacheable {
  public:
   PackStore(FileSystem& files, std::string folder, const PackManifest& manifest,
             std::vector<PackEntry> entries, NameTable paths)
@@ -58,9 +60,25 @@ class PackStore final : public ImageStore, public ShardFiles {
     return shards_.read(shard, offset, out);
   }
 
+  std::optional<uint64_t> version(uint64_t index) const override {
+    // A cache keeps the orientation too.
+    return entries_[index].checksum + entries_[index].orientation;
+  }
+
+  std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const override {
+    read(index, out);
+    return version(index);
+  }
+
   void check(uint64_t index, ByteView bytes) const override {
     if (hash64(bytes) != entries_[index].checksum) {
       throw damaged(index, "the checksum is wrong for");
+    }
+    if ((entries_[index].flags & kBadSample) != 0) {
+      throw DataError(fmt::format(
+          "{} was bad when it was packed: it {}.\nPass on_error=\"replace\", or mend the source "
+          "and pack it anew.",
+          name(index), printable(as_text(bytes).substr(0, 400))));
     }
   }
 
@@ -71,7 +89,10 @@ class PackStore final : public ImageStore, public ShardFiles {
   std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override {
     check(index, bytes);
     try {
-      return open_image(bytes);
+      if (entries_[index].kind != EntryKind::kPixels) return open_image(bytes);
+      Image image = from_raw(bytes);
+      const int channels = image.channels();
+      return source_of(std::move(image), channels);
     } catch (const ImageError& error) {
       throw explain(index, error);
     }
@@ -109,12 +130,7 @@ Names names_in_pack(FileSystem& files, const std::string& folder) {
   Names names;
   for (FolderEntry& entry : files.list(folder)) names.insert(std::move(entry.name));
   if (names.contains(kManifestName)) return names;
-  if (names.contains(kUnfinishedName)) {
-    throw DataError(fmt::format(
-        "{} is an unfinished pack. Wait for `stoker pack` to end, or run it again if it was "
-        "stopped.",
-        printable(folder)));
-  }
+  if (names.contains(kUnfinishedName)) throw unfinished_pack(folder);
   if (names.contains(kIndexName)) return names;
   throw UsageError(fmt::format(
       "{} is not a pack: it has no {}. Make one from a folder of images with `stoker pack`, or "
@@ -124,7 +140,7 @@ Names names_in_pack(FileSystem& files, const std::string& folder) {
 
 }  // namespace
 
-Pack open_pack(const std::string& path, FileSystem& files) {
+Pack open_pack(const std::string& path, FileSystem& files, bool needs_all_shards) {
   const std::string folder = absolute_path(path);
   // One listing finds an incomplete copy now, not hours into an epoch.
   const Names names = names_in_pack(files, folder);
@@ -136,17 +152,18 @@ Pack open_pack(const std::string& path, FileSystem& files) {
         printable(file)));
   };
 
-  const std::string manifest_path = require(kManifestName);
-  Bytes text;
-  read_file(files, manifest_path, kMaxManifestBytes, text);
-  PackManifest manifest = parse_manifest(as_text(text.view()), manifest_path);
-  for (size_t i = 0; i < manifest.shards.size(); ++i) require(shard_name(i));
+  PackManifest manifest = read_manifest(files, require(kManifestName));
+  for (size_t i = 0; needs_all_shards && i < manifest.shards.size(); ++i) require(shard_name(i));
   PackIndex index = read_index(files, require(kIndexName), manifest);
 
   auto store = std::make_shared<const PackStore>(files, folder, manifest, std::move(index.entries),
                                                  std::move(index.paths));
-  return {folder, std::move(store), std::move(index.labels), std::move(manifest.classes),
-          manifest.identity};
+  return {folder,
+          std::move(store),
+          std::move(index.labels),
+          std::move(manifest.classes),
+          manifest.identity,
+          manifest.shrunk_to};
 }
 
 }  // namespace stoker

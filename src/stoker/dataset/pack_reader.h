@@ -17,11 +17,13 @@ struct Pack {
   Labels labels;
   std::vector<std::string> classes;  // as the source spelt them: not always UTF-8. May be empty
   uint64_t identity = 0;             // identity_of(*store, labels)
+  int shrunk_to = 0;                 // the short side of a lossy pack's images, else 0
 };
 
 // Reads and checks the manifest and the index; a shard is opened when it is first read. Throws
 // UsageError if `path` is no pack, DataError if it is unfinished, damaged or too new, and IoError.
 // `files` must outlive the store.
-Pack open_pack(const std::string& path, FileSystem& files = system_files());
+Pack open_pack(const std::string& path, FileSystem& files = system_files(),
+               bool needs_all_shards = true);
 
 }  // namespace stoker

@@ -4,19 +4,21 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <chrono>
 #include <optional>
+#include <thread>
+#include <utility>
 
-#include "stoker/base/cpu_count.h"
+#include "stoker/base/clock.h"
+#include "stoker/base/hash.h"
+#include "stoker/base/text.h"
+#include "stoker/base/version.h"
 #include "stoker/dataset/identity.h"
-#include "stoker/dataset/label_member.h"
-#include "stoker/dataset/pack_encoder.h"
 #include "stoker/dataset/pack_folder.h"
 #include "stoker/dataset/pack_index.h"
 #include "stoker/dataset/pack_manifest.h"
-#include "stoker/image/format.h"
+#include "stoker/dataset/shard_crew.h"
 #include "stoker/storage/byte_count.h"
-#include "stoker/storage/tar_writer.h"
+#include "stoker/storage/path.h"
 
 namespace stoker {
 namespace {
@@ -36,126 +38,188 @@ void check_arguments(const ImageStore& store, const Labels& labels,
     throw UsageError(fmt::format("A shard of this pack must hold {} or more samples, not {}.",
                                  least, options.shard_samples));
   }
-  if (options.threads < 0) {
-    throw UsageError(fmt::format("Cannot pack on {} threads.", options.threads));
+  if (options.threads < 0 || options.readers < 1) {
+    throw UsageError(fmt::format("Cannot pack on {} threads with {} readers.", options.threads,
+                                 options.readers));
+  }
+  const PackEncoding& encoding = options.encoding;
+  if (encoding.short_side < 0 || encoding.quality < 1 || encoding.quality > 100) {
+    throw UsageError(fmt::format(
+        "Cannot shrink to a short side of {} at quality {}. The side must be 1 or more, and the "
+        "quality from 1 to 100.",
+        encoding.short_side, encoding.quality));
+  }
+  if (encoding.keep_original && encoding.short_side > 0) {
+    throw UsageError("Images cannot both keep their original bytes and be shrunk. Choose one.");
+  }
+  if (options.share.rank < 0 || options.share.rank >= options.share.world_size) {
+    throw UsageError(
+        fmt::format("There is no rank {} of {}.", options.share.rank, options.share.world_size));
   }
 }
 
-// Takes the samples in order, and adds what it writes to the report.
-class PackBuilder {
- public:
-  PackBuilder(FileSystem& files, const std::string& path, const Labels& labels,
-              uint64_t shard_samples, PackReport& report)
-      : files_(files), folder_(files, path), index_{{}, labels, {}}, report_(report) {
-    manifest_.samples = labels.size();
-    manifest_.shard_samples = shard_samples;
-    index_.entries.reserve(labels.size());
-  }
+NameTable paths_of(const ImageStore& store) {
+  NameTable paths;
+  for (uint64_t i = 0; i < store.size(); ++i) paths.add(store.relative_path(i));
+  return paths;
+}
 
-  void add(const EncodedSample& sample, std::string_view relative_path) {
-    const uint64_t number = index_.entries.size();
-    if (!shard_) {
-      shard_.emplace(files_.create(folder_.path_of(shard_name(manifest_.shards.size()))));
+// For each shard, a hash of all that decides its bytes but the images' content.
+std::vector<uint64_t> plans_of(const PackIndex& index, const PackOptions& options) {
+  const PackEncoding& encoding = options.encoding;
+  const Labels& labels = index.labels;
+  const std::string common =
+      fmt::format("{} {} {} {} {} {}", version(), encoding.keep_original, encoding.short_side,
+                  encoding.quality, name_of(labels.dtype()), labels.shape().size());
+  std::vector<uint64_t> plans;
+  for (uint64_t first = 0; first < labels.size(); first += options.shard_samples) {
+    Hasher hasher;
+    hasher.add(as_bytes(common));
+    for (uint64_t i = first; i < std::min(first + options.shard_samples, labels.size()); ++i) {
+      hasher.add(i);
+      hasher.add(as_bytes(index.paths[i]));
+      hasher.add(labels.row(i));
     }
-    TarWriter& shard = *shard_;
-    const uint64_t size_before = shard.size();
-    const auto add_member = [&](std::string_view extension, ByteView content) {
-      return shard.add(fmt::format("{:09}.{}", number, extension), content);
-    };
-
-    PackEntry entry = sample.entry;
-    entry.offset = add_member(extension_of(format_of(sample.member.view())), sample.member.view());
-    const LabelMember label = label_member(index_.labels, number);
-    add_member(label.extension, as_bytes(label.content));
-    index_.entries.push_back(entry);
-    index_.paths.add(relative_path);
-
-    const bool is_full =
-        (number + 1) % manifest_.shard_samples == 0 || number + 1 == manifest_.samples;
-    if (is_full) shard.finish();
-    report_.as_tiles += entry.kind == EntryKind::kTiles ? 1 : 0;
-    report_.source_bytes += sample.source_size;
-    report_.pack_bytes += shard.size() - size_before;
-    if (is_full) {
-      manifest_.shards.push_back({shard.size(), shard.checksum()});
-      ++report_.shards;
-      shard_.reset();
-    }
+    plans.push_back(hasher.finish());
   }
+  return plans;
+}
 
-  void commit(const std::vector<std::string>& classes) {
-    manifest_.classes = classes;
-    manifest_.identity = identity_of(index_.paths, index_.labels);
-    manifest_.index = write_index(files_, folder_.path_of(kIndexName), index_);
-    const std::string text = encode_manifest(manifest_);
-    folder_.commit(text);
-    report_.pack_bytes += manifest_.index.size + text.size();
+// All but what the shards tell.
+PackManifest planned_manifest(const PackIndex& index, const std::vector<std::string>& classes,
+                              const PackOptions& options) {
+  PackManifest manifest;
+  manifest.samples = index.labels.size();
+  manifest.shard_samples = options.shard_samples;
+  manifest.identity = identity_of(index.paths, index.labels);
+  manifest.classes = classes;
+  manifest.encoding = options.encoding;
+  if (options.encoding.short_side == 0) manifest.encoding.quality = PackEncoding().quality;
+  manifest.shrunk_to = options.source_short_side;
+  return manifest;
+}
+
+[[noreturn]] void refuse_bad_files(const PackReport& report, const PackOptions& options) {
+  std::string list;
+  if (!options.on_bad_file) {
+    for (const std::string& problem : report.problems) list.append(problem).append("\n");
   }
+  const std::string advice =
+      report.unreadable == 0
+          ? "Replace or remove them, or keep their places with --keep-bad (keep_bad=True)"
+          : fmt::format("{} of them could not be read at all. Mend that", report.unreadable);
+  throw BadFilesError(
+      fmt::format("{}{} of {} files cannot be packed, so the pack is unfinished. {}, and pack "
+                  "again: shards that do not change are kept.",
+                  list, report.bad_files, report.samples, advice));
+}
 
- private:
-  FileSystem& files_;
-  PackFolder folder_;
-  std::optional<TarWriter> shard_;  // closed before folder_ removes it
-  PackIndex index_;
-  PackManifest manifest_;
-  PackReport& report_;
-};
-
-// After the first bad file it only looks for more.
-void add_samples(const ImageStore& store, const PackOptions& options, PackBuilder& builder,
-                 PackReport& report) {
-  const int threads = options.threads > 0 ? options.threads : process_cpus();
-  PackEncoder encoder(store, options.keep_original,
-                      static_cast<int>(std::min<uint64_t>(threads, store.size())));
-  std::string problems;
-  while (report.samples < store.size()) {
-    if (const std::optional<EncodedSample> sample = encoder.next(std::chrono::milliseconds(100))) {
-      if (!sample->problem.empty()) {
-        ++report.bad_files;
-        if (options.on_bad_file) {
-          options.on_bad_file(sample->problem);
-        } else {
-          problems.append(sample->problem).append("\n");
-        }
-      } else if (report.bad_files == 0) {
-        builder.add(*sample, store.relative_path(report.samples));
-      }
-      ++report.samples;
+// False if another rank was quicker.
+bool commit(PackFolder& folder, const PackIndex& index, PackManifest& manifest,
+            const PackOptions& options, const PackReport& report) {
+  const Clock::time_point began = Clock::now();
+  while (true) {
+    const std::unique_ptr<FileLock> claim = folder.try_claim_commit();
+    if (folder.is_whole()) return false;
+    if (claim || Clock::now() - began > options.patience) {
+      folder.commit(index, manifest);
+      return true;
     }
     if (options.on_progress) options.on_progress(report);
-  }
-  if (report.bad_files > 0) {
-    throw BadFilesError(fmt::format(
-        "{}{} of {} files cannot be packed, so no pack was written. Replace or remove them, and "
-        "pack again.",
-        problems, report.bad_files, store.size()));
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
 }
 
-std::string advice_on_full_disk(const PackReport& report, uint64_t samples) {
-  std::string advice = "The disk is full. Free some space, or choose another place for the pack";
-  if (report.samples == 0) return advice + ".";
-  return fmt::format("{}: going by {} of {} samples, it needs about {}.", advice, report.samples,
-                     samples, format_bytes(report.pack_bytes / report.samples * samples));
+// False if another rank or an earlier run completed the pack.
+bool complete(std::shared_ptr<const ImageStore> store, PackIndex& index, PackManifest manifest,
+              const PackOptions& options, PackFolder& folder, PackReport& report) {
+  if (folder.is_whole()) return false;
+  if (options.share.rank == 0) {
+    if (const auto claim = folder.try_claim_commit()) {
+      report.outdated_shards = folder.remove_outdated();
+    }
+  }
+  std::optional<std::vector<PackReceipt>> receipts =
+      finish_shards(std::move(store), index.labels, options, folder, report);
+  if (!receipts) return false;
+
+  index.entries.reserve(manifest.samples);
+  report.pack_bytes = 0;
+  for (PackReceipt& stored : *receipts) {
+    const PackReceipt receipt = std::move(stored);
+    index.entries.insert(index.entries.end(), receipt.entries.begin(), receipt.entries.end());
+    report.problems.insert(report.problems.end(), receipt.problems.begin(), receipt.problems.end());
+    report.pack_bytes += receipt.shard.size;
+    manifest.shards.push_back(receipt.shard);
+  }
+  if ((options.keep_bad ? report.unreadable : report.bad_files) > 0) {
+    refuse_bad_files(report, options);
+  }
+  manifest.bad_samples = report.bad_files;
+  if (report.shrunk > 0) manifest.shrunk_to = options.encoding.short_side;
+  report.shrunk_to = manifest.shrunk_to;
+  if (!commit(folder, index, manifest, options, report)) return false;
+  report.pack_bytes += manifest.index.size + encode_manifest(manifest).size();
+  return true;
+}
+
+// Throws unless the pack that is there is the planned one.
+void adopt(FileSystem& files, const std::string& path, const PackManifest& plan,
+           const PackOptions& options, PackReport& report) {
+  const PackManifest found = read_manifest(files, join_path(path, kManifestName));
+  if (found.identity != plan.identity || found.shard_samples != plan.shard_samples ||
+      found.classes != plan.classes || found.encoding != plan.encoding ||
+      (found.bad_samples > 0 && !options.keep_bad)) {
+    throw UsageError(
+        fmt::format("{} holds a pack already, of other samples or options. Remove it, or choose "
+                    "another folder.",
+                    printable(path)));
+  }
+  report.found_whole = true;
+  report.shrunk_to = found.shrunk_to;
+  report.samples = found.samples;
+  report.bad_files = found.bad_samples;
+  report.shards = found.shards.size();
+  report.pack_bytes = found.index.size + encode_manifest(found).size();
+  for (const FileRecord& shard : found.shards) report.pack_bytes += shard.size;
+}
+
+std::string advice_on(const IoError& error, const PackReport& report, uint64_t samples) {
+  std::string advice;
+  if (error.error_number() == ENOSPC || error.error_number() == EDQUOT) {
+    advice = "\nThe disk is full. Free some space, or choose another place for the pack";
+    if (report.samples > 0) {
+      advice += fmt::format(": going by {} of {} samples, it needs about {}", report.samples,
+                            samples, format_bytes(report.pack_bytes / report.samples * samples));
+    }
+    advice += ".";
+  }
+  if (report.shards > 0) advice += "\nFinished shards are kept: pack again to go on from them.";
+  return advice;
 }
 
 }  // namespace
 
-PackReport write_pack(const ImageStore& store, const Labels& labels,
+PackReport write_pack(std::shared_ptr<const ImageStore> store, const Labels& labels,
                       const std::vector<std::string>& classes, const std::string& path,
                       const PackOptions& options, FileSystem& files) {
-  check_arguments(store, labels, classes, options);
+  check_arguments(*store, labels, classes, options);
+  PackIndex index{{}, labels, paths_of(*store)};
+  const PackManifest plan = planned_manifest(index, classes, options);
   PackReport report;
   try {
-    PackBuilder builder(files, path, labels, options.shard_samples, report);
-    add_samples(store, options, builder, report);
-    builder.commit(classes);
+    PackFolder folder(files, path, options.share, plans_of(index, options));
+    try {
+      if (complete(std::move(store), index, plan, options, folder, report)) return report;
+    } catch (const IoError&) {
+      // The rank that completes the pack removes the files that the others work with.
+      if (!options.share.is_split() || !folder.is_whole()) throw;
+    }
+    adopt(files, path, plan, options, report);
+    return report;
   } catch (const IoError& error) {
-    if (error.error_number() != ENOSPC && error.error_number() != EDQUOT) throw;
-    throw IoError(error.error_number(),
-                  fmt::format("{}\n{}", error.what(), advice_on_full_disk(report, store.size())));
+    throw IoError(error.error_number(), error.what() + advice_on(error, report, labels.size()));
   }
-  return report;
 }
 
 }  // namespace stoker

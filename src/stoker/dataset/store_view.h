@@ -24,6 +24,7 @@ class StoreView final : public ImageStore {
   static bool are_same(const ImageStore& one, const ImageStore& other);
 
   Place place_of(uint64_t index) const;
+  const ImageStore& part(size_t number) const { return *parts_[number]; }
 
   uint64_t size() const override { return selects_ ? selection_.size() : starts_.back(); }
   std::string relative_path(uint64_t index) const override;

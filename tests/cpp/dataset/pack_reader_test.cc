@@ -149,6 +149,9 @@ TEST_F(PackReader, ChecksEachFieldOfTheManifest) {
            {R"("cat")", "7", "\"hex\""},
            {R"("cat")", R"({"hex": "e"})", "\"hex\""},
            {R"("cat")", R"({"hex": "zz"})", "\"hex\""},
+           {R"("lossy": false)", R"("lossy": true)", "\"lossy\""},
+           {R"("bad_samples": 0)", R"("bad_samples": 6)", "\"bad_samples\""},
+           {R"("quality": 90)", R"("quality": "90")", "\"quality\""},
            {R"("index")", R"("indox")", "\"index\""},
            {R"("size": )", R"("size": -)", "\"size\""},
            {R"("xxh3": ")", R"("xxh3": "x)", "\"xxh3\""},
@@ -179,10 +182,10 @@ TEST_F(PackReader, ChecksEachFieldOfTheIndex) {
                                    {kEntries + 16, 4, 0, "impossible size"},
                                    {kEntries + 16, 4, kHuge, "impossible size"},
                                    {kEntries + 16, 4, 1 << 29, "lies outside"},
-                                   {kEntries + 20, 1, 3, "unknown kind"},
+                                   {kEntries + 20, 1, 4, "unknown kind"},
                                    {kEntries + 21, 1, 0, "orientation"},
                                    {kEntries + 21, 1, 9, "orientation"},
-                                   {kEntries + 22, 2, 1, "unknown flags"},
+                                   {kEntries + 22, 2, 2, "unknown flags"},
                                    {kLabels, 8, 2, "classes"},
                                    {kLabels, 8, kHuge, "classes"},
                                    {kLabels, 8, 1, "identity"},
@@ -194,7 +197,7 @@ TEST_F(PackReader, ChecksEachFieldOfTheIndex) {
 }
 
 TEST_F(PackReader, NoticesFilesOfAnotherPack) {
-  options.keep_original = true;
+  options.encoding.keep_original = true;
   pack("other");
   put("index.bin", dir.read("other/index.bin"));
   EXPECT_THAT(error(), blames("index.bin", "not the index that the manifest"));
@@ -213,7 +216,7 @@ TEST_F(PackReader, ChecksASampleOnEveryRead) {
   shard[1000] ^= 1;
   put("shard-000000.tar", shard);
   EXPECT_THAT(read_error(), blames("shard-000000.tar", "is wrong for sample 0 (cat/0.jpg"));
-  EXPECT_THROW(write_pack(*packed.store, packed.labels, {}, dir.path("again")), BadFilesError);
+  EXPECT_THROW(write_pack(packed.store, packed.labels, {}, dir.path("again")), BadFilesError);
   put("shard-000000.tar", shard.substr(0, 1000));
   EXPECT_THAT(read_error(), blames("shard-000000.tar", "cut short"));
 }

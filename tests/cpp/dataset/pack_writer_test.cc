@@ -57,11 +57,12 @@ TEST_F(PackWriter, KeepsOrderPathsLabelsAndClasses) {
   EXPECT_THAT(content_of("pack"),
               ElementsAre(Key("index.bin"), Key("manifest.json"), Key("shard-000000.tar"),
                           Key("shard-000001.tar"), Key("shard-000002.tar")));
-  EXPECT_THAT(report, ::testing::FieldsAre(5, 4, 0, 3, source_bytes, pack_bytes));
+  EXPECT_THAT(PackTally(report), ::testing::FieldsAre(5, 4, 0, 0, 0, 0, source_bytes, pack_bytes));
+  EXPECT_EQ(report.shards, 3U);
 }
 
 TEST_F(PackWriter, KeepsOriginalsOnRequest) {
-  options.keep_original = true;
+  options.encoding.keep_original = true;
   EXPECT_EQ(pack().as_tiles, 0U);
   const Pack packed = open_pack(dir.path("pack"));
   for (uint64_t i = 0; i < 5; ++i) {
@@ -85,20 +86,20 @@ TEST_F(PackWriter, GivesTheSameBytesOnAnyThreadsAndFromAPack) {
   const Pack packed = open_pack(dir.path("pack"));
   EXPECT_EQ(packed.store->orientation(0, {}), 1);
   EXPECT_EQ(packed.store->orientation(1, {}), 6);
-  write_pack(*packed.store, packed.labels, packed.classes, dir.path("again"), options);
+  write_pack(packed.store, packed.labels, packed.classes, dir.path("again"), options);
   EXPECT_TRUE(content_of("again") == content_of("pack"));
 }
 
 TEST_F(PackWriter, KeepsClassNamesOfAnyBytes) {
   const ImageFolder folder = source();
   const Strings classes = {"caf\xe9", "\"\\\n\xed\x95\x9c"};
-  write_pack(*folder.store, folder.labels, classes, dir.path("pack"));
+  write_pack(folder.store, folder.labels, classes, dir.path("pack"));
   EXPECT_EQ(open_pack(dir.path("pack")).classes, classes);
 }
 
 TEST_F(PackWriter, KeepsVectorLabels) {
   const Labels labels(DType::kFloat16, {2}, Bytes(as_bytes("aabbccddeeffgghhiijj")));
-  write_pack(*source().store, labels, {}, dir.path("pack"));
+  write_pack(source().store, labels, {}, dir.path("pack"));
   const Pack packed = open_pack(dir.path("pack"));
   EXPECT_EQ(packed.labels.dtype(), DType::kFloat16);
   EXPECT_THAT(packed.labels.shape(), ElementsAre(2));
@@ -115,25 +116,28 @@ TEST_F(PackWriter, KeepsVectorLabels) {
 TEST_F(PackWriter, RefusesArgumentsThatDisagree) {
   const ImageFolder folder = source();
   const std::string path = dir.path("pack");
-  EXPECT_THROW(write_pack(*folder.store, folder.labels, {"cat"}, path), UsageError);
-  EXPECT_THROW(write_pack(*folder.store, Labels::of_classes({}), {}, path), UsageError);
-  EXPECT_THROW(write_pack(FileStore("/", {}), Labels::of_classes({}), {}, path), UsageError);
+  EXPECT_THROW(write_pack(folder.store, folder.labels, {"cat"}, path), UsageError);
+  EXPECT_THROW(write_pack(folder.store, Labels::of_classes({}), {}, path), UsageError);
+  EXPECT_THROW(
+      write_pack(std::make_shared<FileStore>("/", NameTable()), Labels::of_classes({}), {}, path),
+      UsageError);
   options.shard_samples = 0;
   EXPECT_THAT(refusal(), HasSubstr("1 or more samples"));
   EXPECT_FALSE(fs::exists(path));
 }
 
-TEST_F(PackWriter, ListsEveryBadFileAndLeavesNothing) {
+TEST_F(PackWriter, ListsEveryBadFileAndShowsNoPack) {
   const std::string whole = dir.read("source/dog/3.jpg");
   dir.write("source/dog/3.jpg", whole.substr(0, whole.size() / 2));
   dir.write("source/dog/5.jpg", "");
   dir.write("source/dog/6.jpg", "<!DOCTYPE html>");
   for (const bool keep_original : {false, true}) {
-    options.keep_original = keep_original;
+    options.encoding.keep_original = keep_original;
     EXPECT_THAT(message_of<BadFilesError>([&] { pack(); }),
                 AllOf(HasSubstr("dog/3.jpg "), HasSubstr("dog/5.jpg "), HasSubstr("dog/6.jpg "),
                       HasSubstr("3 of 7 files")));
-    EXPECT_FALSE(fs::exists(dir.path("pack")));
+    EXPECT_THAT(message_of<DataError>([&] { open_pack(dir.path("pack")); }),
+                HasSubstr("unfinished"));
   }
 }
 
@@ -142,7 +146,7 @@ TEST_F(PackWriter, AFileThatVanishedIsABadFile) {
   fs::remove(dir.path("source/cat/1.jpg"));
   Strings problems;
   options.on_bad_file = [&](const std::string& problem) { problems.push_back(problem); };
-  EXPECT_THROW(write_pack(*folder.store, folder.labels, {}, dir.path("pack"), options),
+  EXPECT_THROW(write_pack(folder.store, folder.labels, {}, dir.path("pack"), options),
                BadFilesError);
   EXPECT_THAT(problems, ElementsAre(HasSubstr("cat/1.jpg: No such file")));
 }
@@ -153,8 +157,8 @@ TEST_F(PackWriter, BlamesNoFileForAShortageOfDescriptors) {
   });
   const ImageFolder folder = list_image_folder(dir.path("source"), files);
   EXPECT_EQ(message_of<IoError>(
-                [&] { write_pack(*folder.store, folder.labels, {}, dir.path("pack"), options); }),
-            "Too many open files. Try fewer threads.");
+                [&] { write_pack(folder.store, folder.labels, {}, dir.path("pack"), options); }),
+            "Too many open files. Try fewer readers.");
   EXPECT_FALSE(fs::exists(dir.path("pack")));
 }
 
@@ -178,45 +182,49 @@ TEST_F(PackWriter, KeepsASecondPackerOut) {
   first.on_progress = [&](const PackReport&) {
     EXPECT_THAT(refusal(), HasSubstr("Another `stoker pack` is writing"));
   };
-  write_pack(*folder.store, folder.labels, {}, dir.path("pack"), first);
+  write_pack(folder.store, folder.labels, {}, dir.path("pack"), first);
   EXPECT_EQ(open_pack(dir.path("pack")).store->size(), 5U);
 }
 
 TEST_F(PackWriter, ACallbackCancels) {
   options.on_progress = [](const PackReport& report) {
-    if (report.samples == 3) throw Error("enough");
+    if (report.samples == 1) throw Error("enough");
   };
   fs::create_directory(dir.path("pack"));
   EXPECT_EQ(message_of<Error>([&] { pack(); }), "enough");
   EXPECT_TRUE(fs::is_empty(dir.path("pack")));
 }
 
-TEST_F(PackWriter, AFullDiskIsExplained) {
-  WatchedFiles files([](std::string_view request, const std::string& path) {
-    if (request == "append" && path.ends_with("1.tar")) throw IoError(ENOSPC, "No space.");
+TEST_F(PackWriter, AFullDiskIsExplainedAndCostsOneShard) {
+  bool is_full = false;
+  WatchedFiles files([&](std::string_view request, const std::string& path) {
+    if (request == "append" && is_full) throw IoError(ENOSPC, "No space.");
+    if (request == "rename" && path.ends_with(".receipt")) is_full = true;
   });
   EXPECT_THAT(message_of<IoError>([&] { pack("pack", files); }),
-              AllOf(StartsWith("No space.\nThe disk is full"), HasSubstr("it needs about")));
-  EXPECT_FALSE(fs::exists(dir.path("pack")));
+              AllOf(StartsWith("No space.\nThe disk is full"), HasSubstr("it needs about"),
+                    HasSubstr("pack again")));
+  EXPECT_EQ(pack().resumed, 2U);
 }
 
 TEST_F(PackWriter, TheManifestAppearsAfterAllElseIsOnTheDisk) {
   Strings steps;
   WatchedFiles files([&](std::string_view request, const std::string& path) {
-    if (request == "finish" || request == "sync_folder" || request == "rename") {
-      steps.push_back(std::string(request) + " " + fs::path(path).filename().string());
-    }
+    if (request == "finish" || request == "sync_folder") steps.emplace_back(request);
+    if (request != "rename") return;
+    const bool is_final = fs::path(path).parent_path() == dir.path("pack");
+    steps.push_back(is_final ? fs::path(path).filename() : fs::path(path).extension());
   });
   pack("pack", files);
-  EXPECT_THAT(steps, ElementsAre("finish shard-000000.tar", "finish shard-000001.tar",
-                                 "finish shard-000002.tar", "finish index.bin",
-                                 "finish manifest.json.unfinished", "sync_folder pack",
-                                 "rename manifest.json", "sync_folder pack"));
+  EXPECT_THAT(Strings(steps.begin() + 8, steps.end()),
+              ElementsAre("finish", ".shard", "finish", ".receipt", "finish", "index.bin", "finish",
+                          "shard-000000.tar", "shard-000001.tar", "shard-000002.tar", "sync_folder",
+                          "manifest.json", "sync_folder"));
 }
 
 // Failing every request from the nth on leaves what a kill at that point would.
-TEST_F(PackWriter, DeathAtAnyPointLeavesAWholePackOrOneThatARerunReplaces) {
-  options.keep_original = true;
+TEST_F(PackWriter, DeathAtAnyPointLeavesAWholePackOrOneThatARerunCompletes) {
+  options.encoding.keep_original = true;
   int requests = 0;
   WatchedFiles counting([&](std::string_view, const std::string&) { ++requests; });
   pack("whole", counting);
@@ -228,10 +236,11 @@ TEST_F(PackWriter, DeathAtAnyPointLeavesAWholePackOrOneThatARerunReplaces) {
       if (--left < 0) throw IoError(EIO, path);
     });
     message_of<IoError>([&] { pack("pack", dying); });
-    if (!message_of<Error>([&] { open_pack(dir.path("pack")); }).empty()) pack();
-    auto content = content_of("pack");
-    content.erase("stoker-pack.unfinished");
-    EXPECT_TRUE(content == content_of("whole"));
+    if (fs::exists(dir.path("pack/stoker-pack.unfinished")) ||
+        !message_of<Error>([&] { open_pack(dir.path("pack")); }).empty()) {
+      pack();
+    }
+    EXPECT_TRUE(content_of("pack") == content_of("whole"));
     fs::remove_all(dir.path("pack"));
   }
 }

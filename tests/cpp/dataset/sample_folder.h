@@ -30,7 +30,7 @@ class SampleFolder : public ::testing::Test {
 
   PackReport pack(const std::string& name = "pack", FileSystem& files = system_files()) const {
     const ImageFolder folder = source();
-    return write_pack(*folder.store, folder.labels, folder.classes, dir.path(name), options, files);
+    return write_pack(folder.store, folder.labels, folder.classes, dir.path(name), options, files);
   }
 
   // By file name.

@@ -1,0 +1,70 @@
+#include "source_options.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <utility>
+
+#include "progress.h"
+
+namespace stoker::cli {
+
+void add_field_options(CLI::App& command, TarFields& fields) {
+  command
+      .add_option("--image-field", fields.image,
+                  "In tars: the image's field, such as left.jpg (default: the one that is an "
+                  "image's extension)")
+      ->type_name("FIELD");
+  CLI::Option* label = command
+                           .add_option("--label-field", fields.label,
+                                       "In tars: the label's field, or json:KEY (default: cls)")
+                           ->type_name("FIELD");
+  command
+      .add_flag_callback(
+          "--no-labels", [&fields] { fields.has_labels = false; },
+          "In tars: take -1 for each label")
+      ->excludes(label);
+}
+
+void add_classes_option(CLI::App& command, OpenOptions& options) {
+  const auto read = [&options](const std::string& path) {
+    Bytes bytes;
+    read_file(system_files(), path, uint64_t{1} << 28, bytes);
+    std::string_view text = as_text(bytes.view());
+    if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+    std::vector<std::string>& names = options.classes.emplace();
+    while (!text.empty()) {
+      const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+      if (!line.empty()) names.emplace_back(line);
+      text.remove_prefix(std::min(line.size() + 1, text.size()));
+    }
+  };
+  command
+      .add_option_function<std::string>(
+          "--classes", read, "The classes in the order of their labels, a name on each line")
+      ->type_name("FILE");
+}
+
+OpenedImages open_with_progress(const std::vector<std::string>& paths, OpenOptions options,
+                                bool quiet) {
+  ProgressLine progress;
+  progress.show("Listing the images");
+  options.on_progress = [&](uint64_t done, uint64_t tars) {
+    progress.show_count("Indexed tar", done, tars);
+  };
+  if (options.on_problem) {
+    options.on_problem = [&, tell = std::move(options.on_problem)](const std::string& problem) {
+      progress.clear();
+      tell(problem);
+    };
+  }
+  OpenedImages images = open_images(paths, options);
+  progress.clear();
+  for (const std::string& warning : images.warnings) {
+    if (!quiet) fmt::print(stderr, "Warning: {}\n", warning);
+  }
+  return images;
+}
+
+}  // namespace stoker::cli

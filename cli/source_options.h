@@ -1,0 +1,22 @@
+// What the subcommands that take a folder, a pack or tars have in common.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <string>
+#include <vector>
+
+#include "stoker/dataset/open_images.h"
+
+namespace stoker::cli {
+
+// --image-field, --label-field and --no-labels. `fields` must outlive the parsing.
+void add_field_options(CLI::App& command, TarFields& fields);
+
+// --classes FILE, likewise.
+void add_classes_option(CLI::App& command, OpenOptions& options);
+
+// open_images(), with progress on a terminal. Prints the warnings unless it is `quiet`.
+OpenedImages open_with_progress(const std::vector<std::string>& paths, OpenOptions options,
+                                bool quiet = false);
+
+}  // namespace stoker::cli

@@ -1,0 +1,62 @@
+#include "stoker/dataset/label_column.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "stoker/base/error.h"
+
+namespace stoker {
+namespace {
+
+std::string describe(DType dtype, const std::vector<int64_t>& shape) {
+  return shape.empty() ? fmt::format("one {}", name_of(dtype))
+                       : fmt::format("a vector of {} {}", shape[0], name_of(dtype));
+}
+
+void make_real(std::span<uint8_t> integers) {
+  for (size_t i = 0; i < integers.size(); i += sizeof(int64_t)) {
+    store(&integers[i], static_cast<double>(load<int64_t>(&integers[i])));
+  }
+}
+
+}  // namespace
+
+void LabelColumn::add(const Labels& labels) {
+  if (labels.size() == 0) return;
+  if (!std::exchange(has_type_, true)) {
+    dtype_ = labels.dtype();
+    shape_ = labels.shape();
+    row_size_ = labels.row_size();
+  }
+  const auto mixes = [](DType dtype) { return dtype == DType::kInt64 || dtype == DType::kFloat64; };
+  if (labels.shape() != shape_ ||
+      (labels.dtype() != dtype_ && !(mixes(dtype_) && mixes(labels.dtype())))) {
+    throw DataError(fmt::format("has {} as a label, but the labels before it are {} each",
+                                describe(labels.dtype(), labels.shape()),
+                                describe(dtype_, shape_)));
+  }
+  fill_gap();
+  const size_t start = rows_.size();
+  rows_.append(labels.rows());
+  if (labels.dtype() == dtype_) return;
+  make_real(dtype_ == DType::kInt64 ? rows_.span().first(start) : rows_.span().subspan(start));
+  dtype_ = DType::kFloat64;
+}
+
+void LabelColumn::add_missing(uint64_t count) { missing_ += count; }
+
+Labels LabelColumn::finish() {
+  fill_gap();
+  return {dtype_, shape_, Bytes(rows_.view())};
+}
+
+void LabelColumn::fill_gap() {
+  const size_t start = rows_.size();
+  rows_.resize(start + std::exchange(missing_, 0) * row_size_);
+  std::ranges::fill(rows_.span().subspan(start), dtype_ == DType::kInt64 ? 0xff : 0);
+}
+
+}  // namespace stoker

@@ -1,0 +1,172 @@
+#include "stoker/dataset/open_images.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "stoker/base/text.h"
+#include "stoker/dataset/image_folder.h"
+#include "stoker/dataset/pack_layout.h"
+#include "stoker/dataset/pack_reader.h"
+#include "stoker/dataset/tar_set.h"
+#include "stoker/storage/cache_folder.h"
+#include "stoker/storage/path.h"
+#include "stoker/storage/path_pattern.h"
+
+namespace stoker {
+namespace {
+
+using Strings = std::vector<std::string>;
+
+// Compressed ones too: they get an error, where leaving them out would lose samples unseen.
+bool is_named_as_tar(std::string_view name) {
+  constexpr std::array<std::string_view, 7> kEndings = {".tar",     ".TAR",    ".tgz",    ".tar.gz",
+                                                        ".tar.bz2", ".tar.xz", ".tar.zst"};
+  return std::ranges::any_of(kEndings, [name](auto ending) { return name.ends_with(ending); });
+}
+
+// What lies directly in a folder.
+struct Survey {
+  Strings tars;  // sorted
+  bool has_subfolders = false;
+  bool is_pack = false;
+};
+
+// Other programs put a manifest.json or an index.bin beside their tars too.
+bool says_early(FileSystem& files, const std::string& path, std::string_view text) {
+  const std::unique_ptr<ReadableFile> file = files.open(path);
+  Bytes start(std::min(file->size(), uint64_t{1} << 20));
+  start.resize(file->read(0, start.span()));
+  return as_text(start.view()).find(text) != std::string_view::npos;
+}
+
+Survey survey(FileSystem& files, const std::string& folder) {
+  Survey found;
+  Strings signs;
+  for (const FolderEntry& entry : files.list(folder)) {
+    const std::string path = join_path(folder, entry.name);
+    if (entry.name.starts_with('.')) continue;
+    if (entry.name == kUnfinishedName) {
+      found.is_pack = true;
+    } else if (entry.name == kIndexName || entry.name == kManifestName) {
+      signs.push_back(path);
+    } else if (entry.kind != FileKind::kFolder && is_named_as_tar(entry.name)) {
+      found.tars.push_back(path);
+    } else if (entry.kind != FileKind::kFile) {
+      found.has_subfolders = true;
+    }
+  }
+  std::ranges::sort(found.tars);
+  const bool has_all_parts =
+      signs.size() == 2 && std::ranges::binary_search(found.tars, join_path(folder, shard_name(0)));
+  found.is_pack =
+      found.is_pack || has_all_parts || std::ranges::any_of(signs, [&](const std::string& path) {
+        return says_early(files, path, path.ends_with(kIndexName) ? kIndexMagic : kPackFormat);
+      });
+  return found;
+}
+
+OpenedImages of_pack(const std::string& path, const OpenOptions& options, FileSystem& files) {
+  if (options.classes) {
+    throw UsageError(fmt::format("{} is a pack, whose classes are fixed. Leave out the classes.",
+                                 printable(path)));
+  }
+  Pack pack = open_pack(path, files, /*needs_all_shards=*/!options.on_problem);
+  return {OpenedImages::Kind::kPack, {pack.path}, pack.store,    pack.labels,
+          std::move(pack.classes),   {},          pack.shrunk_to};
+}
+
+OpenedImages of_folder(const std::string& path, const OpenOptions& options, FileSystem& files) {
+  ImageFolder folder = list_image_folder(
+      path, {.classes = options.classes, .cache = chosen_cache(options.cache)}, files);
+  return {
+      OpenedImages::Kind::kFolder, {path}, folder.store, folder.labels, std::move(folder.classes),
+      std::move(folder.warnings)};
+}
+
+// Nothing if its tars are what is meant.
+std::optional<OpenedImages> open_whole(const std::string& path, const Survey& found,
+                                       const OpenOptions& options, FileSystem& files) {
+  if (found.is_pack) return of_pack(path, options, files);
+  if (!options.takes_folders) return std::nullopt;
+  if (found.tars.empty()) return of_folder(path, options, files);
+  if (!found.has_subfolders) return std::nullopt;
+  try {
+    OpenedImages images = of_folder(path, options, files);
+    images.warnings.push_back(fmt::format(
+        "{0} holds both folders of images and tars. The tars are left out; to read them instead, "
+        "name them: '{0}/*.tar'.",
+        printable(path)));
+    return images;
+  } catch (const UsageError&) {
+    return std::nullopt;
+  }
+}
+
+void add_tars_of(const std::string& folder, const Survey& found, Strings& tars) {
+  if (found.is_pack) {
+    throw UsageError(fmt::format(
+        "{} is a pack, which is opened alone. Join several datasets with torch's ConcatDataset.",
+        printable(folder)));
+  }
+  if (found.tars.empty()) {
+    throw UsageError(fmt::format(
+        "{} is not a pack, and holds no tars. Read a folder of images with ImageFolder, or make a "
+        "pack of it with `stoker pack`.",
+        printable(folder)));
+  }
+  tars.insert(tars.end(), found.tars.begin(), found.tars.end());
+}
+
+// A pattern could otherwise take some shards of an unfinished pack for all.
+void refuse_unfinished_packs(const Strings& tars, FileSystem& files) {
+  std::set<std::string> folders;
+  for (const std::string& tar : tars) {
+    const size_t slash = tar.rfind('/');
+    if (is_shard_name(tar.substr(slash + 1))) folders.insert(tar.substr(0, slash + 1));
+  }
+  for (const std::string& folder : folders) {
+    if (files.status(join_path(folder, kUnfinishedName)).kind != FileKind::kMissing &&
+        files.status(join_path(folder, kManifestName)).kind == FileKind::kMissing) {
+      throw unfinished_pack(folder);
+    }
+  }
+}
+
+}  // namespace
+
+OpenedImages open_images(const Strings& paths, const OpenOptions& options, FileSystem& files) {
+  Strings expanded;
+  for (const std::string& path : paths) {
+    if (!is_pattern(path) || files.status(absolute_path(path)).kind != FileKind::kMissing) {
+      expanded.push_back(absolute_path(path));
+      continue;
+    }
+    for (std::string& match : expand_pattern(files, path)) expanded.push_back(std::move(match));
+  }
+  if (expanded.empty()) throw UsageError("The list of shards is empty. Name at least one.");
+
+  Strings tars;
+  for (std::string& path : expanded) {
+    // Thousands of tars are better looked at in parallel, when they are indexed.
+    const bool is_file = (expanded.size() > 1 && is_named_as_tar(path)) ||
+                         files.status(path).kind != FileKind::kFolder;
+    if (is_file) {
+      tars.push_back(std::move(path));
+      continue;
+    }
+    const Survey found = survey(files, path);
+    if (expanded.size() == 1) {
+      if (auto images = open_whole(path, found, options, files)) return std::move(*images);
+    }
+    add_tars_of(path, found, tars);
+  }
+  refuse_unfinished_packs(tars, files);
+  return open_tars(tars, options, files);
+}
+
+}  // namespace stoker

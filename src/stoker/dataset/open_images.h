@@ -1,0 +1,57 @@
+// Opens whatever a user points at: a folder of classes, a pack, or WebDataset tars.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "stoker/dataset/image_store.h"
+#include "stoker/dataset/labels.h"
+#include "stoker/dataset/tar_samples.h"
+#include "stoker/storage/file_system.h"
+
+namespace stoker {
+
+struct OpenOptions {
+  TarFields fields = {};
+  // The labels' names: for folders as ListingOptions takes them, also for those inside tars.
+  std::optional<std::vector<std::string>> classes = {};
+  // Where indexes are kept, as index_folder() takes it.
+  std::string cache = {};
+  // False for Shards.
+  bool takes_folders = true;
+  // Only for callers that read the images roughly in order, and do not fork.
+  bool takes_gzip = false;
+
+  // Both run on the calling thread, and may throw to cancel.
+  // If set, it gets each problem of a tar, and the rest is opened. A problem is printable: a line
+  // that names the file, and mostly a second with the next step. A pack then opens though shards
+  // are missing: check_pack_shards() lists them.
+  std::function<void(const std::string& problem)> on_problem = {};
+  // Called ten times a second while tars are indexed.
+  std::function<void(uint64_t done, uint64_t tars)> on_progress = {};
+};
+
+struct OpenedImages {
+  enum class Kind : uint8_t { kFolder, kPack, kTars };
+
+  Kind kind;
+  // Absolute: the folder, the pack, or each tar. They open the same images from anywhere.
+  std::vector<std::string> paths;
+  std::shared_ptr<const ImageStore> store;  // may be empty after a problem
+  Labels labels;
+  std::vector<std::string> classes = {};   // not always UTF-8. May be empty
+  std::vector<std::string> warnings = {};  // printable, for the caller to show
+  int shrunk_to = 0;                       // the short side of a lossy pack's images, else 0
+};
+
+// `paths` is one folder of classes, one pack, or any number of tars, folders of tars and patterns
+// as expand_pattern() takes them. Throws UsageError, DataError and IoError. `files` must outlive
+// the store, and any thread that is stuck on it.
+OpenedImages open_images(const std::vector<std::string>& paths, const OpenOptions& options = {},
+                         FileSystem& files = system_files());
+
+}  // namespace stoker

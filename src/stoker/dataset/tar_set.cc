@@ -1,0 +1,200 @@
+#include "stoker/dataset/tar_set.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include "stoker/base/cpu_count.h"
+#include "stoker/base/jobs.h"
+#include "stoker/base/text.h"
+#include "stoker/dataset/image_folder.h"
+#include "stoker/dataset/index_limit.h"
+#include "stoker/dataset/label_column.h"
+#include "stoker/dataset/tar_indexer.h"
+
+namespace stoker {
+namespace {
+
+using Strings = std::vector<std::string>;
+using Tars = std::vector<IndexedTar>;
+
+// They mostly wait for storage.
+constexpr int kThreads = 32;
+
+struct Indexing {
+  TarIndexer indexer;
+  Strings paths;
+  bool lists_problems;
+  std::vector<TarIndexer::Result> results = std::vector<TarIndexer::Result>(paths.size());
+
+  void index(uint64_t number, TarIndexer::IfBusy if_busy, const std::atomic<bool>& cancelled) {
+    TarIndexer::Result& result = results[number];
+    try {
+      if (!result.is_done) result = indexer.index(paths[number], if_busy, cancelled);
+    } catch (const IoError& error) {
+      if (!lists_problems || paths.size() == 1) throw;
+      result.is_done = true;
+      result.problems = {error.what()};
+    }
+    if (!lists_problems && !result.problems.empty()) throw DataError(result.problems.front());
+  }
+};
+
+// Processes that start together share the work: at first each passes over what another is indexing.
+Tars index_tars(const Strings& paths, const OpenOptions& options, FileSystem& files) {
+  const auto indexing = std::make_shared<Indexing>(
+      Indexing{TarIndexer(files, options.cache, options.fields, options.takes_gzip), paths,
+               options.on_problem != nullptr});
+  const int threads = paths[0].ends_with("gz") ? std::min(kThreads, 2 * process_cpus()) : kThreads;
+  for (const auto if_busy : {TarIndexer::IfBusy::kSkip, TarIndexer::IfBusy::kWait}) {
+    std::vector<uint64_t> pending;
+    for (uint64_t i = 0; i < paths.size(); ++i) {
+      if (!indexing->results[i].is_done) pending.push_back(i);
+    }
+    run_jobs(
+        pending.size(), threads,
+        [indexing, pending, if_busy](uint64_t job, const std::atomic<bool>& cancelled) {
+          indexing->index(pending[job], if_busy, cancelled);
+        },
+        [&](uint64_t done) {
+          if (options.on_progress) {
+            options.on_progress(paths.size() - pending.size() + done, paths.size());
+          }
+        });
+  }
+  Tars tars;
+  uint64_t bytes = 0;
+  for (TarIndexer::Result& result : indexing->results) {
+    for (const std::string& problem : result.problems) options.on_problem(problem);
+    const TarIndex& index = result.tar.index;
+    bytes += index.entries.size() * sizeof(TarEntry) + index.names.blob().size();
+    check_index_size(result.tar.path, bytes);
+    tars.push_back(std::move(result.tar));
+  }
+  return tars;
+}
+
+Labels join_labels(const Tars& tars, const OpenOptions& options) {
+  LabelColumn column;
+  for (const IndexedTar& tar : tars) {
+    if (tar.index.entries.empty()) continue;
+    try {
+      if (!tar.index.labels) throw DataError("has no labels, but other tars have");
+      column.add(*tar.index.labels);
+    } catch (const DataError& error) {
+      const std::string problem =
+          fmt::format("{} {}.\nLeave it out, or do without labels: label_field=None (--no-labels).",
+                      printable(tar.path), error.what());
+      if (!options.on_problem) throw DataError(problem);
+      options.on_problem(problem);
+      column.add_missing(tar.index.entries.size());
+    }
+  }
+  return column.finish();
+}
+
+// As ImageFolder would see the tars unpacked, from the deepest folder that holds all their images.
+// Leaves the classes empty unless every image is in a subfolder of that.
+void label_by_folder(OpenedImages& images, const std::optional<Strings>& given) {
+  const ImageStore& store = *images.store;
+  std::string root = store.relative_path(0);
+  for (uint64_t i = 0; i < store.size(); ++i) {
+    const std::string name = store.relative_path(i);
+    root.erase(std::ranges::mismatch(root, name).in1, root.end());
+  }
+  root.resize(root.rfind('/') + 1);
+  const auto folder_of = [&](uint64_t index) {
+    const std::string name = store.relative_path(index).substr(root.size());
+    return name.substr(0, name.find('/') == std::string::npos ? 0 : name.find('/'));
+  };
+  std::map<std::string, int64_t> classes;
+  for (uint64_t i = 0; i < store.size(); ++i) classes.try_emplace(folder_of(i));
+  if (classes.contains("")) return;
+  Strings folders;
+  for (const auto& [name, label] : classes) folders.push_back(name);
+  images.classes = given.value_or(folders);
+  const std::vector<size_t> matches = match_classes(folders, images.classes, images.paths[0]);
+  for (size_t i = 0; i < folders.size(); ++i)
+    classes[folders[i]] = static_cast<int64_t>(matches[i]);
+  std::vector<int64_t> labels(store.size());
+  for (uint64_t i = 0; i < store.size(); ++i) labels[i] = classes[folder_of(i)];
+  images.labels = Labels::of_classes(labels);
+}
+
+std::string warning_on_no_labels(const OpenedImages& images) {
+  const std::string start =
+      fmt::format("The tars hold only images, from {} on", images.store->name(0));
+  if (images.classes.empty()) {
+    return start + ", so every label is -1. If that is meant, pass label_field=None (--no-labels).";
+  }
+  return fmt::format("{}, so their {} folders are the classes, as in ImageFolder.", start,
+                     images.classes.size());
+}
+
+Strings warnings_on_left_out(const Tars& tars) {
+  uint64_t count = 0;
+  std::string first;
+  std::map<std::string_view, uint64_t> by_extension;
+  for (const IndexedTar& tar : tars) {
+    for (uint64_t i = 0; i < tar.index.left_out.size(); ++i) {
+      const std::string_view name = tar.index.left_out[i];
+      if (count++ == 0) first = fmt::format("{} in {}", name, tar.path);
+      const std::string_view base = name.substr(name.rfind('/') + 1);
+      ++by_extension[base.substr(std::min(base.rfind('.'), base.size()))];
+    }
+  }
+  if (count == 0) return {};
+  std::string counts;
+  for (const auto& [extension, members] : by_extension) {
+    if (counts.size() > 200) break;
+    counts += fmt::format("{}{} {}", counts.empty() ? "" : ", ", members,
+                          extension.empty() ? "without an extension" : extension);
+  }
+  return {printable(fmt::format(
+      "Members that belong to no image are left out ({}). The first is {}.", counts, first))};
+}
+
+}  // namespace
+
+OpenedImages open_tars(const Strings& paths, const OpenOptions& options, FileSystem& files) {
+  bool has_problems = false;
+  OpenOptions noting = options;
+  if (options.on_problem) {
+    noting.on_problem = [&](const std::string& problem) {
+      has_problems = true;
+      options.on_problem(problem);
+    };
+  }
+  Tars tars = index_tars(paths, noting, files);
+  const bool has_labels =
+      std::ranges::any_of(tars, [](const IndexedTar& tar) { return tar.index.labels.has_value(); });
+  LabelColumn none;
+  for (const IndexedTar& tar : tars) none.add_missing(tar.index.entries.size());
+  OpenedImages images{OpenedImages::Kind::kTars, paths, nullptr,
+                      has_labels ? join_labels(tars, noting) : none.finish()};
+  images.warnings = warnings_on_left_out(tars);
+  for (IndexedTar& tar : tars) {
+    tar.index.labels.reset();
+    tar.index.left_out = {};
+  }
+  images.store = make_tar_store(std::move(tars), files);
+
+  if (images.store->size() == 0) {
+    if (has_problems) return images;
+    throw UsageError(fmt::format("There are no images in {}{}. Check the path.",
+                                 printable(paths[0]),
+                                 paths.size() > 1 ? " or the other tars" : ""));
+  }
+  if (!has_labels && options.fields.has_labels) {
+    label_by_folder(images, options.classes);
+    images.warnings.push_back(warning_on_no_labels(images));
+  }
+  if (has_labels && options.classes) images.classes = *options.classes;
+  return images;
+}
+
+}  // namespace stoker

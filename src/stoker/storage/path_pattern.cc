@@ -1,0 +1,130 @@
+#include "stoker/storage/path_pattern.h"
+
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+#include <utility>
+
+#include "stoker/base/error.h"
+#include "stoker/base/text.h"
+#include "stoker/storage/path.h"
+
+namespace stoker {
+namespace {
+
+using Strings = std::vector<std::string>;
+
+constexpr size_t kMaxPaths = 1'000'000;
+constexpr std::string_view kWildcards = "*?[";
+constexpr size_t kNone = std::string_view::npos;
+
+std::optional<int> number_in(std::string_view digits) {
+  int number = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (error != std::errc() || end != digits.data() + digits.size() || number < 0) {
+    return std::nullopt;
+  }
+  return number;
+}
+
+// What the text between two braces stands for. At most one more than kMaxPaths.
+Strings choices_of(std::string_view text) {
+  Strings choices;
+  const size_t dots = text.find("..");
+  const std::string_view from = text.substr(0, dots);
+  const std::string_view to = dots == kNone ? "" : text.substr(dots + 2);
+  const std::optional<int> first = number_in(from);
+  const std::optional<int> last = number_in(to);
+  if (first && last) {
+    const auto is_padded = [](std::string_view end) { return end.size() > 1 && end[0] == '0'; };
+    const size_t width = is_padded(from) || is_padded(to) ? std::max(from.size(), to.size()) : 1;
+    for (int number = *first;; number += *first < *last ? 1 : -1) {
+      choices.push_back(fmt::format("{:0{}}", number, width));
+      if (number == *last || choices.size() > kMaxPaths) return choices;
+    }
+  }
+  if (text.find(',') == kNone) return {fmt::format("{{{}}}", text)};
+  for (size_t start = 0; start <= text.size();) {
+    const size_t end = std::min(text.find(',', start), text.size());
+    choices.emplace_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return choices;
+}
+
+Strings expand_braces(std::string_view pattern) {
+  Strings paths = {""};
+  for (std::string_view rest = pattern; !rest.empty();) {
+    const size_t open = rest.find('{');
+    const size_t close = rest.find('}', open);
+    const std::string_view plain = rest.substr(0, close == kNone ? kNone : open);
+    const Strings choices =
+        close == kNone ? Strings{""} : choices_of(rest.substr(open + 1, close - open - 1));
+    if (paths.size() * choices.size() > kMaxPaths) {
+      throw UsageError(fmt::format("{} stands for more than {} paths, which is the limit.",
+                                   printable(pattern), kMaxPaths));
+    }
+    Strings longer;
+    for (const std::string& path : paths) {
+      for (const std::string& choice : choices) {
+        longer.push_back(fmt::format("{}{}{}", path, plain, choice));
+      }
+    }
+    paths = std::move(longer);
+    rest = close == kNone ? "" : rest.substr(close + 1);
+  }
+  return paths;
+}
+
+// Adds what `rest` matches under `folder`.
+void add_matches(FileSystem& files, const std::string& folder, std::string_view rest,
+                 Strings& matches) {
+  if (rest.empty()) {
+    matches.push_back(absolute_path(folder));
+    return;
+  }
+  const std::string part(rest.substr(0, rest.find('/')));
+  rest.remove_prefix(std::min(part.size() + 1, rest.size()));
+  // A name may hold such characters itself, as "data [old]" does.
+  if (const std::string literal = join_path(folder, part);
+      files.status(literal).kind != FileKind::kMissing) {
+    add_matches(files, literal, rest, matches);
+    return;
+  }
+  if (part.find_first_of(kWildcards) == kNone) return;
+  if (files.status(folder).kind != FileKind::kFolder) return;
+  std::vector<FolderEntry> entries = files.list(folder);
+  std::ranges::sort(entries, {}, &FolderEntry::name);
+  for (const FolderEntry& entry : entries) {
+    if (::fnmatch(part.c_str(), entry.name.c_str(), FNM_PERIOD) == 0) {
+      add_matches(files, join_path(folder, entry.name), rest, matches);
+    }
+  }
+}
+
+}  // namespace
+
+bool is_pattern(std::string_view path) { return path.find_first_of("*?[{") != kNone; }
+
+Strings expand_pattern(FileSystem& files, std::string_view pattern) {
+  const std::string base = pattern.starts_with('/') ? "/" : working_folder();
+  Strings paths;
+  for (const std::string& path : expand_braces(pattern)) {
+    if (path.find_first_of(kWildcards) == kNone) {
+      paths.push_back(absolute_path(path, base));
+      continue;
+    }
+    const size_t before = paths.size();
+    add_matches(files, path.starts_with('/') ? "/" : base, path, paths);
+    if (paths.size() == before) {
+      throw UsageError(fmt::format("No file matches {}. Check the pattern.",
+                                   printable(absolute_path(path, base))));
+    }
+  }
+  return paths;
+}
+
+}  // namespace stoker
