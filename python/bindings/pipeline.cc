@@ -12,6 +12,7 @@
 #include "arrays.h"
 #include "catalog.h"
 #include "meters.h"
+#include "replacement.h"
 #include "stoker/loader/contact_sheet.h"
 #include "waiting.h"
 
@@ -63,7 +64,7 @@ class PythonPipeline {
  public:
   PythonPipeline(const Dataset& dataset, const PoolHandle& pool, int threads, int prefetch,
                  std::optional<std::string_view> dtype, bool channels_last, bool stacked,
-                 bool decodes, size_t processes)
+                 bool decodes, size_t processes, const std::optional<nb::bytes>& substitutes)
       : dataset_(dataset) {
     PipelineOptions options{.threads = threads,
                             .prefetch = prefetch,
@@ -72,6 +73,7 @@ class PythonPipeline {
                             .decodes = decodes,
                             .meter = pool.meter};
     options.read_budget /= processes;
+    options.replacer = replacer_of(substitutes);
     options.output = {dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt, channels_last,
                       stacked};
     pipeline_.emplace(dataset, options);
@@ -118,6 +120,7 @@ class PythonPipeline {
   nb::tuple take(double timeout) {
     wait(timeout);
     Batch batch = pipeline_->take();
+    replacements_ = std::move(batch.replacements);
     const auto* borrowed = dynamic_cast<const BorrowedBlock*>(batch.images.pixels.get());
     const nb::object owner = borrowed != nullptr ? nb::borrow(borrowed->owner()) : nb::none();
     return nb::make_tuple(wrap_images(std::move(batch.images), batch.request.size()),
@@ -128,9 +131,12 @@ class PythonPipeline {
     wait(timeout);
     nb::list samples;
     Batch batch = pipeline_->take();
+    replacements_ = std::move(batch.replacements);
     for (Sample& sample : batch.samples) samples.append(wrap_sample(std::move(sample)));
     return samples;
   }
+
+  nb::list replacements() const { return wrap_replacements(replacements_); }
 
   nb::list take_stored(double timeout) {
     wait(timeout);
@@ -158,6 +164,7 @@ class PythonPipeline {
 
   Dataset dataset_;
   std::optional<Pipeline> pipeline_;
+  std::vector<Replacement> replacements_;  // of the batch that was taken last
 };
 
 nb::bytes sheet_of(const nb::ndarray<const float, nb::ndim<4>, nb::c_contig>& images) {
@@ -169,6 +176,7 @@ nb::bytes sheet_of(const nb::ndarray<const float, nb::ndim<4>, nb::c_contig>& im
 }  // namespace
 
 void bind_pipeline(nb::module_& module) {
+  bind_replacement(module);
   nb::class_<PoolHandle>(module, "BufferPool")
       .def(
           "__init__",
@@ -188,14 +196,16 @@ void bind_pipeline(nb::module_& module) {
 
   nb::class_<PythonPipeline>(module, "Pipeline")
       .def(nb::init<const Dataset&, const PoolHandle&, int, int, std::optional<std::string_view>,
-                    bool, bool, bool, size_t>(),
+                    bool, bool, bool, size_t, const std::optional<nb::bytes>&>(),
            "dataset"_a, "pool"_a, "threads"_a, "prefetch"_a, "dtype"_a = nb::none(),
-           "channels_last"_a = false, "stacked"_a = true, "decodes"_a = true, "processes"_a = 1)
+           "channels_last"_a = false, "stacked"_a = true, "decodes"_a = true, "processes"_a = 1,
+           "substitutes"_a = nb::none())
       .def("wants_more", &PythonPipeline::wants_more)
       .def("submit", &PythonPipeline::submit, "indices"_a, "keys"_a, "runs"_a = nb::tuple(),
            "stored"_a = nb::tuple())
       .def("wants_guess", &PythonPipeline::wants_guess)
       .def("expect", &PythonPipeline::expect, "indices"_a, "runs"_a = nb::tuple())
+      .def("replacements", &PythonPipeline::replacements)
       .def("ready", &PythonPipeline::ready)
       .def("wait", &PythonPipeline::wait, "timeout"_a)
       .def("take", &PythonPipeline::take, "timeout"_a)

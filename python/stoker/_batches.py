@@ -1,7 +1,7 @@
 """The iterator that a loader hands out."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,12 +22,13 @@ class BatchInfo:
     indices: Any = None
     """Each row's index in the dataset, as int64, in a tensor or an array as the batch is."""
     valid: Any = None
-    """Likewise: false for a row that pads the last batch and so repeats a sample."""
+    """Likewise: false for a row that pads the last batch, or replaces a bad image."""
     last: bool = False
     """Whether the pass ends with this batch."""
     global_valid: int | None = None
-    """The valid rows of all ranks in this step, which come first in the order of the ranks. None
-    where a sampler of the user's divides the data."""
+    """The rows of all ranks in this step that are no padding. They come first, in the order of the
+    ranks. None where a sampler of the user's divides the data."""
+    _padded: bool = field(default=False, repr=False)
 
 
 class Batches:
@@ -111,11 +112,12 @@ class Batches:
         wrap = converter(self._loader._output, None)
         plain = isinstance(request.indices, np.ndarray)
         indices = wrap([request.indices])[0] if plain else request.indices
-        return BatchInfo(indices, wrap([request.valid])[0], delivery.last, request.global_valid)
+        valid = wrap([request.valid])[0]
+        return BatchInfo(indices, valid, delivery.last, request.global_valid, delivery.padded)
 
     def _warn_of_padding(self, delivery: Delivery) -> None:
-        loader, request = self._loader, delivery.request
-        if loader._warned_of_padding or request is None or request.valid.all():
+        loader = self._loader
+        if loader._warned_of_padding or not delivery.padded:
             return
         loader._warned_of_padding = True
         if not loader._order().is_random:

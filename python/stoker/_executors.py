@@ -8,6 +8,7 @@ import numpy as np
 
 from stoker import _core, _device
 from stoker._output import converter
+from stoker._replacing import mended
 from stoker._requests import Request
 
 
@@ -25,7 +26,7 @@ class Executor(Protocol):
         """For the oldest batch. If this raises, that batch is still to come. 0 is no limit."""
 
     def take(self, timeout: float) -> Any:
-        """The oldest batch, or its error."""
+        """The oldest batch, as `Mended` if it has replacements, or its error."""
 
     def close(self) -> None: ...
 
@@ -66,9 +67,10 @@ class NativeExecutor:
         dtype: str | None,
         channels_last: bool,
         pinned: bool,
+        substitutes: bytes | None,
     ) -> None:
         self._pipeline = _core.Pipeline(
-            dataset, buffers.pool, threads, prefetch, dtype, channels_last
+            dataset, buffers.pool, threads, prefetch, dtype, channels_last, substitutes=substitutes
         )
         self._buffers, self._pinned = buffers, pinned
         self._convert = converter(output, dtype)
@@ -102,7 +104,7 @@ class NativeExecutor:
         if self._pinned:
             self._buffers.batch_bytes = max(self._buffers.batch_bytes, arrays[0].nbytes)
             self._buffers.supply_pinned()
-        return [images, labels]
+        return mended([images, labels], self._pipeline.replacements())
 
     def close(self) -> None:
         vars(self).pop("_pipeline", None)

@@ -54,7 +54,7 @@ class LightningLoader(Share):
 class EvaluationLoader(LightningLoader):
     def __iter__(self) -> Iterator[Any]:
         for batch, info in self.with_info():
-            if info.last and not info.valid.all() and not self.loader._warned_of_padding:
+            if info._padded and not self.loader._warned_of_padding:
                 self.loader._warned_of_padding = True
                 warn(
                     "This rank's last batch repeats samples, so that all ranks take the same "

@@ -18,6 +18,7 @@ from stoker._explain import explanation, write_preview
 from stoker._order import Order, order_of
 from stoker._output import converter, image_dtype_name
 from stoker._passes import Finisher, MapPass, StreamPass
+from stoker._replacing import Reporter, candidates_of, check_policy, check_source
 from stoker._requests import Request, counting_schedule, requests_of
 from stoker._samplers import BatchSamplerView, EpochWatch, SamplerView, given
 from stoker._sharding import Adoption, Sharding
@@ -26,7 +27,7 @@ from stoker._state import State
 from stoker._stats import LoaderStats, Monitor, trace_path
 
 # What belongs to one process, and is made anew in a copy.
-_LOCAL = ("_buffers", "_crew", "_source", "_epoch_watch", "_monitor")
+_LOCAL = ("_bad_files", "_buffers", "_crew", "_source", "_epoch_watch", "_monitor")
 
 
 class DataLoader:
@@ -67,6 +68,8 @@ class DataLoader:
         device: Any = None,
         dtype: Any = None,
         channels_last: bool = False,
+        on_error: Literal["raise", "replace"] = "raise",
+        max_bad_share: float | None = None,
         output: Literal["torch", "numpy"] = "torch",
         trace: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -92,12 +95,16 @@ class DataLoader:
         self.device = _device.device_of(device)
         self._dtype = image_dtype_name(dtype)
         self._channels_last = flag("channels_last", channels_last)
+        self.on_error, self.max_bad_share = on_error, max_bad_share
         self._output = output
         self._trace = trace_path(trace)
         self._sharding = Sharding.of(distributed, rank, world_size)
         self._adoption: Adoption | None = None
         converter(output, self._dtype)  # A missing library is reported here, not at first use.
         check_combination(self, is_iterable(dataset))
+        check_policy(on_error, max_bad_share)
+        if on_error == "replace":
+            check_source(resolve(dataset))
         if batch_sampler is not None:
             self.batch_size = None
 
@@ -143,6 +150,11 @@ class DataLoader:
     @batch_sampler.setter
     def batch_sampler(self, batch_sampler: Any) -> None:
         self._batch_sampler = given(batch_sampler, self)
+
+    @property
+    def bad_files(self) -> dict[str, str]:
+        """Those that on_error="replace" has met in this process: each name, and its problem."""
+        return dict(self._bad_files.files())
 
     def __len__(self) -> int:
         """The batches of a whole epoch, also after a resume."""
@@ -209,6 +221,7 @@ class DataLoader:
 
     def _make_local(self) -> None:
         self._buffers = Buffers(self.prefetch_factor)
+        self._bad_files = _core.BadFileLog()
         self._crew: Any = None
         self._monitor: Monitor | None = None
         self._source = None
@@ -349,6 +362,7 @@ class DataLoader:
         monitor = self._own_monitor()
         monitor.follow(source, order)
         self._buffers.pool.count_in(monitor.work)
+        substitutes = self._substitutes(source, order)
         native = source.native if source.is_native and not self._python_collation() else None
         device = _device.device_of(self.device)
         wants_pinning = self.pin_memory if device is None else device.type == "cuda"
@@ -365,7 +379,7 @@ class DataLoader:
                 "repeats their batches. Call loader.set_epoch(epoch) before each pass."
             )
         if is_iterable(self.dataset):
-            stream = self._workers().stream(
+            stream = self._workers(None).stream(
                 walk.workers_key, self.batch_size, self.drop_last, walk.offset
             )
             return StreamPass(walk, stream, finisher)
@@ -373,17 +387,25 @@ class DataLoader:
         if native is not None:
             threading = (self._buffers, self.threads or 0, self.prefetch_factor)
             make_executor = partial(
-                NativeExecutor, native, *threading, self._output, *formats, pinned
+                NativeExecutor, native, *threading, self._output, *formats, pinned, substitutes
             )
         else:
             kept = self.persistent_workers and self.num_workers > 0
             fingerprint = Fingerprint(source, self._collate_fn) if kept else None
             make_executor = partial(
-                self._workers().start, walk.workers_key, fingerprint, source.native
+                self._workers(substitutes).start, walk.workers_key, fingerprint, source.native
             )
-        return MapPass(walk, self._requests(order, walk), make_executor, finisher)
+        report = Reporter(self._bad_files, size_of(self.dataset), self.max_bad_share)
+        return MapPass(walk, self._requests(order, walk), make_executor, finisher, report)
 
-    def _workers(self) -> Any:
+    def _substitutes(self, source: Source, order: Order) -> bytes | None:
+        check_policy(self.on_error, self.max_bad_share)
+        if self.on_error != "replace":
+            return None
+        check_source(source)
+        return candidates_of(order, len(self.dataset))
+
+    def _workers(self, substitutes: bytes | None) -> Any:
         """The crew for the present settings, which the user may change between passes."""
         from stoker._workers import Crew
 
@@ -397,6 +419,7 @@ class DataLoader:
             "prefetch": self.prefetch_factor,
             "threads": self.threads,
             "output": self._output,
+            "substitutes": substitutes,
             "meter": self._own_monitor().work,
             "trace": self._own_monitor().trace,
         }

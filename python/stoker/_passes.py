@@ -8,6 +8,7 @@ from typing import Any
 
 from stoker import _core, _device
 from stoker._executors import Executor
+from stoker._replacing import Mended, Replacement, Reporter, as_delivered
 from stoker._requests import Request
 
 
@@ -15,8 +16,9 @@ from stoker._requests import Request
 class Delivery:
     batch: Any
     request: Request | None
-    """None for an iterable dataset."""
+    """With the substitutes of bad images. None for an iterable dataset."""
     last: bool
+    padded: bool = False
 
 
 class Finisher:
@@ -60,8 +62,10 @@ class MapPass:
         requests: Iterator[Request],
         make_executor: Callable[[], Executor],
         finisher: Finisher,
+        report: Reporter,
     ) -> None:
-        self.walk = walk
+        self.walk, self._report = walk, report
+        self._replacements: list[Replacement] = []  # of the batch that was taken last
         self._requests, self._make_executor, self._finisher = requests, make_executor, finisher
         self._upcoming = next(requests, None)
         self._submitted: deque[Request] = deque()
@@ -76,13 +80,14 @@ class MapPass:
         executor = self._fed_executor()
         if self._started is None:
             executor.wait(timeout)
-            self._started = self._finisher.start(lambda: executor.take(timeout))
+            self._started = self._finisher.start(lambda: self._take(executor, timeout))
             self._fed_executor()
         result, self._started = self._started, None
         request = self._submitted.popleft()
         last = not self._submitted and self._upcoming is None
         try:
             batch = result()
+            self._report(self._replacements)
         except BaseException:
             self.walk.skip()
             raise
@@ -90,16 +95,23 @@ class MapPass:
             if last:
                 self.close()
         self.walk.deliver()
+        padded = last and not request.valid.all()
+        request = as_delivered(request, self._replacements)
         if last:
             self.walk.stop()
         elif self._finisher.overlaps and executor.ready():
-            self._started = self._finisher.start(lambda: executor.take(timeout))
-        return Delivery(batch, request, last)
+            self._started = self._finisher.start(lambda: self._take(executor, timeout))
+        return Delivery(batch, request, last, padded)
 
     def close(self) -> None:
         executor, self._executor = self._executor, None
         if executor is not None:
             executor.close()
+
+    def _take(self, executor: Executor, timeout: float) -> Any:
+        taken = executor.take(timeout)
+        batch, self._replacements = taken if isinstance(taken, Mended) else (taken, [])
+        return batch
 
     def _fed_executor(self) -> Executor:
         if self._executor is None or self._process != os.getpid():

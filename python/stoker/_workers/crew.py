@@ -41,6 +41,7 @@ class Crew:
         prefetch: int,
         threads: int | None,
         output: str,
+        substitutes: bytes | None,
         meter: _core.WorkMeter,
         trace: bytes | None,
     ) -> None:
@@ -55,6 +56,7 @@ class Crew:
             prefetch,
             threads,
             processes,
+            substitutes,
             trace,
         )
         self._pool = _core.BufferPool(prefetch)

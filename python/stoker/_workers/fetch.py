@@ -9,6 +9,7 @@ import numpy as np
 
 from stoker import _core
 from stoker._executors import plain_indices
+from stoker._replacing import mended
 from stoker._requests import Request
 from stoker._rng import KeyedRngs
 from stoker._sources import resolve
@@ -58,6 +59,7 @@ class MapFetcher:
                 channels_last=False,
                 stacked=False,
                 processes=recipe.processes,
+                substitutes=recipe.substitutes,
             )
 
     def wants_more(self) -> bool:
@@ -105,6 +107,9 @@ class MapFetcher:
             self._decoded = self._pipeline.take_samples(0)
         indices = request.indices
         indices = indices.tolist() if isinstance(indices, np.ndarray) else list(indices)
+        replacements = [] if self._pipeline is None else self._pipeline.replacements()
+        for row, substitute, _ in replacements:
+            indices[row] = substitute
         keys, rngs = request.keys.tolist(), KeyedRngs()
         with one_torch_thread(), rngs as seed:
             samples = self._samples(indices, keys, request.key, rngs)
@@ -112,7 +117,8 @@ class MapFetcher:
                 samples = self._samples(indices, keys, request.key, rngs)
             self._at(COLLATING)
             seed(request.key)
-            return self._collate(samples if self._recipe.batched else samples[0])
+            batch = self._collate(samples if self._recipe.batched else samples[0])
+        return mended(batch, replacements)
 
     def _samples(self, indices: list[Any], keys: list[int], batch_key: int, rngs: KeyedRngs) -> Any:
         decoded, dataset = self._decoded, self._recipe.dataset

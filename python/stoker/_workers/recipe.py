@@ -17,6 +17,8 @@ class Recipe:
     """For the native steps of one process."""
     processes: int
     """That share the memory for reading ahead."""
+    substitutes: bytes | None
+    """What may replace a bad image, as the core takes it. None if nothing may."""
     trace: bytes | None
     """The trainer's file, which workers add to."""
 

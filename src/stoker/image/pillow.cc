@@ -40,9 +40,9 @@ bool is_crash(const ExitStatus& status) {
 }
 
 // One process's helpers. Never destroyed: threads may use it while the process exits.
-class Pool {
+class HelperPool {
  public:
-  Pool(PillowOptions options, const Pool* previous)
+  HelperPool(PillowOptions options, const HelperPool* previous)
       : options_(std::move(options)), previous_(previous) {}
 
   const PillowOptions& options() const { return options_; }
@@ -127,7 +127,7 @@ class Pool {
   }
 
   const PillowOptions options_;
-  [[maybe_unused]] const Pool* const previous_;  // so that no leak checker reports it
+  [[maybe_unused]] const HelperPool* const previous_;  // so that no leak checker reports it
   const pid_t process_ = getpid();
 
   std::mutex mutex_;
@@ -137,12 +137,13 @@ class Pool {
 };
 
 // No lock guards it, since a fork could inherit that locked.
-constinit std::atomic<Pool*> current_pool = nullptr;
+constinit std::atomic<HelperPool*> current_pool = nullptr;
 
-Pool& pool() {
-  Pool* known = current_pool;
+HelperPool& helper_pool() {
+  HelperPool* known = current_pool;
   while (known == nullptr || known->is_inherited()) {
-    auto own = std::make_unique<Pool>(known != nullptr ? known->options() : PillowOptions(), known);
+    auto own =
+        std::make_unique<HelperPool>(known != nullptr ? known->options() : PillowOptions(), known);
     if (current_pool.compare_exchange_strong(known, own.get())) return *own.release();
   }
   return *known;
@@ -151,17 +152,17 @@ Pool& pool() {
 }  // namespace
 
 void configure_pillow(PillowOptions options) {
-  Pool& old = pool();
-  current_pool = new Pool(std::move(options), &old);
+  HelperPool& old = helper_pool();
+  current_pool = new HelperPool(std::move(options), &old);
   old.end_idle_helpers();
 }
 
 Image decode_with_pillow(ByteView file) {
-  return pool().ask(PillowHelper::Task::kPixels, file).image;
+  return helper_pool().ask(PillowHelper::Task::kPixels, file).image;
 }
 
 int orientation_by_pillow(ByteView file) {
-  return pool().ask(PillowHelper::Task::kOrientation, file).orientation;
+  return helper_pool().ask(PillowHelper::Task::kOrientation, file).orientation;
 }
 
 }  // namespace stoker

@@ -20,7 +20,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // The kinds of frame. Both ways, long content travels as a run of kPiece.
-enum Kind : uint32_t { kPiece, kAsk, kReady, kFound, kBad, kUnable };
+enum HelperFrame : uint32_t { kPiece, kAsk, kReady, kFound, kBad, kUnable };
 
 // The body of kFound. The pixels follow, if they were asked for.
 struct Found {
@@ -32,11 +32,11 @@ struct Found {
 
 // Python may have to load from a slow share, on a busy host.
 constexpr auto kTimeToStart = 5min;
-constexpr auto kSlice = 250ms;
+constexpr auto kWaitSlice = 250ms;
 
 // It is part of the library, so that the command needs no file beside it. Descriptor 3 carries
 // Channel's frames, and 4 is a pipe that nothing is ever written to.
-constexpr std::string_view kScript = R"python(
+constexpr std::string_view kHelperScript = R"python(
 import sys
 
 MAX_PIXELS, MAX_SIDE = map(int, sys.argv[2:4])
@@ -124,9 +124,9 @@ while len(header := incoming.read(HEADER.size)) == HEADER.size:
         file = io.BytesIO()
 os._exit(0)
 )python";
-static_assert(kScript.size() <= 4096, "the script must fit the smallest pipe");
+static_assert(kHelperScript.size() <= 4096, "the script must fit the smallest pipe");
 
-[[noreturn]] void fail(int error) {
+[[noreturn]] void cannot_connect(int error) {
   throw IoError(error, fmt::format("Cannot connect to a helper process: {}. Raise the limit (see "
                                    "ulimit -n).",
                                    std::generic_category().message(error)));
@@ -134,7 +134,7 @@ static_assert(kScript.size() <= 4096, "the script must fit the smallest pipe");
 
 std::array<Descriptor, 2> socket_pair() {
   int ends[2];
-  if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0) fail(errno);
+  if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0) cannot_connect(errno);
   for (const int end : ends) fcntl(end, F_SETFD, FD_CLOEXEC);
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
@@ -142,11 +142,12 @@ std::array<Descriptor, 2> socket_pair() {
 // As an argument, the script would fill the screen in `ps`.
 Descriptor pipe_of_script() {
   Pipe pipe = Pipe::open();
-  if (write(pipe.writer.number(), kScript.data(), kScript.size()) < 0) fail(errno);
+  if (write(pipe.writer.number(), kHelperScript.data(), kHelperScript.size()) < 0)
+    cannot_connect(errno);
   return std::move(pipe.reader);
 }
 
-std::string text_of(const Frame& frame) {
+std::string complaint_in(const Frame& frame) {
   std::string_view text = as_text(frame.body.view());
   if (text.ends_with('.')) text.remove_suffix(1);
   return printable(text);
@@ -177,7 +178,8 @@ PillowHelper::PillowHelper(const std::string& python, const std::string& package
   try {
     const Frame hello = receive();
     if (hello.kind == kReady) return;
-    throw DecoderError(fmt::format("{} cannot import it ({})", printable(python), text_of(hello)));
+    throw DecoderError(
+        fmt::format("{} cannot import it ({})", printable(python), complaint_in(hello)));
   } catch (const Lost& lost) {
     throw DecoderError(fmt::format("{} {} while it was starting", printable(python),
                                    lost.status ? lost.status->describe() : "hung"));
@@ -199,13 +201,13 @@ PillowHelper::Answer PillowHelper::ask(Task task, ByteView file,
 
   const Frame reply = receive();
   if (reply.kind == kBad) {
-    throw ImageError(fmt::format("is a damaged or unsupported {}: {}", name, text_of(reply)));
+    throw ImageError(fmt::format("is a damaged or unsupported {}: {}", name, complaint_in(reply)));
   }
   if (reply.kind == kUnable) {
     throw DecoderError(
         fmt::format("Pillow cannot decode this {} file, which may be sound: {}. Upgrade Pillow if "
                     "it lacks a decoder, or use fewer threads if it lacks memory.",
-                    name, text_of(reply)));
+                    name, complaint_in(reply)));
   }
   if (reply.kind != kFound || reply.body.size() != sizeof(Found)) throw Lost{child_->kill()};
   const auto found = load<Found>(reply.body.data());
@@ -240,9 +242,9 @@ Frame PillowHelper::receive() {
 
     const Clock::time_point before = Clock::now();
     std::array interests = {channel_->interest(), child_->interest()};
-    wait_for_events(interests, kSlice);
+    wait_for_events(interests, kWaitSlice);
     // A job that was suspended for an hour has not waited that long.
-    time_left_ -= std::min<std::chrono::nanoseconds>(Clock::now() - before, kSlice);
+    time_left_ -= std::min<std::chrono::nanoseconds>(Clock::now() - before, kWaitSlice);
   }
 }
 

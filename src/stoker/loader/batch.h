@@ -6,6 +6,7 @@
 #include "stoker/base/bytes.h"
 #include "stoker/base/random.h"
 #include "stoker/loader/buffer_pool.h"
+#include "stoker/loader/replacement.h"
 #include "stoker/loader/sample.h"
 #include "stoker/transform/tensor_format.h"
 
@@ -15,7 +16,7 @@ namespace stoker {
 struct BatchRequest {
   std::vector<uint64_t> indices;
   std::vector<Key> keys;
-  std::vector<uint8_t> valid;  // 0 for padding
+  std::vector<uint8_t> valid;  // 0 for padding and replacements
   // For what is done to the batch as a whole.
   Key key = {};
   // The rows of the global batch that are no padding. They come first, in the order of the ranks.
@@ -40,6 +41,8 @@ struct Batch {
   ImageStack images;            // if the output is stacked
   std::vector<Sample> samples;  // if it is not
   Bytes labels;                 // the rows of the dataset's Labels
+  // By row. `request` has their indices in place of the bad ones, and they are not valid there.
+  std::vector<Replacement> replacements = {};
 };
 
 }  // namespace stoker

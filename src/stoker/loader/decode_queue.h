@@ -9,6 +9,7 @@
 
 #include "stoker/loader/batch.h"
 #include "stoker/loader/read_ahead.h"
+#include "stoker/loader/replacer.h"
 #include "stoker/loader/stacker.h"
 
 namespace stoker {
@@ -25,6 +26,7 @@ struct Job {
   const BatchRequest request;
   const std::shared_ptr<ReadGroup> reads;
   Stacker stacker;
+  Replacements replacements;
   StoredRows stored;  // in its place, where the pipeline only reads
   // On a cache line of their own: all the above is read for every row.
   alignas(128) std::atomic<size_t> next_row = 0;

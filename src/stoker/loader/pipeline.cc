@@ -62,6 +62,7 @@ struct Pipeline::Shared {
       : dataset(std::move(data)),
         output(options.output),
         decodes(options.decodes),
+        replacer(options.replacer),
         pool(options.pool ? options.pool : make_buffer_pool(options.prefetch)),
         reads(reads_for(dataset, options)),
         queue(static_cast<size_t>(options.prefetch), decoders * kRowsPerThread) {}
@@ -97,16 +98,32 @@ struct Pipeline::Shared {
         return;
       }
       desk.decoding.count(desk.bytes.view());
-      dataset.draw(job.request.indices[row], desk.bytes.view(), job.request.keys[row],
-                   [&](Canvas& canvas) { job.stacker.add(row, canvas); });
+      dataset.draw(
+          job.request.indices[row], desk.bytes.view(), job.request.keys[row],
+          [&](Canvas& canvas) { job.stacker.add(row, canvas); }, replacer != nullptr);
     } catch (...) {
-      job.stacker.fail(row, std::current_exception());
+      replace_or_fail(job, row, std::current_exception());
     }
+  }
+
+  void replace_or_fail(Job& job, size_t row, std::exception_ptr error) const {
+    try {
+      if (replacer) {
+        return job.replacements.add(replacer->replace(
+            dataset, {row, job.request.indices[row], job.request.keys[row], error},
+            [&](Canvas& canvas) { job.stacker.add(row, canvas); },
+            [&] { return queue.cancelled(); }));
+      }
+    } catch (...) {
+      error = std::current_exception();
+    }
+    job.stacker.fail(row, std::move(error));
   }
 
   const Dataset dataset;
   const OutputOptions output;
   const bool decodes;
+  const std::shared_ptr<const Replacer> replacer;
   const std::shared_ptr<BufferPool> pool;
   const std::shared_ptr<ReadAhead> reads;
   DecodeQueue queue;
@@ -177,11 +194,14 @@ Batch Pipeline::take() {
   const std::shared_ptr<Job> job = shared_->queue.pop_oldest();
   shared_->reads->retire(*job->reads);
   const Dataset& dataset = shared_->dataset;
-  const std::vector<uint64_t>& indices = job->request.indices;
+  BatchRequest request = job->request;
+  std::vector<Replacement> replacements = job->replacements.apply_to(request);
+  const std::vector<uint64_t>& indices = request.indices;
   ImageStack images =
       job->stacker.finish([&](size_t row) { return dataset.images()->name(indices[row]); });
-  return {job->request, std::move(images), job->stacker.take_samples(),
-          dataset.labels().gather(indices)};
+  Bytes labels = dataset.labels().gather(indices);
+  return {std::move(request), std::move(images), job->stacker.take_samples(), std::move(labels),
+          std::move(replacements)};
 }
 
 StoredRows Pipeline::take_stored() {

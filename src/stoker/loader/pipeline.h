@@ -9,6 +9,7 @@
 #include "stoker/loader/batch.h"
 #include "stoker/loader/dataset.h"
 #include "stoker/loader/head_start.h"
+#include "stoker/loader/replacer.h"
 #include "stoker/loader/stacker.h"
 
 namespace stoker {
@@ -26,6 +27,8 @@ struct PipelineOptions {
   std::shared_ptr<BufferPool> pool = nullptr;
   // Share one between pipelines to read slow storage ahead from epoch to epoch. May be null.
   std::shared_ptr<HeadStart> head_start = nullptr;
+  // Finds substitutes for bad images, which a BadFileLog can count. If null, they are errors.
+  std::shared_ptr<const Replacer> replacer = nullptr;
   // If not, it only reads, for pipelines in other processes: see take_stored().
   bool decodes = true;
   // Counts the work, for a LoopMeter. May be null.

@@ -45,11 +45,11 @@ void Stacker::add(size_t row, Canvas& canvas) {
     canvas.write(buffer_->data() + row * layout.bytes(), format_for(layout));
     return;
   }
-  // The batch is lost, but whether this row is damaged too decides which error it gets.
+  // The batch is probably lost, but whether this row is damaged too decides which error it gets.
   Bytes scratch(layout.bytes());
   canvas.write(scratch.data(), format_for(layout));
   const std::lock_guard lock(mutex_);
-  misfits_[row] = layout;
+  misfits_[row] = {layout, std::move(scratch)};
 }
 
 void Stacker::fail(size_t row, std::exception_ptr error) {
@@ -63,7 +63,7 @@ ImageStack Stacker::finish(const std::function<std::string(size_t row)>& name_of
     return {std::move(buffer_), layout_.shape, format_for(layout_)};
   }
   const auto layout_of = [&](size_t row) {
-    return misfits_.contains(row) ? misfits_.at(row) : layout_;
+    return misfits_.contains(row) ? misfits_.at(row).layout : layout_;
   };
   for (size_t row = 0; row < rows_; ++row) {
     if (errors_.contains(row)) std::rethrow_exception(std::exchange(errors_.at(row), nullptr));
@@ -74,7 +74,14 @@ ImageStack Stacker::finish(const std::function<std::string(size_t row)>& name_of
           name_of_row(0), layout_of(0).describe(), name_of_row(row), layout_of(row).describe()));
     }
   }
-  std::rethrow_exception(std::exchange(allocation_error_, nullptr));
+  const Layout layout = layout_of(0);
+  if (layout == layout_) std::rethrow_exception(std::exchange(allocation_error_, nullptr));
+  // An image sized the buffer, and then proved bad and was replaced.
+  Buffer buffer = pool_.acquire(rows_ * layout.bytes());
+  for (const auto& [row, misfit] : misfits_) {
+    std::memcpy(buffer->data() + row * layout.bytes(), misfit.pixels.data(), layout.bytes());
+  }
+  return {std::move(buffer), layout.shape, format_for(layout)};
 }
 
 }  // namespace stoker

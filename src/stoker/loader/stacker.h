@@ -25,11 +25,11 @@ struct OutputOptions {
 // first row to arrive sizes the buffer, but the outcome never depends on which that was.
 class Stacker {
  public:
-  // `pool` must outlive the calls of add().
+  // `pool` must outlive the calls of add() and finish().
   Stacker(size_t rows, const OutputOptions& options, BufferPool& pool)
       : rows_(rows), options_(options), pool_(pool), samples_(options.stacked ? 0 : rows) {}
 
-  // Throws what the canvas throws; the row must then be failed.
+  // Throws what the canvas throws; the row must then be failed, or added anew.
   void add(size_t row, Canvas& canvas);
   void fail(size_t row, std::exception_ptr error);
 
@@ -49,6 +49,12 @@ class Stacker {
     bool operator==(const Layout&) const = default;
   };
 
+  // A row that is not in the buffer.
+  struct Misfit {
+    Layout layout;
+    Bytes pixels;
+  };
+
   void allocate(const Layout& layout);
   TensorFormat format_for(const Layout& layout) const;
 
@@ -63,7 +69,7 @@ class Stacker {
   Layout layout_;
   Buffer buffer_;
   std::exception_ptr allocation_error_;
-  std::map<size_t, Layout> misfits_;             // guarded by mutex_
+  std::map<size_t, Misfit> misfits_;             // guarded by mutex_
   std::map<size_t, std::exception_ptr> errors_;  // guarded by mutex_
 };
 
