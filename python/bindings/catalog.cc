@@ -98,7 +98,7 @@ std::pair<Catalog, std::vector<std::string>> shards_catalog(
       show);
   OpenedImages& images = opened->value();
   return {{images.store, images.labels, std::move(images.classes), std::move(images.paths), options,
-           images.shrunk_to},
+           images.shrunk_to, images.kind == OpenedImages::Kind::kPack},
           std::move(images.warnings)};
 }
 
@@ -260,6 +260,11 @@ void bind_catalog(nb::module_& module) {
       .def_static("of_array", array_catalog, "images"_a, "labels"_a)
       .def_static("of_shards", shards_catalog, "paths"_a, "image_field"_a, "label_field"_a.none(),
                   "cache"_a, "show"_a.none())
+      .def("kind",
+           [](const Catalog& self) {
+             if (!self.shard_paths.empty()) return self.is_pack ? "pack" : "tars";
+             return dynamic_cast<const ArrayStore*>(self.store.get()) ? "array" : "files";
+           })
       .def_ro("shrunk_to", &Catalog::shrunk_to)
       .def("__len__", [](const Catalog& self) { return self.store->size(); })
       .def("__getstate__", get_state)

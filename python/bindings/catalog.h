@@ -23,10 +23,11 @@ struct Catalog {
   std::shared_ptr<const ImageStore> store;
   Labels labels;
   std::vector<std::string> classes = {};
-  // These three only where the store is a pack or tars.
+  // These four only where the store is a pack or tars.
   std::vector<std::string> shard_paths = {};
   OpenOptions shard_options = {};
   int shrunk_to = 0;
+  bool is_pack = false;
   // In front of `store`, for loading alone: what packs or verifies reads the store itself.
   std::shared_ptr<const CachedStore> cached = {};
   std::string cache_folder = {};

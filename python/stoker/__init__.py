@@ -9,6 +9,7 @@ from stoker._core import DataError, UsageError
 from stoker._core import version as __version__
 from stoker._datasets import ImageArray, ImageFolder, ImageList, Shards
 from stoker._loader import DataLoader
+from stoker._pack import PackReport, pack
 from stoker._pillow import use_this_pillow as _use_this_pillow
 from stoker._stats import LoaderStats
 from stoker._worker_info import get_worker_info
@@ -21,10 +22,12 @@ __all__ = [
     "ImageFolder",
     "ImageList",
     "LoaderStats",
+    "PackReport",
     "Shards",
     "UsageError",
     "__version__",
     "get_worker_info",
+    "pack",
     "transforms",
 ]
 

@@ -206,6 +206,8 @@ class Catalog:
         show: Callable[[int, int], None] | None,
     ) -> tuple[Catalog, list[str]]:
         """A pack or tars, and warnings about them. An empty field is the default."""
+    def kind(self) -> str:
+        """One of "files", "array", "pack" and "tars"."""
     @property
     def shrunk_to(self) -> int:
         """The short side of a lossy pack's images, else 0."""

@@ -40,6 +40,14 @@ def pack(folder, make_pack):
     return make_pack(folder)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_indexes(tmp_path_factory):
+    """The tars' indexes would otherwise pile up in the user's cache directory."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("caches")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _no_launcher(monkeypatch):
     for name in ("STOKER_SEED", "STOKER_CACHE", "PL_GLOBAL_SEED", "RANK", "WORLD_SIZE"):
