@@ -9,7 +9,7 @@
 namespace stoker {
 namespace {
 
-using Table = std::span<const char32_t>;
+using UnicodeTable = std::span<const char32_t>;
 
 // Hangul's syllables are numbered by their leading consonant, vowel and any trailing consonant.
 constexpr char32_t kFirstSyllable = 0xac00;
@@ -23,7 +23,7 @@ constexpr char32_t kTrails = 28;
 constexpr char32_t kFirstWithParts = 0xc0;
 
 // The last row that starts at or below `c`, or else the first.
-Table row_for(Table table, char32_t c) {
+UnicodeTable row_for(UnicodeTable table, char32_t c) {
   size_t low = 0;
   for (size_t high = table.size() / 3; high - low > 1;) {
     const size_t middle = (low + high) / 2;
@@ -33,7 +33,7 @@ Table row_for(Table table, char32_t c) {
 }
 
 char32_t mark_class(char32_t c) {
-  const Table row = row_for(unicode::kMarks, c);
+  const UnicodeTable row = row_for(unicode::kMarks, c);
   return row[0] <= c && c <= row[1] ? row[2] : 0;
 }
 
@@ -44,8 +44,9 @@ void append_parts(char32_t c, std::u32string& out) {
     if (number % kTrails != 0) out += kNoTrail + number % kTrails;
     return;
   }
-  for (const Table table : {Table(unicode::kComposites), Table(unicode::kOtherForms)}) {
-    if (const Table row = row_for(table, c); row[0] == c) {
+  for (const UnicodeTable table :
+       {UnicodeTable(unicode::kComposites), UnicodeTable(unicode::kOtherForms)}) {
+    if (const UnicodeTable row = row_for(table, c); row[0] == c) {
       append_parts(row[1], out);
       if (row[2] != 0) append_parts(row[2], out);
       return;
@@ -54,10 +55,10 @@ void append_parts(char32_t c, std::u32string& out) {
   out += c;
 }
 
-bool compose(char32_t letter, char32_t next) {
+bool would_compose(char32_t letter, char32_t next) {
   if (next < kFirstWithParts) return false;
   if (letter - kFirstLead < kLeads && next - kFirstVowel < kVowels) return true;
-  const Table table = unicode::kComposites;
+  const UnicodeTable table = unicode::kComposites;
   for (size_t row = 0; row + 2 < table.size(); row += 3) {
     if (table[row + 2] == next && table[row + 1] == letter) return true;
   }
@@ -80,7 +81,7 @@ std::u32string decompose(std::string_view text) {
 bool has_decomposed_letter(std::string_view text) {
   for (char32_t letter = 0; !text.empty();) {
     const char32_t next = take_code_point(text);
-    if (compose(letter, next)) return true;
+    if (would_compose(letter, next)) return true;
     if (mark_class(next) == 0) letter = next;
   }
   return false;

@@ -12,10 +12,8 @@
 namespace stoker {
 namespace {
 
-using Place = SampleCache::Place;
-
 // Follows the image in what read() gives.
-struct Note {
+struct CacheNote {
   enum class Origin : uint32_t { kCache, kSource, kUnsettledSource };
 
   uint64_t tag = 0;
@@ -23,17 +21,17 @@ struct Note {
   int32_t orientation = 1;  // only from the cache
 };
 
-void append(const Note& note, Bytes& bytes) {
+void append_note(const CacheNote& note, Bytes& bytes) {
   bytes.append({reinterpret_cast<const uint8_t*>(&note), sizeof note});
 }
 
-std::pair<ByteView, Note> split(ByteView bytes) {
-  ensure(bytes.size() >= sizeof(Note), "bytes that no cached store has read");
-  const ByteView image = bytes.first(bytes.size() - sizeof(Note));
-  return {image, load<Note>(image.data() + image.size())};
+std::pair<ByteView, CacheNote> split_note(ByteView bytes) {
+  ensure(bytes.size() >= sizeof(CacheNote), "bytes that no cached store has read");
+  const ByteView image = bytes.first(bytes.size() - sizeof(CacheNote));
+  return {image, load<CacheNote>(image.data() + image.size())};
 }
 
-uint64_t tag_of(uint64_t key, uint64_t version) {
+uint64_t cache_tag(uint64_t key, uint64_t version) {
   std::array<uint8_t, 2 * sizeof(uint64_t)> both{};
   store(both.data(), key);
   store(both.data() + sizeof key, version);
@@ -56,6 +54,7 @@ class OwningSource final : public Source {
   int channels() const override { return source_->channels(); }
   int stored_channels() const override { return source_->stored_channels(); }
   void read(Box box, BandSink& sink) override { source_->read(box, sink); }
+  void check_whole_file() override { source_->check_whole_file(); }
   Image* pixels() override { return source_->pixels(); }
 
  private:
@@ -101,8 +100,8 @@ void CachedStore::read(uint64_t index, Bytes& out) const {
   const uint64_t key = key_of(index);
   if (const Place place = cache_->find(key); place != Place::kNowhere) {
     const std::optional<uint64_t> version = versions_.version(index);
-    if (version && read_kept(place, tag_of(key, *version), out)) {
-      known.set(place, tag_of(key, *version));
+    if (version && read_kept(place, cache_tag(key, *version), out)) {
+      known.set(place, cache_tag(key, *version));
       return;
     }
   }
@@ -121,20 +120,20 @@ void CachedStore::finish_read(uint64_t index, Bytes& bytes) const {
 }
 
 void CachedStore::check(uint64_t index, ByteView bytes) const {
-  const auto [image, note] = split(bytes);
-  if (note.origin != Note::Origin::kCache) source_->check(index, image);
+  const auto [image, note] = split_note(bytes);
+  if (note.origin != CacheNote::Origin::kCache) source_->check(index, image);
 }
 
 int CachedStore::orientation(uint64_t index, ByteView bytes) const {
-  const auto [image, note] = split(bytes);
-  return note.origin == Note::Origin::kCache ? note.orientation
-                                             : source_->orientation(index, image);
+  const auto [image, note] = split_note(bytes);
+  return note.origin == CacheNote::Origin::kCache ? note.orientation
+                                                  : source_->orientation(index, image);
 }
 
 std::unique_ptr<Source> CachedStore::open(uint64_t index, ByteView bytes) const {
-  const auto [image, note] = split(bytes);
-  if (note.origin == Note::Origin::kSource) return open_and_keep(index, note.tag, image);
-  if (note.origin == Note::Origin::kCache && format_of(image) == Format::kTiles) {
+  const auto [image, note] = split_note(bytes);
+  if (note.origin == CacheNote::Origin::kSource) return open_and_keep(index, note.tag, image);
+  if (note.origin == CacheNote::Origin::kCache && format_of(image) == Format::kTiles) {
     return open_tiles_of(index, image);
   }
   return source_->open(index, image);
@@ -153,20 +152,32 @@ CachedStore::Checked& CachedStore::checked(uint64_t index) const {
 bool CachedStore::read_kept(Place place, uint64_t tag, Bytes& out) const {
   const std::optional<uint8_t> orientation = cache_->read(place, tag, out);
   if (!orientation) return false;
-  append({tag, Note::Origin::kCache, *orientation}, out);
+  append_note({tag, CacheNote::Origin::kCache, *orientation}, out);
   tally().hits.fetch_add(1, std::memory_order_relaxed);
   return true;
 }
 
 void CachedStore::note_miss(uint64_t key, std::optional<uint64_t> version, Bytes& bytes) const {
-  append(version ? Note{tag_of(key, *version), Note::Origin::kSource}
-                 : Note{0, Note::Origin::kUnsettledSource},
-         bytes);
+  append_note(version ? CacheNote{cache_tag(key, *version), CacheNote::Origin::kSource}
+                      : CacheNote{0, CacheNote::Origin::kUnsettledSource},
+              bytes);
   tally().misses.fetch_add(1, std::memory_order_relaxed);
 }
 
 std::unique_ptr<Source> CachedStore::open_and_keep(uint64_t index, uint64_t tag,
                                                    ByteView image) const {
+  const auto own = [&](Bytes bytes) -> std::unique_ptr<Source> {
+    std::unique_ptr<Source> source = open_tiles_of(index, bytes.view());
+    return std::make_unique<OwningSource>(std::move(bytes), std::move(source));
+  };
+  // The next epoch's first images are read while this epoch's last wait to be kept.
+  Bytes tiles;
+  if (const Checked& known = checked(index);
+      known.tag == tag && cache_->read(known.place, tag, tiles)) {
+    if (format_of(tiles.view()) == Format::kTiles) return own(std::move(tiles));
+    return source_->open(index, image);
+  }
+
   // Room for the largest tiles, or a full cache would have every miss encoded in vain.
   const uint64_t key = key_of(index);
   const bool is_jpeg = format_of(image) == Format::kJpeg;
@@ -176,13 +187,12 @@ std::unique_ptr<Source> CachedStore::open_and_keep(uint64_t index, uint64_t tag,
   }
 
   // Either way the source has checked the bytes before they are kept.
-  Bytes tiles;
   std::unique_ptr<Source> source;
   ByteView kept = image;
   if (encode_tiles(image, tiles)) {
     source_->check(index, image);
     kept = tiles.view();
-    source = std::make_unique<OwningSource>(std::move(tiles), open_tiles_of(index, kept));
+    source = own(std::move(tiles));
   } else {
     source = source_->open(index, image);
   }

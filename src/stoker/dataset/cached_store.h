@@ -50,13 +50,14 @@ class CachedStore final : public ImageStore {
   }
 
  private:
+  using Place = SampleCache::Place;
   struct Tally;
   struct Checked;
 
   uint64_t key_of(uint64_t index) const;
   Tally& tally() const;
   Checked& checked(uint64_t index) const;
-  bool read_kept(SampleCache::Place place, uint64_t tag, Bytes& out) const;
+  bool read_kept(Place place, uint64_t tag, Bytes& out) const;
   void note_miss(uint64_t key, std::optional<uint64_t> version, Bytes& bytes) const;
   std::unique_ptr<Source> open_and_keep(uint64_t index, uint64_t tag, ByteView image) const;
   std::unique_ptr<Source> open_tiles_of(uint64_t index, ByteView tiles) const;

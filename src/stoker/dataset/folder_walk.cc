@@ -16,7 +16,7 @@ namespace stoker {
 namespace {
 
 // They mostly wait for a server.
-constexpr size_t kThreads = 64;
+constexpr size_t kListingThreads = 64;
 
 // In lower case, with the dot.
 std::string extension_of_name(std::string_view name) {
@@ -40,7 +40,7 @@ bool is_litter(std::string_view name, FileKind kind) {
          name == "desktop.ini";
 }
 
-void append(std::vector<std::string>& to, const std::vector<std::string>& more) {
+void append_paths(std::vector<std::string>& to, const std::vector<std::string>& more) {
   to.insert(to.end(), more.begin(), more.end());
 }
 
@@ -181,10 +181,10 @@ ListingNotes FolderWalk::notes() const {
   for (const auto& tree : trees_) {
     for (const Folder* folder : tree) {
       const ListingNotes& notes = folder->notes;
-      append(all.hidden_folders, notes.hidden_folders);
-      append(all.loops, notes.loops);
-      append(all.dangling_links, notes.dangling_links);
-      append(all.special_files, notes.special_files);
+      append_paths(all.hidden_folders, notes.hidden_folders);
+      append_paths(all.loops, notes.loops);
+      append_paths(all.dangling_links, notes.dangling_links);
+      append_paths(all.special_files, notes.special_files);
       for (const auto& [extension, count] : notes.other_files) all.other_files[extension] += count;
     }
   }
@@ -194,7 +194,7 @@ ListingNotes FolderWalk::notes() const {
 void FolderWalk::read_from(size_t first) {
   const size_t count = folders_.size() - first;
   std::atomic<uint64_t> listed_bytes = index_bytes_;
-  for_each_in_parallel(count, kThreads, [&](size_t i) {
+  for_each_in_parallel(count, kListingThreads, [&](size_t i) {
     read(*folders_[first + i]);
     check_index_size(root_, listed_bytes += sizeof(Folder) + folders_[first + i]->entries.size());
   });
@@ -254,7 +254,7 @@ void FolderWalk::follow_links(size_t first) {
   for (size_t i = first; i < folders_.size(); ++i) {
     for (Folder::Link& link : folders_[i]->links) links.emplace_back(&*folders_[i], &link);
   }
-  for_each_in_parallel(links.size(), kThreads, [&](size_t i) {
+  for_each_in_parallel(links.size(), kListingThreads, [&](size_t i) {
     check_cancelled();
     const auto [folder, link] = links[i];
     link->leads_to = files_.status(join_path(root_, join_path(folder->path, link->name))).kind;

@@ -19,10 +19,10 @@
 namespace stoker {
 namespace {
 
-using Names = std::vector<std::string>;
+using ClassNames = std::vector<std::string>;
 
 [[noreturn]] void refuse_empty(FileSystem& files, const std::string& root,
-                               const ListingNotes& notes, const Names& folders) {
+                               const ListingNotes& notes, const ClassNames& folders) {
   if (files.status(join_path(root, shard_name(0))).kind == FileKind::kFile) {
     throw UsageError(
         fmt::format("{} is a pack, not a folder of images. Open it with Shards.", printable(root)));
@@ -32,7 +32,7 @@ using Names = std::vector<std::string>;
 
 }  // namespace
 
-std::vector<size_t> match_classes(const Names& folders, const Names& classes,
+std::vector<size_t> match_classes(const ClassNames& folders, const ClassNames& classes,
                                   const std::string& root) {
   std::map<std::string_view, size_t> by_bytes;
   std::map<std::u32string, size_t> by_letters;
@@ -45,7 +45,7 @@ std::vector<size_t> match_classes(const Names& folders, const Names& classes,
   }
 
   std::vector<size_t> labels;
-  Names unknown;
+  ClassNames unknown;
   for (const std::string& folder : folders) {
     if (const auto same = by_bytes.find(folder); same != by_bytes.end()) {
       labels.push_back(same->second);
@@ -72,8 +72,8 @@ ImageFolder list_image_folder(const std::string& root, const ListingOptions& opt
         printable(options.cache), printable(absolute_root)));
   }
   FolderWalk walk(files, absolute_root, options.cache, options.cancelled.get());
-  const Names folders = walk.tops();
-  Names classes = options.classes.value_or(folders);
+  const ClassNames folders = walk.tops();
+  ClassNames classes = options.classes.value_or(folders);
   const std::vector<size_t> label_of = match_classes(folders, classes, absolute_root);
   walk.descend();
 
@@ -98,7 +98,7 @@ ImageFolder list_image_folder(const std::string& root, const ListingOptions& opt
     const auto label = static_cast<int64_t>(label_of[order[run]]);
     for (; row < ends[run]; ++row) store(labels.data() + row * sizeof label, label);
   }
-  Names warnings = warnings_of(notes, absolute_root, options.classes ? Names() : classes);
+  ClassNames warnings = warnings_of(notes, absolute_root, options.classes ? ClassNames() : classes);
   return {std::make_shared<const FileStore>(std::move(absolute_root), std::move(names), files),
           Labels(DType::kInt64, {}, std::move(labels)), std::move(classes), std::move(warnings)};
 }

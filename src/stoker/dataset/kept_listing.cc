@@ -13,17 +13,17 @@
 namespace stoker {
 namespace {
 
-constexpr std::string_view kMagic = "\x89STKLST\n";
+constexpr std::string_view kListingMagic = "\x89STKLST\n";
 
 // Stored as it is in memory.
-struct Record {
+struct FolderRecord {
   FileStamp stamp;
   uint64_t path_size = 0;
   uint64_t entries_size = 0;
 };
-static_assert(sizeof(Record) == 40);
+static_assert(sizeof(FolderRecord) == 40);
 
-char letter_of(FileKind kind) {
+char letter_of_kind(FileKind kind) {
   switch (kind) {
     case FileKind::kFile:
       return 'f';
@@ -36,7 +36,7 @@ char letter_of(FileKind kind) {
   }
 }
 
-FileKind kind_of(char letter) {
+FileKind kind_of_letter(char letter) {
   switch (letter) {
     case 'f':
       return FileKind::kFile;
@@ -63,11 +63,11 @@ bool are_entries(std::string_view entries) {
 }  // namespace
 
 void append_entry(FileKind kind, std::string_view name, std::string& entries) {
-  entries.append(1, letter_of(kind)).append(name).push_back('\0');
+  entries.append(1, letter_of_kind(kind)).append(name).push_back('\0');
 }
 
 EntryView take_entry(std::string_view& entries) {
-  const EntryView entry = {kind_of(entries[0]), entries.substr(1, entries.find('\0') - 1)};
+  const EntryView entry = {kind_of_letter(entries[0]), entries.substr(1, entries.find('\0') - 1)};
   entries.remove_prefix(entry.name.size() + 2);
   return entry;
 }
@@ -94,14 +94,15 @@ std::optional<std::string_view> KeptListing::find(std::string_view path,
 
 void KeptListing::replace(std::span<const KeptFolder> folders) const {
   if (!is_on()) return;
-  std::vector<Record> records;
+  std::vector<FolderRecord> records;
   records.reserve(folders.size());
-  std::vector<ByteView> parts = {as_bytes(kMagic), as_bytes(root_)};
+  std::vector<ByteView> parts = {as_bytes(kListingMagic), as_bytes(root_)};
   for (const KeptFolder& folder : folders) {
     records.push_back({folder.stamp, folder.path.size(), folder.entries.size()});
-    parts.insert(parts.end(), {{reinterpret_cast<const uint8_t*>(&records.back()), sizeof(Record)},
-                               as_bytes(folder.path),
-                               as_bytes(folder.entries)});
+    parts.insert(parts.end(),
+                 {{reinterpret_cast<const uint8_t*>(&records.back()), sizeof(FolderRecord)},
+                  as_bytes(folder.path),
+                  as_bytes(folder.entries)});
   }
   Hasher hasher;
   for (const ByteView part : parts) hasher.add(part);
@@ -115,7 +116,7 @@ void KeptListing::replace(std::span<const KeptFolder> folders) const {
 }
 
 bool KeptListing::parse() {
-  if (content_.size() < kMagic.size() + root_.size() + sizeof(uint64_t)) return false;
+  if (content_.size() < kListingMagic.size() + root_.size() + sizeof(uint64_t)) return false;
   const ByteView body = content_.view().first(content_.size() - sizeof(uint64_t));
   if (hash64(body) != load<uint64_t>(body.data() + body.size())) return false;
 
@@ -125,9 +126,9 @@ bool KeptListing::parse() {
     rest.remove_prefix(part.size());
     return part;
   };
-  if (take(kMagic.size()) != kMagic || take(root_.size()) != root_) return false;
-  while (rest.size() >= sizeof(Record)) {
-    const auto record = load<Record>(as_bytes(take(sizeof(Record))).data());
+  if (take(kListingMagic.size()) != kListingMagic || take(root_.size()) != root_) return false;
+  while (rest.size() >= sizeof(FolderRecord)) {
+    const auto record = load<FolderRecord>(as_bytes(take(sizeof(FolderRecord))).data());
     const KeptFolder folder = {take(record.path_size), record.stamp, take(record.entries_size)};
     if (folder.path.size() != record.path_size || folder.entries.size() != record.entries_size ||
         !are_entries(folder.entries)) {

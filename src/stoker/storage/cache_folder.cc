@@ -15,7 +15,7 @@
 namespace stoker {
 namespace {
 
-std::string_view variable(const char* name) {
+std::string_view cache_variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
 }
@@ -27,13 +27,13 @@ std::string default_cache() {
 #else
   constexpr std::string_view kInHome = ".cache/stoker";
 #endif
-  const std::string_view caches = variable("XDG_CACHE_HOME");
+  const std::string_view caches = cache_variable("XDG_CACHE_HOME");
   if (caches.starts_with('/')) return join_path(caches, "stoker");
-  const std::string_view home = variable("HOME");
+  const std::string_view home = cache_variable("HOME");
   return home.starts_with('/') ? join_path(home, kInHome) : "";
 }
 
-std::optional<uint64_t> parse_size(std::string_view text) {
+std::optional<uint64_t> parse_cache_size(std::string_view text) {
   const std::string_view number = text.substr(0, text.find_first_not_of("0123456789."));
   const size_t points = std::ranges::count(number, '.');
   if (points > 1 || points == number.size()) return std::nullopt;
@@ -65,10 +65,10 @@ std::optional<uint64_t> parse_size(std::string_view text) {
 }  // namespace
 
 std::string chosen_cache(std::string_view cache) {
-  if (cache.empty()) cache = variable("STOKER_CACHE");
+  if (cache.empty()) cache = cache_variable("STOKER_CACHE");
   if (cache.empty()) return {};
   // No shell has seen a value that comes from a job's description or a container's.
-  const std::string_view home = variable("HOME");
+  const std::string_view home = cache_variable("HOME");
   if (cache.starts_with("~/") && !home.empty()) {
     return absolute_path(join_path(home, cache.substr(2)));
   }
@@ -77,9 +77,9 @@ std::string chosen_cache(std::string_view cache) {
 
 std::optional<uint64_t> chosen_cache_size(std::string_view size) {
   const char* const setting = size.empty() ? "STOKER_CACHE_SIZE" : "cache_size";
-  if (size.empty()) size = variable(setting);
+  if (size.empty()) size = cache_variable(setting);
   if (size.empty()) return std::nullopt;
-  if (const std::optional<uint64_t> bytes = parse_size(size)) return bytes;
+  if (const std::optional<uint64_t> bytes = parse_cache_size(size)) return bytes;
   throw UsageError(fmt::format(
       R"({} is "{}", which is no size. Give a number of bytes, or one with a unit, as in "500GB".)",
       setting, printable(size)));

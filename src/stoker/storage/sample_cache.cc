@@ -16,7 +16,7 @@ namespace {
 using namespace std::chrono_literals;
 using Place = SampleCache::Place;
 
-constexpr std::array<char, 8> kMagic = {'\x89', 'S', 'T', 'K', 'C', 'C', 'H', '\n'};
+constexpr std::array<char, 8> kCacheMagic = {'\x89', 'S', 'T', 'K', 'C', 'C', 'H', '\n'};
 // The lock is held for microseconds, unless its holder has been stopped.
 constexpr auto kLockPatience = 2s;
 constexpr auto kRestAfterFailure = 10s;
@@ -24,33 +24,33 @@ constexpr auto kRestAfterFailure = 10s;
 constexpr uint64_t kSpareDisk = uint64_t{1} << 30;
 
 template <class T>
-ByteView bytes_of(const T& value, size_t size = sizeof(T)) {
+ByteView raw_bytes(const T& value, size_t size = sizeof(T)) {
   return {reinterpret_cast<const uint8_t*>(&value), size};
 }
 
 template <class T>
-std::span<uint8_t> span_of(T& value) {
+std::span<uint8_t> raw_span(T& value) {
   return {reinterpret_cast<uint8_t*>(&value), sizeof value};
 }
 
 // A place is an offset and a size in the data file, both in units.
-constexpr uint64_t kUnit = 64;
+constexpr uint64_t kPlaceUnit = 64;
 constexpr int kSizeBits = 23;
-constexpr uint64_t kMaxEntryBytes = ((uint64_t{1} << kSizeBits) - 1) * kUnit;
-constexpr uint64_t kMaxDataBytes = (uint64_t{1} << (64 - kSizeBits)) * kUnit;
+constexpr uint64_t kMaxEntryBytes = ((uint64_t{1} << kSizeBits) - 1) * kPlaceUnit;
+constexpr uint64_t kMaxDataBytes = (uint64_t{1} << (64 - kSizeBits)) * kPlaceUnit;
 
 Place place_at(uint64_t offset, uint64_t size) {
-  return static_cast<Place>(offset / kUnit << kSizeBits | size / kUnit);
+  return static_cast<Place>(offset / kPlaceUnit << kSizeBits | size / kPlaceUnit);
 }
-uint64_t offset_of(Place place) { return (static_cast<uint64_t>(place) >> kSizeBits) * kUnit; }
-uint64_t size_of(Place place) {
-  return static_cast<uint64_t>(place) % (uint64_t{1} << kSizeBits) * kUnit;
+uint64_t offset_of(Place place) { return (static_cast<uint64_t>(place) >> kSizeBits) * kPlaceUnit; }
+uint64_t length_of(Place place) {
+  return static_cast<uint64_t>(place) % (uint64_t{1} << kSizeBits) * kPlaceUnit;
 }
 
 // The last bytes of an entry, so that the content is as aligned as the buffer it is read into.
-struct Trailer {
+struct EntryTrailer {
   uint64_t checksum_with(ByteView content) const {
-    return hash64(content) ^ hash64(bytes_of(*this, offsetof(Trailer, checksum)));
+    return hash64(content) ^ hash64(raw_bytes(*this, offsetof(EntryTrailer, checksum)));
   }
 
   uint64_t tag = 0;
@@ -58,18 +58,18 @@ struct Trailer {
   uint32_t extra = 0;
   uint64_t checksum = 0;
 };
-static_assert(sizeof(Trailer) == 24);
+static_assert(sizeof(EntryTrailer) == 24);
 
 uint64_t entry_size(uint64_t content_size) {
-  return round_up(content_size + sizeof(Trailer), kUnit);
+  return round_up(content_size + sizeof(EntryTrailer), kPlaceUnit);
 }
 
-struct Slot {
+struct TableSlot {
   static constexpr uint64_t kCheckMask = 0xffff;
 
-  static Slot of(uint64_t key, Place place) {
-    const Slot bare = {key & ~kCheckMask, place};
-    return {bare.key | (hash64(bytes_of(bare)) & kCheckMask), place};
+  static TableSlot of(uint64_t key, Place place) {
+    const TableSlot bare = {key & ~kCheckMask, place};
+    return {bare.key | (hash64(raw_bytes(bare)) & kCheckMask), place};
   }
 
   bool is_empty() const { return key == 0 && place == Place::kNowhere; }
@@ -82,25 +82,25 @@ struct Slot {
 
 // The table is a row of levels, each four times the one before, so it grows without moving a slot.
 // A key has one bucket in each.
-using Bucket = std::array<Slot, 16>;
+using Bucket = std::array<TableSlot, 16>;
 constexpr int kLevels = 13;
 
 constexpr uint64_t buckets_in(int level) { return uint64_t{16} << (2 * level); }
 // The header takes the room of one bucket.
-constexpr uint64_t start_of(int level) {
+constexpr uint64_t level_start(int level) {
   return sizeof(Bucket) * (1 + (buckets_in(level) - buckets_in(0)) / 3);
 }
 
 }  // namespace
 
 struct SampleCache::Header {
-  uint64_t own_checksum() const { return hash64(bytes_of(*this, offsetof(Header, checksum))); }
+  uint64_t own_checksum() const { return hash64(raw_bytes(*this, offsetof(Header, checksum))); }
 
-  std::array<char, 8> magic = kMagic;
-  uint64_t table_size = start_of(0);
-  uint64_t data_end = kUnit;   // only grows, so no two slots ever share a place
-  uint64_t data_used = kUnit;  // that, less what the disk has got back
-  uint64_t has_orphans = 0;    // 1 once a damaged slot has left its entry beyond reach
+  std::array<char, 8> magic = kCacheMagic;
+  uint64_t table_size = level_start(0);
+  uint64_t data_end = kPlaceUnit;   // only grows, so no two slots ever share a place
+  uint64_t data_used = kPlaceUnit;  // that, less what the disk has got back
+  uint64_t has_orphans = 0;         // 1 once a damaged slot has left its entry beyond reach
   uint64_t checksum = 0;
 };
 
@@ -128,14 +128,14 @@ Place SampleCache::find(uint64_t key) const {
 }
 
 std::optional<uint8_t> SampleCache::read(Place place, uint64_t tag, Bytes& out) const {
-  if (size_of(place) == 0) return std::nullopt;
-  out.reset(size_of(place));
+  if (length_of(place) == 0) return std::nullopt;
+  out.reset(length_of(place));
   try {
     if (data_->read(offset_of(place), out.span()) != out.size()) return std::nullopt;
   } catch (const IoError&) {
     return std::nullopt;
   }
-  const auto trailer = load<Trailer>(out.data() + out.size() - sizeof(Trailer));
+  const auto trailer = load<EntryTrailer>(out.data() + out.size() - sizeof(EntryTrailer));
   if (trailer.tag != tag || entry_size(trailer.size) != out.size()) return std::nullopt;
   out.resize(trailer.size);
   if (trailer.checksum != trailer.checksum_with(out.view())) return std::nullopt;
@@ -163,10 +163,10 @@ Place SampleCache::put(uint64_t key, uint64_t tag, ByteView content, uint8_t ext
     if (place == Place::kNowhere) return place;
 
     // The slot comes first, so an entry that is never finished is a damaged one, and is mended.
-    Trailer trailer = {tag, static_cast<uint32_t>(content.size()), extra};
+    EntryTrailer trailer = {tag, static_cast<uint32_t>(content.size()), extra};
     trailer.checksum = trailer.checksum_with(content);
-    std::array<uint8_t, kUnit + sizeof trailer> end{};
-    store(end.data() + kUnit, trailer);
+    std::array<uint8_t, kPlaceUnit + sizeof trailer> end{};
+    store(end.data() + kPlaceUnit, trailer);
     data_->write(offset_of(place), content);
     data_->write(offset_of(place) + content.size(), ByteView(end).last(size - content.size()));
     return place;
@@ -187,7 +187,7 @@ uint64_t SampleCache::used() const {
 
 std::optional<SampleCache::Header> SampleCache::read_header() const {
   Header header;
-  if (table_->read(0, span_of(header)) != sizeof header || header.magic != kMagic ||
+  if (table_->read(0, raw_span(header)) != sizeof header || header.magic != kCacheMagic ||
       header.checksum != header.own_checksum() || header.data_end > kMaxDataBytes ||
       header.data_used > header.data_end || table_->size() < header.table_size ||
       data_->size() == 0) {
@@ -199,16 +199,16 @@ std::optional<SampleCache::Header> SampleCache::read_header() const {
 SampleCache::Probe SampleCache::probe(uint64_t key) const {
   Probe result;
   for (int level = 0; level < kLevels; ++level) {
-    const uint64_t start = start_of(level) + key % buckets_in(level) * sizeof(Bucket);
+    const uint64_t start = level_start(level) + key % buckets_in(level) * sizeof(Bucket);
     Bucket bucket;
-    const bool is_last = table_->read(start, span_of(bucket)) != sizeof bucket;
+    const bool is_last = table_->read(start, raw_span(bucket)) != sizeof bucket;
     for (size_t i = 0; i < bucket.size(); ++i) {
-      const Slot& slot = bucket[i];
+      const TableSlot& slot = bucket[i];
       const bool is_sound = !slot.is_empty() && slot.is_sound();
       result.saw_damage |= !slot.is_empty() && !is_sound;
       if (is_sound ? !slot.holds(key) : result.slot != 0) continue;
       result.slot = start + i * sizeof slot;
-      result.table_size = start_of(level + 1);
+      result.table_size = level_start(level + 1);
       if (!is_sound) continue;
       result.place = slot.place;
       return result;
@@ -246,14 +246,14 @@ Place SampleCache::reserve(uint64_t key, uint64_t size) {
   Header header = stored ? *stored : start_afresh();
   Probe found = probe(key);
   const Place old = found.place;
-  if (size_of(old) == size) return old;
+  if (length_of(old) == size) return old;
   if (found.saw_damage) header.has_orphans = 1;
 
   // A smaller entry stays in the old one's place. The disk gets back what is not used again.
-  const uint64_t reused = size < size_of(old) ? size : 0;
+  const uint64_t reused = size < length_of(old) ? size : 0;
   if (old != Place::kNowhere) {
-    table_->write(found.slot, bytes_of(Slot()));
-    const uint64_t freed = data_->discard(offset_of(old) + reused, size_of(old) - reused);
+    table_->write(found.slot, raw_bytes(TableSlot()));
+    const uint64_t freed = data_->discard(offset_of(old) + reused, length_of(old) - reused);
     header.data_used -= std::min(freed, header.data_used);
   }
   Place place = place_at(offset_of(old), reused);
@@ -275,7 +275,7 @@ Place SampleCache::reserve(uint64_t key, uint64_t size) {
     }
   }
   write_header(header);
-  table_->write(found.slot, bytes_of(Slot::of(key, place)));
+  table_->write(found.slot, raw_bytes(TableSlot::of(key, place)));
   return place;
 }
 
@@ -284,14 +284,14 @@ SampleCache::Header SampleCache::start_afresh() {
   table_->truncate(0);
   table_->truncate(header.table_size);
   data_->truncate(0);
-  data_->write(0, bytes_of(kMagic));
+  data_->write(0, raw_bytes(kCacheMagic));
   write_header(header);
   return header;
 }
 
 void SampleCache::write_header(Header header) {
   header.checksum = header.own_checksum();
-  table_->write(0, bytes_of(header));
+  table_->write(0, raw_bytes(header));
 }
 
 }  // namespace stoker

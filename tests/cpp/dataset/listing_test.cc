@@ -5,11 +5,16 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <latch>
+#include <mutex>
 
 #include "stoker/base/hash.h"
+#include "stoker/base/unicode.h"
 #include "stoker/dataset/identity.h"
 #include "stoker/dataset/image_folder.h"
 #include "stoker/dataset/image_list.h"
+#include "stoker/dataset/index_limit.h"
+#include "stoker/storage/cache_folder.h"
 #include "storage/watched_files.h"
 #include "support/temp_dir.h"
 
@@ -153,7 +158,190 @@ TEST_F(Listing, WarnsOnlyOfNumbersThatAreOutOfOrder) {
   add({"n/10/1.jpg"});
   const ImageFolder folder = list_image_folder(path("n"));
   EXPECT_THAT(folder.classes, ElementsAre("0", "1", "10", "2"));
-  EXPECT_THAT(folder.warnings, ElementsAre(HasSubstr("\"10\" has label 2 and \"2\" has label 3")));
+  EXPECT_THAT(folder.warnings,
+              ElementsAre(AllOf(HasSubstr("\"10\" has label 2 and \"2\" has label 3"),
+                                HasSubstr("classes="))));
+  const ImageFolder ordered =
+      list_image_folder(path("n"), {.classes = Strings{"0", "1", "2", "10"}});
+  EXPECT_THAT(labels_of(ordered), ElementsAre(0, 1, 3, 2));
+  EXPECT_THAT(ordered.warnings, IsEmpty());
+}
+
+TEST_F(Listing, GivenClassesDecideTheLabels) {
+  const auto with = [&](Strings classes) {
+    return list_image_folder(path(), {.classes = classes});
+  };
+  const ImageFolder folder = with({"b", "absent", "a"});
+  EXPECT_THAT(labels_of(folder), ElementsAre(2, 0));
+  EXPECT_THAT(folder.classes, ElementsAre("b", "absent", "a"));
+  EXPECT_THAT(folder.warnings, IsEmpty());
+  EXPECT_THAT(message_of<UsageError>([&] { with({"a", "c"}); }), HasSubstr("given classes: b."));
+  EXPECT_THAT(message_of<UsageError>([&] { with({"a", "b", "a"}); }), HasSubstr("\"a\" twice"));
+}
+
+TEST(Unicode, SpellingsOfOneTextDecomposeAlike) {
+  EXPECT_EQ(decompose("\u1ec7"), U"e\u0323\u0302");
+  EXPECT_EQ(decompose("e\u0302\u0323"), U"e\u0323\u0302");
+  EXPECT_EQ(decompose("\u212b\ud55c\uac00"), U"A\u030a\u1112\u1161\u11ab\u1100\u1161");
+  EXPECT_EQ(decompose("a\xe9"), (std::u32string{'a', 0xdce9}));
+  for (const char* parts : {"\u0438\u0306", "\u1112\u1161", "xa\u0316\u0301"}) {
+    EXPECT_TRUE(has_decomposed_letter(parts)) << parts;
+  }
+  // The last two have no shorter spelling in NFC.
+  for (const char* whole : {"", "abc", "\u0439\ud55c", "q\u0301", "\u0915\u093c"}) {
+    EXPECT_FALSE(has_decomposed_letter(whole)) << whole;
+  }
+}
+
+TEST_F(Listing, AsksForManyFoldersAndLinksAtOnce) {
+  for (int i = 0; i < 8; ++i) {
+    add({"c" + std::to_string(i) + "/1.jpg"});
+    fs::create_symlink("1.jpg", path("a/link" + std::to_string(i) + ".jpg"));
+  }
+  std::latch folders(8);
+  std::latch links(8);
+  WatchedFiles files([&](std::string_view request, const std::string& name) {
+    if (request == "list" && name.starts_with(path("c"))) folders.arrive_and_wait();
+    if (name.starts_with(path("a/link"))) links.arrive_and_wait();
+  });
+  EXPECT_EQ(list_image_folder(path(), files).store->size(), 18U);
+}
+
+TEST_F(Listing, EndsWhenItIsCancelled) {
+  const auto cancelled = std::make_shared<std::atomic<bool>>();
+  WatchedFiles files([&](std::string_view request, const std::string&) {
+    if (request == "list") {
+      EXPECT_FALSE(cancelled->exchange(true));
+    }
+  });
+  EXPECT_THROW(list_image_folder(path(), {.cancelled = cancelled}, files), IoError);
+}
+
+class KeptListings : public Listing {
+ protected:
+  // The folders that had to be listed. The result must be that of a listing with no cache.
+  Strings relisted() {
+    listed.clear();
+    const ImageFolder kept = list_image_folder(path(), {.cache = dir.path("cache")}, files);
+    const ImageFolder fresh = list();
+    EXPECT_EQ(paths_of(*kept.store), paths_of(*fresh.store));
+    EXPECT_EQ(labels_of(kept), labels_of(fresh));
+    EXPECT_EQ(kept.classes, fresh.classes);
+    EXPECT_EQ(kept.warnings, fresh.warnings);
+    std::ranges::sort(listed);
+    return listed;
+  }
+  std::string index_path() const {
+    for (const auto& entry :
+         fs::directory_iterator(index_folder(system_files(), dir.path("cache")))) {
+      if (!entry.path().has_extension()) return entry.path();
+    }
+    return {};
+  }
+
+  struct Files : WatchedFiles {
+    explicit Files(KeptListings& owner)
+        : WatchedFiles([&owner](std::string_view request, const std::string& name) {
+            if (request == owner.failing) throw IoError(ENOSPC, name);
+          }),
+          test(owner) {}
+    FileStatus current_status(const std::string& name) override {
+      FileStatus status = WatchedFiles::current_status(name);
+      if (test.stamp) status.stamp = *test.stamp;
+      return status;
+    }
+    std::vector<FolderEntry> list(const std::string& folder) override {
+      std::vector<FolderEntry> entries = WatchedFiles::list(folder);
+      const std::lock_guard lock(test.mutex);
+      test.listed.push_back(fs::path(folder).filename());
+      if (test.after_list) test.after_list(folder);
+      return entries;
+    }
+    KeptListings& test;
+  };
+
+  std::string failing;
+  std::optional<FileStamp> stamp;
+  std::function<void(const std::string&)> after_list;
+  std::mutex mutex;
+  Strings listed;
+  Files files{*this};
+};
+
+TEST_F(KeptListings, OnlyChangedFoldersAreListedAgain) {
+  add({"a/deep/2.jpg", "a/notes.txt", ".hidden/1.jpg", "3.jpg"});
+  fs::create_directory(path("empty"));
+  fs::create_symlink(".", path("a/loop"));
+  EXPECT_THAT(relisted(), ElementsAre("a", "b", "deep", "empty", "root"));
+  EXPECT_THAT(relisted(), IsEmpty());
+  add({"a/deep/3.jpg"});
+  EXPECT_THAT(relisted(), ElementsAre("deep"));
+  const auto time = fs::last_write_time(path("b"));
+  fs::rename(path("b/1.jpg"), path("b/2.jpg"));
+  fs::last_write_time(path("b"), time);  // as rsync and tar do
+  EXPECT_THAT(relisted(), ElementsAre("b"));
+  fs::remove_all(path("a"));
+  EXPECT_THAT(relisted(), ElementsAre("root"));
+  EXPECT_THAT(relisted(), IsEmpty());
+}
+
+TEST_F(KeptListings, LinksAreFollowedAnew) {
+  fs::create_symlink(dir.path("target"), path("a/2.jpg"));
+  relisted();
+  dir.write("target");
+  EXPECT_THAT(relisted(), IsEmpty());
+  fs::remove(dir.path("target"));
+  dir.write("target/3.jpg");
+  EXPECT_THAT(relisted(), ElementsAre("2.jpg"));
+}
+
+TEST_F(KeptListings, AChangeDuringTheListingIsSeenByTheNext) {
+  after_list = [&](const std::string& folder) {
+    if (folder == path("a")) add({"a/2.jpg"});
+  };
+  EXPECT_EQ(list_image_folder(path(), {.cache = dir.path("cache")}, files).store->size(), 2U);
+  after_list = nullptr;
+  EXPECT_THAT(relisted(), ElementsAre("a"));
+}
+
+TEST_F(KeptListings, TimesThatCouldHideAChangeAreNotTrusted) {
+  using namespace std::chrono;
+  const int64_t second =
+      nanoseconds(ceil<seconds>(system_clock::now().time_since_epoch()) + 1s).count();
+  for (const int64_t time : {second, int64_t{0}}) {
+    stamp = FileStamp{4096, time, time};
+    relisted();
+    add({"a/" + std::to_string(time) + ".jpg"});
+    EXPECT_THAT(relisted(), ElementsAre("a", "b", "root"));
+  }
+}
+
+TEST_F(KeptListings, DamageAndFaultsCostTimeOnly) {
+  for (const char* request :
+       {"create_folder", "try_lock", "create", "append", "finish", "rename"}) {
+    failing = request;
+    EXPECT_EQ(relisted().size(), 3U) << request;
+  }
+  failing.clear();
+  relisted();
+  const std::string name = fs::relative(index_path(), dir.path());
+  const std::string sound = dir.read(name);
+  for (size_t at = 0; at < sound.size(); at += 23) {
+    std::string flipped = sound;
+    flipped[at] ^= 2;
+    for (const std::string& damaged : {flipped, sound.substr(0, at)}) {
+      dir.write(name, damaged);
+      EXPECT_EQ(relisted().size(), 3U);
+    }
+  }
+  fs::resize_file(index_path(), kMaxIndexBytes + 1);
+  EXPECT_EQ(relisted().size(), 3U);
+  EXPECT_THAT(relisted(), IsEmpty());
+}
+
+TEST_F(Listing, RefusesACacheAmongTheClasses) {
+  EXPECT_THROW(list_image_folder(path(), {.cache = path("cache")}), UsageError);
+  EXPECT_FALSE(fs::exists(path("cache")));
 }
 
 TEST_F(Listing, SaysWhyItFoundNothing) {
