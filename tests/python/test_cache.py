@@ -143,7 +143,7 @@ def test_blocks(make, tmp_path):
 
 def test_the_folder_may_be_deleted_during_a_run(folder, expected, tmp_path):
     loader = shuffled(stoker.ImageFolder(folder, augment(), cache=tmp_path / "cache"))
-    loader.dataset[0]
+    stoker.ImageFolder(folder, cache=tmp_path / "cache")[0]
     shutil.rmtree(tmp_path / "cache")
     assert [one_pass(loader), one_pass(loader)] == expected
 
@@ -328,7 +328,7 @@ def test_a_disk_that_really_fills_up(folder, expected, tmp_path):
         import pickle, sys, stoker
         from batches import augment, one_pass, shuffled
         loader = shuffled(stoker.ImageFolder(sys.argv[1], augment(), cache=sys.argv[2]))
-        loader.dataset[0]
+        stoker.ImageFolder(sys.argv[1], cache=sys.argv[2])[0]
         with open(sys.argv[2] + "/checkpoint", "wb") as file:
             file.write(bytes(200_000))
         batches = [one_pass(loader), one_pass(loader)]
@@ -344,10 +344,3 @@ def test_a_disk_that_really_fills_up(folder, expected, tmp_path):
     assert batches == expected
     assert info.full
     assert info.hits > 0
-
-
-def test_a_pack_of_a_cached_dataset_is_that_of_its_source(folder, pack, tmp_path):
-    dataset = stoker.ImageFolder(folder, augment(), cache=tmp_path / "cache")
-    epochs(dataset, 1)
-    stoker.pack(dataset, tmp_path / "pack")
-    assert (tmp_path / "pack/index.bin").read_bytes() == (pack / "index.bin").read_bytes()

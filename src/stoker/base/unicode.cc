@@ -1,7 +1,7 @@
 #include "stoker/base/unicode.h"
 
-#include <algorithm>
 #include <span>
+#include <utility>
 
 #include "stoker/base/text.h"
 #include "stoker/base/unicode_tables.h"
@@ -39,9 +39,9 @@ char32_t mark_class(char32_t c) {
 
 void append_parts(char32_t c, std::u32string& out) {
   if (const char32_t number = c - kFirstSyllable; number < kLeads * kVowels * kTrails) {
-    out += kFirstLead + number / (kVowels * kTrails);
-    out += kFirstVowel + number / kTrails % kVowels;
-    if (number % kTrails != 0) out += kNoTrail + number % kTrails;
+    out.push_back(kFirstLead + number / (kVowels * kTrails));
+    out.push_back(kFirstVowel + number / kTrails % kVowels);
+    if (number % kTrails != 0) out.push_back(kNoTrail + number % kTrails);
     return;
   }
   for (const UnicodeTable table :
@@ -70,10 +70,12 @@ bool would_compose(char32_t letter, char32_t next) {
 std::u32string decompose(std::string_view text) {
   std::u32string parts;
   while (!text.empty()) append_parts(take_code_point(text), parts);
-  for (auto start = parts.begin(); start != parts.end();) {
-    const auto end = std::ranges::find(start, parts.end(), 0U, mark_class);
-    std::ranges::stable_sort(start, end, {}, mark_class);
-    start = end == parts.end() ? end : end + 1;
+  // Each run of marks is sorted by class, stably.
+  for (size_t end = 1; end < parts.size(); ++end) {
+    const char32_t rank = mark_class(parts[end]);
+    for (size_t i = end; rank != 0 && i > 0 && mark_class(parts[i - 1]) > rank; --i) {
+      std::swap(parts[i - 1], parts[i]);
+    }
   }
   return parts;
 }

@@ -8,10 +8,14 @@
 namespace stoker {
 
 // A second base of an ImageStore whose images a cache may keep. The cache files an image under its
-// name() and its version: a number that is equal in all processes, and differs whenever the stored
-// bytes do. Any thread may call it. Both methods may block, and throw as ImageStore::read does.
+// key and its version: a number that is equal in all processes, and differs whenever the stored
+// bytes do. Any thread may call it. Getting a version may block, and throw as ImageStore::read
+// does.
 class Cacheable {
  public:
+  // Says where the image lies, for a store whose name() does not. A later image there supersedes
+  // it.
+  virtual std::optional<uint64_t> key(uint64_t /*index*/) const { return std::nullopt; }
   // The version as of now, with no image bytes read. Nothing if the image is gone.
   virtual std::optional<uint64_t> version(uint64_t index) const = 0;
   // As ImageStore::read. Returns the version of what it read, or nothing if that must not be kept.

@@ -139,7 +139,10 @@ std::unique_ptr<Source> CachedStore::open(uint64_t index, ByteView bytes) const 
   return source_->open(index, image);
 }
 
-uint64_t CachedStore::key_of(uint64_t index) const { return hash64(as_bytes(name(index))); }
+uint64_t CachedStore::key_of(uint64_t index) const {
+  const std::optional<uint64_t> key = versions_.key(index);
+  return key ? *key : hash64(as_bytes(name(index)));
+}
 
 CachedStore::Tally& CachedStore::tally() const {
   return *reinterpret_cast<Tally*>(memory_.bytes().data());

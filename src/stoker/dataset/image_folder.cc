@@ -80,8 +80,10 @@ ImageFolder list_image_folder(const std::string& root, const ListingOptions& opt
   // By the classes' names, not the disk's spelling of them, so that copies give the same order.
   std::vector<size_t> order(folders.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, comes_before,
-                           [&](size_t top) -> std::string_view { return classes[label_of[top]]; });
+  std::ranges::sort(order, [&](size_t a, size_t b) {
+    if (label_of[a] == label_of[b]) return a < b;
+    return comes_before(classes[label_of[a]], classes[label_of[b]]);
+  });
   ListingNotes notes = walk.notes();
   NameTable names = walk.make_table();
   std::vector<uint64_t> ends;
@@ -98,7 +100,8 @@ ImageFolder list_image_folder(const std::string& root, const ListingOptions& opt
     const auto label = static_cast<int64_t>(label_of[order[run]]);
     for (; row < ends[run]; ++row) store(labels.data() + row * sizeof label, label);
   }
-  ClassNames warnings = warnings_of(notes, absolute_root, options.classes ? ClassNames() : classes);
+  std::vector<std::string> warnings =
+      warnings_of(notes, absolute_root, options.classes ? ClassNames() : classes);
   return {std::make_shared<const FileStore>(std::move(absolute_root), std::move(names), files),
           Labels(DType::kInt64, {}, std::move(labels)), std::move(classes), std::move(warnings)};
 }

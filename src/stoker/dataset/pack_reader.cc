@@ -60,6 +60,11 @@ class PackStore final : public ImageStore, public ShardFiles, public Cacheable {
     return shards_.read(shard, offset, out);
   }
 
+  // Joined datasets may have the same paths, and a pack made anew should leave no entry behind.
+  std::optional<uint64_t> key(uint64_t index) const override {
+    return hash64(as_bytes(fmt::format("{}:{}", folder_, index)));
+  }
+
   std::optional<uint64_t> version(uint64_t index) const override {
     // A cache keeps the orientation too.
     return entries_[index].checksum + entries_[index].orientation;
