@@ -24,7 +24,7 @@ TOOL = ROOT.parent / "shared" / "tools" / "slowfs.sh"
 
 @dataclass
 class MountingRunner(Runner):
-    """Each trial gets a new mount and an empty scratch folder, so none inherits what another read."""
+    """Each trial gets a new mount and an empty scratch folder, so that none inherits a read."""
 
     case: Case
     tool: Path

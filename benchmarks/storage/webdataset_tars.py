@@ -11,7 +11,7 @@ from benchmarks.jobs.photos.torch_pillow import TRANSFORM
 def stream(data: Path, batch_size: int, workers: int) -> Stream:
     warnings.filterwarnings("ignore", "This DataLoader will create")
     tars = [str(path) for path in sorted(data.glob("*.tar"))]
-    # Endless, and with a buffer that is full at once: while it fills, it gives half of what it reads.
+    # Endless. The buffer is full at once: while one fills, it gives only half of what it reads.
     dataset = (
         webdataset.WebDataset(tars, resampled=True, shardshuffle=False)
         .shuffle(100)
