@@ -5,10 +5,13 @@
 #include <exception>
 #include <new>
 #include <string>
+#include <thread>
 
 #include "commands.h"
 #include "stoker/base/text.h"
+#include "stoker/base/thread.h"
 #include "stoker/base/version.h"
+#include "stoker/storage/pending_requests.h"
 
 namespace stoker::cli {
 namespace {
@@ -25,6 +28,21 @@ std::string describe_wrong_usage(const CLI::App* app, const CLI::Error& error) {
                      printable(unknown.front()));
 }
 
+bool reads_datasets(const std::string& command) {
+  return command == "pack" || command == "verify" || command == "bench";
+}
+
+// A command that is stuck on a dead mount says where.
+void watch_storage(size_t /*arguments*/) {
+  ThreadGroup().start("stoker-storage", [] {
+    for (;; std::this_thread::sleep_for(std::chrono::seconds(1))) {
+      if (const auto warning = new_stall_warning()) {
+        std::fprintf(stderr, "\nstoker: %s\n", warning->c_str());
+      }
+    }
+  });
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Stoker keeps a PyTorch training run fed.", "stoker");
   app.set_version_flag("--version", fmt::format("stoker {}", version()));
@@ -32,6 +50,9 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
   app.failure_message(describe_wrong_usage);
   add_pack(app);
+  for (CLI::App* command : app.get_subcommands({})) {
+    if (reads_datasets(command->get_name())) command->preparse_callback(watch_storage);
+  }
   try {
     app.parse(argc, argv);
     return 0;

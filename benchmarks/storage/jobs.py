@@ -82,8 +82,6 @@ WEBDATASET = Contender(
     "tars",
     workers=WORKERS,
     needs="webdataset",
-    # By default it would ask for a few kilobytes at a time.
-    environment={"GOPEN_BUFFER": str(1 << 20)},
 )
 FOLDER = ours("stoker-folder", "Stoker in place", "folder", "folder")
 TARS = ours("stoker-tars", "Stoker on the same tars", "shards", "tars")

@@ -1,3 +1,4 @@
+import shlex
 import warnings
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from benchmarks.jobs.photos.torch_pillow import TRANSFORM
 
 def stream(data: Path, batch_size: int, workers: int) -> Stream:
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    tars = [str(path) for path in sorted(data.glob("*.tar"))]
+    # Given plain paths it would ask for 5 kB at a time, and be several times slower.
+    paths = (shlex.quote(str(path)) for path in sorted(data.glob("*.tar")))
+    tars = [f"pipe:dd if={path} bs=1M status=none" for path in paths]
     # Endless. The buffer is full at once: while one fills, it gives only half of what it reads.
     dataset = (
         webdataset.WebDataset(tars, resampled=True, shardshuffle=False)

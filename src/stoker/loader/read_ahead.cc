@@ -1,6 +1,7 @@
 #include "stoker/loader/read_ahead.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
 namespace stoker {
@@ -16,6 +17,16 @@ bool is_oversized(const Bytes& bytes) { return bytes.capacity() > 4 * bytes.size
 bool claim(Read& read) { return !read.claimed.exchange(true, std::memory_order_relaxed); }
 
 bool is_unread(const std::shared_ptr<ReadGroup>& group) { return group->next < group->rows.size(); }
+
+void mark_repeats(ReadGroup& group, const std::deque<std::shared_ptr<ReadGroup>>& earlier) {
+  std::unordered_map<uint64_t, ReadGroup::Row*> rows;
+  for (size_t row = 0; row < group.rows.size(); ++row) rows[group.indices[row]] = &group.rows[row];
+  for (const std::shared_ptr<ReadGroup>& other : earlier) {
+    for (const uint64_t index : other->indices) {
+      if (const auto found = rows.find(index); found != rows.end()) found->second->repeats = true;
+    }
+  }
+}
 
 }  // namespace
 
@@ -49,6 +60,7 @@ std::shared_ptr<ReadGroup> ReadAhead::enqueue(const BatchRequest& request, Store
     }
     lock.lock();
   }
+  unretired_.push_back(group);
   queue_.push_back(group);
   start_readers();
   const bool wakes = !paused_;
@@ -58,6 +70,7 @@ std::shared_ptr<ReadGroup> ReadAhead::enqueue(const BatchRequest& request, Store
 }
 
 void ReadAhead::retire(const ReadGroup& group) {
+  unretired_.pop_front();
   const std::lock_guard lock(mutex_);
   if (!queue_.empty() && queue_.front().get() == &group) queue_.pop_front();
 }
@@ -69,6 +82,7 @@ void ReadAhead::expect(const BatchRequest& request) {
   lock.unlock();
   std::shared_ptr<ReadGroup> group = planner_.plan(request, true);
   group->expected = Clock::now();
+  mark_repeats(*group, unretired_);
   lock.lock();
   expected_.push_back(std::move(group));
   expected_rows_ += request.size();
@@ -90,7 +104,10 @@ std::shared_ptr<ReadGroup> ReadAhead::take_expected(const BatchRequest& request)
     expected_.pop_front();
     expected_rows_ -= group->rows.size();
     guessed_bytes_ -= group->guessed_bytes;
-    if (group == wanted && Clock::now() - *group->expected < kGuessLifetime) return group;
+    if (group == wanted && Clock::now() - *group->expected < kGuessLifetime) {
+      group->next = 0;  // for the repeats
+      return group;
+    }
     for (ReadGroup::Row& row : group->rows) charge(row.read(), 0);
     planner_.forget();
     if (group == wanted && !parked_) break;
@@ -207,11 +224,12 @@ void ReadAhead::read_until_surplus() {
     }
     const uint64_t index = group->indices[group->next];
     ReadGroup::Row& row = group->rows[group->next++];
-    if (!claim(row.read())) continue;
+    const bool guesses = queue_.empty();
+    if ((guesses && row.repeats) || !claim(row.read())) continue;
 
     const RunRead* run = row.piece.run.get();
     const size_t size = run != nullptr ? run->span.size : usual_size_;
-    if (queue_.empty()) {
+    if (guesses) {
       group->guessed_bytes += size;
       guessed_bytes_ += size;
     }

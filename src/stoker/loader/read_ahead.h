@@ -82,7 +82,9 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
   const size_t budget_;
   const std::shared_ptr<WorkMeter> work_;
   const ThreadGroup threads_;
-  ReadPlanner planner_;  // the consumer's
+  // These two are the consumer's.
+  ReadPlanner planner_;
+  std::deque<std::shared_ptr<ReadGroup>> unretired_;
 
   mutable std::mutex mutex_;
   std::condition_variable readable_;

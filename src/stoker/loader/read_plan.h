@@ -43,6 +43,8 @@ struct ReadGroup {
 
     Piece piece;
     Read alone;  // if it is in no run
+    // An earlier batch that is not decoded yet has the same image, which a cache will then hold.
+    bool repeats = false;
   };
 
   explicit ReadGroup(const std::vector<uint64_t>& wanted) : indices(wanted), rows(wanted.size()) {}

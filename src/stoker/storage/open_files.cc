@@ -13,7 +13,7 @@ namespace {
 std::atomic<size_t> kept_in_process{0};
 
 // Closing a file of NFS 4 asks the server, which may be dead.
-constexpr std::chrono::milliseconds kPatience{500};
+constexpr std::chrono::milliseconds kPatienceWithClosing{500};
 
 }  // namespace
 
@@ -35,7 +35,7 @@ OpenFiles::~OpenFiles() {
   try {
     const ThreadGroup closer;
     closer.start("stoker-close", [files] { files->clear(); });
-    closer.wait(kPatience);
+    closer.wait(kPatienceWithClosing);
   } catch (const IoError&) {
     return;  // With no thread to be had, this one closes them.
   }

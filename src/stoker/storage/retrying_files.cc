@@ -31,10 +31,10 @@ class Retrier {
   // `request` gets the error number of its last attempt, or 0.
   template <class Request>
   auto run(const std::string& path, const Request& request) {
+    const PendingRequest pending(path);
     std::chrono::microseconds pause = backoff_.first_pause;
     for (int attempt = 1, last_error = 0;; ++attempt) {
       try {
-        const PendingRequest pending(path);
         return request(last_error);
       } catch (const IoError& error) {
         last_error = error.error_number();
