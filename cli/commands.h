@@ -10,5 +10,6 @@ constexpr int kFinding = 1;
 constexpr int kCannotRun = 2;  // wrong usage or unreadable input
 
 void add_pack(CLI::App& app);
+void add_verify(CLI::App& app);
 
 }  // namespace stoker::cli

@@ -46,6 +46,10 @@ void append_paths(std::vector<std::string>& to, const std::vector<std::string>& 
 
 }  // namespace
 
+bool is_image_name(std::string_view name) {
+  return is_image_extension(extension_of_name(name)) && !is_litter(name, FileKind::kFile);
+}
+
 bool comes_before(std::string_view a, std::string_view b) {
   const auto [in_a, in_b] = std::ranges::mismatch(a, b);
   const int byte_a = in_a == a.end() ? -1 : static_cast<uint8_t>(*in_a);

@@ -18,6 +18,9 @@ namespace stoker {
 // Python's order of file names, by code point. That of bytes differs where a name is not UTF-8.
 bool comes_before(std::string_view a, std::string_view b);
 
+// Whether a file of this name is a sample.
+bool is_image_name(std::string_view name);
+
 // One thread uses it. It reads a level of folders at a time, each from the kept listing if its
 // stamp is the same. What links lead to is never kept, since it can change by itself.
 class FolderWalk {

@@ -5,14 +5,11 @@
 #include <string_view>
 
 #include "stoker/base/text.h"
+#include "stoker/base/wording.h"
 #include "stoker/storage/byte_count.h"
 
 namespace stoker {
 namespace {
-
-std::string counted(uint64_t count, std::string_view one, std::string_view many) {
-  return fmt::format("{} {}", count, count == 1 ? one : many);
-}
 
 std::string conversions(const PackReport& report) {
   std::string text;

@@ -7,6 +7,7 @@
 
 #include "stoker/base/figures.h"
 #include "stoker/base/text.h"
+#include "stoker/base/wording.h"
 
 namespace stoker {
 namespace {
@@ -20,22 +21,7 @@ constexpr double kTileSpeedup = 5;
 // What a shrunk photograph takes for each pixel of its short side's square.
 constexpr double kShrunkBytesPerPixel = 0.5;
 
-std::string counted(int count, std::string_view thing) {
-  return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
-}
-
 std::string per_second(double bytes) { return about_bytes(bytes) + "/s"; }
-
-std::string shell_word(const std::string& text) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c >= 0x80 ||
-           std::string_view("/._-+=:@").find(c) != std::string::npos;
-  };
-  if (std::ranges::all_of(text, is_plain)) return printable(text);
-  std::string word = "'";
-  for (const char c : printable(text)) word += c == '\'' ? "'\\''" : std::string(1, c);
-  return word + "'";
-}
 
 class Advisor {
  public:
@@ -136,7 +122,7 @@ class Advisor {
                  : fmt::format("stoker.pack(dataset, PACK, short_side={})", short_side());
     }
     const bool is_source = setup_.data != Data::kPack && !setup_.path.empty();
-    return fmt::format("`stoker pack {} PACK{}`", is_source ? shell_word(setup_.path) : "SOURCE",
+    return fmt::format("`stoker pack {} PACK{}`", is_source ? pasteable(setup_.path) : "SOURCE",
                        options);
   }
 

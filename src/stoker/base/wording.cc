@@ -1,0 +1,28 @@
+#include "stoker/base/wording.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "stoker/base/text.h"
+
+namespace stoker {
+
+std::string counted(uint64_t count, std::string_view one, std::string_view many) {
+  if (count == 1) return fmt::format("1 {}", one);
+  return many.empty() ? fmt::format("{} {}s", count, one) : fmt::format("{} {}", count, many);
+}
+
+std::string pasteable(std::string_view word) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c >= 0x80 ||
+           std::string_view("/._-+=:@").find(static_cast<char>(c)) != std::string::npos;
+  };
+  if (std::ranges::all_of(word, is_plain)) return printable(word);
+  std::string text = "'";
+  for (const char c : printable(word)) text += c == '\'' ? "'\\''" : std::string(1, c);
+  return text + "'";
+}
+
+}  // namespace stoker
