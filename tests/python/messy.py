@@ -2,10 +2,13 @@
 
 import io
 import struct
+import tarfile
 import zlib
 from pathlib import Path
 
 from pictures import draw_image
+
+import stoker
 
 
 def encoded(kind="JPEG", mode="RGB", seed=0, size=(45, 38), **options):
@@ -66,3 +69,28 @@ def write_files(root, files):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     return paths
+
+
+def write_tar(path, files):
+    with tarfile.open(path, "w") as tar:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+
+
+def every_form(root, scratch, make_pack, **options):
+    """Datasets of the folder's images: in place, as a list, a pack and tars, and through caches."""
+    folder = stoker.ImageFolder(root, **options)
+    members = {}
+    for number, (path, label) in enumerate(folder.samples):
+        members |= {f"{number}.jpg": Path(path).read_bytes(), f"{number}.cls": b"%d" % label}
+    write_tar(scratch / "all.tar", members)
+    return {
+        "folder": folder,
+        "list": stoker.ImageList(*zip(*folder.samples, strict=True), **options),
+        "pack": stoker.Shards(make_pack(root, "--keep-bad"), **options),
+        "tars": stoker.Shards(scratch / "all.tar", **options),
+        "cached folder": stoker.ImageFolder(root, cache=scratch / "cache", **options),
+        "cached tars": stoker.Shards(scratch / "all.tar", cache=scratch / "cache", **options),
+    }

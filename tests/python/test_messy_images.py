@@ -15,7 +15,7 @@ import numpy as np
 import PIL
 import pytest
 from batches import augment, flat, one_pass, shuffled
-from messy import bad_files, claiming, encoded, write_files
+from messy import bad_files, claiming, encoded, every_form, write_files
 from PIL import Image, ImageOps, features
 
 import stoker
@@ -165,16 +165,22 @@ def test_images_are_turned_before_the_crop_in_every_form(turned, tmp_path, make_
     upright = [tmp_path / f"{number}.png" for number in range(len(files))]
     for path, file in zip(upright, files, strict=True):
         pillow(file, turn=True).save(path, compress_level=0)
-    forms = [
-        stoker.ImageFolder(root, exif_transpose=True),
-        stoker.ImageList(sorted(root.glob("a/*")), [0] * len(files), exif_transpose=True),
-        stoker.Shards(make_pack(root), exif_transpose=True),
-    ]
+    forms = every_form(root, tmp_path, make_pack, exif_transpose=True)
     for transform in (augment(), T.Compose([T.Resize(40), T.RandomCrop(44, padding=3)])):
         wanted = one_pass(shuffled(stoker.ImageList(upright, [0] * len(files), transform)))
-        for dataset in forms:
+        for name, dataset in forms.items():
             dataset.transform = transform
-            assert one_pass(shuffled(dataset)) == wanted, dataset
+            assert one_pass(shuffled(dataset)) == wanted, name
+    assert forms["cached folder"].cache_info().hits > 0
+
+
+def test_shrunk_images_keep_their_orientation(turned, make_pack):
+    root, files = turned
+    shrunk = stoker.Shards(make_pack(root, "--short-side", "25"), exif_transpose=True)
+    for index, image in enumerate(images(shrunk)):
+        wanted = pillow(files[index], turn=True).resize(image.shape[1::-1])
+        assert min(image.shape[:2]) == 25
+        assert np.abs(image - np.asarray(wanted, int)).mean() < 25, index
 
 
 # The helper processes
@@ -216,8 +222,9 @@ def test_a_missing_pillow_is_no_bad_content(tmp_path, use_packages):
     dataset = listed(tmp_path, {"1.jpg": encoded(), "2.jpg": encoded("BMP")})
     use_packages({})
     assert np.array_equal(dataset[0][0], pillow(encoded()))
-    with pytest.raises(stoker.UsageError, match=r"(?s)2\.jpg: .* BMP .*'PIL'.*pip install Pillow"):
-        images(dataset)
+    for on_error in ("raise", "replace"):
+        with pytest.raises(stoker.UsageError, match=r"(?s)2\.jpg: .* BMP .*'PIL'.*pip install"):
+            list(shuffled(dataset, on_error=on_error))
 
 
 def test_a_crash_costs_one_file_and_an_idle_helper_may_be_killed(tmp_path, use_packages):
@@ -270,7 +277,8 @@ if sys.argv[1] == "fork":
     stoker.ImageList(["sound.bmp"], [0])[0]
     if os.fork() == 0:
         os._exit(len(sys.stdin.read()))
-next(iter(stoker.DataLoader(stoker.ImageList(["stuck.bmp"], [0]), output="numpy")))
+dataset = stoker.ImageList(["stuck.bmp"], [0])
+dataset[0] if sys.argv[1] == "index" else list(stoker.DataLoader(dataset, output="numpy"))
 """
 
 
@@ -278,6 +286,7 @@ next(iter(stoker.DataLoader(stoker.ImageList(["stuck.bmp"], [0]), output="numpy"
     ("ending", "stuck", "mode"),
     [
         (signal.SIGINT, "signal.pause()", "alone"),
+        (signal.SIGINT, "signal.pause()", "index"),
         (signal.SIGKILL, "signal.pause()", "fork"),
         pytest.param(
             *(signal.SIGKILL, "sum(range(10**10))", "alone"),  # which keeps the GIL

@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 import pytest
 from batches import augment, digest, flat, shuffled
-from messy import bad_files, damaged_near_its_end, encoded, half, write_files
+from messy import bad_files, damaged_near_its_end, encoded, every_form, half, write_files
 
 import stoker
 from stoker import transforms as T
@@ -107,6 +107,16 @@ def test_ranks_take_equal_steps_and_the_same_global_batches(root):
     for ranks in (2, 4):
         loaders = [replacing(dataset, 12 // ranks, rank=r, world_size=ranks) for r in range(ranks)]
         assert [flat(step) for step in zip(*map(all_rows, loaders), strict=True)] == whole
+
+
+def test_every_form_of_the_data_gives_the_same_batches(tmp_path, make_pack):
+    bad = {index: content for index, (content, _) in enumerate(bad_files().values())}
+    write_set(tmp_path / "set", bad | {30: damaged_near_its_end()})
+    forms = every_form(tmp_path / "set", tmp_path, make_pack, transform=T.CenterCrop(20))
+    wanted = all_rows(replacing(forms["folder"]))
+    assert sum(not row[3] for row in flat(wanted)) == 10
+    for name, dataset in [*forms.items()] * 2:  # The caches are warm the second time.
+        assert all_rows(replacing(dataset)) == wanted, name
 
 
 def test_single_samples_are_replaced_too(root):

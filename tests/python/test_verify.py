@@ -1,6 +1,5 @@
 """`stoker verify`."""
 
-import io
 import json
 import os
 import pty
@@ -12,7 +11,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from messy import bad_files, damaged_near_its_end, encoded, write_files
+from messy import bad_files, damaged_near_its_end, encoded, write_files, write_tar
 from PIL import Image
 
 from stoker import _core
@@ -44,14 +43,6 @@ def sideways():
     exif = Image.Exif()
     exif[0x112] = 6
     return encoded(exif=exif)
-
-
-def write_tar(path, files):
-    with tarfile.open(path, "w") as tar:
-        for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            tar.addfile(member, io.BytesIO(content))
 
 
 @pytest.fixture(scope="module")
