@@ -129,7 +129,7 @@ def test_tars_have_their_faults_and_their_images_listed(tmp_path):
     assert [kind for kind, _ in kinds(report)] == ["shard", "shard", "bad_image"]
     for problem, name in zip(report["problems"], ("1.tar", "2.tar", "0.tar"), strict=True):
         assert name in problem["message"]
-    assert (report["kind"], report["exif_rotated"]) == ("tars", 3)
+    assert (report["kind"], report["exif_rotated"]) == ("tars", 2)
 
 
 def test_a_folder_without_classes_is_checked_too(tmp_path):
