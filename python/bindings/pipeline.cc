@@ -113,7 +113,7 @@ class PythonPipeline {
       throw IoError(ETIMEDOUT,
                     fmt::format("DataLoader timed out: no batch within {} seconds. {}Check "
                                 "that the storage answers, or raise timeout.",
-                                timeout, describe_stall(timeout / 2)));
+                                timeout, describe_stall(timeout / 10)));
     }
   }
 
