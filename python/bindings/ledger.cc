@@ -1,0 +1,136 @@
+// Fingerprints, and the writing of ledgers.
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "stoker/base/error.h"
+#include "stoker/ledger/fingerprint.h"
+#include "stoker/ledger/host_facts.h"
+#include "stoker/ledger/writer.h"
+#include "waiting.h"
+
+namespace stoker {
+namespace {
+
+using namespace nb::literals;
+using ledger::Writer;
+
+using HostArray = nb::ndarray<nb::ro>;
+using Numbers = std::vector<uint64_t>;
+// A name, a dtype, a shape and the rows' fingerprints.
+using FieldTuple = std::tuple<std::string, std::string, Numbers, Numbers>;
+
+ledger::TensorView view_of(const HostArray& array) {
+  if (array.device_type() != nb::device::cpu::value &&
+      array.device_type() != nb::device::cuda_host::value) {
+    throw UsageError("The core fingerprints only what is in host memory.");
+  }
+  return {static_cast<const uint8_t*>(array.data()),
+          array.itemsize(),
+          {array.shape_ptr(), array.ndim()},
+          {array.stride_ptr(), array.ndim()}};
+}
+
+Numbers fingerprints(const std::vector<HostArray>& arrays) {
+  std::vector<ledger::TensorView> views;
+  views.reserve(arrays.size());
+  for (const HostArray& array : arrays) views.push_back(view_of(array));
+  Numbers values;
+  without_gil([&] {
+    for (const ledger::TensorView& view : views) values.push_back(ledger::fingerprint(view));
+  });
+  return values;
+}
+
+Numbers row_fingerprints(const HostArray& array) {
+  if (array.ndim() == 0) throw UsageError("A single number has no rows.");
+  const ledger::TensorView view = view_of(array);
+  Numbers values;
+  without_gil([&] { values = ledger::row_fingerprints(view); });
+  return values;
+}
+
+std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+nb::dict host_facts(const std::vector<nb::bytes>& command, const nb::bytes& script) {
+  std::vector<std::string> words;
+  words.reserve(command.size());
+  for (const nb::bytes& word : command) words.push_back(string_of(word));
+  nb::dict facts;
+  for (const auto& [key, value] : ledger::host_facts(words, string_of(script))) {
+    facts[key.c_str()] = nb::bytes(value.data(), value.size());
+  }
+  return facts;
+}
+
+void set_facts(Writer& writer, const std::map<std::string, nb::bytes>& given) {
+  ledger::Facts facts;
+  for (const auto& [key, value] : given) facts[key] = string_of(value);
+  writer.set_facts(facts);
+}
+
+void add_batch(Writer& writer, uint32_t loader, bool background, std::vector<int64_t> indices,
+               std::vector<FieldTuple> fields) {
+  ledger::Batch batch{loader, background, std::move(indices), {}};
+  for (auto& [name, dtype, shape, rows] : fields) {
+    batch.fields.push_back({std::move(name), std::move(dtype), std::move(shape), std::move(rows)});
+  }
+  writer.add_batch(std::move(batch));
+}
+
+}  // namespace
+
+void bind_ledger(nb::module_& module) {
+  module.def("fingerprints", fingerprints, "arrays"_a);
+  module.def("row_fingerprints", row_fingerprints, "array"_a);
+  module.def("host_facts", host_facts, "command"_a, "script"_a);
+
+  nb::enum_<ledger::Kind>(module, "LedgerKind")
+      .value("INITIAL", ledger::Kind::kInitial)
+      .value("GENERATORS", ledger::Kind::kGenerators)
+      .value("LOCAL_GRADIENTS", ledger::Kind::kLocalGradients)
+      .value("GRADIENTS", ledger::Kind::kGradients)
+      .value("PARAMETERS", ledger::Kind::kParameters)
+      .value("BUFFERS", ledger::Kind::kBuffers)
+      .value("OPTIMIZER_STATE", ledger::Kind::kOptimizerState);
+
+  nb::enum_<ledger::Ending>(module, "LedgerEnding")
+      .value("EXITED", ledger::Ending::kExited)
+      .value("STOPPED", ledger::Ending::kStopped)
+      .value("FAILED", ledger::Ending::kFailed);
+
+  nb::class_<Writer>(module, "LedgerWriter")
+      .def(nb::init<>())
+      .def(
+          "open",
+          [](Writer& self, const nb::bytes& folder, uint32_t rank, uint32_t world_size) {
+            self.open(string_of(folder), {rank, world_size});
+          },
+          "folder"_a, "rank"_a, "world_size"_a)
+      .def("set_facts", set_facts, "facts"_a)
+      .def("add_batch", add_batch, "loader"_a, "background"_a, "indices"_a, "fields"_a)
+      .def("count_evaluation_batch", &Writer::count_evaluation_batch)
+      .def(
+          "add",
+          [](Writer& self, ledger::Kind kind, const std::vector<std::string>& names,
+             const Numbers& values) { self.add(kind, names, values); },
+          "kind"_a, "names"_a, "values"_a)
+      .def(
+          "finish_step",
+          [](Writer& self, uint32_t optimizer, bool full) {
+            without_gil([&] { self.finish_step(optimizer, full); });
+          },
+          "optimizer"_a, "full"_a)
+      .def(
+          "finish",
+          [](Writer& self, ledger::Ending ending, const std::string& weights_sha256,
+             const nb::bytes& problem) {
+            self.finish({ending, weights_sha256, string_of(problem)});
+          },
+          "ending"_a, "weights_sha256"_a, "problem"_a);
+}
+
+}  // namespace stoker

@@ -1,0 +1,274 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "stoker/ledger/cause.h"
+
+namespace stoker::ledger {
+namespace {
+
+// How two batches with the same fields, dtypes and number of rows differ.
+struct Rows {
+  size_t count = 0;
+  std::set<size_t> differing;
+  bool permuted = true;  // each field holds the same rows, in some order
+  bool inputs_differ = false;
+  bool labels_differ = false;
+  bool has_inputs = false;
+};
+
+// By its name in a mapping; in a tuple, all that follows the input.
+bool is_label(const Field& field) {
+  const std::string& name = field.name;
+  for (const char* word : {"label", "target", "class", "[y]"}) {
+    if (name.find(word) != std::string::npos) return true;
+  }
+  constexpr std::string_view kStart = "batch[";
+  return name.starts_with(kStart) && name.size() > kStart.size() && name[kStart.size()] >= '1' &&
+         name[kStart.size()] <= '9';
+}
+
+// Without strings, unless they are all that differs.
+std::vector<Field> deciding_fields(const Batch& batch, bool with_text) {
+  std::vector<Field> fields = batch.fields;
+  std::erase_if(fields, [&](const Field& field) { return field.dtype == kText && !with_text; });
+  return fields;
+}
+
+std::optional<Rows> compare_rows(const Difference& difference) {
+  const bool with_text = !compare_batches(difference.batch_a, difference.batch_b, false);
+  const std::vector<Field> ours = deciding_fields(difference.batch_a, with_text);
+  const std::vector<Field> theirs = deciding_fields(difference.batch_b, with_text);
+  if (ours.size() != theirs.size()) return {};
+  Rows rows;
+  for (const Field& field : ours) rows.count = std::max(rows.count, field.rows.size());
+  for (size_t i = 0; i < ours.size(); ++i) {
+    Field a = ours[i];
+    Field b = theirs[i];
+    if (a.name != b.name || a.dtype != b.dtype || a.rows.size() != b.rows.size()) return {};
+    rows.has_inputs |= !is_label(a);
+    if (a == b) continue;
+    (is_label(a) ? rows.labels_differ : rows.inputs_differ) = true;
+    // A field that is not split by sample, or has another shape, may differ anywhere.
+    const bool by_row = a.rows.size() == rows.count && a.shape == b.shape;
+    for (size_t row = 0; row < rows.count; ++row) {
+      if (!by_row || a.rows[row] != b.rows[row]) rows.differing.insert(row);
+    }
+    std::ranges::sort(a.rows);
+    std::ranges::sort(b.rows);
+    rows.permuted &= a == b;
+  }
+  return rows;
+}
+
+class Judge {
+ public:
+  explicit Judge(const Evidence& evidence)
+      : evidence_(evidence), a_(evidence.difference.batch_a), b_(evidence.difference.batch_b) {}
+
+  Cause cause() const {
+    if (evidence_.difference.tensor.empty()) {
+      return {"batch_count",
+              "The runs fetched other batches for this step, or another number of them: gradient "
+              "accumulation differs, a step was skipped, or one run evaluates with gradients on.",
+              "Use the same accumulation in both runs, and evaluate under torch.no_grad().",
+              false,
+              {"loader", "command"}};
+    }
+    const std::optional<Rows> rows = compare_rows(evidence_.difference);
+    const bool indexed = !a_.indices.empty() && !b_.indices.empty();
+    if (const auto size = setting("batch_size")) {
+      return {"batch_form",
+              fmt::format("The loaders' batch_size differs: {}.", describe(*size)),
+              "Use the same batch_size in both runs.",
+              true,
+              {"loader"}};
+    }
+    if (indexed ? a_.indices != b_.indices : rows && rows->permuted) return order();
+    if (!rows) return form();
+    if (indexed && rows->count >= 4 &&
+        rows->differing.size() <= std::max<size_t>(1, rows->count / 8) &&
+        evidence_.generators_in_use.empty()) {
+      return samples(*rows);
+    }
+    if (rows->has_inputs && !rows->inputs_differ) return labels();
+    return content(*rows, indexed);
+  }
+
+ private:
+  // The runs may number their loaders differently.
+  std::optional<FactPair> setting(std::string_view name) const {
+    const auto a = evidence_.facts_a.find(fmt::format("loader{}.{}", a_.loader, name));
+    const auto b = evidence_.facts_b.find(fmt::format("loader{}.{}", b_.loader, name));
+    if (a == evidence_.facts_a.end() || b == evidence_.facts_b.end() || a->second == b->second)
+      return {};
+    return FactPair{std::string(name), a->second, b->second};
+  }
+
+  bool says(std::string_view name, std::string_view value) const {
+    const auto fact = evidence_.facts_a.find(fmt::format("loader{}.{}", a_.loader, name));
+    return fact != evidence_.facts_a.end() && fact->second == value;
+  }
+
+  bool hash_seeds_differ() const { return first_differing(evidence_, "python.hash").has_value(); }
+
+  Cause form() const {
+    return {"batch_form",
+            fmt::format(
+                "The batches are not of one form: {} is missing in one run, or has another dtype "
+                "or number of rows.",
+                evidence_.difference.tensor),
+            "Use the same dataset, transform and collate_fn in both runs.",
+            false,
+            {"loader", "script.", "git.", "command"}};
+  }
+
+  Cause order() const {
+    Cause cause{"order", "", "", false, {"loader", "torch.seed", "env.STOKER_SEED", "env.PL_"}};
+    for (const char* name : {"dataset_size", "class", "sampler", "shuffle", "seed"}) {
+      if (const auto fact = setting(name)) {
+        cause.text =
+            fmt::format("The sample order differs, because the loader's {}.", describe(*fact));
+        cause.fix = fmt::format("Give both runs' loaders the same {}.", name);
+        return cause;
+      }
+    }
+    if (!evidence_.generators_in_use.empty() && !says("class", "stoker.DataLoader")) {
+      cause = generator_cause(evidence_);
+      cause.text = "The sample order differs. " + cause.text;
+      return cause;
+    }
+    if (evidence_.resumed) {
+      cause.text =
+          "The sample order differs in the first resumed step: the checkpoint lacks the loader's "
+          "position or its sampler's epoch.";
+      cause.fix =
+          "Use stoker.DataLoader, and save and restore its state_dict(). With a "
+          "DistributedSampler, call set_epoch(epoch).";
+      return cause;
+    }
+    cause.text = "The sample order differs: the sampler draws from a generator that is not seeded";
+    if (!evidence_.generators.empty())
+      cause.text +=
+          fmt::format(" (the state of {} differs)", fmt::join(evidence_.generators, " and "));
+    cause.text +=
+        hash_seeds_differ() ? ", or follows a set, whose order depends on the hash seed." : ".";
+    cause.fix =
+        "Start with `stoker run --deterministic` and seed the sampler's own generator, or use "
+        "stoker.DataLoader(shuffle=True, seed=...).";
+    cause.suspects.emplace_back("python.hash");
+    return cause;
+  }
+
+  Cause samples(const Rows& rows) const {
+    std::vector<std::string> names;
+    for (const size_t row : rows.differing) {
+      names.push_back(row < a_.indices.size() ? fmt::format("sample {}", a_.indices[row])
+                                              : fmt::format("row {}", row));
+    }
+    return {"sample",
+            fmt::format("The {} of {} differs, and the batch's {} other samples are equal.",
+                        rows.inputs_differ ? "content" : "label", fmt::join(names, ", "),
+                        rows.count - names.size()),
+            fmt::format(
+                "Compare the file or record behind {} of the dataset, and give both runs the same "
+                "data. If it is unchanged, seed the augmentation that rarely applies.",
+                names.front()),
+            true,
+            {"loader"}};
+  }
+
+  Cause labels() const {
+    if (!hash_seeds_differ()) {
+      return {
+          "labels",
+          "Only the labels differ: the classes were numbered in another order, as from an unsorted "
+          "os.listdir(), or the annotations have changed.",
+          "Number the classes in sorted order, and give both runs the same annotations.",
+          false,
+          {"loader"}};
+    }
+    return {"labels",
+            "Only the labels differ, and so does Python's hash seed: the classes were numbered in "
+            "the order of a set.",
+            "Number the classes from sorted(set(names)), or set PYTHONHASHSEED before Python "
+            "starts, as "
+            "`stoker run --deterministic` does. Setting it in the script comes too late.",
+            false,
+            {"python.hash", "env.PYTHONHASHSEED"}};
+  }
+
+  Cause content(const Rows& rows, bool indexed) const {
+    const std::string_view start =
+        indexed ? "The same samples have other content" : "The batches' content differs";
+    if (const auto workers = setting("num_workers");
+        workers && !says("class", "stoker.DataLoader")) {
+      return {
+          "workers",
+          fmt::format(
+              "{}, and {}: each worker has its own generators and its own share of the batches.",
+              start, describe(*workers)),
+          fmt::format("Use num_workers={} in both runs, or stoker.DataLoader, whose batches do not "
+                      "depend on the workers.",
+                      workers->a),
+          false,
+          {"loader"}};
+    }
+    if (!evidence_.generators_in_use.empty()) {
+      Cause cause = generator_cause(evidence_);
+      cause.text = fmt::format("{}. {}", start, cause.text);
+      return cause;
+    }
+    for (const char* name : {"dataset", "dataset_size", "class", "seed"}) {
+      if (const auto fact = setting(name)) {
+        return {"data",
+                fmt::format("{}, and the loader's {}.", start, describe(*fact)),
+                fmt::format("Give both runs' loaders the same {}.", name),
+                false,
+                {"loader"}};
+      }
+    }
+    if (const auto library = first_differing(evidence_, "library.")) {
+      return {"data",
+              fmt::format("{}, and {}.", start, describe(*library)),
+              "Install the same versions for both runs.",
+              false,
+              {"library.", "loader"}};
+    }
+    if (rows.labels_differ) {
+      return {
+          "data",
+          "Inputs and labels both differ, so these are other samples: the dataset lists or splits "
+          "its files in another order (an unsorted os.listdir() or glob, a set, an unseeded split "
+          "or "
+          "shuffle), or has changed.",
+          "Sort the list of files, seed any split or shuffle, and start with `stoker run "
+          "--deterministic`.",
+          false,
+          {"loader", "python.hash", "env.PYTHONHASHSEED"}};
+    }
+    return {
+        "generator",
+        fmt::format(
+            "{}: an augmentation draws from a generator outside the global seeds, such as an "
+            "unseeded numpy.random.default_rng(), random.Random() or albumentations' Compose.{}",
+            start,
+            setting("dataset_path") ? " Or the data differs: it comes from another folder." : ""),
+        "Give that generator a seed, as in numpy.random.default_rng(0), or draw from the global "
+        "ones: "
+        "numpy.random.seed() and torch.manual_seed() do not reach it.",
+        false,
+        {"loader"}};
+  }
+
+  const Evidence& evidence_;
+  const Batch& a_;
+  const Batch& b_;
+};
+
+}  // namespace
+
+Cause batch_cause(const Evidence& evidence) { return Judge(evidence).cause(); }
+
+}  // namespace stoker::ledger

@@ -1,0 +1,57 @@
+// Why two runs part, as a pure function of what their ledgers show.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "stoker/ledger/difference.h"
+
+namespace stoker::ledger {
+
+struct Evidence {
+  Difference difference;
+  Facts facts_a;  // as they were in that step
+  Facts facts_b;
+  bool resumed = false;  // it is the first step of a run that went on from the other's weights
+  // Those whose states differ in that step: all of them, and those that steps draw from.
+  std::vector<std::string> generators;
+  std::vector<std::string> generators_in_use;
+  uint64_t evaluation_batches_a = 0;  // just before that step
+  uint64_t evaluation_batches_b = 0;
+  bool batches_seen = false;  // both runs have batches in that step
+  bool buffers_differ = false;
+  bool state_differs = false;  // the optimizer's
+  bool exact = true;           // that step and the one before were recorded in full
+  uint32_t world_size = 1;
+  bool local_gradients_equal = false;  // seen on every rank
+};
+
+struct Cause {
+  std::string kind;  // one of those that docs/repeat.md lists
+  std::string text;
+  std::string fix;
+  bool certain = false;  // the ledgers prove `text`
+  // The facts that can explain it, by their keys' starts.
+  std::vector<std::string> suspects;
+};
+
+Cause find_cause(const Evidence& evidence);
+
+// For Stage::kBatch, and for a generator's state where that came first.
+Cause batch_cause(const Evidence& evidence);
+Cause generator_cause(const Evidence& evidence);
+
+// A fact's value in each run, "unset" where there is none.
+struct FactPair {
+  std::string key;
+  std::string a;
+  std::string b;
+};
+
+std::vector<FactPair> differing_facts(const Facts& a, const Facts& b);
+// The first that differs among those whose keys start with `start`.
+std::optional<FactPair> first_differing(const Evidence& evidence, std::string_view start);
+// "torch.threads is 1 in A and 2 in B"
+std::string describe(const FactPair& fact);
+
+}  // namespace stoker::ledger

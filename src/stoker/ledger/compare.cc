@@ -1,0 +1,380 @@
+#include "stoker/ledger/compare.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <tuple>
+
+#include "stoker/base/error.h"
+#include "stoker/base/text.h"
+#include "stoker/ledger/folder.h"
+
+namespace stoker::ledger {
+namespace {
+
+constexpr uint64_t kStepsBetweenReports = 4096;
+
+struct Run {
+  explicit Run(const std::string& folder) : ranks(list_ledgers(folder)) {
+    for (const auto& [rank, parts] : ranks) {
+      Reader reader(parts.front());
+      Step step;
+      reader.next(step);
+      if (!reader.header()) continue;
+      if (reader.header()->rank != rank) {
+        throw UsageError(fmt::format("{} is the ledger of rank {}. Give it back its name.",
+                                     printable(parts.front()), reader.header()->rank));
+      }
+      world_size = std::max(world_size, reader.header()->world_size);
+    }
+  }
+
+  Listing ranks;
+  uint32_t world_size = 0;  // if no header is whole
+};
+
+std::string describe_difference(const Difference& difference) {
+  const std::string share =
+      fmt::format(" ({} of {} differ)", difference.differing, difference.compared);
+  const std::string& name = difference.tensor;
+  switch (difference.stage) {
+    case Stage::kInitial:
+      return "the initial value of " + name + share;
+    case Stage::kBatch:
+      return name.empty() ? "the batches fetched" : "the batch's field " + name + share;
+    case Stage::kGenerator:
+      return "the RNG state of " + name;
+    case Stage::kLocalGradient:
+      return "this rank's own gradient of " + name + share;
+    case Stage::kGradient:
+      return "the gradient of " + name + share;
+    case Stage::kParameter:
+      return "the parameter " + name + share;
+    case Stage::kBuffer:
+      return "the buffer " + name + share;
+    case Stage::kOptimizerState:
+      return "the optimizer's state " + name + share;
+    case Stage::kFinalWeights:
+      break;
+  }
+  return "the final weights";
+}
+
+std::vector<std::string> still_equal(const Evidence& evidence, uint64_t equal_steps) {
+  const Difference& difference = evidence.difference;
+  const Stage stage = difference.stage;
+  std::vector<std::string> equal;
+  if (equal_steps > 0)
+    equal.push_back(equal_steps == 1 ? "the step before"
+                                     : fmt::format("the {} steps before", equal_steps));
+  if (equal_steps == 0 && stage > Stage::kInitial) equal.emplace_back("the initial weights");
+  if (stage == Stage::kFinalWeights) return equal;
+  if (stage == Stage::kBatch) {
+    const Batch& a = difference.batch_a;
+    if (!a.indices.empty() && a.indices == difference.batch_b.indices)
+      equal.emplace_back("the sample indices");
+    for (const Field& field : a.fields) {
+      if (equal.size() < 8 && std::ranges::count(difference.batch_b.fields, field) > 0)
+        equal.push_back(field.name);
+    }
+  }
+  if (stage > Stage::kBatch && evidence.batches_seen) equal.emplace_back("the batch");
+  if (stage != Stage::kInitial && stage != Stage::kGenerator &&
+      evidence.generators_in_use.empty()) {
+    equal.emplace_back(evidence.generators.empty() ? "the RNG states" : "the RNG states in use");
+  }
+  if (stage == Stage::kGradient && evidence.local_gradients_equal)
+    equal.emplace_back("every rank's own gradients");
+  if (stage > Stage::kGradient) equal.emplace_back("the gradients");
+  if (stage > Stage::kParameter) equal.emplace_back("the parameters");
+  return equal;
+}
+
+// How far one pair of ledgers got.
+struct Outcome {
+  Report::Place place;
+  uint64_t equal_steps = 0;
+  std::optional<Evidence> evidence;
+  std::optional<Cause> shortfall;  // why they are not identical, though nothing differs
+  std::optional<uint64_t> last_full_step;
+  std::optional<uint64_t> resumed_at;
+  std::string weights_sha256;
+  std::vector<FactPair> setup;
+  std::vector<std::string> notes;
+
+  // Differences come before shortfalls, and both in the order of time.
+  auto urgency() const {
+    return std::tuple(!evidence, !shortfall, evidence || shortfall ? place.step : 0,
+                      evidence ? evidence->difference.stage : Stage::kInitial);
+  }
+};
+
+Cause no_steps(std::string text) {
+  return {
+      "no_steps",
+      std::move(text),
+      "Record two runs that cover the same steps. A step is a call of a torch optimizer's step().",
+      true,
+      {}};
+}
+
+// A restart's earlier parts may end anywhere.
+std::optional<Cause> find_shortfall(const Pair& pair, bool must_end_together) {
+  for (const auto& [name, reader] : {std::pair("A", &pair.a()), std::pair("B", &pair.b())}) {
+    if (reader->end() && reader->end()->ending == Ending::kFailed) {
+      return Cause{"incomplete",
+                   fmt::format("Recording failed in {} after {} steps: {}", name, reader->steps(),
+                               reader->end()->problem),
+                   "Mend that, and record the run again.",
+                   true,
+                   {}};
+    }
+    if (reader->steps() == 0 && must_end_together)
+      return no_steps(fmt::format("The ledger of {} holds no step.", name));
+  }
+  if (!must_end_together) return {};
+  if (pair.equal_steps() == 0) {
+    return no_steps(
+        "The runs have no step in common: one starts from the weights that the other ends with.");
+  }
+  if (pair.a_goes_on() == pair.b_goes_on()) return {};
+  const std::optional<End>& end = (pair.a_goes_on() ? pair.b() : pair.a()).end();
+  if (end && end->ending == Ending::kStopped) return {};
+  return Cause{
+      "length",
+      fmt::format("All {} steps that both hold are equal, but only {} goes on to step {}: {} {}.",
+                  pair.equal_steps(), pair.a_goes_on() ? "A" : "B", pair.position(),
+                  pair.a_goes_on() ? "B" : "A",
+                  end ? "ended there" : "was killed there, or is still running"),
+      "Let both runs take the same number of steps.",
+      true,
+      {"command"}};
+}
+
+void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome) {
+  outcome.shortfall = find_shortfall(pair, must_end_together);
+  if (outcome.shortfall) return;
+  if (!pair.generators().empty()) {
+    outcome.notes.push_back(
+        fmt::format("The RNG state of {} differs, and changed nothing that was recorded.",
+                    fmt::join(pair.generators(), " and of ")));
+  }
+  const std::optional<End>& a = pair.a().end();
+  const std::optional<End>& b = pair.b().end();
+  if (!must_end_together) return;
+  if (pair.a_goes_on() != pair.b_goes_on() || (a && b && a->ending != b->ending)) {
+    outcome.notes.emplace_back(
+        "One run was stopped at a limit, and nothing after it was compared.");
+  } else if (!a || !b) {
+    outcome.notes.emplace_back(
+        "A run was killed or is still running, so its final weights are unknown.");
+  } else if (a->weights_sha256 == b->weights_sha256) {
+    outcome.weights_sha256 = a->weights_sha256;
+  } else {
+    outcome.evidence.emplace().difference.stage = Stage::kFinalWeights;
+    --outcome.place.step;
+    --outcome.place.step_a;
+    --outcome.place.step_b;
+  }
+}
+
+class Comparison {
+ public:
+  explicit Comparison(const CompareOptions& options) : options_(options) {}
+
+  void add_rank(uint32_t rank, const std::vector<std::string>& a,
+                const std::vector<std::string>& b) {
+    // Each part of a restarted run is held against the other run's only part, or its counterpart.
+    const size_t parts = std::max(a.size(), b.size());
+    uint64_t equal_steps = 0;
+    uint64_t covered = 0;
+    for (size_t part = 0; part < parts; ++part) {
+      Outcome outcome = compare_parts(rank, a[std::min(part, a.size() - 1)],
+                                      b[std::min(part, b.size() - 1)], part + 1 == parts);
+      // A restart repeats the steps since its checkpoint.
+      const uint64_t start = outcome.resumed_at.value_or(0);
+      const uint64_t repeated = a.size() == b.size() ? 0 : covered - std::min(covered, start);
+      equal_steps += outcome.equal_steps - std::min(outcome.equal_steps, repeated);
+      covered = std::max(covered, start + outcome.equal_steps);
+      const bool differs = outcome.evidence || outcome.shortfall;
+      if (parts > 1) {
+        outcome.notes.push_back(
+            differs ? fmt::format("This is in process {} of the {} that took rank {} in turn.",
+                                  part + 1, parts, rank)
+                    : fmt::format("{} processes took rank {} in turn, and each was compared.",
+                                  parts, rank));
+      }
+      if (!differs && part + 1 < parts) continue;
+      if (outcome.evidence && parts == 1) last_ = std::min(last_, outcome.place.step);
+      if (!worst_ || outcome.urgency() < worst_->urgency()) worst_ = std::move(outcome);
+      break;
+    }
+    equal_steps_ = std::min(equal_steps_, equal_steps);
+    ++ranks_;
+  }
+
+  Report report() && {
+    Report report;
+    if (!worst_) return report;
+    Outcome& outcome = *worst_;
+    report.identical = !outcome.evidence && !outcome.shortfall;
+    report.equal_steps = equal_steps_;
+    report.ranks = ranks_;
+    report.resumed_at = outcome.resumed_at;
+    report.weights_sha256 = outcome.weights_sha256;
+    report.setup = std::move(outcome.setup);
+    report.notes = std::move(outcome.notes);
+    if (outcome.shortfall) {
+      report.cause = std::move(*outcome.shortfall);
+      if (report.cause.kind == "length") report.place = outcome.place;
+    }
+    if (!outcome.evidence) return report;
+
+    Evidence& evidence = *outcome.evidence;
+    evidence.local_gradients_equal =
+        equal_before_reduction_[outcome.place.step] == evidence.world_size;
+    report.place = outcome.place;
+    report.stage = evidence.difference.stage;
+    report.tensor = evidence.difference.tensor;
+    report.what = describe_difference(evidence.difference);
+    report.equal = still_equal(evidence, outcome.equal_steps);
+    report.cause = find_cause(evidence);
+    if (!evidence.exact && evidence.difference.stage > Stage::kGenerator) {
+      report.notes.push_back(fmt::format(
+          "--every left most tensors out, so they may have parted at any step {}. Record every "
+          "step to know.",
+          outcome.last_full_step ? fmt::format("after {}", *outcome.last_full_step) : "so far"));
+    }
+    return report;
+  }
+
+ private:
+  Outcome compare_parts(uint32_t rank, const std::string& a, const std::string& b, bool is_last) {
+    const Alignment alignment = options_.align ? align(a, b) : Alignment();
+    Pair pair(a, b, alignment);
+    bool differs = false;
+    uint64_t stop = 0;
+    do {
+      if (options_.on_progress) options_.on_progress(rank, pair.position());
+      stop = std::min(last_, pair.position() + kStepsBetweenReports);
+      differs = pair.advance(stop);
+    } while (pair.position() > stop && stop < last_);
+
+    Outcome outcome;
+    outcome.equal_steps = pair.equal_steps();
+    outcome.place = {pair.position(), alignment.skipped_a + pair.equal_steps(),
+                     alignment.skipped_b + pair.equal_steps(), rank};
+    outcome.last_full_step = pair.last_full_step();
+    outcome.setup = differing_facts(pair.a().facts(), pair.b().facts());
+    if (alignment.skipped() > 0) {
+      outcome.resumed_at = alignment.skipped();
+      outcome.notes.push_back(fmt::format(
+          "{0} starts from the weights that {1} had before step {2}. Steps are counted as in {1}.",
+          alignment.skipped_a > 0 ? "B" : "A", alignment.skipped_a > 0 ? "A" : "B",
+          alignment.skipped()));
+    }
+    if (differs) {
+      if (pair.local_gradients_equal()) ++equal_before_reduction_[pair.position()];
+      outcome.evidence = pair.evidence();
+    } else if (pair.position() <= last_) {
+      judge_ends(pair, is_last, outcome);
+    }
+    return outcome;
+  }
+
+  const CompareOptions& options_;
+  uint64_t last_ = Pair::kNoLimit;  // no later step can be the first to differ
+  uint64_t equal_steps_ = Pair::kNoLimit;
+  uint32_t ranks_ = 0;
+  std::optional<Outcome> worst_;
+  std::map<uint64_t, uint32_t> equal_before_reduction_;  // ranks, by the step at which they differ
+};
+
+Report not_comparable(Cause cause) {
+  Report report;
+  report.cause = std::move(cause);
+  return report;
+}
+
+std::optional<Cause> missing_rank(const Run& a, const Run& b) {
+  const auto lacks = [](uint32_t rank, std::string_view run) {
+    return Cause{"incomplete",
+                 fmt::format("{} has no ledger of rank {}.", run, rank),
+                 "Copy every host's ledgers into the run's folder.",
+                 true,
+                 {}};
+  };
+  for (const auto& [name, run, other] : {std::tuple("A", &a, &b), std::tuple("B", &b, &a)}) {
+    for (const auto& entry : other->ranks) {
+      if (!run->ranks.contains(entry.first)) return lacks(entry.first, name);
+    }
+    for (uint32_t rank = 0; rank < run->world_size; ++rank) {
+      if (!run->ranks.contains(rank)) return lacks(rank, name);
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Report compare_runs(const std::string& folder_a, const std::string& folder_b,
+                    const CompareOptions& options) {
+  const Run a(folder_a);
+  const Run b(folder_b);
+  if (a.ranks.empty() || b.ranks.empty()) {
+    return not_comparable(
+        no_steps(fmt::format("{} holds no ledger.", a.ranks.empty() ? folder_a : folder_b)));
+  }
+  if (a.world_size != b.world_size && a.world_size != 0 && b.world_size != 0) {
+    return not_comparable({"ranks",
+                           fmt::format("The number of ranks is {} in A and {} in B, which divides "
+                                       "the batches and adds the gradients differently.",
+                                       a.world_size, b.world_size),
+                           "Use the same number of ranks.",
+                           true,
+                           {}});
+  }
+
+  Comparison comparison(options);
+  for (const auto& [rank, parts] : a.ranks) {
+    if (b.ranks.contains(rank)) comparison.add_rank(rank, parts, b.ranks.at(rank));
+  }
+  Report report = std::move(comparison).report();
+  if (std::optional<Cause> missing = missing_rank(a, b)) {
+    if (report.stage) {
+      report.notes.push_back(missing->text + " The runs may have parted there first.");
+    } else {
+      report.identical = false;
+      report.weights_sha256.clear();
+      report.cause = std::move(*missing);
+    }
+  }
+  return report;
+}
+
+Follower::Follower(std::string folder_a, std::string folder_b)
+    : folder_a_(std::move(folder_a)), folder_b_(std::move(folder_b)) {}
+
+std::optional<uint64_t> Follower::poll() {
+  std::error_code error;
+  if (!std::filesystem::exists(folder_a_, error) || !std::filesystem::exists(folder_b_, error))
+    return {};
+  const Listing b = list_ledgers(folder_b_);
+  for (const auto& [rank, parts] : list_ledgers(folder_a_)) {
+    if (b.contains(rank)) ranks_.try_emplace(rank, parts.front(), b.at(rank).front());
+  }
+  std::optional<uint64_t> first;
+  for (auto& [rank, pair] : ranks_) {
+    if (pair.advance()) first = std::min(pair.position(), first.value_or(Pair::kNoLimit));
+  }
+  return first;
+}
+
+uint64_t Follower::equal_steps() const {
+  uint64_t fewest = ranks_.empty() ? 0 : Pair::kNoLimit;
+  for (const auto& [rank, pair] : ranks_) fewest = std::min(fewest, pair.equal_steps());
+  return fewest;
+}
+
+}  // namespace stoker::ledger

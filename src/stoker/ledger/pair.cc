@@ -1,0 +1,178 @@
+#include "stoker/ledger/pair.h"
+
+#include <algorithm>
+
+#include "stoker/base/error.h"
+
+namespace stoker::ledger {
+namespace {
+
+constexpr size_t kMostInBackground = 1024;
+
+// The steps of `path` up to the one that leads to `first`, and then up to its optimizer's next
+// turn.
+uint64_t steps_before(const Step& first, const std::string& path) {
+  Reader reader(path);
+  Step step;
+  Section own_start;
+  while (reader.next(step)) {
+    if (step.number == 0) own_start = step[Kind::kInitial];
+    if (!leads_to(step, first[Kind::kInitial])) continue;
+    // A thin step's few tensors may not have moved from a constant that any run starts with.
+    if (leads_to(step, own_start)) continue;
+    while (reader.next(step)) {
+      if (step.optimizer == first.optimizer) return step.number;
+    }
+    return reader.steps();
+  }
+  return 0;
+}
+
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+Difference generator_difference(const std::string& name) {
+  Difference difference;
+  difference.stage = Stage::kGenerator;
+  difference.tensor = name;
+  return difference;
+}
+
+}  // namespace
+
+Alignment align(const std::string& path_a, const std::string& path_b) {
+  Step a;
+  Step b;
+  if (!Reader(path_a).next(a) || !Reader(path_b).next(b)) return {};
+  if (!compare_sections(Stage::kInitial, a[Kind::kInitial], b[Kind::kInitial], false)) return {};
+  if (const uint64_t skipped = steps_before(b, path_a)) return {skipped, 0};
+  return {0, steps_before(a, path_b)};
+}
+
+bool Pair::Side::load(uint64_t skipped) {
+  while (!holds_step && reader.next(step)) {
+    holds_step = true;
+    if (step.number < skipped) release();
+  }
+  return holds_step;
+}
+
+void Pair::Side::release() {
+  generators_before = step[Kind::kGenerators];
+  holds_step = false;
+}
+
+std::optional<bool> Pair::Side::draws_from(const std::string& generator,
+                                           const Step* following) const {
+  // Seeding looks like drawing, so a first step is judged by the second.
+  if (!generators_before.names && following == nullptr) return {};
+  const Section& other =
+      generators_before.names ? generators_before : (*following)[Kind::kGenerators];
+  return other.find(generator) != step[Kind::kGenerators].find(generator);
+}
+
+Pair::Pair(std::string path_a, std::string path_b, Alignment alignment)
+    : alignment_(alignment), a_(std::move(path_a)), b_(std::move(path_b)) {}
+
+bool Pair::advance(uint64_t last) {
+  while (!difference_ && position() <= last) {
+    const bool has_a = a_.load(alignment_.skipped_a);
+    const bool has_b = b_.load(alignment_.skipped_b);
+    if (!has_a || !has_b) break;
+    difference_ = compare();
+    if (difference_) break;
+    if (a_.step.full && b_.step.full) last_full_step_ = position();
+    a_.release();
+    b_.release();
+    ++equal_steps_;
+  }
+  return difference_.has_value();
+}
+
+std::optional<Difference> Pair::compare() {
+  const Step& a = a_.step;
+  const Step& b = b_.step;
+  const Section& local = a[Kind::kLocalGradients];
+  local_gradients_equal_ = local.names && !compare_sections(Stage::kLocalGradient, local,
+                                                            b[Kind::kLocalGradients], true);
+  const std::vector<std::string> differed = std::exchange(generators_, differing_generators(a, b));
+
+  std::optional<Difference> found = compare_steps(a, b, is_first_resumed());
+  if (found && found->stage <= Stage::kBatch) return found;
+  if (auto batch = compare_background()) return batch;
+  // A generator that never agreed is one that nobody seeded, and often one that nobody uses. It is
+  // blamed only for another difference, in evidence().
+  for (const std::string& name : generators_) {
+    if (a_.generators_before.find(name) && b_.generators_before.find(name) &&
+        !contains(differed, name)) {
+      return generator_difference(name);
+    }
+  }
+  return found;
+}
+
+// Which step such a batch falls in is a matter of timing, so they are compared in order alone.
+std::optional<Difference> Pair::compare_background() {
+  if (alignment_.skipped() > 0) return {};
+  for (Side* side : {&a_, &b_}) {
+    for (const Batch& batch : side->step.batches) {
+      if (batch.background) side->background.push_back(batch);
+    }
+  }
+  while (!a_.background.empty() && !b_.background.empty()) {
+    if (auto found = compare_batches(a_.background.front(), b_.background.front(), false))
+      return found;
+    a_.background.pop_front();
+    b_.background.pop_front();
+  }
+  // Only one run fetches in the background.
+  for (Side* side : {&a_, &b_}) {
+    if (side->background.size() > kMostInBackground) side->background.clear();
+  }
+  return {};
+}
+
+Evidence Pair::evidence() {
+  ensure(difference_.has_value(), "evidence is asked of ledgers that do not differ");
+  const Step& a = a_.step;
+  const Step& b = b_.step;
+  Evidence evidence;
+  evidence.difference = *difference_;
+  evidence.facts_a = a_.reader.facts();
+  evidence.facts_b = b_.reader.facts();
+  evidence.resumed = is_first_resumed();
+  evidence.generators = generators_;
+  evidence.evaluation_batches_a = a.evaluation_batches;
+  evidence.evaluation_batches_b = b.evaluation_batches;
+  evidence.batches_seen = !a.batches.empty() && !b.batches.empty();
+  const auto differs = [&](Stage stage, Kind kind) {
+    return compare_sections(stage, a[kind], b[kind], false).has_value();
+  };
+  evidence.buffers_differ = differs(Stage::kBuffer, Kind::kBuffers);
+  evidence.state_differs = differs(Stage::kOptimizerState, Kind::kOptimizerState);
+  evidence.exact = a.full && b.full && (equal_steps_ == 0 || last_full_step_ == position() - 1);
+  evidence.world_size = a_.reader.header()->world_size;
+
+  Side& witness = alignment_.skipped_b > 0 ? b_ : a_;
+  Step following;
+  const bool has_following = !witness.generators_before.names && witness.reader.next(following);
+  const Stage stage = evidence.difference.stage;
+  for (const std::string& name : generators_) {
+    // torch's loaders draw their order and their workers' seeds from it, at the start of an epoch.
+    const bool seeds_batches = name == "torch" && stage == Stage::kBatch;
+    const auto drawn = witness.draws_from(name, has_following ? &following : nullptr);
+    if (seeds_batches || drawn.value_or(name.starts_with("torch")))
+      evidence.generators_in_use.push_back(name);
+  }
+  std::ranges::stable_partition(evidence.generators_in_use,
+                                [](const std::string& name) { return name.starts_with("torch"); });
+  const bool in_backward =
+      stage == Stage::kLocalGradient || (stage == Stage::kGradient && !local_gradients_equal_);
+  if (in_backward && !evidence.difference.one_sided && !evidence.generators_in_use.empty()) {
+    evidence.difference = generator_difference(evidence.generators_in_use.front());
+  }
+  return evidence;
+}
+
+}  // namespace stoker::ledger

@@ -1,0 +1,128 @@
+#include "stoker/ledger/report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "stoker/base/text.h"
+
+namespace stoker::ledger {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr size_t kWidth = 100;
+constexpr size_t kIndent = 9;
+
+bool can_explain(const Report& report, const FactPair& fact) {
+  return std::ranges::any_of(report.cause.suspects,
+                             [&](const std::string& start) { return fact.key.starts_with(start); });
+}
+
+// The text in a column, with the label to the left of its first line.
+std::string entry(std::string_view label, std::string_view text) {
+  const std::string safe = printable(text);
+  std::string lines = fmt::format("{:<{}}", label, kIndent);
+  std::string_view rest = safe;
+  while (rest.size() > kWidth - kIndent) {
+    const size_t space = rest.rfind(' ', kWidth - kIndent);
+    if (space == std::string_view::npos) break;
+    lines += fmt::format("{}\n{:{}}", rest.substr(0, space), "", kIndent);
+    rest.remove_prefix(space + 1);
+  }
+  return fmt::format("{}{}\n", lines, rest);
+}
+
+std::string headline(const Report& report) {
+  if (report.identical) {
+    return fmt::format("The runs are identical in {} step{}{}.", report.equal_steps,
+                       report.equal_steps == 1 ? "" : "s",
+                       report.ranks > 1 ? fmt::format(" on each of {} ranks", report.ranks) : "");
+  }
+  if (!report.stage) return "The runs are not identical.";
+  return fmt::format("The runs part at step {}{}, in {}.", report.place->step,
+                     report.ranks > 1 ? fmt::format(" on rank {}", report.place->rank) : "",
+                     printable(report.what));
+}
+
+Json text_or_null(std::string_view text) { return text.empty() ? Json() : Json(printable(text)); }
+
+Json texts(const std::vector<std::string>& list) {
+  Json array = Json::array();
+  for (const std::string& text : list) array.push_back(printable(text));
+  return array;
+}
+
+}  // namespace
+
+std::string_view stage_name(Stage stage) {
+  if (stage == Stage::kInitial) return "init";
+  if (stage == Stage::kBatch) return "batch";
+  if (stage == Stage::kGenerator) return "rng";
+  return stage <= Stage::kGradient ? "gradient" : "weights";
+}
+
+std::string to_text(const Report& report) {
+  std::string body;
+  if (!report.equal.empty())
+    body += entry("Equal:", fmt::format("{}.", fmt::join(report.equal, "; ")));
+  std::vector<std::string> others;
+  std::string_view label = "Set-up:";
+  for (const FactPair& fact : report.setup) {
+    if (can_explain(report, fact)) {
+      body += entry(std::exchange(label, ""), describe(fact));
+    } else if (fact.key != "python.hash") {  // which differs unless somebody has fixed it
+      others.push_back(fact.key);
+    }
+  }
+  if (!others.empty()) {
+    body +=
+        entry(label, fmt::format("{}: {}",
+                                 label.empty() ? "Also different" : "Different, to no effect seen",
+                                 fmt::join(others, ", ")));
+  }
+  if (!report.identical) {
+    body += entry(report.cause.certain ? "Cause:" : "Likely:", report.cause.text);
+    body += entry("Fix:", report.cause.fix);
+  }
+  if (!report.weights_sha256.empty()) body += entry("Weights:", "SHA-256 " + report.weights_sha256);
+  for (const std::string& note : report.notes) body += entry("Note:", note);
+  return fmt::format("{}\n{}{}", headline(report), body.empty() ? "" : "\n", body);
+}
+
+std::string to_json(const Report& report) {
+  const auto at = [&](auto member) {
+    return report.place ? Json((*report.place).*member) : Json();
+  };
+  Json setup = Json::array();
+  for (const FactPair& fact : report.setup) {
+    setup.push_back({{"key", printable(fact.key)},
+                     {"a", printable(fact.a)},
+                     {"b", printable(fact.b)},
+                     {"can_explain", can_explain(report, fact)}});
+  }
+  const Json json = {
+      {"identical", report.identical},
+      {"step", at(&Report::Place::step)},
+      {"first", report.stage ? Json(stage_name(*report.stage)) : Json()},
+      {"tensor", text_or_null(report.tensor)},
+      {"cause", text_or_null(report.cause.text)},
+      {"fix", text_or_null(report.cause.fix)},
+      {"kind", text_or_null(report.cause.kind)},
+      {"certain", report.identical ? Json() : Json(report.cause.certain)},
+      {"rank", at(&Report::Place::rank)},
+      {"step_a", at(&Report::Place::step_a)},
+      {"step_b", at(&Report::Place::step_b)},
+      {"resumed_at", report.resumed_at ? Json(*report.resumed_at) : Json()},
+      {"equal_steps", report.equal_steps},
+      {"ranks", report.ranks},
+      {"equal", texts(report.equal)},
+      {"setup", setup},
+      {"weights_sha256", text_or_null(report.weights_sha256)},
+      {"notes", texts(report.notes)},
+  };
+  return json.dump(2) + "\n";
+}
+
+}  // namespace stoker::ledger

@@ -1,0 +1,45 @@
+// The outcome of a comparison, and its forms for people and for programs.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "stoker/ledger/cause.h"
+
+namespace stoker::ledger {
+
+struct Report {
+  struct Place {
+    uint64_t step = 0;  // as the full run counts, where the other is resumed
+    uint64_t step_a = 0;
+    uint64_t step_b = 0;
+    uint32_t rank = 0;
+  };
+
+  bool identical = false;
+  uint64_t equal_steps = 0;  // on every rank
+  uint32_t ranks = 0;
+  std::optional<uint64_t> resumed_at;
+  std::string weights_sha256;  // of the lowest rank, if identical and both runs stored it
+
+  std::optional<Place> place;
+  // None where all that both hold is equal, and yet they are not identical.
+  std::optional<Stage> stage;
+  std::string tensor;
+  std::string what;                // differs: "the gradient of fc.weight (1 of 4 differ)"
+  std::vector<std::string> equal;  // still, in that step
+  Cause cause;
+
+  std::vector<FactPair> setup;  // all that differs in it
+  std::vector<std::string> notes;
+};
+
+// "init", "batch", "rng", "gradient" or "weights".
+std::string_view stage_name(Stage stage);
+
+// Both end in a newline, and hold no control character or invalid UTF-8 from a ledger.
+std::string to_text(const Report& report);
+std::string to_json(const Report& report);
+
+}  // namespace stoker::ledger
