@@ -16,5 +16,6 @@ void bind_position(nb::module_& module);
 void bind_walk(nb::module_& module);
 void bind_meters(nb::module_& module);
 void bind_pipeline(nb::module_& module);
+void bind_ledger(nb::module_& module);
 
 }  // namespace stoker

@@ -17,4 +17,5 @@ NB_MODULE(_core, module) {
   stoker::bind_walk(module);
   stoker::bind_meters(module);
   stoker::bind_pipeline(module);
+  stoker::bind_ledger(module);
 }

@@ -8,6 +8,7 @@ from stoker._batches import BatchInfo
 from stoker._core import DataError, UsageError
 from stoker._core import version as __version__
 from stoker._datasets import ImageArray, ImageFolder, ImageList, Shards
+from stoker._deterministic import deterministic, rng_state, set_rng_state
 from stoker._loader import DataLoader
 from stoker._pack import PackReport, pack
 from stoker._pillow import use_this_pillow as _use_this_pillow
@@ -26,7 +27,10 @@ __all__ = [
     "Shards",
     "UsageError",
     "__version__",
+    "deterministic",
     "get_worker_info",
+    "rng_state",
+    "set_rng_state",
     "pack",
     "transforms",
 ]
@@ -39,7 +43,7 @@ _use_this_pillow()
 
 
 def __getattr__(name: str) -> ModuleType:
-    """These import torch and a framework, so they wait until they are used."""
-    if name in ("accelerate", "lightning"):
+    """These import torch or a framework, so they wait until they are used."""
+    if name in ("accelerate", "ddp", "lightning"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

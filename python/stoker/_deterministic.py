@@ -61,8 +61,8 @@ def _too_late(torch: Any) -> list[str]:
     late = []
     if not _hash_seed_is_fixed():
         late.append(
-            "Python chose its hash seed at its start, so the order of a set of strings still differs "
-            "between runs. Start with PYTHONHASHSEED=0, or with `stoker run --deterministic`."
+            "Python chose its hash seed at its start, so the order of a set of strings still "
+            "differs between runs. Start with PYTHONHASHSEED=0, or `stoker run --deterministic`."
         )
     if torch and torch.cuda.is_initialized() and os.environ.get(_CUBLAS) not in _CUBLAS_CHOICES:
         late.append(

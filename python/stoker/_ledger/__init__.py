@@ -12,7 +12,7 @@ recorder: "Recorder | None" = None
 
 
 def record(folder: str | os.PathLike[str], every: int = 1, steps: int | None = None) -> "Recorder":
-    """From now on. After `steps` steps the process exits, with no clean-up that could save a model."""
+    """From now on. After `steps` steps the process exits, before it can save a model."""
     global recorder
     from stoker._ledger.recording import Recorder
 

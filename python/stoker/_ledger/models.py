@@ -1,4 +1,4 @@
-"""Finds the modules that hold an optimizer's parameters, to name them and to reach their buffers."""
+"""Finds the modules that hold an optimizer's parameters, for their names and buffers."""
 
 import gc
 import hashlib
