@@ -13,7 +13,7 @@ import tarfile
 import numpy as np
 import pytest
 from batches import augment, digest, flat, one_pass, shuffled
-from messy import encoded, half
+from messy import damaged_near_its_end, encoded, half
 from pictures import draw_folder
 from PIL import Image
 
@@ -344,3 +344,32 @@ def test_a_disk_that_really_fills_up(folder, expected, tmp_path):
     assert batches == expected
     assert info.full
     assert info.hits > 0
+
+
+def test_a_pack_of_a_cached_dataset_is_that_of_its_source(folder, pack, tmp_path):
+    dataset = stoker.ImageFolder(folder, augment(), cache=tmp_path / "cache")
+    epochs(dataset, 1)
+    stoker.pack(dataset, tmp_path / "pack")
+    assert (tmp_path / "pack/index.bin").read_bytes() == (pack / "index.bin").read_bytes()
+
+
+def test_samples_of_one_name_in_a_pack_are_all_kept(folder, own_folder, tmp_path):
+    shutil.copy(own_folder / "class0/0001.jpg", own_folder / "class0/0000.jpg")
+    stoker.pack(stoker.ImageFolder(folder) + stoker.ImageFolder(own_folder), tmp_path / "pack")
+    for misses in (2 * COUNT, 0):
+        dataset = stoker.Shards(tmp_path / "pack", cache=tmp_path / "cache")
+        assert misses_of_one_reading(dataset) == misses
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_same_bad_files_are_replaced(own_folder, tmp_path):
+    (own_folder / "class0/0001.jpg").write_bytes(damaged_near_its_end())
+
+    def batches(**cache):
+        dataset = stoker.ImageFolder(own_folder, augment(), **cache)
+        loader = shuffled(dataset, on_error="replace")
+        passes = [item for _ in range(3) for item in loader.with_info()]
+        assert sum((~np.asarray(info.valid)).sum() for _, info in passes) == 3
+        return [digest(images) for (images, _), _ in passes]
+
+    assert [batches(cache=tmp_path / "cache") for _ in range(2)] == [batches()] * 2
