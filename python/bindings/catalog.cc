@@ -17,6 +17,7 @@
 #include "stoker/dataset/identity.h"
 #include "stoker/dataset/image_folder.h"
 #include "stoker/dataset/image_list.h"
+#include "stoker/image/pillow.h"
 #include "stoker/storage/cache_folder.h"
 #include "waiting.h"
 
@@ -211,11 +212,18 @@ nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transfor
     return bytes;
   };
   const bool in_memory = dynamic_cast<const ArrayStore*>(dataset.images().get()) != nullptr;
-  const Bytes bytes = in_memory ? read() : run_interruptibly(read);
-  without_gil([&] {
-    dataset.draw(index, bytes.view(), Key(key),
-                 [&](Canvas& canvas) { image = Sample::of(canvas); });
-  });
+  const auto bytes = std::make_shared<const Bytes>(in_memory ? read() : run_interruptibly(read));
+  const auto draw = [dataset, index, bytes, key] {
+    Sample drawn;
+    dataset.draw(index, bytes->view(), Key(key),
+                 [&](Canvas& canvas) { drawn = Sample::of(canvas); });
+    return drawn;
+  };
+  if (is_left_to_pillow(bytes->view())) {
+    image = run_interruptibly(draw);  // Pillow may hang.
+  } else {
+    without_gil([&] { image = draw(); });
+  }
   return wrap_sample(std::move(image));
 }
 

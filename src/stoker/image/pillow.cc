@@ -157,6 +157,12 @@ void configure_pillow(PillowOptions options) {
   old.end_idle_helpers();
 }
 
+bool is_left_to_pillow(ByteView file) {
+  const Format format = format_of(file);
+  return format == Format::kBmp || format == Format::kGif || format == Format::kTiff ||
+         format == Format::kPnm || format == Format::kAvif;
+}
+
 Image decode_with_pillow(ByteView file) {
   return helper_pool().ask(PillowHelper::Task::kPixels, file).image;
 }

@@ -27,6 +27,9 @@ struct PillowOptions {
 // Applies to the files from now on. Ends the helpers that are idle.
 void configure_pillow(PillowOptions options);
 
+// Whether the file has one of these formats.
+bool is_left_to_pillow(ByteView file);
+
 // The first frame as convert("RGB") gives it, in one channel if it is grey. Throws ImageError, also
 // if Pillow crashes or hangs on the file, and DecoderError.
 Image decode_with_pillow(ByteView file);
