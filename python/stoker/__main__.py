@@ -15,7 +15,9 @@ def main() -> NoReturn:
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    if not os.environ.get("STOKER_PILLOW_PYTHON"):
+    # Only for these, since the others pass their environment on to a job.
+    decodes = sys.argv[1:2] in (["pack"], ["verify"], ["bench"])
+    if decodes and not os.environ.get("STOKER_PILLOW_PYTHON"):
         os.environ["STOKER_PILLOW_PYTHON"] = _pillow.interpreter()
     os.execv(executable, ["stoker", *sys.argv[1:]])
 
