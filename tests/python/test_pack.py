@@ -20,6 +20,7 @@ import numpy as np
 import pytest
 import webdataset
 from PIL import Image
+from tars import content_of
 
 import stoker
 
@@ -35,11 +36,6 @@ def run_pack(*arguments):
     result = run("pack", *arguments)
     assert result.returncode == 0, result.stderr
     return result
-
-
-def content_of(folder):
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def draw(path, seed, kind="JPEG", size=(160, 128), **options):

@@ -100,8 +100,9 @@ std::string plain_text(std::string_view text) {
   return std::string(text.substr(0, text.find_last_not_of(kSpace) + 1));
 }
 
-// JSON has no "007" and no "+7".
+// JSON has no "007" and no "+7", and its parser would take a zero byte for the end.
 Json parse_value(std::string_view text) {
+  if (text.find('\0') != std::string_view::npos) return nullptr;
   const auto integer = integer_in<int64_t>(text.substr(text.starts_with('+') ? 1 : 0));
   return integer ? Json(*integer) : Json::parse(text, nullptr, /*allow_exceptions=*/false);
 }

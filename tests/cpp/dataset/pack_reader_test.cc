@@ -10,6 +10,7 @@
 #include "dataset/sample_folder.h"
 #include "stoker/base/hash.h"
 #include "stoker/base/random.h"
+#include "stoker/dataset/pack_check.h"
 #include "stoker/dataset/pack_manifest.h"
 #include "storage/watched_files.h"
 
@@ -118,6 +119,19 @@ TEST_F(PackReader, FindsAMissingFileOnOpening) {
                 blames(name, "is missing"));
     put(name, content);
   }
+}
+
+TEST_F(PackReader, ACheckListsEveryBadShard) {
+  EXPECT_TRUE(check_pack_shards(dir.path("pack")).empty());
+  fs::remove(dir.path("pack/shard-000000.tar"));
+  fs::resize_file(dir.path("pack/shard-000001.tar"), 512);
+  put("shard-000002.tar", sound["shard-000002.tar"].replace(0, 1, "x"));  // in no image
+  const auto is = [](const char* cause, bool is_lost, uint64_t first, uint64_t samples) {
+    return ::testing::FieldsAre(::testing::_, HasSubstr(cause), is_lost, first, samples);
+  };
+  EXPECT_THAT(check_pack_shards(dir.path("pack")),
+              ElementsAre(is("No such file", true, 0, 2), is("cut short", true, 2, 2),
+                          is("checksum", false, 4, 1)));
 }
 
 TEST_F(PackReader, RefusesANewerFormatWithAdvice) {

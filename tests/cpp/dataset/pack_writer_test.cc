@@ -3,10 +3,14 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <cerrno>
 #include <filesystem>
+#include <future>
+#include <thread>
 
 #include "dataset/sample_folder.h"
+#include "stoker/dataset/array_store.h"
 #include "stoker/dataset/identity.h"
 #include "stoker/dataset/label_member.h"
 #include "stoker/dataset/pack_reader.h"
@@ -27,6 +31,40 @@ using Strings = std::vector<std::string>;
 
 class PackWriter : public SampleFolder {
  protected:
+  // Leaves the first two shards finished.
+  void pack_partly() const {
+    PackOptions stopping = options;
+    stopping.on_progress = [](const PackReport& report) {
+      if (report.shards == 2) throw Error("enough");
+    };
+    EXPECT_THROW(pack_with(stopping), Error);
+  }
+
+  PackReport pack_with(const PackOptions& given, FileSystem& files = system_files()) const {
+    const ImageFolder folder = source();
+    return write_pack(folder.store, folder.labels, folder.classes, dir.path("pack"), given, files);
+  }
+
+  PackOptions as_rank(int rank, int world_size) const {
+    PackOptions ranked = options;
+    ranked.share = {rank, world_size};
+    return ranked;
+  }
+
+  bool equals_undisturbed_pack() const {
+    fs::remove_all(dir.path("undisturbed"));
+    pack("undisturbed");
+    return content_of("pack") == content_of("undisturbed");
+  }
+
+  static void wait_until(const std::function<bool()>& condition) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    while (!condition()) {
+      ASSERT_LT(std::chrono::steady_clock::now(), deadline);
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+
   std::string refusal(const std::string& name = "pack") const {
     return message_of<UsageError>([&] { pack(name); });
   }
@@ -243,6 +281,169 @@ TEST_F(PackWriter, DeathAtAnyPointLeavesAWholePackOrOneThatARerunCompletes) {
     EXPECT_TRUE(content_of("pack") == content_of("whole"));
     fs::remove_all(dir.path("pack"));
   }
+}
+
+TEST_F(PackWriter, ARerunReadsNoImageOfAFinishedShard) {
+  pack_partly();
+  std::atomic<int> opened = 0;
+  WatchedFiles files([&](std::string_view request, const std::string&) {
+    if (request == "open") ++opened;
+  });
+  const ImageFolder folder = list_image_folder(dir.path("source"), files);
+  EXPECT_EQ(write_pack(folder.store, folder.labels, folder.classes, dir.path("pack"), options).resumed, 4U);
+  EXPECT_EQ(opened, 1);
+  EXPECT_TRUE(equals_undisturbed_pack());
+}
+
+TEST_F(PackWriter, ARerunNoticesWhatHasChanged) {
+  const auto work_file = [&](const std::string& ending) {
+    for (const auto& entry : fs::directory_iterator(dir.path("pack/stoker-pack.unfinished"))) {
+      if (entry.path().extension() == ending) return entry.path();
+    }
+    return fs::path();
+  };
+  const std::vector<std::pair<std::function<void()>, uint64_t>> changes_and_kept = {
+      {[&] {
+         const auto time = fs::last_write_time(dir.path("source/cat/1.jpg"));
+         std::string content = dir.read("source/cat/1.jpg");
+         ++content[40];  // a quantization step
+         dir.write("source/cat/1.jpg", content);
+         fs::last_write_time(dir.path("source/cat/1.jpg"), time);
+       },
+       2},
+      {[&] { fs::resize_file(work_file(".shard"), 100); }, 2},
+      {[&] { fs::resize_file(work_file(".receipt"), 100); }, 2},
+      {[&] { fs::copy(dir.path("source/dog/4.jpg"), dir.path("source/dog/0.jpg")); }, 2},
+      {[&] { options.encoding.keep_original = true; }, 0},
+      {[&] { options.encoding = {.short_side = 50}; }, 0},
+      {[&] { options.encoding.quality = 50; }, 0},
+      {[&] { options.shard_samples = 3; }, 0}};
+  for (const auto& [change, kept] : changes_and_kept) {
+    pack_partly();
+    change();
+    EXPECT_EQ(pack().resumed, kept);
+    EXPECT_TRUE(equals_undisturbed_pack());
+    fs::remove_all(dir.path("pack"));
+  }
+}
+
+TEST_F(PackWriter, ARerunNoticesOtherPixelsInAnArray) {
+  const auto pixels = std::make_shared<std::array<uint8_t, 4>>();
+  const auto store = std::make_shared<ArrayStore>(std::shared_ptr<const uint8_t>(pixels, pixels->data()),
+                                                  ArrayStore::Layout{4, {1, 1}, 1});
+  const Labels labels = Labels::of_classes(std::array<int64_t, 4>{});
+  WatchedFiles files([](std::string_view request, const std::string& path) {
+    if (request == "rename" && path.ends_with("index.bin")) throw IoError(EIO, path);
+  });
+  EXPECT_THROW(write_pack(store, labels, {}, dir.path("pack"), options, files), IoError);
+  (*pixels)[3] = 'x';
+  EXPECT_EQ(write_pack(store, labels, {}, dir.path("pack"), options).resumed, 2U);
+  EXPECT_TRUE(bytes_of(*open_pack(dir.path("pack")).store, 3).ends_with('x'));
+}
+
+TEST_F(PackWriter, AFailedReadIsNeverMarkedAsBadAndCostsOneShard) {
+  WatchedFiles files([](std::string_view request, const std::string& path) {
+    if (request == "read" && path.ends_with("3.jpg")) throw IoError(EIO, "Cannot read 3.jpg.");
+  });
+  const ImageFolder folder = list_image_folder(dir.path("source"), files);
+  options.keep_bad = true;
+  EXPECT_THAT(message_of<BadFilesError>(
+                  [&] { write_pack(folder.store, folder.labels, {}, dir.path("pack"), options); }),
+              AllOf(StartsWith("Cannot read 3.jpg."), HasSubstr("could not be read at all")));
+  EXPECT_EQ(pack().resumed, 3U);
+  EXPECT_TRUE(equals_undisturbed_pack());
+}
+
+TEST_F(PackWriter, ReadsOverlapOnOneThreadAndCancellingWaitsForNone) {
+  // Shared with the threads that are abandoned.
+  struct Storage {
+    std::atomic<int> waiting = 0;
+    std::atomic<bool> answers = false;
+    WatchedFiles files{[this](std::string_view request, const std::string&) {
+      if (request != "read") return;
+      ++waiting;
+      wait_until([this] { return answers.load(); });
+    }};
+  } storage;
+  ImageFolder folder = list_image_folder(dir.path("source"), storage.files);
+  const std::weak_ptr<const ImageStore> store = folder.store;
+  options.threads = 1;
+  options.on_progress = [&](const PackReport&) {
+    if (storage.waiting == 5) throw Error("enough");
+  };
+  EXPECT_EQ(message_of<Error>([&] {
+              write_pack(std::move(folder.store), folder.labels, {}, dir.path("pack"), options);
+            }),
+            "enough");
+  EXPECT_FALSE(store.expired());
+  storage.answers = true;
+  wait_until([&] { return store.expired(); });
+}
+
+TEST_F(PackWriter, RanksShareTheShards) {
+  // No rank leaves its first shard before all have begun theirs.
+  std::atomic<int> begun = 0;
+  WatchedFiles files([&](std::string_view request, const std::string& path) {
+    if (request != "rename" || !path.ends_with(".shard")) return;
+    ++begun;
+    wait_until([&] { return begun >= 3; });
+  });
+  std::vector<std::future<PackReport>> ranks;
+  for (const int rank : {0, 1, 2}) {
+    ranks.push_back(std::async(std::launch::async, [&, rank] {
+      PackReport report = pack_with(as_rank(rank, 3), files);
+      EXPECT_EQ(open_pack(dir.path("pack")).store->size(), 5U);
+      return report;
+    }));
+  }
+  for (auto& rank : ranks) EXPECT_GT(rank.get().packed_here, 0U);
+  EXPECT_TRUE(equals_undisturbed_pack());
+
+  EXPECT_TRUE(pack_with(as_rank(1, 3)).found_whole);
+  options.encoding.keep_original = true;
+  EXPECT_THROW(pack_with(as_rank(1, 3)), UsageError);
+}
+
+TEST_F(PackWriter, RanksNeedNoLocks) {
+  struct WithoutLocks : WatchedFiles {
+    WithoutLocks() : WatchedFiles([](std::string_view, const std::string&) {}) {}
+    std::unique_ptr<FileLock> try_lock(const std::string& /*path*/) override {
+      return std::make_unique<FileLock>();
+    }
+  } files;
+  options.shard_samples = 1;
+  for (int round = 0; round < 10; ++round) {
+    std::vector<std::future<PackReport>> ranks;
+    for (const int rank : {0, 1, 2, 3}) {
+      ranks.push_back(
+          std::async(std::launch::async, [&, rank] { return pack_with(as_rank(rank, 4), files); }));
+    }
+    for (auto& rank : ranks) EXPECT_EQ(rank.get().samples, 5U);
+    EXPECT_TRUE(equals_undisturbed_pack());
+    fs::remove_all(dir.path("pack"));
+  }
+}
+
+TEST_F(PackWriter, AFrozenRankHoldsUpNoOtherForLongAndDoesNoHarmWhenItWakes) {
+  PackOptions frozen = as_rank(0, 2);
+  PackOptions living = as_rank(1, 2);
+  living.patience = std::chrono::milliseconds(1);
+  std::optional<PackReport> other;
+  frozen.on_progress = [&](const PackReport& report) {
+    if (report.samples == 1 && !other) other = pack_with(living);
+  };
+  EXPECT_TRUE(pack_with(frozen).found_whole);
+  EXPECT_EQ(other.value_or(PackReport()).packed_here, 5U);
+  EXPECT_TRUE(equals_undisturbed_pack());
+}
+
+TEST_F(PackWriter, ARankChecksTheShardsOfAnEarlierRunForOneThatNeverCame) {
+  pack_partly();
+  dir.write("source/cat/0.jpg", make_jpeg({64, 64}, 9).view());
+  const PackReport report = pack_with(as_rank(1, 2));
+  EXPECT_EQ(report.resumed, 2U);
+  EXPECT_EQ(report.outdated_shards, 1U);
+  EXPECT_TRUE(equals_undisturbed_pack());
 }
 
 }  // namespace
