@@ -261,7 +261,9 @@ def test_what_is_no_class_names_its_member(tar, content):
 def test_labels_of_other_kinds(tar):
     assert labelled(tar, "score", [b"2", b"0.25"]).targets == [2.0, 0.25]
     assert labelled(tar, "box", [b"[1, 2]", b"[3, 4]"]).targets == [[1, 2], [3, 4]]
-    records = [json.dumps({"Label": n, "url": "x"}).encode() for n in (4, 5)]
+    records = [json.dumps({"Label": n, "url": "x"}).encode() for n in (4, "5")]
+    gaps = json.dumps({"a": float("nan"), 'b"NaN': 6, "c": -float("inf")}).encode()
+    assert labelled(tar, "json", [gaps], 'json:b"NaN').targets == [6]
     assert labelled(tar, "json", records, "json:Label").targets == [4, 5]
     vectors = np.arange(6, dtype=np.float16).reshape(2, 3)
     label = labelled(tar, "npy", map(npy, vectors))[1][1]
@@ -271,6 +273,8 @@ def test_labels_of_other_kinds(tar):
         ("json", records, None, "json:label"),
         ("json", records, "json:label", 'no key "label", only {"Label", "url"}'),
         ("json", records, "json:url", '"x" under "url"'),
+        ("json", [gaps], "json:a", 'a JSON null under "a"'),
+        ("json", [b'{"a": 1,}'], "json:a", "not a valid JSON object"),
         ("box", [b"[1, 2]", b"[3]"], None, "1.box in .* a vector of 1 int64"),
         ("npy", [npy(vectors)], None, r"shape \(2, 3\)"),
         ("npy", [npy(np.array(["a"]))], None, "<U1"),

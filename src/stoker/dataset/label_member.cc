@@ -107,10 +107,38 @@ Json parse_value(std::string_view text) {
   return integer ? Json(*integer) : Json::parse(text, nullptr, /*allow_exceptions=*/false);
 }
 
-Json value_at(Json object, std::string_view key) {
-  if (!object.is_object()) throw DataError("does not hold a JSON object");
+// Python's json module writes NaN and Infinity, which are not JSON.
+std::string with_nulls_for_nans(std::string_view text) {
+  std::string result;
+  for (bool in_string = false; !text.empty();) {
+    size_t length = 0;
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (!in_string && text.starts_with(word)) length = word.size();
+    }
+    if (length > 0) {
+      result += "null";
+    } else {
+      length = text[0] == '\\' ? std::min<size_t>(2, text.size()) : 1;
+      in_string = in_string != (text[0] == '"');
+      result += text.substr(0, length);
+    }
+    text.remove_prefix(length);
+  }
+  return result;
+}
+
+Json value_at(std::string_view text, std::string_view key) {
+  Json object = parse_value(text);
+  if (object.is_discarded()) object = parse_value(with_nulls_for_nans(text));
+  if (!object.is_object()) {
+    throw DataError(fmt::format("is not a valid JSON object: it holds {}", in_quotes(text)));
+  }
   const auto found = object.find(std::string(key));
-  if (found != object.end()) return std::move(*found);
+  if (found != object.end()) {
+    // A table's columns often arrive as text.
+    Json number = found->is_string() ? parse_value(found->get<std::string>()) : Json();
+    return std::move(number.is_number() ? number : *found);
+  }
   std::string keys;
   for (const auto& item : object.items()) {
     if (keys.size() < 200) keys += (keys.empty() ? "" : ", ") + in_quotes(item.key());
@@ -166,7 +194,7 @@ Labels parse_label(ByteView content, std::string_view json_key, bool is_class) {
   if (json_key.empty() && as_text(content).starts_with(kNumpyMagic)) return parse_numpy(content);
   const std::string text = plain_text(as_text(content));
   if (text.empty()) throw DataError("is empty, where a label should be");
-  const Json value = json_key.empty() ? parse_value(text) : value_at(parse_value(text), json_key);
+  const Json value = json_key.empty() ? parse_value(text) : value_at(text, json_key);
   if (std::optional<Labels> label = label_of(value, is_class)) return std::move(*label);
 
   if (!json_key.empty()) {

@@ -290,7 +290,9 @@ TEST_F(PackWriter, ARerunReadsNoImageOfAFinishedShard) {
     if (request == "open") ++opened;
   });
   const ImageFolder folder = list_image_folder(dir.path("source"), files);
-  EXPECT_EQ(write_pack(folder.store, folder.labels, folder.classes, dir.path("pack"), options).resumed, 4U);
+  EXPECT_EQ(
+      write_pack(folder.store, folder.labels, folder.classes, dir.path("pack"), options).resumed,
+      4U);
   EXPECT_EQ(opened, 1);
   EXPECT_TRUE(equals_undisturbed_pack());
 }
@@ -329,8 +331,8 @@ TEST_F(PackWriter, ARerunNoticesWhatHasChanged) {
 
 TEST_F(PackWriter, ARerunNoticesOtherPixelsInAnArray) {
   const auto pixels = std::make_shared<std::array<uint8_t, 4>>();
-  const auto store = std::make_shared<ArrayStore>(std::shared_ptr<const uint8_t>(pixels, pixels->data()),
-                                                  ArrayStore::Layout{4, {1, 1}, 1});
+  const auto store = std::make_shared<ArrayStore>(
+      std::shared_ptr<const uint8_t>(pixels, pixels->data()), ArrayStore::Layout{4, {1, 1}, 1});
   const Labels labels = Labels::of_classes(std::array<int64_t, 4>{});
   WatchedFiles files([](std::string_view request, const std::string& path) {
     if (request == "rename" && path.ends_with("index.bin")) throw IoError(EIO, path);

@@ -53,7 +53,8 @@ class Tars : public ::testing::Test {
     tar.replace(header + field, value.size(), value);
     tar.replace(header + 148, 8, 8, ' ');
     const ByteView block = as_bytes(tar).subspan(header, 512);
-    tar.replace(header + 148, 6, fmt::format("{:06o}", std::accumulate(block.begin(), block.end(), 0)));
+    tar.replace(header + 148, 6,
+                fmt::format("{:06o}", std::accumulate(block.begin(), block.end(), 0)));
   }
 
   static std::string gzip(const std::string& content) {
@@ -226,7 +227,8 @@ TEST_F(Tars, AnyHeadersGiveProblemsOrSamplesInsideTheFile) {
       patch(tar, header, 124, fmt::format("{:011o}", record.size()));
       patch(tar, header, 156, std::string(1, "0012x5LKSg"[random.below(10)]));
       const size_t field = random.below(2) == 0 ? 124 + random.below(12) : random.below(512);
-      if (change == 0) patch(tar, header, field, std::string(1, static_cast<char>(random.below(256))));
+      if (change == 0)
+        patch(tar, header, field, std::string(1, static_cast<char>(random.below(256))));
     }
     const TarScan found = scan(tar);
     if (!found.problems.empty()) continue;
@@ -244,7 +246,8 @@ TEST_F(Tars, ADamagedLabelIsAnErrorOrOneLabel) {
     for (int round = 0; round < 1000; ++round) {
       std::string content = sound.substr(0, round % 4 == 0 ? 1 + random.below(sound.size()) : 999);
       content[random.below(content.size())] = static_cast<char>(random.below(256));
-      message_of<DataError>([&] { EXPECT_EQ(parse_label(as_bytes(content), "", false).size(), 1U); });
+      message_of<DataError>(
+          [&] { EXPECT_EQ(parse_label(as_bytes(content), "", false).size(), 1U); });
     }
   }
 }
@@ -263,7 +266,8 @@ TEST_F(Tars, GzipIsReadAtAnyPlaceAcrossItsParts) {
   const size_t total = kParts * part.size();
   const std::string twice = part + part;
   Bytes bytes(1'200'000);
-  for (const size_t offset : {total - 5, size_t{5'900'000}, size_t{17}, total + 7, total - 2'000'000}) {
+  for (const size_t offset :
+       {total - 5, size_t{5'900'000}, size_t{17}, total + 7, total - 2'000'000}) {
     const size_t count = file->read(offset, bytes.span());
     ASSERT_EQ(count, std::min(bytes.size(), total - std::min(offset, total)));
     EXPECT_TRUE(as_text(bytes.view().first(count)) == twice.substr(offset % part.size(), count));
