@@ -349,7 +349,7 @@ TEST_F(RetryTest, ListingPackingAndReadingGetPastPassingErrors) {
     };
     const ImageFolder folder = list_image_folder(dir.path("source"), *files);
     const std::string name = "pack" + std::to_string(error);
-    write_pack(*folder.store, folder.labels, folder.classes, dir.path(name), options);
+    write_pack(folder.store, folder.labels, folder.classes, dir.path(name), options);
     const Pack packed = open_pack(dir.path(name), *files);
     for (uint64_t index = 0; index < 5; ++index) {
       EXPECT_EQ(bytes_of(*folder.store, index), bytes_of(*source().store, index));
