@@ -23,7 +23,7 @@ using Numbers = std::vector<uint64_t>;
 // A name, a dtype, a shape and the rows' fingerprints.
 using FieldTuple = std::tuple<std::string, std::string, Numbers, Numbers>;
 
-ledger::TensorView view_of(const HostArray& array) {
+ledger::TensorView tensor_view(const HostArray& array) {
   if (array.device_type() != nb::device::cpu::value &&
       array.device_type() != nb::device::cuda_host::value) {
     throw UsageError("The core fingerprints only what is in host memory.");
@@ -37,7 +37,7 @@ ledger::TensorView view_of(const HostArray& array) {
 Numbers fingerprints(const std::vector<HostArray>& arrays) {
   std::vector<ledger::TensorView> views;
   views.reserve(arrays.size());
-  for (const HostArray& array : arrays) views.push_back(view_of(array));
+  for (const HostArray& array : arrays) views.push_back(tensor_view(array));
   Numbers values;
   without_gil([&] {
     for (const ledger::TensorView& view : views) values.push_back(ledger::fingerprint(view));
@@ -47,7 +47,7 @@ Numbers fingerprints(const std::vector<HostArray>& arrays) {
 
 Numbers row_fingerprints(const HostArray& array) {
   if (array.ndim() == 0) throw UsageError("A single number has no rows.");
-  const ledger::TensorView view = view_of(array);
+  const ledger::TensorView view = tensor_view(array);
   Numbers values;
   without_gil([&] { values = ledger::row_fingerprints(view); });
   return values;

@@ -13,6 +13,7 @@
 #include "stoker/base/cpu_model.h"
 #include "stoker/base/sha256.h"
 #include "stoker/base/version.h"
+#include "stoker/base/wording.h"
 
 namespace stoker::ledger {
 namespace {
@@ -91,17 +92,6 @@ std::string without_secrets(std::string argument) {
   return argument;
 }
 
-std::string shell_word(const std::string& argument) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("%+,-./:=@_").find(static_cast<char>(c)) != std::string::npos;
-  };
-  if (!argument.empty() && std::ranges::all_of(argument, is_plain)) return argument;
-  std::string word = "'";
-  for (const char c : argument) word += c == '\'' ? "'\\''" : std::string(1, c);
-  return word + "'";
-}
-
 std::string head_of(const fs::path& git) {
   std::string head = first_line_of(git / "HEAD");
   if (!head.starts_with("ref: ")) return head;
@@ -123,7 +113,7 @@ std::string describe_command(std::span<const std::string> command) {
   for (const std::string& argument : command) {
     const bool is_option = argument.starts_with("--");
     text += text.empty() ? "" : " ";
-    text += shell_word(hide && !is_option ? std::string(kHidden) : without_secrets(argument));
+    text += pasteable(hide && !is_option ? std::string(kHidden) : without_secrets(argument));
     hide = argument.starts_with('-') && argument.find('=') == std::string::npos &&
            names_a_secret(argument);
   }

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "stoker/base/text.h"
+#include "stoker/base/wording.h"
 
 namespace stoker::ledger {
 namespace {
@@ -36,8 +37,7 @@ std::string entry(std::string_view label, std::string_view text) {
 
 std::string headline(const Report& report) {
   if (report.identical) {
-    return fmt::format("The runs are identical in {} step{}{}.", report.equal_steps,
-                       report.equal_steps == 1 ? "" : "s",
+    return fmt::format("The runs are identical in {}{}.", counted(report.equal_steps, "step"),
                        report.ranks > 1 ? fmt::format(" on each of {} ranks", report.ranks) : "");
   }
   if (!report.stage) return "The runs are not identical.";

@@ -1,0 +1,71 @@
+#include "stoker/ledger/job_settings.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cstdlib>
+#include <filesystem>
+
+#include "stoker/base/error.h"
+#include "stoker/base/text.h"
+#include "stoker/ledger/folder.h"
+
+namespace stoker::ledger {
+namespace {
+
+std::string_view variable_text(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+template <class T>
+std::optional<T> variable_number(const char* name) {
+  const std::string_view text = variable_text(name);
+  T number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) return {};
+  return number;
+}
+
+// Within a launcher, each rank has a supervisor, and a quicker rank may have begun its ledger.
+std::optional<uint32_t> launchers_rank() {
+  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    if (const auto rank = variable_number<uint32_t>(name)) return rank;
+  }
+  return {};
+}
+
+uint64_t default_seed() {
+  const std::string_view text = variable_text("STOKER_SEED");
+  const auto seed = text.empty() ? 0 : variable_number<uint64_t>("STOKER_SEED");
+  if (!seed) {
+    throw UsageError(
+        fmt::format("STOKER_SEED is \"{}\". Set it to a whole number from 0 up.", printable(text)));
+  }
+  return *seed;
+}
+
+}  // namespace
+
+void prepare_job(const JobSettings& settings, JobVariables& variables,
+                 std::vector<std::string>& features) {
+  if (settings.deterministic) {
+    variables["STOKER_SEED"] = std::to_string(settings.seed ? *settings.seed : default_seed());
+    variables["PYTHONHASHSEED"] = std::string("0");
+    if (variable_text("CUBLAS_WORKSPACE_CONFIG") != ":16:8")
+      variables["CUBLAS_WORKSPACE_CONFIG"] = std::string(":4096:8");
+    features.emplace_back("stoker._deterministic");
+  }
+  if (settings.folder.empty()) return;
+  // A launcher's restart goes on in the same folder, in a further part.
+  const bool is_restart = variable_number<uint32_t>("TORCHELASTIC_RESTART_COUNT") > 0U ||
+                          variable_number<uint32_t>("SLURM_RESTART_COUNT") > 0U;
+  variables["STOKER_RECORD"] = is_restart ? std::filesystem::absolute(settings.folder).string()
+                                          : prepare_folder(settings.folder, launchers_rank());
+  variables["STOKER_RECORD_EVERY"] = std::to_string(settings.every);
+  variables["STOKER_RECORD_STEPS"] =
+      settings.steps ? std::optional(std::to_string(*settings.steps)) : std::nullopt;
+  features.emplace_back("stoker._ledger");
+}
+
+}  // namespace stoker::ledger
