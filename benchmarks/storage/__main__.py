@@ -20,6 +20,8 @@ from benchmarks.storage.mount import mounted
 
 PAGE = ROOT / "docs" / "storage.md"
 TOOL = ROOT.parent / "shared" / "tools" / "slowfs.sh"
+# A thin link takes two seconds to fill the read-ahead, which must not blur its share.
+LONGER = 4
 
 
 @dataclass
@@ -41,7 +43,8 @@ class MountingRunner(Runner):
             point = Path(scratch) / "mount"
             with mounted(self.tool, source, point, self.case.link) as counts:
                 data = replace(self.data, paths={contender.data: point})
-                trial = Runner(self.job, data, self.seconds).trial(contender, workers, inspect)
+                seconds = self.seconds * (LONGER if contender.name in self.case.fills_link else 1)
+                trial = Runner(self.job, data, seconds).trial(contender, workers, inspect)
         self.counts.setdefault(contender.name, []).append(counts)
         return trial
 
