@@ -19,8 +19,8 @@ struct PillowOptions {
   std::string python = {};
   // The folder that holds the package PIL. If given, Python runs none of its start-up hooks.
   std::string packages = {};
-  // For one file, besides a second for each megabyte of it. Pillow takes about that long for the
-  // largest image that is allowed.
+  // For one file, besides a second for each megabyte of it. It is ample for the largest image
+  // that is allowed, since a file that runs out of time counts as bad.
   std::chrono::milliseconds patience = std::chrono::minutes(2);
 };
 

@@ -209,7 +209,7 @@ PillowHelper::Answer PillowHelper::ask(Task task, ByteView file,
                     "it lacks a decoder, or use fewer threads if it lacks memory.",
                     name, complaint_in(reply)));
   }
-  if (reply.kind != kFound || reply.body.size() != sizeof(Found)) throw Lost{child_->kill()};
+  if (reply.kind != kFound || reply.body.size() != sizeof(Found)) throw Lost(child_->kill());
   const auto found = load<Found>(reply.body.data());
   if (task == Task::kOrientation) return {{}, static_cast<int>(found.orientation)};
 
@@ -224,7 +224,7 @@ Image PillowHelper::receive_pixels(Size size, int channels) {
     const Frame piece = receive();
     const size_t count = piece.body.size();
     if (piece.kind != kPiece || count == 0 || count > pixels.size() - done) {
-      throw Lost{child_->kill()};
+      throw Lost(child_->kill());
     }
     std::memcpy(pixels.data() + done, piece.body.data(), count);
     done += count;
@@ -237,8 +237,8 @@ Frame PillowHelper::receive() {
     channel_->flush();
     if (std::optional<Frame> frame = channel_->receive()) return std::move(*frame);
     // Its end of the socket may live on in a process that was forked while it started.
-    if (has_ended || channel_->at_end()) throw Lost{child_->wait(10s)};
-    if (time_left_ <= 0s) throw Lost{};
+    if (has_ended || channel_->at_end()) throw Lost(child_->wait(10s));
+    if (time_left_ <= 0s) throw Lost(std::nullopt);
 
     const Clock::time_point before = Clock::now();
     std::array interests = {channel_->interest(), child_->interest()};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <exception>
 #include <optional>
 #include <string>
 
@@ -21,7 +22,9 @@ class PillowHelper {
   };
 
   // Thrown when the helper is of no more use. It has no status if it ran out of time.
-  struct Lost {
+  struct Lost : std::exception {
+    explicit Lost(std::optional<ExitStatus> end) : status(end) {}
+
     std::optional<ExitStatus> status;
   };
 

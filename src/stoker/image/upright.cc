@@ -15,14 +15,14 @@ struct Turn {
   bool swap_axes;
 };
 
-constexpr std::array<Turn, 8> kTurns = {{{false, false, false},
-                                         {true, false, false},
-                                         {true, true, false},
-                                         {false, true, false},
-                                         {false, false, true},
-                                         {false, true, true},
-                                         {true, true, true},
-                                         {true, false, true}}};
+constexpr std::array<Turn, 8> kExifTurns = {{{false, false, false},
+                                             {true, false, false},
+                                             {true, true, false},
+                                             {false, true, false},
+                                             {false, false, true},
+                                             {false, true, true},
+                                             {true, true, true},
+                                             {true, false, true}}};
 
 // Gathers a box's bands, mirrored, in an image that has a row for each column. That is how bands
 // hold them, so it only copies.
@@ -115,7 +115,7 @@ class TurnedSource final : public Source {
 
 std::unique_ptr<Source> turn_upright(std::unique_ptr<Source> source, int orientation) {
   if (orientation < 2 || orientation > 8) return source;
-  return std::make_unique<TurnedSource>(std::move(source), kTurns[orientation - 1]);
+  return std::make_unique<TurnedSource>(std::move(source), kExifTurns[orientation - 1]);
 }
 
 }  // namespace stoker
