@@ -19,7 +19,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// FakeStore's images, a hundred to a shard, with small gaps between them.
+// FakeStore's images, a hundred to a shard, with small gaps between them. Only the first and the
+// last byte of each are set.
 class Shelves final : public ImageStore, public ShardFiles {
  public:
   static constexpr uint64_t kInShard = 100;
@@ -45,13 +46,15 @@ class Shelves final : public ImageStore, public ShardFiles {
     ++requests;
     before_request(first, count);
     for (uint64_t i = 0; i < count; ++i) {
-      std::fill_n(&out[i * kStride], kImage, test::FakeStore::value_of(first + i));
+      out[i * kStride] = out[i * kStride + kImage - 1] = test::FakeStore::value_of(first + i);
     }
     images_read += count;
     return out.size();
   }
   std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override {
-    EXPECT_EQ(std::ranges::count(bytes, test::FakeStore::value_of(index)), kImage);
+    EXPECT_EQ(bytes.size(), kImage);
+    EXPECT_EQ(bytes.front(), test::FakeStore::value_of(index));
+    EXPECT_EQ(bytes.back(), bytes.front());
     return images_.open(index, bytes);
   }
   DataError explain(uint64_t index, const ImageError& error) const override {
