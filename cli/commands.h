@@ -9,6 +9,7 @@ namespace stoker::cli {
 constexpr int kFinding = 1;
 constexpr int kCannotRun = 2;  // wrong usage or unreadable input
 
+void add_check(CLI::App& app);
 void add_pack(CLI::App& app);
 void add_verify(CLI::App& app);
 

@@ -54,6 +54,7 @@ int run(int argc, char** argv) {
   for (CLI::App* command : app.get_subcommands({})) {
     if (reads_datasets(command->get_name())) command->preparse_callback(watch_storage);
   }
+  add_check(app);
   try {
     app.parse(argc, argv);
     return 0;

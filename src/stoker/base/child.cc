@@ -160,7 +160,7 @@ class SpawnPlan {
   std::vector<Descriptor> copies_;
 };
 
-pid_t start(const ChildOptions& options) {
+pid_t start_child(const ChildOptions& options) {
   ensure(!options.command.empty(), "a child has no command");
   const std::vector<std::string> environment = changed_environment(options);
   const std::string path = find_program(options.command.front(), environment);
@@ -220,7 +220,7 @@ std::string ExitStatus::describe() const {
 
 Child::Child(const ChildOptions& options)
     : parent_(getpid()),
-      id_(start(options)),
+      id_(start_child(options)),
       leads_group_(options.group != ChildOptions::Group::kOurs),
       process_(id_) {}
 

@@ -10,7 +10,7 @@
 namespace stoker {
 namespace {
 
-void require(bool succeeded) {
+void require_libcrypto(bool succeeded) {
   if (!succeeded) {
     throw Error("OpenSSL's libcrypto refuses to work. Check OPENSSL_CONF and OPENSSL_MODULES.");
   }
@@ -20,26 +20,26 @@ void require(bool succeeded) {
 
 Digest sha256(ByteView bytes) {
   Digest digest;
-  require(EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, EVP_sha256(), nullptr) ==
-          1);
+  require_libcrypto(
+      EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, EVP_sha256(), nullptr) == 1);
   return digest;
 }
 
 void Sha256::Free::operator()(evp_md_ctx_st* state) const { EVP_MD_CTX_free(state); }
 
 Sha256::Sha256() : state_(EVP_MD_CTX_new()) {
-  require(state_ && EVP_DigestInit_ex(state_.get(), EVP_sha256(), nullptr) == 1);
+  require_libcrypto(state_ && EVP_DigestInit_ex(state_.get(), EVP_sha256(), nullptr) == 1);
 }
 
 void Sha256::add(ByteView bytes) {
-  require(EVP_DigestUpdate(state_.get(), bytes.data(), bytes.size()) == 1);
+  require_libcrypto(EVP_DigestUpdate(state_.get(), bytes.data(), bytes.size()) == 1);
 }
 
 Digest Sha256::finish() const {
   const std::unique_ptr<evp_md_ctx_st, Free> copy(EVP_MD_CTX_new());
   Digest digest;
-  require(copy && EVP_MD_CTX_copy_ex(copy.get(), state_.get()) == 1 &&
-          EVP_DigestFinal_ex(copy.get(), digest.data(), nullptr) == 1);
+  require_libcrypto(copy && EVP_MD_CTX_copy_ex(copy.get(), state_.get()) == 1 &&
+                    EVP_DigestFinal_ex(copy.get(), digest.data(), nullptr) == 1);
   return digest;
 }
 
@@ -47,8 +47,8 @@ Digest hmac_sha256(ByteView key, ByteView message) {
   Digest digest;
   // To libcrypto a null key is not an empty one.
   const void* key_data = key.empty() ? static_cast<const void*>("") : key.data();
-  require(HMAC(EVP_sha256(), key_data, static_cast<int>(key.size()), message.data(), message.size(),
-               digest.data(), nullptr) != nullptr);
+  require_libcrypto(HMAC(EVP_sha256(), key_data, static_cast<int>(key.size()), message.data(),
+                         message.size(), digest.data(), nullptr) != nullptr);
   return digest;
 }
 
@@ -58,7 +58,7 @@ bool equal_in_constant_time(ByteView a, ByteView b) {
 
 Digest secret_random_bytes() {
   Digest bytes;
-  require(RAND_bytes(bytes.data(), static_cast<int>(bytes.size())) == 1);
+  require_libcrypto(RAND_bytes(bytes.data(), static_cast<int>(bytes.size())) == 1);
   return bytes;
 }
 

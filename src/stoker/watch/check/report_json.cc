@@ -1,0 +1,73 @@
+#include <nlohmann/json.hpp>
+
+#include "stoker/watch/check/report.h"
+
+namespace stoker::check {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json describe_host(const HostMeasurement& host, const Interface* chosen) {
+  constexpr const char* kContacts[] = {"no_login", "no_stoker", "other_stoker", "lost", "ok"};
+  Json json = {{"name", host.entry.name},
+               {"slots", host.entry.slots},
+               {"contact", kContacts[static_cast<size_t>(host.contact)]},
+               {"hostname", host.answered() ? Json(host.facts.hostname) : Json()},
+               {"address", chosen != nullptr ? Json(chosen->address.text()) : Json()},
+               {"interface", chosen != nullptr ? Json(chosen->name) : Json()},
+               {"mtu", chosen != nullptr ? Json(chosen->mtu) : Json()},
+               {"versions", Json::object()}};
+  for (const auto& [key, version] : host.facts.versions) {
+    json["versions"][key] = version.empty() ? Json() : Json(version);
+  }
+  return json;
+}
+
+Json describe_settings(const Measurements& measurements, const Settings& settings) {
+  Json json = {{"open_mpi", settings.open_mpi},
+               {"gloo", Json::object()},
+               {"nccl", Json::object()},
+               {"master_addr", settings.master_address},
+               {"mpirun", settings.mpirun},
+               {"mpirun_host", measurements.hosts[settings.mpirun_host].entry.name}};
+  for (const Settings::Group& group : settings.groups) {
+    for (const size_t host : group.hosts) {
+      json["gloo"][measurements.hosts[host].entry.name] = group.gloo;
+      json["nccl"][measurements.hosts[host].entry.name] = group.nccl;
+    }
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string report_as_json(const Measurements& measurements, const Diagnosis& diagnosis) {
+  const Topology topology(measurements);
+  const std::vector<HostMeasurement>& hosts = measurements.hosts;
+  Json json = {{"version", 1},
+               {"ok", diagnosis.ok()},
+               {"problems", Json::array()},
+               {"notes", diagnosis.notes},
+               {"hosts", Json::array()},
+               {"pairs", Json::array()},
+               {"settings", nullptr}};
+  for (const Problem& problem : diagnosis.problems) {
+    json["problems"].push_back({{"kind", name_of(problem.kind)},
+                                {"hosts", problem.hosts},
+                                {"message", problem.message},
+                                {"fix", problem.fix}});
+  }
+  for (size_t from = 0; from < hosts.size(); ++from) {
+    json["hosts"].push_back(describe_host(hosts[from], topology.chosen(from)));
+    for (size_t to = 0; to < hosts.size(); ++to) {
+      if (from == to) continue;
+      json["pairs"].push_back({{"from", hosts[from].entry.name},
+                               {"to", hosts[to].entry.name},
+                               {"result", name_of(topology.probe(from, to).outcome)}});
+    }
+  }
+  if (diagnosis.settings) json["settings"] = describe_settings(measurements, *diagnosis.settings);
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace stoker::check
