@@ -12,6 +12,7 @@
 
 #include "arrays.h"
 #include "progress.h"
+#include "stoker/base/effort.h"
 #include "stoker/base/text.h"
 #include "stoker/dataset/array_store.h"
 #include "stoker/dataset/identity.h"
@@ -213,6 +214,7 @@ nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transfor
   };
   const bool in_memory = dynamic_cast<const ArrayStore*>(dataset.images().get()) != nullptr;
   const auto bytes = std::make_shared<const Bytes>(in_memory ? read() : run_interruptibly(read));
+  if (!in_memory) count_borrowed_read(bytes->size());
   const auto draw = [dataset, index, bytes, key] {
     Sample drawn;
     dataset.draw(index, bytes->view(), Key(key),

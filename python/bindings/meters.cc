@@ -126,6 +126,7 @@ void bind_setup(nb::module_& module) {
       .def("set_path", [](Setup& self, const nb::bytes& path) { self.path = text_of(path); })
       .def_rw("file_system", &Setup::file_system)
       .def_rw("samples", &Setup::samples)
+      .def_rw("shrunk_to", &Setup::shrunk_to)
       .def_rw("image_side", &Setup::image_side)
       .def_rw("has_cache", &Setup::has_cache)
       .def_rw("cache_is_full", &Setup::cache_is_full)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from stoker import _core
 from stoker._arguments import warn
-from stoker._datasets import Shards
+from stoker._leaves import Leaf
 from stoker._sharding import process_group
 from stoker._sources import Source, nested_datasets
 
@@ -129,14 +129,15 @@ class Monitor:
         if source.native is None:
             setup.data = _core.Data.python
             return
-        dataset = max(source.leaves, key=lambda leaf: len(leaf.catalog)).dataset
+        leaf = max(source.leaves, key=lambda leaf: len(leaf.catalog))
         setup.samples, setup.image_side = len(source.native), self._image_side
-        setup.data, root = _kind_of(dataset), getattr(dataset, "root", None)
-        if setup.data != _core.Data.memory:
+        setup.data, setup.shrunk_to = _kind_of(leaf), leaf.catalog.shrunk_to
+        if setup.data != _core.Data.memory and setup.samples > 0:
+            root = getattr(leaf.dataset, "root", None)
             if isinstance(root, (str, bytes, os.PathLike)):
                 setup.set_path(path := os.fsencode(root))
             else:
-                path = os.fsencode(_core.name_of(source.native, 0)) if setup.samples else b""
+                path = os.fsencode(root[0] if root else _core.name_of(source.native, 0))
             if path not in self._file_systems:
                 self._file_systems[path] = _core.remote_file_system(path)
             setup.file_system = self._file_systems[path]
@@ -177,12 +178,10 @@ def _rank(order: "Order") -> int:
     return next((int(text) for text in texts if text.isdecimal() and len(text) < 10), 0)
 
 
-def _kind_of(dataset: Any) -> _core.Data:
-    if isinstance(dataset, Shards):
-        return _core.Data.pack
-    if hasattr(dataset, "data"):
-        return _core.Data.memory
-    return _core.Data.folder if hasattr(dataset, "root") else _core.Data.list
+def _kind_of(leaf: Leaf) -> _core.Data:
+    files = _core.Data.folder if hasattr(leaf.dataset, "root") else _core.Data.list
+    kinds = {"pack": _core.Data.pack, "tars": _core.Data.tars, "array": _core.Data.memory}
+    return kinds.get(leaf.catalog.kind(), files)
 
 
 def _name(step: Any) -> str:

@@ -54,6 +54,7 @@ EffortMeter::Usage EffortMeter::Usage::now() {
     rusage faults{};
     getrusage(RUSAGE_THREAD, &faults);
     usage.bytes_read = bytes - own_before + faults.ru_majflt * 4096;
+    usage.knows_bytes = true;
   }
   usage.queued_nanoseconds = second_word_of("/proc/thread-self/schedstat");
 #endif
@@ -90,7 +91,7 @@ Effort EffortMeter::stop(std::chrono::nanoseconds excused) {
   effort.blocked_seconds =
       std::max(0.0, seconds_of(now.times.blocked_since(started_.times) - queued - excused));
   effort.bytes_read = static_cast<double>(now.bytes_read - started_.bytes_read);
-  if (now.bytes_read < 0 || effort.bytes_read > 0) effort.storage_seconds = effort.blocked_seconds;
+  if (!now.knows_bytes || effort.bytes_read > 0) effort.storage_seconds = effort.blocked_seconds;
   credit_ = kMeasureEvery - length;
   last_measured_ = effort;
   return effort;

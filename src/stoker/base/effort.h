@@ -43,9 +43,10 @@ class EffortMeter {
     static Usage now();
 
     ThreadTimes times;
-    // These are -1 where the system does not tell.
-    int64_t queued_nanoseconds = -1;
-    int64_t bytes_read = -1;
+    // These stay the same where the system does not tell.
+    int64_t queued_nanoseconds = 0;
+    int64_t bytes_read = 0;
+    bool knows_bytes = false;
   };
 
   Usage started_;

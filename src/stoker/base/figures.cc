@@ -8,7 +8,7 @@
 namespace stoker {
 
 std::string about(double number) {
-  if (!std::isfinite(number) || number <= 0) return "0";
+  if (!std::isfinite(number) || number < 0.001) return "0";
   if (number < 9.95) return fmt::format("{:.2g}", number);
   double unit = 1;
   while (number / unit >= 1000) unit *= 10;

@@ -14,7 +14,7 @@ namespace stoker {
 namespace {
 
 // The table writes a space as \040.
-std::string unescaped(std::string_view field) {
+std::string unescaped_field(std::string_view field) {
   std::string result;
   for (size_t i = 0; i < field.size(); ++i) {
     const std::string_view digits = field.substr(i + 1, 3);
@@ -29,7 +29,7 @@ std::string unescaped(std::string_view field) {
   return result;
 }
 
-bool holds(std::string_view point, std::string_view path) {
+bool mount_holds(std::string_view point, std::string_view path) {
   if (point.empty() || !path.starts_with(point)) return false;
   return point.back() == '/' || path.size() == point.size() || path[point.size()] == '/';
 }
@@ -50,10 +50,10 @@ Mount find_mount(std::string_view table, std::string_view path) {
   for (std::string line; std::getline(lines, line);) {
     std::string source, point, type;
     if (!(std::istringstream(line) >> source >> point >> type)) continue;
-    point = unescaped(point);
+    point = unescaped_field(point);
     // Of two on one point, the later covers the earlier.
-    if (holds(point, path) && point.size() >= found.point.size()) {
-      found = {unescaped(type), unescaped(source), point};
+    if (mount_holds(point, path) && point.size() >= found.point.size()) {
+      found = {unescaped_field(type), unescaped_field(source), point};
     }
   }
   return found;

@@ -31,7 +31,7 @@ constexpr size_t kWriteSize = size_t{64} << 10;
 constexpr size_t kMostPending = size_t{4} << 20;
 constexpr size_t kLongestText = 4096;
 
-std::string quoted(std::string_view text) {
+std::string trace_string(std::string_view text) {
   std::string result = "\"";
   for (const char c : printable(text.substr(0, kLongestText))) {
     if (c == '"' || c == '\\') result += '\\';
@@ -40,9 +40,10 @@ std::string quoted(std::string_view text) {
   return result + '"';
 }
 
-std::string naming(std::string_view what, pid_t process, uint32_t track, std::string_view name) {
+std::string naming_event(std::string_view what, pid_t process, uint32_t track,
+                         std::string_view name) {
   return fmt::format(R"({}{{"ph":"M","name":"{}_name","pid":{},"tid":{},"args":{{"name":{}}}}})",
-                     kSeparator, what, process, track, quoted(name));
+                     kSeparator, what, process, track, trace_string(name));
 }
 
 // Keeps other TraceFiles out, but not for long: the holder may be a stopped process.
@@ -65,7 +66,7 @@ class FileTurn {
   bool granted_ = false;
 };
 
-bool write_at(const Descriptor& file, std::string_view text, off_t offset) {
+bool write_trace_at(const Descriptor& file, std::string_view text, off_t offset) {
   while (!text.empty()) {
     const ssize_t count = pwrite(file.number(), text.data(), text.size(), offset);
     if (count < 0 && errno == EINTR) continue;
@@ -104,7 +105,7 @@ TraceFile::TraceFile(const std::string& path, Mode mode, std::string_view proces
       file_(open(path.c_str(),
                  O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY | (mode == Mode::kReplace ? O_TRUNC : 0),
                  0666)),
-      pending_(naming("process", process_, 0, process_name)) {
+      pending_(naming_event("process", process_, 0, process_name)) {
   if (!file_) {
     const int error = errno;
     throw IoError(error, fmt::format("Cannot write the trace {}: {}. Choose another place for it.",
@@ -120,7 +121,7 @@ TraceFile::Track TraceFile::track(std::string_view name) {
   // Perfetto takes them for thread ids, which no two processes share.
   static std::atomic<uint32_t> count = 0;
   const uint32_t id = (static_cast<uint32_t>(process_) * 4096 + ++count) & 0x7fff'ffffU;
-  if (!stopped_) pending_ += naming("thread", process_, id, name);
+  if (!stopped_) pending_ += naming_event("thread", process_, id, name);
   return tracks_.emplace(name, Track{id}).first->second;
 }
 
@@ -129,13 +130,13 @@ void TraceFile::span(Track track, std::string_view name, Clock::time_point start
   if (is_inherited()) return;
   std::string event =
       fmt::format(R"({}{{"ph":"X","name":{},"pid":{},"tid":{},"ts":{},"dur":{},"args":{{)",
-                  kSeparator, quoted(name), process_, static_cast<uint32_t>(track),
+                  kSeparator, trace_string(name), process_, static_cast<uint32_t>(track),
                   microseconds(start), microseconds(std::max(start, end)) - microseconds(start));
   for (const Detail& detail : details) {
     const auto* text = std::get_if<std::string_view>(&detail.value);
     fmt::format_to(std::back_inserter(event), "{}{}:{}", &detail == details.begin() ? "" : ",",
-                   quoted(detail.name),
-                   text ? quoted(*text) : std::to_string(std::get<uint64_t>(detail.value)));
+                   trace_string(detail.name),
+                   text ? trace_string(*text) : std::to_string(std::get<uint64_t>(detail.value)));
   }
   event += "}}";
 
@@ -183,9 +184,9 @@ bool TraceFile::append(std::string events) {
   }
   if (*end == 0) events[0] = '[';
   events += kEnding;
-  const bool written = write_at(file_, events, *end);
+  const bool written = write_trace_at(file_, events, *end);
   // After a full disk, the old ending still has its place.
-  if (!written && *end > 0) write_at(file_, kEnding, *end);
+  if (!written && *end > 0) write_trace_at(file_, kEnding, *end);
   const off_t size = *end + static_cast<off_t>(written ? events.size() : kEnding.size());
   const bool has_rest = !written || facts.st_size > size;
   return (!has_rest || ftruncate(file_.number(), size) == 0) && written && fits;

@@ -134,7 +134,10 @@ class Advisor {
     const double side = short_side();
     return found_.bytes_per_sample / (kShrunkBytesPerPixel * side * side);
   }
-  bool can_shrink() const { return setup_.data != Data::kMemory && shrinkage() >= 1.5; }
+  bool can_shrink() const {
+    const bool is_small = setup_.shrunk_to > 0 && setup_.shrunk_to < short_side() * 5 / 4;
+    return setup_.data != Data::kMemory && !is_small && shrinkage() >= 1.5;
+  }
   std::string shrink() const {
     return fmt::format("shrink the images once with {} (lossy, and about {} times smaller)",
                        pack_command(fmt::format(" --short-side {}", short_side())),
@@ -219,7 +222,7 @@ class Advisor {
     if (cache_is_warm()) return "move the cache, which has these samples, to a faster disk";
     std::string exact = use_cache();
     // Tiles are larger than their JPEGs, and a cache makes its own.
-    if (setup_.data == Data::kPack && has_tiles() && !setup_.has_cache) {
+    if (setup_.data == Data::kPack && has_tiles() && setup_.shrunk_to == 0 && !setup_.has_cache) {
       exact = "pack with --keep-original, which is a quarter smaller than tiles, and " + exact;
     } else if (has_files() && !setup_.has_cache) {
       exact += ", over the files or a --keep-original pack";

@@ -1,6 +1,7 @@
 #include "stoker/loader/diagnosis.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "stoker/base/figures.h"
 
@@ -67,8 +68,8 @@ void describe_work(const WorkTally& work, const Setup& setup, Findings& found) {
 // On a full link, more reads at once only make each one slower.
 Limit storage_limit(const WorkTally& work) {
   const double together = ratio(work.slow_read_seconds - work.open_seconds, source_reads(work));
-  // Weighted by time, for the same reason.
-  const double alone = ratio(work.lone_squares, work.lone_seconds);
+  // A geometric mean, since they are few and one may have been held up.
+  const double alone = work.lone_reads > 0 ? std::exp(work.lone_logarithms / work.lone_reads) : 0;
   const bool queued = ratio(together, alone) >= kQueued;
   const bool for_bytes = ratio(work.slow_read_bytes, work.slow_reads) >= kSmallRequest &&
                          ratio(work.open_seconds, work.slow_read_seconds) < 0.75;

@@ -29,6 +29,7 @@ struct Setup {
   std::string path = {};         // of a folder, a pack or tars
   std::string file_system = {};  // its type, if that is remote
   uint64_t samples = 0;          // 0 if unknown
+  int shrunk_to = 0;             // a pack's --short-side
   int image_side = 0;            // the longer side in a batch; 0 if unknown
 
   bool has_cache = false;

@@ -15,8 +15,8 @@ Tally LoopMeter::recent() const {
   Tally tally{latest_, combine(total, enough ? before_latest_ : before_earlier_, -1), run_seconds_};
   if (!enough) tally.loop += earlier_;
   // They are few, and come before the read-ahead has found its depth.
-  tally.work.lone_seconds = total.lone_seconds;
-  tally.work.lone_squares = total.lone_squares;
+  tally.work.lone_reads = total.lone_reads;
+  tally.work.lone_logarithms = total.lone_logarithms;
   return tally;
 }
 

@@ -15,10 +15,11 @@ struct WorkTally {
   double slow_reads = 0;
   double slow_read_bytes = 0;
   double slow_read_seconds = 0;
-  double open_seconds = 0;  // the part of that before the file was open
-  // Those of them that had storage nearly to themselves.
-  double lone_seconds = 0;  // without opening
-  double lone_squares = 0;  // of the same times
+  // The part of that in which no bytes of the source moved: see take_time_spent_opening().
+  double open_seconds = 0;
+  // Those that had the source nearly to themselves, and the logarithms of their times without that.
+  double lone_reads = 0;
+  double lone_logarithms = 0;
 
   // Decoding threads, while they have rows to work on.
   double decoded = 0;

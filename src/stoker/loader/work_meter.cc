@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "stoker/image/format.h"
@@ -13,6 +14,8 @@ namespace {
 
 // The thread's CPU clock costs system calls, and a batch may take microseconds.
 constexpr std::chrono::milliseconds kReadCpuEvery{2};
+// A quicker one found its bytes in the page cache.
+constexpr std::chrono::microseconds kShortestTransfer{50};
 
 }  // namespace
 
@@ -81,9 +84,9 @@ void ReadMeter::record(Clock::duration blocked, size_t bytes, const NameOf& name
   tally.slow_read_bytes = static_cast<double>(bytes);
   tally.slow_read_seconds = seconds_of(blocked);
   tally.open_seconds = others >= 0 ? seconds_of(std::min(opening, blocked)) : 0;
-  if (others == 0 || others == 1) {
-    tally.lone_seconds = tally.slow_read_seconds - tally.open_seconds;
-    tally.lone_squares = tally.lone_seconds * tally.lone_seconds;
+  if ((others == 0 || others == 1) && blocked - opening >= kShortestTransfer) {
+    tally.lone_reads = 1;
+    tally.lone_logarithms = std::log(seconds_of(blocked - opening));
   }
   meter_.add(tally);
   if (!lane_) return;

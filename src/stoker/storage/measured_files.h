@@ -11,8 +11,8 @@ namespace stoker {
 // those bytes from the cache.
 FileSystem& uncached_files();
 
-// How long the calling thread has spent on opening files and asking for their status, in either of
-// the two, since it last asked.
+// How long the calling thread has spent in either of the two, since it last asked, on all but the
+// content of ReadableFiles: on opening files, asking for their status, and reading a cache.
 std::chrono::nanoseconds take_time_spent_opening();
 
 }  // namespace stoker

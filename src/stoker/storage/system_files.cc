@@ -142,6 +142,7 @@ class SystemSharedFile final : public SharedFile {
   uint64_t size() const override { return stamp_of(facts_of(file_, path_)).size; }
 
   size_t read(uint64_t offset, std::span<uint8_t> out) const override {
+    const OpeningTimer timer;
     return read_at(file_, path_, offset, out);
   }
 

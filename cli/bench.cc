@@ -1,0 +1,178 @@
+#include "stoker/loader/bench.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "commands.h"
+#include "progress.h"
+#include "stoker/base/cpu_count.h"
+#include "stoker/base/figures.h"
+#include "stoker/base/mount.h"
+#include "stoker/base/text.h"
+#include "stoker/loader/advice.h"
+#include "stoker/storage/measured_files.h"
+
+namespace stoker::cli {
+namespace {
+
+struct BenchArguments {
+  std::string path;
+  bool json = false;
+  double seconds = 5;
+  BenchOptions options;
+};
+
+struct BenchResult {
+  Excerpt excerpt;
+  Mount mount;
+  BenchFigures figures;
+  Findings found;
+  Setup setup;
+
+  bool counted_all() const { return excerpt.samples == excerpt.store->size(); }
+  const char* kind() const {
+    return excerpt.kind == Setup::Data::kFolder ? "folder"
+           : excerpt.kind == Setup::Data::kPack ? "pack"
+                                                : "tars";
+  }
+  std::string message() const {
+    return fmt::format("A loader gets {} images a second here, and {}: {}.",
+                       about(figures.together_samples_per_second), cause_of(found, setup),
+                       next_step(found, setup));
+  }
+};
+
+BenchResult measure_path(const BenchArguments& arguments) {
+  ProgressLine progress;
+  BenchOptions options = arguments.options;
+  options.time = std::chrono::milliseconds(static_cast<int64_t>(arguments.seconds * 1000 / 5));
+  options.on_progress = [&](std::string_view doing) { progress.show(doing); };
+
+  BenchResult result;
+  result.excerpt = find_excerpt(arguments.path, options, uncached_files());
+  result.mount = mount_of(result.excerpt.place);
+  result.figures = bench(result.excerpt, options, uncached_files());
+  result.found = diagnose(result.figures);
+  result.setup = {.data = result.excerpt.kind,
+                  .path = arguments.path,
+                  .file_system = result.mount.is_remote() ? result.mount.type : "",
+                  .samples = result.excerpt.samples,
+                  .shrunk_to = result.excerpt.shrunk_to,
+                  .image_side = options.image_side,
+                  .cpus = rank_cpus(),
+                  .threads = result.figures.threads};
+  return result;
+}
+
+std::vector<std::string> notes_on(const BenchResult& result) {
+  std::vector<std::string> notes;
+  const BenchFigures& figures = result.figures;
+  const double bytes = static_cast<double>(result.excerpt.samples) * figures.bytes_per_sample;
+  const double memory =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  if (figures.from_memory) {
+    notes.emplace_back(
+        "The files came from memory: they lie there, or in a page cache that could not be emptied. "
+        "A disk or server behind it was not measured.");
+  } else if (result.found.limit != Limit::kDecoding && bytes < memory / 2 &&
+             !result.mount.type.starts_with("fuse")) {
+    notes.push_back(fmt::format(
+        "This was measured past the page cache. That has room for all {}, so epochs after the "
+        "first may reach the {} images a second of decoding.",
+        about_bytes(bytes), about(figures.decoded_samples_per_second)));
+  }
+  if (!figures.problem.empty()) {
+    notes.push_back("Some images could not be loaded, and `stoker verify` lists them. The first: " +
+                    figures.problem);
+  }
+  return notes;
+}
+
+void print_bench_text(const BenchResult& result) {
+  const auto& [excerpt, mount, figures, found, setup] = result;
+  fmt::print("{}: {}{} of {}{} images of about {}, on {}\n\n", printable(setup.path),
+             excerpt.kind == Setup::Data::kTars ? "" : "a ", result.kind(),
+             result.counted_all() ? "" : "an estimated ",
+             result.counted_all() ? std::to_string(excerpt.samples)
+                                  : about(static_cast<double>(excerpt.samples)),
+             about_bytes(figures.bytes_per_sample),
+             mount.type.empty() ? "an unknown file system"
+                                : printable(fmt::format("{} ({})", mount.type, mount.source)));
+  const auto row = [](std::string_view name, double rate, const std::string& rest) {
+    fmt::print("  {:<10}{:>9} images a second{}\n", name, about(rate), rest);
+  };
+  row("Storage", figures.read_samples_per_second,
+      fmt::format("   {}/s with {} at once; alone, {} an image and {} a request",
+                  about_bytes(found.read_bytes_per_second), figures.reads_at_once,
+                  about_seconds(figures.seconds_per_sample),
+                  about_seconds(figures.seconds_per_request)));
+  row("Decoding", figures.decoded_samples_per_second,
+      fmt::format("   {0} at once, to random crops of {1}x{1}", figures.threads, setup.image_side));
+  row("Together", figures.together_samples_per_second, "");
+  fmt::print("\n{}\n", result.message());
+  for (const std::string& note : notes_on(result)) fmt::print("{}\n", note);
+}
+
+void print_bench_json(const BenchResult& result) {
+  const auto& [excerpt, mount, figures, found, setup] = result;
+  const nlohmann::ordered_json report = {
+      {"version", 1},
+      {"path", printable(setup.path)},
+      {"kind", result.kind()},
+      {"samples", excerpt.samples},
+      {"samples_estimated", !result.counted_all()},
+      {"bytes_per_sample", figures.bytes_per_sample},
+      {"file_system", printable(mount.type)},
+      {"mount_source", printable(mount.source)},
+      {"storage",
+       {{"samples_per_second", figures.read_samples_per_second},
+        {"bytes_per_second", found.read_bytes_per_second},
+        {"reads_at_once", figures.reads_at_once},
+        {"seconds_per_request", figures.seconds_per_request},
+        {"seconds_per_sample", figures.seconds_per_sample},
+        {"from_memory", figures.from_memory}}},
+      {"decoding",
+       {{"samples_per_second", figures.decoded_samples_per_second}, {"threads", figures.threads}}},
+      {"together", {{"samples_per_second", figures.together_samples_per_second}}},
+      {"limit", name_of(found.limit)},
+      {"advice", next_step(found, setup)},
+      {"message", result.message()},
+      {"notes", notes_on(result)}};
+  fmt::print("{}\n", report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+}  // namespace
+
+void add_bench(CLI::App& app) {
+  const auto arguments = std::make_shared<BenchArguments>();
+  BenchOptions& options = arguments->options;
+  CLI::App* command =
+      app.add_subcommand("bench", "Measure a dataset's storage and decoding, and say what to do");
+  command->add_option("PATH", arguments->path, "A folder of images, a pack, or tars")
+      ->required()
+      ->type_name("");
+  command->add_flag("--json", arguments->json, "Print the result for programs");
+  command->add_option("--size", options.image_side, "The side of the crops (default: 224)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 4096).description(""));
+  command->add_option("--threads", options.threads, "Decoding threads (default: one for each CPU)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 4096).description(""));
+  command->add_option("--seconds", arguments->seconds, "About how long to measure (default: 5)")
+      ->type_name("S")
+      ->check(CLI::Range(0.1, 3600.0).description(""));
+  command->footer(
+      "Example:\n"
+      "  stoker bench /nfs/imagenet/train\n\n"
+      "Exit status: 0 measured; 2 wrong usage, or nothing can be read.");
+  command->callback([arguments] {
+    const BenchResult result = measure_path(*arguments);
+    arguments->json ? print_bench_json(result) : print_bench_text(result);
+  });
+}
+
+}  // namespace stoker::cli

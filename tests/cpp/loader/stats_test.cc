@@ -1,0 +1,348 @@
+// Verdicts on real runs and on made-up counters, the advice for each set-up, and the bench.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <mutex>
+#include <thread>
+
+#include "loader/fake_store.h"
+#include "stoker/dataset/file_store.h"
+#include "stoker/loader/advice.h"
+#include "stoker/loader/bench.h"
+#include "stoker/loader/pass.h"
+#include "storage/watched_files.h"
+#include "support/temp_dir.h"
+#include "support/test_images.h"
+
+namespace stoker::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::HasSubstr;
+using testing::Not;
+
+// Files of 20 kB that take no time to decode, behind a latency and a link that they share.
+class DistantFiles final : public WatchedFiles {
+ public:
+  static constexpr size_t kFileSize = 20'000;
+
+  DistantFiles(Clock::duration latency, Clock::duration time_on_link)
+      : WatchedFiles([](std::string_view, const std::string&) {}),
+        latency_(latency),
+        time_on_link_(time_on_link) {
+    const Bytes jpeg = make_jpeg({16, 16}, 1);
+    std::string file(as_text(jpeg.view()));
+    file.resize(kFileSize);
+    dir_.write("a.jpg", file);
+  }
+
+  std::shared_ptr<const FileStore> store(int size) {
+    NameTable names;
+    for (int i = 0; i < size; ++i) names.add("a.jpg");
+    return std::make_shared<const FileStore>(dir_.path(), std::move(names), *this);
+  }
+
+  std::unique_ptr<ReadableFile> open(const std::string& path) override {
+    return std::make_unique<File>(*this, system_files().open(path));
+  }
+
+ private:
+  struct File final : ReadableFile {
+    File(DistantFiles& owner, std::unique_ptr<ReadableFile> near)
+        : files(owner), file(std::move(near)) {}
+
+    FileStamp stamp() const override { return file->stamp(); }
+    size_t read(uint64_t offset, std::span<uint8_t> out) const override {
+      std::unique_lock lock(files.mutex_);
+      files.free_at_ = std::max(files.free_at_, Clock::now()) +
+                       files.time_on_link_ * static_cast<int64_t>(out.size()) / int64_t{kFileSize};
+      const Clock::time_point done = files.free_at_ + files.latency_;
+      lock.unlock();
+      std::this_thread::sleep_until(done);
+      return file->read(offset, out);
+    }
+
+    DistantFiles& files;
+    std::unique_ptr<ReadableFile> file;
+  };
+
+  const TempDir dir_;
+  const Clock::duration latency_;
+  const Clock::duration time_on_link_;
+  std::mutex mutex_;
+  Clock::time_point free_at_;  // guarded by mutex_
+};
+
+void burn_cpu(std::chrono::nanoseconds time) {
+  for (const auto end = ThreadTimes::now().cpu + time; ThreadTimes::now().cpu < end;) {
+  }
+}
+
+// One epoch. The model's `step` only moves the meter's clock.
+Findings findings_of_run(const std::shared_ptr<const ImageStore>& store,
+                         Clock::duration step = {}) {
+  const auto loop = std::make_shared<LoopMeter>(std::make_shared<WorkMeter>());
+  {
+    const Dataset dataset(store, Labels::of_classes(std::vector<int64_t>(store->size())),
+                          std::make_shared<Compose>());
+    PassMeter meter(loop);
+    Pass pass(dataset, {.batch_size = 4}, Seed{1}, std::make_shared<Position>(),
+              {.threads = 2, .meter = loop->work()});
+    for (Clock::duration ahead{};; ahead += step) {
+      const Clock::time_point asked = Clock::now();
+      if (!pass.next()) break;
+      const Clock::time_point now = Clock::now();
+      meter.deliver(asked + ahead, now - asked, now + ahead, 4);
+    }
+  }
+  return diagnose(loop->recent(), {});
+}
+
+TEST(Stats, BlameLatencyWhereReadsAreAsQuickTogetherAsAlone) {
+  DistantFiles files(500ms, {});
+  const Findings found = findings_of_run(files.store(120));
+  EXPECT_EQ(found.limit, Limit::kStorageLatency);
+  EXPECT_GT(found.seconds_per_read, 0.45);
+  EXPECT_EQ(found.bytes_per_sample, DistantFiles::kFileSize);
+}
+
+TEST(Stats, BlameBandwidthWhereReadsQueue) {
+  DistantFiles files({}, 30ms);
+  const Findings found = findings_of_run(files.store(100));
+  EXPECT_EQ(found.limit, Limit::kStorageBandwidth);
+  EXPECT_LE(found.link_bytes_per_second, 1.01 * DistantFiles::kFileSize / 0.03);
+  EXPECT_GT(found.link_bytes_per_second, 0.1 * DistantFiles::kFileSize / 0.03);
+}
+
+TEST(Stats, BlameDecodingOrElseTheModel) {
+  const auto store = std::make_shared<FakeStore>(80, true);
+  store->on_open = [](uint64_t, bool) { burn_cpu(3ms); };
+  const Findings found = findings_of_run(store);
+  EXPECT_EQ(found.limit, Limit::kDecoding);
+  EXPECT_GE(found.decode_seconds_per_sample, 0.0029);
+  EXPECT_EQ(found.samples, 80);
+  EXPECT_EQ(findings_of_run(store, 60s).limit, Limit::kModel);
+}
+
+// A loop on a made-up clock.
+struct PlayedLoop {
+  void pass(int batches, Clock::duration start, Clock::duration wait, Clock::duration step) {
+    PassMeter meter(loop);
+    for (int i = 0; i < batches; ++i) {
+      const Clock::duration time = i == 0 ? start : wait;
+      meter.deliver(now, time, now + time, 10);
+      now += time + step + std::exchange(extra, {});
+    }
+  }
+  Findings findings() const { return diagnose(loop->recent(), {}); }
+
+  std::shared_ptr<LoopMeter> loop = std::make_shared<LoopMeter>(std::make_shared<WorkMeter>());
+  Clock::time_point now;
+  Clock::duration extra{};  // for the next step
+};
+
+TEST(Stats, LeaveOutStartUpAndTheTimeBetweenPasses) {
+  PlayedLoop run;
+  EXPECT_EQ(run.findings().limit, Limit::kUnknown);
+  run.extra = 200ms;
+  for (int epoch = 0; epoch < 3; ++epoch) {
+    run.pass(5, 20s, 30ms, 10ms);
+    run.now += 1h;
+  }
+  EXPECT_NEAR(run.findings().waited, 0.75, 1e-9);
+  EXPECT_NEAR(run.findings().samples_per_second, 250, 1e-6);
+  EXPECT_NEAR(run.findings().seconds_per_restart, 20, 1e-9);
+}
+
+TEST(Stats, DescribeTheLatestPassThatIsLongEnough) {
+  PlayedLoop run;
+  run.pass(100, 0s, 90ms, 10ms);
+  run.pass(3, 0s, 0s, 10ms);
+  EXPECT_GT(run.findings().waited, 0.8);
+  run.pass(100, 0s, 0s, 10ms);
+  EXPECT_EQ(run.findings().limit, Limit::kModel);
+  EXPECT_EQ(run.findings().waited, 0);
+}
+
+TEST(Stats, CallOnlyALongRunWithAModelStarved) {
+  const auto starves = [](int passes, Clock::duration wait, Clock::duration step) {
+    PlayedLoop run;
+    for (int i = 0; i < passes; ++i) run.pass(20, 0s, wait, step);
+    return is_starved(run.loop->recent());
+  };
+  EXPECT_TRUE(starves(10, 50ms, 50ms));
+  EXPECT_FALSE(starves(2, 50ms, 50ms));
+  EXPECT_FALSE(starves(10, 100ms, 50us));
+  EXPECT_FALSE(starves(10, 10ms, 90ms));
+}
+
+TEST(Stats, DoNotTakeAQueueToOpenFilesForAThinLink) {
+  PlayedLoop run;
+  run.pass(100, 0s, 90ms, 10ms);
+  Tally tally = run.loop->recent();
+  WorkTally& work = tally.work;
+  work.stall_seconds = 10;
+  work.slow_reads = 1000;
+  work.slow_read_bytes = 1e8;
+  work.slow_read_seconds = 20;
+  work.lone_reads = 1;
+  work.lone_logarithms = std::log(0.02);
+  EXPECT_EQ(diagnose(tally, {}).limit, Limit::kStorageLatency);
+  work.slow_read_seconds = 400;
+  EXPECT_EQ(diagnose(tally, {}).limit, Limit::kStorageBandwidth);
+  work.open_seconds = 340;
+  EXPECT_EQ(diagnose(tally, {}).limit, Limit::kStorageLatency);
+}
+
+// A million photographs on NFS, for a model that could take 2,000 a second.
+class Advice : public testing::Test {
+ protected:
+  Advice() {
+    found.waited = 0.8;
+    found.samples_per_second = 400;
+    found.model_samples_per_second = 2000;
+    found.bytes_per_sample = 300e3;
+    found.jpeg_share = 1;
+    found.decoder_cpu_share = 1;
+    found.decode_seconds_per_sample = 0.02;
+  }
+
+  std::string next(Limit limit) {
+    found.limit = limit;
+    return next_step(found, setup);
+  }
+  void use_tiles() {
+    setup.data = Setup::Data::kPack;
+    found.jpeg_share = 0;
+    found.tile_share = 1;
+  }
+
+  Findings found;
+  stoker::Setup setup = {.path = "/nfs/my train",
+                         .file_system = "nfs4",
+                         .samples = 1'000'000,
+                         .image_side = 224,
+                         .cpus = 8,
+                         .threads = 8};
+};
+
+TEST_F(Advice, IsOneSentenceWithFigures) {
+  found.limit = Limit::kStorageLatency;
+  found.seconds_per_read = 0.016;
+  EXPECT_EQ(summary_of(found, setup),
+            "The trainer waited for data 80% of the time, at 400 samples a second, because storage "
+            "latency is the limit (16 ms for each file on nfs4): pack the images with `stoker pack "
+            "'/nfs/my train' PACK` and load stoker.Shards(PACK) with shuffle=\"blocks\", which "
+            "reads many in one request, or give the dataset a cache= on a local disk (about 390 GB "
+            "for all of it).");
+}
+
+TEST_F(Advice, NeverRepeatsWhatIsDoneAlready) {
+  use_tiles();
+  EXPECT_THAT(next(Limit::kStorageLatency), testing::StartsWith("pass shuffle=\"blocks\""));
+  setup.in_blocks = true;
+  EXPECT_THAT(next(Limit::kStorageLatency), testing::StartsWith("raise block_size"));
+  EXPECT_THAT(next(Limit::kDecoding), HasSubstr("--short-side 320"));
+  found.bytes_per_sample = 40e3;
+  EXPECT_THAT(next(Limit::kDecoding), testing::StartsWith("give this process about 44 CPUs"));
+  setup.threads = 2;
+  EXPECT_EQ(next(Limit::kDecoding), "raise threads from 2 to 8");
+}
+
+TEST_F(Advice, KeepsTilesOffAThinLink) {
+  EXPECT_THAT(next(Limit::kDecoding), HasSubstr("as tiles"));
+  EXPECT_THAT(next(Limit::kDecoding), HasSubstr("if nfs4 gives 780 MB/s"));
+  found.link_bytes_per_second = 130e6;
+  for (const Limit limit : {Limit::kStorageBandwidth, Limit::kDecoding}) {
+    EXPECT_THAT(next(limit), Not(HasSubstr("as tiles")));
+    EXPECT_THAT(next(limit), HasSubstr("--short-side 320` (lossy"));
+    EXPECT_THAT(next(limit), HasSubstr("cache="));
+  }
+  use_tiles();
+  EXPECT_THAT(next(Limit::kStorageBandwidth), HasSubstr("pack with --keep-original"));
+  setup.shrunk_to = 320;
+  EXPECT_THAT(next(Limit::kStorageBandwidth), Not(HasSubstr("--keep-original")));
+  EXPECT_THAT(next(Limit::kStorageBandwidth), Not(HasSubstr("--short-side")));
+}
+
+TEST_F(Advice, FollowsTheCache) {
+  setup.has_cache = true;
+  for (const Limit limit : {Limit::kStorageLatency, Limit::kStorageBandwidth, Limit::kDecoding}) {
+    setup.cache_budget = 500e9;
+    setup.cache_is_full = false;
+    EXPECT_THAT(next(limit), testing::StartsWith("let the cache fill"));
+    setup.cache_budget = 100e9;
+    EXPECT_THAT(next(limit), HasSubstr("from 100 GB to about 390 GB, since the cache cannot hold"));
+    setup.cache_is_full = true;
+    EXPECT_THAT(next(limit), HasSubstr("the cache is full"));
+  }
+  found.cache_hit_share = 1;
+  EXPECT_THAT(next(Limit::kStorageBandwidth), HasSubstr("faster disk"));
+}
+
+TEST_F(Advice, AsksForWorkersWhileTheyCanHelp) {
+  setup.python_step = "Blur";
+  found.python_seconds_per_sample = 0.002;
+  EXPECT_EQ(next(Limit::kPython), "set num_workers=5");
+  setup.workers = 8;
+  found.python_seconds_per_sample = 0.02;
+  EXPECT_THAT(next(Limit::kPython), testing::StartsWith("more workers will not help on 8 CPUs"));
+  found.python = Findings::Python::kAsleep;
+  EXPECT_EQ(next(Limit::kPython), "raise num_workers from 8 to 44");
+  found.seconds_per_restart = 3;
+  found.restart_share = 0.3;
+  EXPECT_THAT(next(Limit::kModel), HasSubstr("persistent_workers=True"));
+}
+
+BenchFigures bench_of(DistantFiles& files, std::chrono::nanoseconds time) {
+  return bench({.store = files.store(1000), .samples = 1000, .place = "there"},
+               {.threads = 1, .image_side = 8, .time = time}, files);
+}
+
+TEST(Bench, TellsAThinLinkFromALongLatency) {
+  DistantFiles thin({}, 60ms);
+  const BenchFigures figures = bench_of(thin, 300ms);
+  EXPECT_EQ(diagnose(figures).limit, Limit::kStorageBandwidth);
+  EXPECT_LE(figures.read_samples_per_second, 1 / 0.06);
+  EXPECT_FALSE(figures.from_memory);
+
+  BenchFigures far = figures;
+  far.saturated = false;
+  EXPECT_EQ(diagnose(far).limit, Limit::kStorageLatency);
+  BenchFigures seeking = figures;
+  seeking.transfer_per_sample = 0.001;
+  EXPECT_EQ(diagnose(seeking).limit, Limit::kStorageLatency);
+}
+
+TEST(Bench, GivesUpOnDeadStorage) {
+  static std::atomic<bool> dead = true;
+  static auto* const files = new WatchedFiles([](std::string_view, const std::string&) {
+    while (dead) std::this_thread::sleep_for(10ms);
+  });
+  const BenchOptions options = {.time = 10ms, .patience = 50ms};
+  EXPECT_THAT(message_of<IoError>([&] { find_excerpt("/nowhere", options, *files); }),
+              HasSubstr("/nowhere gave no answer"));
+  const Excerpt excerpt = {
+      .store = std::make_shared<const FileStore>("/nowhere", NameTable({"a\0", 2}), *files),
+      .place = "/nowhere"};
+  EXPECT_THAT(message_of<IoError>([&] { bench(excerpt, options, *files); }),
+              HasSubstr("/nowhere gave no answer"));
+  dead = false;
+}
+
+TEST(Bench, StopsLookingAtAFolderWhenTimeIsUp) {
+  const TempDir dir;
+  for (const char* name : {"a/1.jpg", "a/2.JPG", "b/1.png", "b/._1.png", "c/d/1.jpg", "c/x.txt"}) {
+    dir.write(name);
+  }
+  const Excerpt whole = excerpt_of(dir.path(), 1h, system_files());
+  EXPECT_EQ(whole.store->size(), 4U);
+  EXPECT_EQ(whole.samples, 4U);
+  const Excerpt part = excerpt_of(dir.path(), 0s, system_files());
+  EXPECT_EQ(part.store->size(), 1U);
+  EXPECT_GT(part.samples, 1U);
+}
+
+}  // namespace
+}  // namespace stoker::test
