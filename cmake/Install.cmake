@@ -4,13 +4,16 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
+set(site python/site/sitecustomize.py python/site/_stoker_agent.py)
 set(development COMPONENT development)
 if(SKBUILD)
   list(APPEND development EXCLUDE_FROM_ALL)
   install(TARGETS _core LIBRARY DESTINATION stoker)
   install(TARGETS stoker_cli RUNTIME DESTINATION stoker/bin)
+  install(FILES ${site} DESTINATION stoker/share/stoker/site)
 else()
   install(TARGETS stoker_cli RUNTIME)
+  install(FILES ${site} DESTINATION share/stoker/site)
 endif()
 
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/stoker")

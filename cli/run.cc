@@ -1,0 +1,88 @@
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+#include <cerrno>
+#include <cmath>
+#include <csignal>
+#include <cstdio>
+#include <memory>
+#include <string>
+
+#include "commands.h"
+#include "stoker/base/error.h"
+#include "stoker/watch/supervisor.h"
+
+namespace stoker::cli {
+namespace {
+
+// As a shell has them.
+constexpr int kNotExecutable = 126;
+constexpr int kNotFound = 127;
+
+template <class Limit>
+void add_limit(CLI::App& command, const std::string& name, Limit& limit, const std::string& help) {
+  const auto set = [&limit, name](double seconds) {
+    if (!(seconds > 0 && seconds <= 1e9)) {
+      throw CLI::ValidationError(name, "it takes a number of seconds above 0");
+    }
+    limit = Millis(static_cast<int64_t>(std::ceil(seconds * 1000)));
+  };
+  command.add_option_function<double>(name, set, help)->type_name("S");
+}
+
+// A shell stops a loop only if its command has died of the Ctrl-C.
+void die_of(int signal_number) {
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  std::signal(signal_number, SIG_DFL);
+  std::raise(signal_number);
+}
+
+void run_job(const RunOptions& options) {
+  RunResult result;
+  try {
+    result = supervise(options);
+  } catch (const CannotStart& error) {
+    fmt::print(stderr, "stoker: {}\n", error.what());
+    throw CLI::RuntimeError(error.error_number() == ENOENT ? kNotFound : kNotExecutable);
+  }
+  if (result.status.signal != 0) die_of(result.status.signal);
+  if (!result.status.ok()) throw CLI::RuntimeError(result.status.code);
+}
+
+}  // namespace
+
+void add_run(CLI::App& app) {
+  const auto options = std::make_shared<RunOptions>();
+  Limits& limits = options->limits;
+  CLI::App* command =
+      app.add_subcommand("run", "Run a job, and if it hangs, name the culprit and end it");
+  command->positionals_at_end();
+  command->add_option("COMMAND", options->command, "A script's or a launcher's command line")
+      ->required()
+      ->type_name("");
+  command
+      ->add_option("--report", options->report_path,
+                   "Write the verdict and each rank's state as JSON")
+      ->type_name("FILE");
+  add_limit(*command, "--stall-timeout", limits.stall_timeout,
+            "End ranks that have waited this long without proof of a hang (default: never)");
+  add_limit(*command, "--exit-timeout", limits.exit_timeout,
+            "End a process that is idle this long after its script (default: never)");
+  add_limit(*command, "--stall-warning", limits.stall_warning,
+            "Warn of ranks that have waited this long (default: 30)");
+  add_limit(*command, "--exit-warning", limits.exit_warning,
+            "Warn of a process that stays this long after its script (default: 10)");
+  command->add_flag("--warn-only", limits.warn_only, "Never end the job, even on proof")
+      ->excludes("--stall-timeout")
+      ->excludes("--exit-timeout");
+  command->footer(
+      "Examples:\n"
+      "  stoker run -- torchrun --nproc-per-node 4 train.py\n"
+      "  mpirun -np 3 stoker run --report hang.json -- python train.py\n\n"
+      "Exit status: the job's own, and never 0 if Stoker has ended its ranks;\n"
+      "126 or 127 if the command cannot start; 2 for wrong usage.");
+  command->callback([options] { run_job(*options); });
+}
+
+}  // namespace stoker::cli

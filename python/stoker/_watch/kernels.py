@@ -1,0 +1,234 @@
+"""Records each c10d operator on its way to the backend, whether Python or C++ has called it."""
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from stoker._watch import observers
+from stoker._watch import rank as ranks
+
+Count = Callable[[Any], int]
+
+
+def _total(tensors: Any) -> int:
+    if not isinstance(tensors, list):
+        return int(tensors.numel())
+    return int(tensors[0].numel()) if len(tensors) == 1 else sum(map(torch.Tensor.numel, tensors))
+
+
+def _each_if_even(lists: Sequence[Sequence[torch.Tensor]]) -> int:
+    sizes = {tensor.numel() for tensor in lists[0]} if len(lists) == 1 else ()
+    return next(iter(sizes)) if len(sizes) == 1 else -1
+
+
+def _unknown(_: object) -> int:
+    return -1
+
+
+# For each operator: what it is, and the argument whose count of elements all ranks share.
+_OPERATORS: dict[str, tuple[str, int, Count]] = {
+    "allreduce_": ("all_reduce", 0, _total),
+    "allreduce_coalesced_": ("all_reduce", 0, _total),
+    "broadcast_": ("broadcast", 0, _total),
+    "reduce_": ("reduce", 0, _total),
+    "allgather_": ("all_gather", 0, _each_if_even),
+    "_allgather_base_": ("all_gather", 1, _total),
+    "allgather_coalesced_": ("all_gather", 1, _total),
+    "allgather_into_tensor_coalesced_": ("all_gather", 1, _total),
+    "gather_": ("gather", 1, _total),
+    "gather_into_tensor_": ("gather", 1, _total),
+    "scatter_": ("scatter", 0, _total),
+    "reduce_scatter_": ("reduce_scatter", 1, _each_if_even),
+    "_reduce_scatter_base_": ("reduce_scatter", 0, _total),
+    "reduce_scatter_tensor_coalesced_": ("reduce_scatter", 0, _total),
+    "alltoall_": ("all_to_all", 1, _unknown),
+    "alltoall_base_": ("all_to_all", 1, _total),
+    "barrier": ("barrier", 0, _unknown),
+    "monitored_barrier_": ("monitored_barrier", 0, _unknown),
+    "send": ("send", 0, _total),
+    "recv_": ("recv", 0, _total),
+    "recv_any_source_": ("recv", 0, _total),
+}
+
+# torch.library.Library would take the kernels away before the script's exit handlers have run.
+_library: Any = None
+
+
+def current_stream(tensor: torch.Tensor) -> int | None:
+    """None while a CUDA graph is captured: its replays cannot be seen."""
+    if not tensor.is_cuda:
+        return 0
+    if torch._C._cuda_isCurrentStreamCapturing():
+        return None
+    return int(torch._C._cuda_getCurrentRawStream(tensor.get_device()))
+
+
+def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..., Any]:
+    names = [argument.name for argument in operator._schema.arguments]
+
+    def place(*choices: str) -> int:
+        return next((names.index(name) for name in choices if name in names), -1)
+
+    group_at = names.index("process_group")
+    peer_at, tag_at, reduce_at = place("root_rank", "dst", "src"), place("tag"), place("reduce_op")
+    splits_at = place("output_split_sizes")
+    is_message = kind in ("send", "recv")
+    has_dtype = "barrier" not in kind
+    # Gloo ends these only inside wait(), and to ask MPI about a message takes its global lock.
+    is_polled = not is_message and kind != "reduce_scatter"
+    kind_number = ranks._core.Journal.kind_named(kind)
+    later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    meta = torch._C.DispatchKey.Meta
+    redispatch, unbox_group, unbox_work = (
+        operator.redispatch,
+        dist.ProcessGroup.unbox,
+        dist.Work.unbox,
+    )
+    dtype_names: dict[torch.dtype, str] = {}
+
+    def begin(rank: ranks.Rank, arguments: Sequence[Any]) -> tuple[int, ranks.Lane] | None:
+        if rank.polled:
+            rank.poll()
+        tensor = arguments[counted]
+        while isinstance(tensor, list):
+            if not tensor:
+                return None
+            tensor = tensor[0]
+        lane = rank.lane(
+            unbox_group(arguments[group_at]), "cpu" if tensor.is_cpu else tensor.device.type
+        )
+        if lane is None:
+            return None
+        stream: int | None = 0
+        if lane.on_device:
+            stream = current_stream(tensor)
+            if stream is None:
+                rank.journal.uncount(lane.number)
+                return None
+            lane.has_messages |= is_message
+            lane.has_collectives |= not is_message
+        dtype = tensor.dtype
+        if dtype not in dtype_names:
+            dtype_names[dtype] = str(dtype).removeprefix("torch.")
+        is_uneven = splits_at >= 0 and (arguments[splits_at] or arguments[splits_at + 1])
+        operation = rank.journal.call(
+            lane.number,
+            kind_number,
+            -1 if is_uneven else count(arguments[counted]),
+            dtype_names[dtype] if has_dtype else "",
+            arguments[peer_at] if peer_at >= 0 else -1,
+            # NCCL matches messages by their order alone.
+            arguments[tag_at] if tag_at >= 0 and not lane.on_device else 0,
+            arguments[reduce_at].op() if reduce_at >= 0 else -1,
+            stream or 0,
+        )
+        if observers:
+            rank.began[operation] = (kind, time.monotonic_ns())
+        return operation, lane
+
+    def posted(rank: ranks.Rank, operation: int, lane: ranks.Lane, result: Any) -> None:
+        boxed = result[-1] if isinstance(result, tuple) else result
+        work = None if boxed is None else unbox_work(boxed)
+        if work is None and not lane.on_device:
+            rank.end(operation)
+            return
+        # NCCL gives no Work for a synchronous call, which it puts on the caller's stream.
+        rank.journal.returned(operation, work is None)
+        if work is not None:
+            rank.follow(operation, work, lane.on_device, is_polled and not lane.on_device)
+        if lane.on_device:
+            lane.is_busy = True
+            rank.tell_observers(operation)
+
+    def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
+        rank, begun = ranks.current, None
+        if rank is not None and rank.world is not None and not keys.has(meta):
+            try:
+                begun = begin(rank, arguments)
+            except Exception as error:
+                rank.go_blind(error)
+        if rank is None or begun is None:
+            return redispatch(keys & later_keys, *arguments, **keywords)
+        try:
+            result = redispatch(keys & later_keys, *arguments, **keywords)
+        except BaseException as error:
+            rank.journal.refused(begun[0], _is_of_a_peer(error) or kind == "monitored_barrier")
+            rank.began.pop(begun[0], None)
+            raise
+        try:
+            posted(rank, *begun, result)
+        except Exception as error:
+            rank.go_blind(error)
+        return result
+
+    return kernel
+
+
+def _is_of_a_peer(error: BaseException) -> bool:
+    return isinstance(error, dist.DistError) or "gloo/transport" in str(error)
+
+
+def _watch_waits() -> Callable[..., Any]:
+    wait_natively = dist.Work.wait
+
+    @functools.wraps(wait_natively)
+    def wait(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        rank = ranks.current
+        entry = None if rank is None else rank.operations.pop(id(self), None)
+        if rank is None or entry is None:
+            return wait_natively(self, *arguments, **keywords)
+        operation = entry[0]
+        rank.polled.pop(id(self), None)
+        if rank.handed.get(threading.get_ident()) is self:
+            rank.handed.pop(threading.get_ident(), None)
+        began = time.monotonic_ns() if observers else 0
+        rank.journal.wait(operation, any(arguments) or any(keywords.values()))
+        try:
+            result = wait_natively(self, *arguments, **keywords)
+        except BaseException:
+            rank.end(operation, True)
+            raise
+        rank.journal.wait_over(operation)
+        if began:
+            name = rank.began.get(operation, ("wait",))[0]
+            rank.tell_observers(operation)
+            for observer in observers:
+                observer(name, began, time.monotonic_ns(), True)
+        return result
+
+    dist.Work.wait = wait  # type: ignore[method-assign]
+    return wait
+
+
+def hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """Or torch.compile would try to compile it, and what it calls, after a graph break."""
+    frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP  # type: ignore[union-attr]
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))  # type: ignore[union-attr]
+    elif hasattr(frames, "skip_code"):
+        frames.skip_code(function.__code__)  # type: ignore[union-attr]
+
+
+def install() -> None:
+    """Raises if this torch lacks what it takes, and then nothing must be recorded."""
+    global _library
+    if _library is not None:
+        return
+    kernels = {
+        name: _kernel(getattr(torch.ops.c10d, name).default, *details)
+        for name, details in _OPERATORS.items()
+        if hasattr(torch.ops.c10d, name)
+    }
+    for needed in ("allreduce_", "broadcast_", "barrier", "send", "recv_"):
+        hide_from_dynamo(kernels[needed])
+    library = torch._C._dispatch_library("IMPL", "c10d", "", __file__, 0)
+    for name, kernel in kernels.items():
+        library.impl(name, "BackendSelect", kernel, True)
+    hide_from_dynamo(_watch_waits())
+    _library = library

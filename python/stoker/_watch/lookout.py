@@ -1,0 +1,139 @@
+"""A thread that looks at the rank while the script's own threads wait in native code."""
+
+import os
+import sys
+import sysconfig
+import threading
+import time
+from types import FrameType
+from typing import Any
+
+import torch
+
+from stoker import _core
+from stoker._watch import agent
+from stoker._watch import rank as ranks
+
+_PERIOD = 0.25
+_TORCH = os.path.join(os.path.dirname(torch.__file__), "")
+_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
+# A thread that runs nothing but these and the standard library never communicates.
+_QUIET_PACKAGES = tuple(
+    f"/{name}/"
+    for name in (
+        *(
+            "torch/utils/data",
+            "torch/utils/tensorboard",
+            "torch/_inductor",
+            "torch/multiprocessing",
+        ),
+        *("tqdm", "rich", "tensorboard", "tensorboardX", "wandb", "mlflow", "comet_ml", "neptune"),
+        *(
+            "clearml",
+            "sentry_sdk",
+            "fsspec",
+            "huggingface_hub",
+            "urllib3",
+            "grpc",
+            "stoker/_workers",
+        ),
+    )
+)
+# Where torch waits for operations without Work.wait().
+_WAITING_FILES = tuple(
+    _TORCH + name
+    for name in ("autograd/", "nn/parallel/distributed.py", "distributed/", "futures/", "_ops.py")
+)
+
+
+def _is_quiet(frame: FrameType) -> bool:
+    path = frame.f_code.co_filename
+    if "-packages/" in path:
+        return any(package in path for package in _QUIET_PACKAGES)
+    return path.startswith((_STANDARD_LIBRARY, "<frozen"))
+
+
+def _kind_of(thread: threading.Thread | None, top: FrameType) -> _core.ThreadKind:
+    if top.f_code.co_filename.startswith(_WAITING_FILES) and "/checkpoint/" not in (
+        top.f_code.co_filename
+    ):
+        return _core.ThreadKind.IN_TORCH
+    if thread is threading.main_thread() or isinstance(thread, threading.Timer):
+        return _core.ThreadKind.FREE
+    is_quiet = all(map(_is_quiet, agent().frames_from(top)))
+    return _core.ThreadKind.HARMLESS if is_quiet else _core.ThreadKind.FREE
+
+
+def _survey() -> list[tuple[int, str, _core.ThreadKind]]:
+    threads = {thread.ident: thread for thread in threading.enumerate()}
+    tops = sys._current_frames()
+    # Or this frame would hold itself, and with it the frames and tensors of the script.
+    del tops[threading.get_ident()]
+    return [
+        (ident, threads[ident].name if ident in threads else "", _kind_of(threads.get(ident), top))
+        for ident, top in tops.items()
+    ]
+
+
+def device_status() -> dict[str, dict[str, Any]]:
+    """The flight recorder's counts. Asking for its entries would query CUDA events, which breaks a
+    graph's capture; so would asking a Work.
+    """
+    import pickle
+
+    dump = getattr(torch._C._distributed_c10d, "_dump_nccl_trace", None)
+    return dict(pickle.loads(dump(False, False, True)).get("pg_status", {})) if dump else {}
+
+
+def _report_backlogs(rank: ranks.Rank) -> None:
+    busy = [(group, lane) for group, lane in rank.device_lanes if lane.is_busy]
+    for _, lane in busy:
+        lane.is_busy = False
+    latest = rank.journal.latest_call()
+    statuses = device_status() if any(lane.recorder_id is not None for _, lane in busy) else {}
+    for group, lane in busy:
+        status = statuses.get(str(lane.recorder_id))
+        backlog = 0
+        if status is not None and group() in ranks.c10d._world.pg_group_ranks:
+            done = max(int(status["last_completed_collective"]), 0)
+            backlog = max(int(status["last_enqueued_collective"]), 0) - done
+            # NCCL numbers collectives and messages apart, and reports both in these two fields.
+            if lane.has_collectives and lane.has_messages:
+                backlog = int(backlog != 0)
+        rank.journal.backlog(lane.number, latest, max(backlog, 0))
+        lane.is_busy |= backlog > 0
+
+
+def _look(rank: ranks.Rank, was_quiet: bool) -> None:
+    rank.poll()
+    _report_backlogs(rank)
+    if was_quiet:
+        rank.journal.threads(_survey())
+
+
+def _keep_watch(rank: ranks.Rank) -> None:
+    latest = -1
+    handed: dict[int, int] = {}
+    while agent().line.is_open():
+        time.sleep(_PERIOD)
+        rank.journal.beat()
+        try:
+            for thread, key in handed.items():
+                if id(rank.handed.get(thread)) == key and latest == rank.journal.latest_call():
+                    rank.handed.pop(thread, None)
+            handed = {thread: id(work) for thread, work in rank.handed.copy().items()}
+            earlier, latest = latest, rank.journal.latest_call()
+            if rank.world is not None:
+                _look(rank, latest == earlier)
+            agent().line.obey()
+        except Exception as error:
+            rank.go_blind(error)
+
+
+def start(rank: ranks.Rank) -> None:
+    thread = threading.Thread(target=_keep_watch, args=(rank,), name="stoker-watch", daemon=True)
+    thread.start()
+    takes_signal = agent().dump_stacks_on_signal()
+    agent().line.send(
+        "journal", thread.native_id if takes_signal else 0, descriptor=rank.journal.descriptor
+    )

@@ -1,0 +1,26 @@
+// What launchers tell the processes that they start.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "stoker/base/cpu_rules.h"
+#include "stoker/watch/rank_list.h"
+
+namespace stoker {
+
+// This process's environment, as a Lookup.
+std::string own_variable(const std::string& name);
+
+// By the innermost launcher's variables.
+std::optional<Place> launcher_place(const Lookup& variable);
+
+// Equal for all ranks of one launch, and for no other launch on the host. Empty if the process is
+// not one of several ranks.
+std::string launch_name(const Lookup& variable);
+
+// Whether all the ranks that this command starts on this host will be its descendants.
+bool starts_ranks(std::span<const std::string> command);
+
+}  // namespace stoker

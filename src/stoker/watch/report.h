@@ -1,0 +1,40 @@
+// A finding, for people and as JSON. docs/hangs.md specifies the fields.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "stoker/watch/verdict.h"
+
+namespace stoker {
+
+// At most one screen, safe on a terminal. `snapshot` is the one that the finding came from.
+std::string report_text(const Finding& finding, const Snapshot& snapshot);
+
+struct ReportDetails {
+  std::optional<int> exit_status{};
+  std::vector<Finding> earlier{};
+  // More fields, as JSON text.
+  std::map<std::string, std::string> more{};
+};
+
+std::string report_json(const Finding& finding, const Snapshot& snapshot,
+                        const ReportDetails& details);
+
+// Where a report is written, whole or not at all, perhaps by several supervisors.
+class ReportFile {
+ public:
+  // No path is no file. Throws IoError if it could not be written.
+  explicit ReportFile(std::string path);
+
+  // A pipe or a device gets only the last. Throws IoError.
+  void write(const std::string& json, bool is_last) const;
+
+ private:
+  std::string path_;
+  bool is_stream_ = false;
+};
+
+}  // namespace stoker

@@ -1,0 +1,191 @@
+#include "stoker/watch/verdict.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "stoker/watch/findings.h"
+#include "stoker/watch/phrases.h"
+
+namespace stoker {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::array<std::string_view, 9> kVerdictNames = {
+    "none",         "mismatch", "deadlock", "left_early", "rank_died",
+    "never_joined", "stalled",  "network",  "exit_hang"};
+
+std::optional<Finding> judge_world(const World& world, const Limits& limits) {
+  std::optional<Finding> finding = find_mismatch(world, limits, false);
+  if (!finding) finding = find_departure(world, limits);
+  if (!finding) finding = find_deadlock(world, limits);
+  if (!finding) return find_stall(world, limits);
+  finding->ends_job = true;
+  return finding;
+}
+
+// MPI and NCCL make a rank that is done wait for the others as it shuts down.
+std::set<ProcessId> excused_from_exiting(const std::vector<World>& worlds) {
+  std::set<ProcessId> excused;
+  for (const World& world : worlds) {
+    const bool goes_on =
+        std::ssize(world.seen()) < world.size() ||
+        std::ranges::any_of(
+            world.seen(),
+            [](const ProcessState* process) { return process->life == Life::kRunning; });
+    for (const ProcessState* process : world.seen()) {
+      if (goes_on && process->life == Life::kFinalizing) excused.insert(process->id);
+    }
+  }
+  return excused;
+}
+
+std::optional<Finding> find_exit_hang(const ProcessState& process, const Limits& limits) {
+  const Millis patience = std::min(limits.exit_warning, limits.exit_timeout.value_or(kNever));
+  const bool communicates = process.role == Role::kMember &&
+                            (process.quiet_for < patience || awaited_by(process) != nullptr);
+  if (!process.is_script || process.life == Life::kRunning || process.life == Life::kEnded ||
+      process.exiting_for < patience || communicates) {
+    return std::nullopt;
+  }
+  Finding finding;
+  finding.verdict = Verdict::kExitHang;
+  if (process.rank >= 0) finding.culprits = {process.rank};
+  finding.processes = {process.id};
+  finding.attempt = process.id;
+  finding.subject = is_making_progress(process) ? "working" : "idle";
+  finding.ends_job =
+      limits.exit_timeout &&
+      std::min(process.exiting_for, process.activity.idle_for) >= limits.exit_timeout;
+  finding.message =
+      fmt::format("{} script ended {} ago, but {} keeps the process from exiting; it {}.",
+                  process.rank >= 0 ? fmt::format("Rank {}'s", process.rank) : "The",
+                  describe(process.exiting_for),
+                  process.exit_holders.empty() ? "native code" : process.exit_holders.front(),
+                  describe_progress(process));
+  finding.fix =
+      "Before the script ends, stop and join its threads and processes, or start them with\n"
+      "daemon=True, and empty its queues. A DataLoader's workers must not ignore SIGTERM.";
+  return finding;
+}
+
+}  // namespace
+
+std::string_view name_of(Verdict verdict) { return kVerdictNames.at(static_cast<size_t>(verdict)); }
+
+void sort_ranks(std::vector<int32_t>& ranks) {
+  std::ranges::sort(ranks);
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+}
+
+Finding finding_in(const World& world, Verdict verdict, std::vector<int32_t> culprits) {
+  Finding finding;
+  finding.verdict = verdict;
+  sort_ranks(culprits);
+  finding.culprits = std::move(culprits);
+  finding.subject = name_ranks(finding.culprits);
+  finding.attempt = world.attempt();
+  for (const ProcessState* process : world.seen()) finding.processes.push_back(process->id);
+  return finding;
+}
+
+const Pending* awaited_by(const ProcessState& process) {
+  if (!process.blind.empty()) return nullptr;
+  const bool is_idle = process.life == Life::kEnded || process.activity.asleep_for > 0ms;
+  const auto likelihood = [&](const Pending& operation) {
+    const bool is_shared = is_collective(process.calls[operation.call].kind);
+    switch (operation.wait) {
+      case Wait::kStream:
+        return 5;
+      case Wait::kFailed:
+        return process.life == Life::kRunning ? 0 : 4;
+      case Wait::kBlocking:
+      case Wait::kTimed:
+        if (operation.by_main_thread) return 3;
+        return is_shared || is_idle ? 2 : 0;
+      case Wait::kNone:
+        break;
+    }
+    const bool on_device = process.groups[operation.group].on_device;
+    return on_device || (is_shared && (process.waits_unseen || is_idle)) ? 1 : 0;
+  };
+  const auto best = std::ranges::max_element(process.operations, {}, likelihood);
+  return best != process.operations.end() && likelihood(*best) > 0 ? &*best : nullptr;
+}
+
+bool has_settled(const ProcessState& process, const Limits& limits) {
+  return process.blind.empty() && process.life != Life::kEnded && !process.activity.is_stopped &&
+         process.quiet_for >= limits.settle;
+}
+
+bool waits_natively(const ProcessState& process, const Limits& limits) {
+  return process.knows_threads && process.waits_unseen &&
+         process.activity.asleep_for >= limits.settle;
+}
+
+std::vector<Finding> judge(const Snapshot& snapshot, const Limits& limits) {
+  std::vector<Finding> findings;
+  const std::vector<World> worlds = World::all_in(snapshot);
+  for (const World& world : worlds) {
+    if (auto finding = judge_world(world, limits)) findings.push_back(std::move(*finding));
+  }
+  const std::set<ProcessId> excused = excused_from_exiting(worlds);
+  bool has_rank = false;
+  for (const ProcessState& process : snapshot.processes) {
+    has_rank = has_rank || process.rank >= 0;
+    if (excused.contains(process.id)) continue;
+    if (auto finding = find_exit_hang(process, limits)) findings.push_back(std::move(*finding));
+  }
+  const Millis silence = snapshot.launcher_silent_for;
+  const bool is_past_limit = limits.stall_timeout && silence >= limits.stall_timeout;
+  if (!has_rank && (silence >= limits.stall_warning || is_past_limit)) {
+    findings.push_back(silent_launcher(silence));
+    findings.back().ends_job = is_past_limit;
+  }
+  for (Finding& finding : findings) finding.ends_job = finding.ends_job && !limits.warn_only;
+  std::ranges::stable_sort(findings, std::greater(), &Finding::is_proof);
+  return findings;
+}
+
+std::optional<Finding> first_cause(const Snapshot& snapshot, const Limits& limits) {
+  const std::vector<World> worlds = World::all_in(snapshot);
+  if (worlds.empty()) return std::nullopt;
+  std::optional<Finding> finding = find_mismatch(worlds.front(), limits, true);
+  return finding ? finding : find_first_failure(worlds.front());
+}
+
+std::optional<ProcessId> latest_attempt(const Snapshot& snapshot) {
+  const std::vector<World> worlds = World::all_in(snapshot);
+  return worlds.empty() ? std::nullopt : std::optional(worlds.front().attempt());
+}
+
+std::vector<int32_t> still_saving(const Finding& finding, const Snapshot& snapshot,
+                                  const Limits& limits) {
+  const std::set<ProcessId> concerned(finding.processes.begin(), finding.processes.end());
+  std::vector<int32_t> ranks;
+  for (const ProcessState& process : snapshot.processes) {
+    if (!concerned.contains(process.id) || process.life == Life::kEnded || process.stale > 5s) {
+      continue;
+    }
+    const Activity& activity = process.activity;
+    // Its collectives write too.
+    const bool writes = activity.unsaved_for < 2s && process.quiet_for > activity.unsaved_for + 1s;
+    const Millis patience = process.life == Life::kRunning
+                                ? limits.stall_timeout.value_or(limits.stall_warning)
+                                : limits.exit_timeout.value_or(limits.exit_warning);
+    // Some backends spin while they shut down, so computing alone does not count for ever.
+    const bool works_on = (process.role == Role::kLeft || process.life == Life::kExiting) &&
+                          process.life != Life::kFinalizing && awaited_by(process) == nullptr &&
+                          std::min(process.left_ago, activity.idle_for) < patience &&
+                          std::min(process.left_ago, activity.silent_for) < 10 * patience;
+    if (writes || works_on) ranks.push_back(process.rank);
+  }
+  sort_ranks(ranks);
+  return ranks;
+}
+
+}  // namespace stoker
