@@ -128,12 +128,11 @@ def _leaving(arguments: Arguments) -> Iterator[None]:
 def _waiting(kind: str, name: str, members: list[int] | None) -> Iterator[None]:
     rank, operation = ranks.current, None
     with _guarded():
-        if rank is not None and rank.world is not None:
-            if members is None or dist.get_rank() in members:
-                lane = rank.own_lane(name, kind, members or range(dist.get_world_size()))
-                operation = rank.journal.call(
-                    lane, _core.Journal.kind_named(kind), -1, "", -1, 0, -1, 0
-                )
+        is_member = rank is not None and rank.world is not None
+        if rank is not None and is_member and (members is None or dist.get_rank() in members):
+            lane = rank.own_lane(name, kind, members or range(dist.get_world_size()))
+            number = _core.Journal.kind_named(kind)
+            operation = rank.journal.call(lane, number, -1, "", -1, 0, -1, 0)
     if rank is None or operation is None:
         yield
         return

@@ -1,5 +1,5 @@
-"""Backends that wait as NCCL and MPI do, behind torch's real dispatcher. They move no data, and meet
-through files, so that a peer's death goes unnoticed as it does there.
+"""Backends that wait as NCCL and MPI do, behind torch's real dispatcher. They move no data, and
+meet through files, so that a peer's death goes unnoticed as it does there.
 
 NCCL: a call returns at once, and its operation runs on a stream in order. A synchronous call gives
 no Work, wait() does not block the host, and only the flight recorder tells what is complete.
