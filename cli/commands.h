@@ -11,6 +11,7 @@ constexpr int kCannotRun = 2;  // wrong usage or unreadable input
 
 void add_check(CLI::App& app);
 void add_pack(CLI::App& app);
+void add_run(CLI::App& app);
 void add_bench(CLI::App& app);
 void add_verify(CLI::App& app);
 

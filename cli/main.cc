@@ -50,6 +50,7 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
   app.failure_message(describe_wrong_usage);
   add_pack(app);
+  add_run(app);
   add_bench(app);
   add_verify(app);
   for (CLI::App* command : app.get_subcommands({})) {

@@ -10,6 +10,7 @@ namespace stoker {
 void bind_errors(nb::module_& module);
 void bind_twisters(nb::module_& module);
 void bind_workers(nb::module_& module);
+void bind_watch(nb::module_& module);
 void bind_transforms(nb::module_& module);
 void bind_catalog(nb::module_& module);
 void bind_position(nb::module_& module);

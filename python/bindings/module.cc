@@ -11,6 +11,7 @@ NB_MODULE(_core, module) {
   stoker::bind_errors(module);
   stoker::bind_twisters(module);
   stoker::bind_workers(module);
+  stoker::bind_watch(module);
   stoker::bind_transforms(module);
   stoker::bind_catalog(module);
   stoker::bind_position(module);
