@@ -106,19 +106,19 @@ std::pair<Catalog, std::vector<std::string>> shards_catalog(
 
 // Returns a warning if the cache cannot be used, since that costs only time.
 std::string use_cache(Catalog& catalog, const nb::bytes& folder, std::optional<uint64_t> budget) {
-  catalog.cache_folder = view_of(folder);
-  catalog.cache_budget = budget;
+  const std::string path(view_of(folder));
   try {
-    catalog.cached =
-        run_interruptibly([store = catalog.store, path = catalog.cache_folder, budget] {
-          return std::make_shared<const CachedStore>(store, path, budget);
-        });
+    catalog.cached = run_interruptibly([store = catalog.store, path, budget] {
+      return std::make_shared<const CachedStore>(store, path, budget);
+    });
+    catalog.cache_folder = path;
+    catalog.cache_budget = budget;
     return {};
   } catch (const IoError& error) {
     return fmt::format(
         "{} So nothing is cached, and each epoch reads the source. Make {} a folder that this user "
         "may write, or choose another cache.",
-        error.what(), printable(catalog.cache_folder));
+        error.what(), printable(path));
   }
 }
 

@@ -313,6 +313,8 @@ def test_a_cache_that_cannot_be_made_is_a_warning(folder, expected, tmp_path):
     with pytest.warns(UserWarning, match="nothing is cached.*/file/cache"):
         dataset = stoker.ImageFolder(folder, augment(), cache=tmp_path / "file/cache")
     assert epochs(dataset) == expected
+    (tmp_path / "file").unlink()
+    assert pickle.loads(pickle.dumps(dataset)).cache_info() is None
 
 
 @pytest.mark.parametrize(
