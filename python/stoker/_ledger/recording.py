@@ -8,10 +8,10 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, wraps
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 import torch
@@ -35,17 +35,20 @@ def _uncompiled(method: Callable[..., Any]) -> Callable[..., Any]:
     return torch._disable_dynamo(method)  # type: ignore[attr-defined, no-any-return]
 
 
-def _callers() -> Iterator[FrameType]:
+def _callers() -> list[CodeType]:
+    """Not their frames, which would keep the job's tensors alive."""
     frame: FrameType | None = sys._getframe(1)
+    codes = []
     while frame is not None:
-        yield frame
+        codes.append(frame.f_code)
         frame = frame.f_back
+    return codes
 
 
 def _is_inner_step() -> bool:
     """One optimizer may call another's step(), or its base class's. A counter would not survive
     an exception."""
-    return sum(frame.f_code is _STEP_WRAPPER for frame in _callers()) > 1
+    return sum(code is _STEP_WRAPPER for code in _callers()) > 1
 
 
 class Recorder(_loader_hooks.Observer):
@@ -126,8 +129,8 @@ class Recorder(_loader_hooks.Observer):
     def _add_batch(self, iterator: Any, batch: Any, given: Any) -> None:
         if not hasattr(iterator, "_stoker_number"):
             iterator._stoker_number = self._steps.describe_loader(_loader_hooks.loader_of(iterator))
-            modules = (frame.f_globals.get("__name__") for frame in _callers())
-            iterator._stoker_is_ahead = "accelerate.data_loader" in modules
+            file = getattr(sys.modules.get("accelerate.data_loader"), "__file__", None)
+            iterator._stoker_is_ahead = any(code.co_filename == file for code in _callers())
         indices = sample_indices(given)
         entry = iterator._stoker_number, indices, fields_of(batch, len(indices))
         if (
