@@ -10,6 +10,7 @@ constexpr int kFinding = 1;
 constexpr int kCannotRun = 2;  // wrong usage or unreadable input
 
 void add_check(CLI::App& app);
+void add_diff(CLI::App& app);
 void add_pack(CLI::App& app);
 void add_run(CLI::App& app);
 void add_bench(CLI::App& app);

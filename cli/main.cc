@@ -51,6 +51,7 @@ int run(int argc, char** argv) {
   app.failure_message(describe_wrong_usage);
   add_pack(app);
   add_run(app);
+  add_diff(app);
   add_bench(app);
   add_verify(app);
   for (CLI::App* command : app.get_subcommands({})) {

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "commands.h"
+#include "record_options.h"
 #include "stoker/base/error.h"
 #include "stoker/watch/supervisor.h"
 
@@ -38,7 +39,8 @@ void die_of(int signal_number) {
   std::raise(signal_number);
 }
 
-void run_job(const RunOptions& options) {
+void run_job(RunOptions options, const ledger::JobSettings& recording) {
+  ledger::prepare_job(recording, options.environment, options.features);
   RunResult result;
   try {
     result = supervise(options);
@@ -46,6 +48,7 @@ void run_job(const RunOptions& options) {
     fmt::print(stderr, "stoker: {}\n", error.what());
     throw CLI::RuntimeError(error.error_number() == ENOENT ? kNotFound : kNotExecutable);
   }
+  if (result.status.ok()) warn_if_unrecorded(recording);
   if (result.status.signal != 0) die_of(result.status.signal);
   if (!result.status.ok()) throw CLI::RuntimeError(result.status.code);
 }
@@ -76,13 +79,16 @@ void add_run(CLI::App& app) {
   command->add_flag("--warn-only", limits.warn_only, "Never end the job, even on proof")
       ->excludes("--stall-timeout")
       ->excludes("--exit-timeout");
+  const auto recording = std::make_shared<ledger::JobSettings>();
+  add_record_options(*command, *recording);
   command->footer(
       "Examples:\n"
       "  stoker run -- torchrun --nproc-per-node 4 train.py\n"
+      "  stoker run --record monday --deterministic -- python train.py\n"
       "  mpirun -np 3 stoker run --report hang.json -- python train.py\n\n"
       "Exit status: the job's own, and never 0 if Stoker has ended its ranks;\n"
       "126 or 127 if the command cannot start; 2 for wrong usage.");
-  command->callback([options] { run_job(*options); });
+  command->callback([options, recording] { run_job(*options, *recording); });
 }
 
 }  // namespace stoker::cli
