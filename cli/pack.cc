@@ -8,7 +8,7 @@
 #include "commands.h"
 #include "progress.h"
 #include "source_options.h"
-#include "stoker/base/text.h"
+#include "stoker/base/wording.h"
 #include "stoker/dataset/pack_folder.h"
 #include "stoker/dataset/pack_summary.h"
 #include "stoker/dataset/pack_writer.h"
@@ -32,8 +32,7 @@ OpenedImages open_source(const std::vector<std::string>& sources, OpenOptions op
   };
   OpenedImages images = open_with_progress(sources, options, /*quiet=*/share.rank > 0);
   if (problems > 0) {
-    throw BadFilesError(fmt::format("The tars have {} problem{}, so no pack was written.", problems,
-                                    problems == 1 ? "" : "s"));
+    throw BadFilesError(fmt::format("The tars have {}, so no pack was written.", counted(problems, "problem")));
   }
   return images;
 }

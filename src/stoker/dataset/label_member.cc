@@ -19,7 +19,6 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view kNumpyMagic = "\x93NUMPY";
-constexpr size_t kNone = std::string_view::npos;
 
 // NumPy's letter for a type is the first of its name: "float32" is "f4".
 std::string numpy_code(DType dtype) {
@@ -44,9 +43,9 @@ std::optional<T> integer_in(std::string_view digits) {
 std::string_view described(std::string_view description, std::string_view key, char open,
                            char close) {
   const size_t at = description.find(key);
-  const size_t start = at == kNone ? kNone : description.find(open, at + key.size());
-  const size_t end = start == kNone ? kNone : description.find(close, start + 1);
-  if (end == kNone) throw DataError("has a damaged NumPy header");
+  const size_t start = at == std::string_view::npos ? std::string_view::npos : description.find(open, at + key.size());
+  const size_t end = start == std::string_view::npos ? std::string_view::npos : description.find(close, start + 1);
+  if (end == std::string_view::npos) throw DataError("has a damaged NumPy header");
   return description.substr(start + 1, end - start - 1);
 }
 

@@ -12,7 +12,7 @@
 namespace stoker {
 namespace {
 
-constexpr int kThreads = 8;
+constexpr int kCheckingThreads = 8;
 constexpr size_t kRequestBytes = size_t{4} << 20;
 
 void check_shard(FileSystem& files, const FileRecord& record, BadShard& shard,
@@ -48,7 +48,7 @@ std::vector<BadShard> check_pack_shards(
                        std::min(manifest.shard_samples, manifest.samples - first)});
   }
   run_jobs(
-      shards->size(), kThreads,
+      shards->size(), kCheckingThreads,
       [shards, records = manifest.shards, &files](uint64_t number, const std::atomic<bool>& stop) {
         check_shard(files, records[number], (*shards)[number], stop);
       },

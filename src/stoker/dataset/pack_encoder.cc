@@ -16,6 +16,12 @@
 #include "stoker/dataset/store_view.h"
 
 namespace stoker {
+
+struct StoredImage {
+  const ImageStore* store;
+  uint64_t index;
+};
+
 namespace {
 
 // Enough to keep the threads busy while a shard is flushed to the disk.
@@ -27,11 +33,6 @@ bool is_shortage(const IoError& error) {
   const int number = error.error_number();
   return number == EMFILE || number == ENFILE || number == ENOMEM;
 }
-
-struct StoredImage {
-  const ImageStore* store;
-  uint64_t index;
-};
 
 // The store that holds the image itself: a cache's bytes are no image file.
 StoredImage innermost(const ImageStore& store, uint64_t index) {

@@ -26,7 +26,7 @@ bool is_moved_in_by_commit(std::string_view name) {
 }
 
 // What a folder can hold that its owner calls empty.
-bool is_litter(std::string_view name) { return name == ".DS_Store" || name == "lost+found"; }
+bool is_harmless_leftover(std::string_view name) { return name == ".DS_Store" || name == "lost+found"; }
 
 std::optional<uint64_t> leading_number(std::string_view text) {
   uint64_t number = 0;
@@ -61,7 +61,7 @@ void check_pack_destination(const std::string& path, const PackShare& share, Fil
   }
   // Without the marker, files that are named like ours are another's.
   for (const FolderEntry& entry : entries) {
-    if (is_litter(entry.name) || entry.name == kUnfinishedName) continue;
+    if (is_harmless_leftover(entry.name) || entry.name == kUnfinishedName) continue;
     if (unfinished && is_moved_in_by_commit(entry.name)) continue;
     throw UsageError(fmt::format("{} is not empty: it holds {}. Choose a new or empty folder.",
                                  printable(path), printable(entry.name)));

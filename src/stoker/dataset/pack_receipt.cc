@@ -8,7 +8,7 @@
 namespace stoker {
 namespace {
 
-constexpr std::string_view kTag = "\x89STKRCP1";
+constexpr std::string_view kReceiptTag = "\x89STKRCP1";
 
 constexpr std::array kCounts = {&PackTally::samples,      &PackTally::as_tiles,
                                 &PackTally::as_pixels,    &PackTally::shrunk,
@@ -22,7 +22,7 @@ void PackTally::add(const PackTally& other) {
 }
 
 Bytes encode_receipt(const PackReceipt& receipt) {
-  RecordWriter record(kTag);
+  RecordWriter record(kReceiptTag);
   record.add_number(receipt.signature);
   record.add_number(receipt.stamps);
   record.add_number(receipt.shard.size);
@@ -35,7 +35,7 @@ Bytes encode_receipt(const PackReceipt& receipt) {
 
 std::optional<PackReceipt> parse_receipt(ByteView bytes) {
   try {
-    RecordReader record(bytes, kTag);
+    RecordReader record(bytes, kReceiptTag);
     PackReceipt receipt;
     receipt.signature = record.number();
     receipt.stamps = record.number();

@@ -10,12 +10,12 @@ namespace stoker {
 namespace {
 
 // The digit is the version. It also changes with the rules that make samples of members.
-constexpr std::string_view kTag = "\x89STKTAR1";
+constexpr std::string_view kTarIndexTag = "\x89STKTAR1";
 
 }  // namespace
 
 Bytes encode_tar_index(const TarIndex& index, uint64_t stamp) {
-  RecordWriter record(kTag);
+  RecordWriter record(kTarIndexTag);
   record.add_number(stamp);
   record.add_number(index.is_gzip ? 1 : 0);
   record.add_table(index.entries);
@@ -31,7 +31,7 @@ Bytes encode_tar_index(const TarIndex& index, uint64_t stamp) {
 
 std::optional<TarIndex> parse_tar_index(ByteView bytes, uint64_t stamp) {
   try {
-    RecordReader record(bytes, kTag);
+    RecordReader record(bytes, kTarIndexTag);
     RecordReader::require(record.number() == stamp);
     TarIndex index;
     index.is_gzip = record.number() != 0;

@@ -15,6 +15,7 @@
 #include "stoker/storage/gzip_file.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
+#include "stoker/storage/tar_format.h"
 #include "stoker/storage/tar_reader.h"
 
 namespace stoker {
@@ -114,7 +115,7 @@ void TarIndexer::scan(Result& result, const std::atomic<bool>& cancelled) const 
   tar.stamp = file->stamp();
   tar.is_settled = settle(tar.stamp);
 
-  Bytes start(512);
+  Bytes start(kTarBlock);
   start.resize(file->read(0, start.span()));
   const bool is_gzip = starts_as_gzip(start.view());
   tar.index.is_gzip = is_gzip;

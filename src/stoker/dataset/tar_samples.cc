@@ -19,7 +19,6 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-constexpr size_t kNone = std::string_view::npos;
 constexpr std::string_view kImageFields =
     "jpg;jpeg;png;webp;bmp;ppm;pgm;pbm;pnm;tif;tiff;gif;avif;img;image;tiles";
 constexpr std::string_view kMend = "Mend the tar, or leave it out.";
@@ -62,7 +61,7 @@ std::string without_leading_dots(std::string_view name) {
 }
 
 // Hidden files and folders, what desktops leave behind, and WebDataset's own __names__.
-bool is_litter(std::string_view name) {
+bool is_ignored_member(std::string_view name) {
   const std::string_view top = name.substr(0, name.find('/'));
   if (top.size() >= 4 && top.starts_with("__") && top.ends_with("__")) return true;
   return std::ranges::any_of(split(name, '/'), [](const std::string& part) {
@@ -137,9 +136,9 @@ class Scanner {
     if (header.kind == MemberKind::kHardLink) follow(header);
     const std::string& name = header.name;
     contents_.try_emplace(name, header);
-    if (is_litter(name)) return;
+    if (is_ignored_member(name)) return;
     const size_t dot = name.find('.', name.rfind('/') + 1);
-    if (dot == kNone) return scan_.index.left_out.add(name);
+    if (dot == std::string_view::npos) return scan_.index.left_out.add(name);
 
     Member member{header, lower_case(name.substr(dot + 1)), std::nullopt, {}};
     if (!names_.insert(name.substr(0, dot + 1) + member.field).second) {

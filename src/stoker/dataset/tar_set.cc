@@ -23,7 +23,7 @@ using Strings = std::vector<std::string>;
 using Tars = std::vector<IndexedTar>;
 
 // They mostly wait for storage.
-constexpr int kThreads = 32;
+constexpr int kIndexingThreads = 32;
 
 struct Indexing {
   TarIndexer indexer;
@@ -49,7 +49,7 @@ Tars index_tars(const Strings& paths, const OpenOptions& options, FileSystem& fi
   const auto indexing = std::make_shared<Indexing>(
       Indexing{TarIndexer(files, options.cache, options.fields, options.takes_gzip), paths,
                options.on_problem != nullptr});
-  const int threads = paths[0].ends_with("gz") ? std::min(kThreads, 2 * process_cpus()) : kThreads;
+  const int threads = paths[0].ends_with("gz") ? std::min(kIndexingThreads, 2 * process_cpus()) : kIndexingThreads;
   for (const auto if_busy : {TarIndexer::IfBusy::kSkip, TarIndexer::IfBusy::kWait}) {
     std::vector<uint64_t> pending;
     for (uint64_t i = 0; i < paths.size(); ++i) {

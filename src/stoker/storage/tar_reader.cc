@@ -8,11 +8,11 @@
 
 #include "stoker/base/error.h"
 #include "stoker/base/text.h"
+#include "stoker/storage/tar_format.h"
 
 namespace stoker {
 namespace {
 
-constexpr size_t kBlock = 512;
 // Keeps sums of offsets and sizes far from overflow.
 constexpr uint64_t kMaxOffset = uint64_t{1} << 60;
 constexpr uint64_t kMaxExtensionBytes = uint64_t{16} << 20;
@@ -77,11 +77,11 @@ MemberKind kind_of(char type, std::string_view name) {
 }  // namespace
 
 bool is_tar_header(ByteView bytes) {
-  if (bytes.size() < kBlock) return false;
+  if (bytes.size() < kTarBlock) return false;
   // Some old programs summed signed bytes.
   int64_t sum = 0;
   int64_t signed_sum = 0;
-  for (size_t i = 0; i < kBlock; ++i) {
+  for (size_t i = 0; i < kTarBlock; ++i) {
     const uint8_t byte = i >= 148 && i < 156 ? ' ' : bytes[i];
     sum += byte;
     signed_sum += static_cast<int8_t>(byte);
@@ -105,14 +105,14 @@ std::optional<TarMember> TarReader::next() {
   Extensions extensions;
   while (find_header()) {
     const uint64_t start = position_;
-    const std::string_view header = as_text(window_.view(start, kBlock));
+    const std::string_view header = as_text(window_.view(start, kTarBlock));
     const std::optional<uint64_t> size = header_number(header.substr(124, 12));
     if (!size || start > kMaxOffset) {
       reject(fmt::format("is damaged: the header at byte {} has an impossible size", start));
     }
     const char type = header[156];
     TarMember member{name_in(header), std::string(until_zero(header.substr(157, 100))),
-                     MemberKind::kOther, start + kBlock, *size};
+                     MemberKind::kOther, start + kTarBlock, *size};
 
     if (std::string_view("LKxX").find(type) != std::string_view::npos) {
       if (member.size > kMaxExtensionBytes) {
@@ -122,21 +122,21 @@ std::optional<TarMember> TarReader::next() {
       if (type == 'L') extensions.name = until_zero(text);
       if (type == 'K') extensions.link = until_zero(text);
       if (type == 'x' || type == 'X') read_pax(text, start, extensions);
-      position_ = member.offset + round_up(member.size, kBlock);
+      position_ = member.offset + round_up(member.size, kTarBlock);
       continue;
     }
 
     // The map of an old sparse file goes on in further blocks.
-    for (bool more = type == 'S' && header[482] != 0; more; member.offset += kBlock) {
-      const ByteView block = window_.view(member.offset, kBlock);
-      more = block.size() == kBlock && block[504] != 0;
+    for (bool more = type == 'S' && header[482] != 0; more; member.offset += kTarBlock) {
+      const ByteView block = window_.view(member.offset, kTarBlock);
+      more = block.size() == kTarBlock && block[504] != 0;
     }
     member.name = extensions.name.value_or(member.name);
     member.link = extensions.link.value_or(member.link);
     // Links, devices, folders and pipes have no content, whatever size they state.
     member.size = type >= '1' && type <= '6' ? 0 : extensions.size.value_or(member.size);
     member.kind = extensions.is_sparse ? MemberKind::kSparse : kind_of(type, member.name);
-    position_ = member.offset + round_up(member.size, kBlock);
+    position_ = member.offset + round_up(member.size, kTarBlock);
     last_ = member;
     return member;
   }
@@ -155,9 +155,9 @@ ByteView TarReader::content(const TarMember& member) {
 // Moves over zeros to a sound header. False at the archive's end.
 bool TarReader::find_header() {
   const uint64_t start = position_;
-  ByteView block = window_.view(position_, kBlock);
-  for (; block.size() == kBlock && is_zeros(block); block = window_.view(position_, kBlock)) {
-    position_ += kBlock;
+  ByteView block = window_.view(position_, kTarBlock);
+  for (; block.size() == kTarBlock && is_zeros(block); block = window_.view(position_, kTarBlock)) {
+    position_ += kTarBlock;
     if (position_ - start > kMaxPadding) {
       reject(fmt::format("has only zeros from byte {} on (an unfinished copy?)", start));
     }
@@ -169,7 +169,7 @@ bool TarReader::find_header() {
     reject(
         fmt::format("is not a tar: it starts with \"{}\"", printable(as_text(block).substr(0, 9))));
   }
-  if (block.size() < kBlock) reject_as_short();
+  if (block.size() < kTarBlock) reject_as_short();
   reject(fmt::format("is damaged: there is no tar header at byte {}, after {}", position_,
                      printable(last_.name)));
 }

@@ -8,18 +8,18 @@
 #include <utility>
 
 #include "stoker/base/error.h"
+#include "stoker/storage/tar_format.h"
 
 namespace stoker {
 namespace {
 
-constexpr size_t kBlock = 512;
-constexpr size_t kRecord = 20 * kBlock;
+constexpr size_t kRecord = 20 * kTarBlock;
 constexpr size_t kWriteSize = size_t{1} << 20;
 
-std::array<uint8_t, kBlock> header_of(std::string_view name, uint64_t size) {
+std::array<uint8_t, kTarBlock> header_of(std::string_view name, uint64_t size) {
   ensure(!name.empty() && name.size() <= 100 && size < uint64_t{1} << 33,
          "a tar member does not fit its header");
-  std::array<uint8_t, kBlock> header = {};
+  std::array<uint8_t, kTarBlock> header = {};
   const auto put = [&header](size_t offset, std::string_view text) {
     std::ranges::copy(as_bytes(text), header.begin() + offset);
   };
@@ -45,13 +45,13 @@ uint64_t TarWriter::add(std::string_view name, ByteView content) {
   append(header_of(name, content.size()));
   const uint64_t offset = size_;
   append(content);
-  pad_to(round_up(size_, kBlock));
+  pad_to(round_up(size_, kTarBlock));
   if (unwritten_.size() >= kWriteSize) flush();
   return offset;
 }
 
 void TarWriter::finish() {
-  pad_to(round_up(size_ + 2 * kBlock, kRecord));
+  pad_to(round_up(size_ + 2 * kTarBlock, kRecord));
   flush();
   file_->finish();
 }
@@ -62,8 +62,8 @@ void TarWriter::append(ByteView bytes) {
 }
 
 void TarWriter::pad_to(uint64_t size) {
-  static constexpr std::array<uint8_t, kBlock> kZeros = {};
-  while (size_ < size) append(ByteView(kZeros).first(std::min<uint64_t>(size - size_, kBlock)));
+  static constexpr std::array<uint8_t, kTarBlock> kZeros = {};
+  while (size_ < size) append(ByteView(kZeros).first(std::min<uint64_t>(size - size_, kTarBlock)));
 }
 
 void TarWriter::flush() {

@@ -190,7 +190,8 @@ TEST_F(PackWriter, AFileThatVanishedIsABadFile) {
 }
 
 TEST_F(PackWriter, BlamesNoFileForAShortageOfDescriptors) {
-  WatchedFiles files([](std::string_view request, const std::string& /*path*/) {
+  // A reader may outlive the test.
+  static WatchedFiles files([](std::string_view request, const std::string& /*path*/) {
     if (request == "open") throw IoError(EMFILE, "Too many open files.");
   });
   const ImageFolder folder = list_image_folder(dir.path("source"), files);
@@ -368,18 +369,19 @@ TEST_F(PackWriter, ReadsOverlapOnOneThreadAndCancellingWaitsForNone) {
     }};
   } storage;
   ImageFolder folder = list_image_folder(dir.path("source"), storage.files);
-  const std::weak_ptr<const ImageStore> store = folder.store;
+  std::atomic<bool> released = false;
+  std::shared_ptr<const ImageStore> store(folder.store.get(), [&](const void*) { released = true; });
   options.threads = 1;
   options.on_progress = [&](const PackReport&) {
     if (storage.waiting == 5) throw Error("enough");
   };
   EXPECT_EQ(message_of<Error>([&] {
-              write_pack(std::move(folder.store), folder.labels, {}, dir.path("pack"), options);
+              write_pack(std::move(store), folder.labels, {}, dir.path("pack"), options);
             }),
             "enough");
-  EXPECT_FALSE(store.expired());
+  EXPECT_FALSE(released);
   storage.answers = true;
-  wait_until([&] { return store.expired(); });
+  wait_until([&] { return released.load(); });
 }
 
 TEST_F(PackWriter, RanksShareTheShards) {
