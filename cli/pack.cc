@@ -32,7 +32,8 @@ OpenedImages open_source(const std::vector<std::string>& sources, OpenOptions op
   };
   OpenedImages images = open_with_progress(sources, options, /*quiet=*/share.rank > 0);
   if (problems > 0) {
-    throw BadFilesError(fmt::format("The tars have {}, so no pack was written.", counted(problems, "problem")));
+    throw BadFilesError(
+        fmt::format("The tars have {}, so no pack was written.", counted(problems, "problem")));
   }
   return images;
 }

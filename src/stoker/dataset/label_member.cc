@@ -43,8 +43,10 @@ std::optional<T> integer_in(std::string_view digits) {
 std::string_view described(std::string_view description, std::string_view key, char open,
                            char close) {
   const size_t at = description.find(key);
-  const size_t start = at == std::string_view::npos ? std::string_view::npos : description.find(open, at + key.size());
-  const size_t end = start == std::string_view::npos ? std::string_view::npos : description.find(close, start + 1);
+  const size_t start = at == std::string_view::npos ? std::string_view::npos
+                                                    : description.find(open, at + key.size());
+  const size_t end =
+      start == std::string_view::npos ? std::string_view::npos : description.find(close, start + 1);
   if (end == std::string_view::npos) throw DataError("has a damaged NumPy header");
   return description.substr(start + 1, end - start - 1);
 }

@@ -26,7 +26,9 @@ bool is_moved_in_by_commit(std::string_view name) {
 }
 
 // What a folder can hold that its owner calls empty.
-bool is_harmless_leftover(std::string_view name) { return name == ".DS_Store" || name == "lost+found"; }
+bool is_harmless_leftover(std::string_view name) {
+  return name == ".DS_Store" || name == "lost+found";
+}
 
 std::optional<uint64_t> leading_number(std::string_view text) {
   uint64_t number = 0;

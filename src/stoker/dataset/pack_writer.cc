@@ -192,7 +192,7 @@ std::string advice_on(const IoError& error, const PackReport& report, uint64_t s
       advice += fmt::format(": going by {} of {} samples, it needs about {}", report.samples,
                             samples, format_bytes(report.pack_bytes / report.samples * samples));
     }
-    advice += ".";
+    advice += '.';
   }
   if (report.shards > 0) advice += "\nFinished shards are kept: pack again to go on from them.";
   return advice;

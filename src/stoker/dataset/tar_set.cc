@@ -49,7 +49,8 @@ Tars index_tars(const Strings& paths, const OpenOptions& options, FileSystem& fi
   const auto indexing = std::make_shared<Indexing>(
       Indexing{TarIndexer(files, options.cache, options.fields, options.takes_gzip), paths,
                options.on_problem != nullptr});
-  const int threads = paths[0].ends_with("gz") ? std::min(kIndexingThreads, 2 * process_cpus()) : kIndexingThreads;
+  const int threads =
+      paths[0].ends_with("gz") ? std::min(kIndexingThreads, 2 * process_cpus()) : kIndexingThreads;
   for (const auto if_busy : {TarIndexer::IfBusy::kSkip, TarIndexer::IfBusy::kWait}) {
     std::vector<uint64_t> pending;
     for (uint64_t i = 0; i < paths.size(); ++i) {

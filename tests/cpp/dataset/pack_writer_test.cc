@@ -370,7 +370,8 @@ TEST_F(PackWriter, ReadsOverlapOnOneThreadAndCancellingWaitsForNone) {
   } storage;
   ImageFolder folder = list_image_folder(dir.path("source"), storage.files);
   std::atomic<bool> released = false;
-  std::shared_ptr<const ImageStore> store(folder.store.get(), [&](const void*) { released = true; });
+  std::shared_ptr<const ImageStore> store(folder.store.get(),
+                                          [&](const void*) { released = true; });
   options.threads = 1;
   options.on_progress = [&](const PackReport&) {
     if (storage.waiting == 5) throw Error("enough");
