@@ -11,6 +11,7 @@
 #include "commands.h"
 #include "record_options.h"
 #include "stoker/base/error.h"
+#include "stoker/watch/profile_report.h"
 #include "stoker/watch/supervisor.h"
 
 namespace stoker::cli {
@@ -79,6 +80,13 @@ void add_run(CLI::App& app) {
   command->add_flag("--warn-only", limits.warn_only, "Never end the job, even on proof")
       ->excludes("--stall-timeout")
       ->excludes("--exit-timeout");
+  const auto trace = std::make_shared<std::string>("stoker-profile.json");
+  CLI::Option* profile =
+      command->add_flag("--profile")
+          ->description("At the end, tell what the job waited for: data, or other ranks");
+  command->add_option("--trace", *trace, "The profile's timeline (default: " + *trace + ")")
+      ->type_name("FILE")
+      ->needs(profile);
   const auto recording = std::make_shared<ledger::JobSettings>();
   add_record_options(*command, *recording);
   command->footer(
@@ -88,7 +96,10 @@ void add_run(CLI::App& app) {
       "  mpirun -np 3 stoker run --report hang.json -- python train.py\n\n"
       "Exit status: the job's own, and never 0 if Stoker has ended its ranks;\n"
       "126 or 127 if the command cannot start; 2 for wrong usage.");
-  command->callback([options, recording] { run_job(*options, *recording); });
+  command->callback([options, recording, profile, trace] {
+    if (*profile) add_profile(*options, *trace);
+    run_job(*options, *recording);
+  });
 }
 
 }  // namespace stoker::cli

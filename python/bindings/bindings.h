@@ -16,6 +16,7 @@ void bind_catalog(nb::module_& module);
 void bind_position(nb::module_& module);
 void bind_walk(nb::module_& module);
 void bind_meters(nb::module_& module);
+void bind_profile(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_ledger(nb::module_& module);
 

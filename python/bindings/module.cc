@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {
   stoker::bind_position(module);
   stoker::bind_walk(module);
   stoker::bind_meters(module);
+  stoker::bind_profile(module);
   stoker::bind_pipeline(module);
   stoker::bind_ledger(module);
 }

@@ -141,6 +141,8 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
         rank.journal.returned(operation, work is None)
         if work is not None:
             rank.follow(operation, work, lane.on_device, is_polled and not lane.on_device)
+            if observers and is_polled and not lane.on_device:
+                _tell_when_done(rank, operation, work)
         if lane.on_device:
             lane.is_busy = True
             rank.tell_observers(operation)
@@ -167,6 +169,20 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
         return result
 
     return kernel
+
+
+def _tell_when_done(rank: ranks.Rank, operation: int, work: Any) -> None:
+    """Polling would see the end of DDP's all-reduce only at the next operation."""
+    began = rank.began.get(operation)
+
+    def done(_: object) -> None:
+        if rank.began.get(operation) is began:
+            rank.tell_observers(operation)
+
+    try:
+        work.get_future().add_done_callback(done)
+    except RuntimeError:  # a backend without futures
+        return
 
 
 def _is_of_a_peer(error: BaseException) -> bool:
