@@ -38,6 +38,8 @@ class _Line:
     def __init__(self) -> None:
         self.socket: _socket.socket | None = None
         self.lock = threading.RLock()
+        # A thread that Python's shutdown finds inside torch aborts the process.
+        self.in_native_code = threading.Lock()
         self.is_leaving = False
         self.has_tried = False
         self.inode = 0
@@ -180,6 +182,7 @@ def _stack_fields(thread: str, places: Iterable[tuple[FrameType, int]]) -> list[
         f" {short_name(frame.f_code.co_filename)}:{number} in {frame.f_code.co_name}"
         for frame, number in places
         if frame.f_code.co_filename != __file__
+        and "/stoker/_watch/" not in frame.f_code.co_filename
     ]
     return [f"#{thread}", *frames[-_DEEPEST_STACK:]]
 
@@ -302,6 +305,8 @@ def _watch_exit() -> None:
     def finish() -> None:
         line.send("final")
         line.close()
+        if line.in_native_code.acquire(timeout=_SEND_LIMIT):
+            line.in_native_code.release()
 
     exit.__doc__, exit.__module__, exit.__qualname__ = exit_with.__doc__, "sys", "exit"
     threading._shutdown = _shutdown  # type: ignore[attr-defined]

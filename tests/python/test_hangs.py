@@ -60,7 +60,7 @@ def site_of(text):
         ("extra_batch fsdp2 barrier", "mismatch", [1], "all_gather"),
         ("ring", "deadlock", [0, 1, 2], "batch_isend_irecv"),
         ("cross_groups calls", "deadlock", [0, 1], "across groups"),
-        ("cross_groups backward", "deadlock", [0, 1], "rank 1 in barrier"),
+        ("cross_groups backward", "deadlock", [0, 1], "rank 0 in all_reduce(5 float32"),
         ("stay_away exit", "never_joined", [1], "init_process_group at"),
         ("stick SIGKILL", "rank_died", [1], "killed by SIGKILL"),
         ("stick raise", "rank_died", [1], "raised KeyError"),

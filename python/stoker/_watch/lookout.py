@@ -1,6 +1,7 @@
 """A thread that looks at the rank while the script's own threads wait in native code."""
 
 import os
+import pickle
 import sys
 import sysconfig
 import threading
@@ -15,6 +16,7 @@ from stoker._watch import agent
 from stoker._watch import rank as ranks
 
 _PERIOD = 0.25
+_BLOCKING_WAIT = ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT")
 _TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 # A thread that runs nothing but these and the standard library never communicates.
@@ -42,7 +44,10 @@ _QUIET_PACKAGES = tuple(
 # Where torch waits for operations without Work.wait().
 _WAITING_FILES = tuple(
     _TORCH + name
-    for name in ("autograd/", "nn/parallel/distributed.py", "distributed/", "futures/", "_ops.py")
+    for name in (
+        *("autograd/", "nn/parallel/distributed.py", "distributed/utils.py", "distributed/fsdp/"),
+        *("distributed/algorithms/", "distributed/tensor/", "distributed/_functional_collectives"),
+    )
 )
 
 
@@ -54,9 +59,9 @@ def _is_quiet(frame: FrameType) -> bool:
 
 
 def _kind_of(thread: threading.Thread | None, top: FrameType) -> _core.ThreadKind:
-    if top.f_code.co_filename.startswith(_WAITING_FILES) and "/checkpoint/" not in (
-        top.f_code.co_filename
-    ):
+    operator = _TORCH + "_ops.py"
+    caller = top.f_back if top.f_code.co_filename == operator and top.f_back else top
+    if caller.f_code.co_filename.startswith(_WAITING_FILES):
         return _core.ThreadKind.IN_TORCH
     if thread is threading.main_thread() or isinstance(thread, threading.Timer):
         return _core.ThreadKind.FREE
@@ -79,8 +84,9 @@ def device_status() -> dict[str, dict[str, Any]]:
     """The flight recorder's counts. Asking for its entries would query CUDA events, which breaks a
     graph's capture; so would asking a Work.
     """
-    import pickle
-
+    # Then no watchdog counts what is complete, but the host waits in Work.wait().
+    if any(os.environ.get(name, "0") != "0" for name in _BLOCKING_WAIT):
+        return {}
     dump = getattr(torch._C._distributed_c10d, "_dump_nccl_trace", None)
     return dict(pickle.loads(dump(False, False, True)).get("pg_status", {})) if dump else {}
 
@@ -104,28 +110,31 @@ def _report_backlogs(rank: ranks.Rank) -> None:
         lane.is_busy |= backlog > 0
 
 
-def _look(rank: ranks.Rank, was_quiet: bool) -> None:
-    rank.poll()
-    _report_backlogs(rank)
-    if was_quiet:
-        rank.journal.threads(_survey())
-
-
 def _keep_watch(rank: ranks.Rank) -> None:
     latest = -1
     handed: dict[int, int] = {}
-    while agent().line.is_open():
+
+    def look() -> None:
+        nonlocal latest, handed
+        was_quiet, latest = latest == rank.journal.latest_call(), rank.journal.latest_call()
+        for thread, key in handed.items():
+            if was_quiet and id(rank.handed.get(thread)) == key:
+                rank.handed.pop(thread, None)
+        handed = {thread: id(work) for thread, work in rank.handed.copy().items()}
+        rank.poll()
+        _report_backlogs(rank)
+        if was_quiet:
+            rank.journal.threads(_survey())
+
+    line = agent().line
+    while line.is_open():
         time.sleep(_PERIOD)
-        rank.journal.beat()
         try:
-            for thread, key in handed.items():
-                if id(rank.handed.get(thread)) == key and latest == rank.journal.latest_call():
-                    rank.handed.pop(thread, None)
-            handed = {thread: id(work) for thread, work in rank.handed.copy().items()}
-            earlier, latest = latest, rank.journal.latest_call()
-            if rank.world is not None:
-                _look(rank, latest == earlier)
-            agent().line.obey()
+            with line.in_native_code:
+                rank.journal.beat()
+                if rank.world is not None and line.is_open():
+                    look()
+            line.obey()
         except Exception as error:
             rank.go_blind(error)
 

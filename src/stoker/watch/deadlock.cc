@@ -107,12 +107,19 @@ class RankWaits {
 
   void add_waits(const ProcessState& process) {
     const bool unseen = waits_natively(process, limits_);
-    bool may_go_on = !process.free_threads.empty() || (process.waits_unseen && !unseen);
+    const auto is_unseen = [&](const Pending& operation) {
+      return unseen && operation.wait == Wait::kNone &&
+             is_collective(process.calls[operation.call].kind);
+    };
+    bool may_go_on = !process.free_threads.empty() ||
+                     (process.waits_unseen && std::ranges::none_of(process.operations, is_unseen));
     std::vector<size_t> waits;
     for (const Pending& operation : process.operations) {
       if (operation.wait == Wait::kTimed) may_go_on = true;
       if (operation.wait == Wait::kFailed) continue;
-      if (operation.wait == Wait::kBlocking || unseen) waits.push_back(node_of(process, operation));
+      if (operation.wait == Wait::kBlocking || is_unseen(operation)) {
+        waits.push_back(node_of(process, operation));
+      }
       if (operation.wait == Wait::kStream && !process.activity.holds_gil) {
         graph_.wait_for(stream(process.rank), {node_of(process, operation)}, true);
       }

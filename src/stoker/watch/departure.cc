@@ -271,6 +271,14 @@ std::optional<Finding> find_departure(const World& world, const Limits& limits) 
         world, limits, [&](const ProcessState& process, const Pending& operation) {
           return has_settled(process, limits) && surely_waits(process, operation, limits);
         });
+    // One is proof enough, but the report names those that have come later too.
+    const auto waits = [](const ProcessState& process, const Pending& operation) {
+      return process.life != Life::kEnded && awaited_by(process) == &operation;
+    };
+    if (!desertion.gone.empty()) {
+      const Desertion all = desertion_from_operations(world, {.settle = 0ms}, waits);
+      if (all.gone == desertion.gone) desertion = all;
+    }
   }
   // By then a launcher that reacts to the loss has done so.
   const bool is_fresh = std::ranges::any_of(desertion.gone, [&](int32_t rank) {

@@ -170,6 +170,7 @@ void check_process(const ProcessState& process) {
   require_sound(process.world_size >= 0 && process.world_size <= kMostRanks);
   require_sound(process.rank >= (process.role == Role::kOutside ? -1 : 0) &&
                 process.rank < process.world_size);
+  require_sound(process.role != Role::kOutside || process.operations.empty());
   require_sound(!process.last_call || *process.last_call < calls);
   for (const Call& call : process.calls) {
     require_sound(call.kind <= OpKind::kStoreWait && call.peer < process.world_size);

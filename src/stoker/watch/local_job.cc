@@ -124,7 +124,7 @@ void LocalJob::look_around(Millis now) {
   for (const Agent& agent : agents_) {
     if (agent.life() == Life::kEnded) continue;
     tree_.add(agent.id(), now);
-    const bool is_quiet = (agent.has_joined() || agent.claim()) && now > agent.changed_at() + 1s;
+    const bool is_quiet = ranks.contains(agent.id()) && now > agent.changed_at() + 1s;
     if (is_quiet || agent.life() != Life::kRunning) {
       for (const pid_t id : tree_.family(agent.id(), ranks)) closely.insert(id);
     }
@@ -260,7 +260,7 @@ Snapshot LocalJob::snapshot(Millis now) const {
   }
   if (awaits_ranks_ && !status_) {
     const Activity activity = tree_.activity(tree_.family(command_, {}), now);
-    snapshot.launcher_silent_for = activity.silent_for;
+    snapshot.launcher_silent_for = activity.idle_for;
   }
   return snapshot;
 }

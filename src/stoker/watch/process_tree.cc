@@ -16,6 +16,8 @@ using ProcessKind = ProcessInfo::State;
 // Backends and trackers poll, and send heartbeats, while nothing happens.
 constexpr int kIdleCpuPercent = 4;
 constexpr uint64_t kHeartbeatBytes = 4096;
+// More than the host of a store answers to the polls of hundreds of ranks between two samples.
+constexpr uint64_t kBulkBytes = 64 << 10;
 // A shell sets a rank's variables only after it has forked.
 constexpr Millis kMayExec = 2s;
 
@@ -146,7 +148,7 @@ void ProcessTree::sample(const std::set<pid_t>& closely, Millis now) {
 
     if (computes || node.info.state != ProcessKind::kAsleep) node.awake_at = now;
     if (computes || read + written + sent > 0) node.active_at = now;
-    if (read + written + sent >= kHeartbeatBytes) node.moved_at = now;
+    if (read + written + sent >= kBulkBytes) node.moved_at = now;
     if (written + sent >= kHeartbeatBytes || (written > 0 && files.writes_a_file)) {
       node.saved_at = now;
     }

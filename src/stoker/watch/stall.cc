@@ -122,10 +122,11 @@ Finding blame_absent(const World& world, const Stall& stall, const std::string& 
     finding.fix =
         fmt::format("Continue it with `kill -CONT {}` on {}.", first->id.pid, first->host);
   } else {
-    finding.fix =
-        "If it is doing long work alone, such as a checkpoint, all is well. If it has left\n"
-        "a loop that the others are still in:\n" +
-        how_to_agree(first->framework);
+    finding.fix = is_making_progress(*first)
+                      ? "If it is doing long work alone, such as a checkpoint, all is well."
+                      : "If it is stuck in a read or on a lock, see its stack.";
+    finding.fix += " If it has stopped early:\n";
+    finding.fix += how_to_agree(first->framework);
   }
   if (first != nullptr && is_making_progress(*first)) finding.subject += " progress";
   return finding;
@@ -164,7 +165,7 @@ Millis hopeless_for(const World& world, const Stall& stall) {
   }
   if (stall.absent.empty()) {
     for (const int32_t rank : stall.waiting) {
-      span = std::min(span, world.at(rank)->activity.unsaved_for);
+      span = std::min(span, world.at(rank)->activity.silent_for);
     }
   }
   return span;

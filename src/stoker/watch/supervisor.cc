@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -51,6 +52,23 @@ class JobClock {
   Clock::duration elapsed_{};
 };
 
+// Every Python of the job costs two descriptors. The job itself keeps the limit that it was given.
+class MoreDescriptors {
+ public:
+  MoreDescriptors() {
+    constexpr rlim_t kEnough = 10240;  // the most that macOS allows
+    getrlimit(RLIMIT_NOFILE, &earlier_);
+    const rlimit raised{std::max(earlier_.rlim_cur, std::min(earlier_.rlim_max, kEnough)),
+                        earlier_.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &raised);
+  }
+  MoreDescriptors(const MoreDescriptors&) = delete;
+  ~MoreDescriptors() { setrlimit(RLIMIT_NOFILE, &earlier_); }
+
+ private:
+  rlimit earlier_{};
+};
+
 class Supervisor {
  public:
   explicit Supervisor(const RunOptions& options)
@@ -74,6 +92,7 @@ class Supervisor {
   }
 
   RunResult run() {
+    const MoreDescriptors room;
     do {
       wait();
       pass_signals_on();

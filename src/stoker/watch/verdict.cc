@@ -108,6 +108,8 @@ const Pending* awaited_by(const ProcessState& process) {
         if (operation.by_main_thread) return 3;
         return is_shared || is_idle ? 2 : 0;
       case Wait::kNone:
+        // It may have ended, with nobody able to say so.
+        if (process.activity.holds_gil) return 0;
         break;
     }
     const bool on_device = process.groups[operation.group].on_device;
@@ -178,11 +180,16 @@ std::vector<int32_t> still_saving(const Finding& finding, const Snapshot& snapsh
                                 ? limits.stall_timeout.value_or(limits.stall_warning)
                                 : limits.exit_timeout.value_or(limits.exit_warning);
     // Some backends spin while they shut down, so computing alone does not count for ever.
-    const bool works_on = (process.role == Role::kLeft || process.life == Life::kExiting) &&
-                          process.life != Life::kFinalizing && awaited_by(process) == nullptr &&
-                          std::min(process.left_ago, activity.idle_for) < patience &&
-                          std::min(process.left_ago, activity.silent_for) < 10 * patience;
-    if (writes || works_on) ranks.push_back(process.rank);
+    const bool works_on =
+        (process.role == Role::kLeft || process.life == Life::kExiting) &&
+        process.life != Life::kFinalizing && awaited_by(process) == nullptr &&
+        std::min(process.left_ago, activity.idle_for) < patience &&
+        std::min({process.left_ago, activity.silent_for, activity.unsaved_for}) < 10 * patience;
+    // One that waits can save only on another thread, and may only be logging or serving the store.
+    const bool waits = process.role == Role::kJoining || awaited_by(process) != nullptr;
+    const bool saves_aside =
+        activity.silent_for < 2s && process.quiet_for < 10 * limits.stall_warning;
+    if ((writes && (!waits || saves_aside)) || works_on) ranks.push_back(process.rank);
   }
   sort_ranks(ranks);
   return ranks;

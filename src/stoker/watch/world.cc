@@ -21,10 +21,11 @@ Millis joined_ago(const ProcessState* process) { return before_now(*process, pro
 Millis left_ago(const ProcessState* process) { return before_now(*process, process->left_ago); }
 
 // Restarted ranks meet where the old ones did. Whoever joined before a replaced rank left, or left
-// well before another began to join, belongs to an earlier attempt.
+// before another started or well before it began to join, belongs to an earlier attempt.
 void drop_earlier_attempts(Processes& joined) {
   std::ranges::stable_sort(joined, {}, joined_ago);
   const Millis latest_join = joined_ago(joined.front());
+  const Millis latest_start = before_now(*joined.front(), joined.front()->age);
   std::unordered_map<int32_t, const ProcessState*> newest;
   Millis restart = kNever;
   for (const ProcessState* process : joined) {
@@ -36,6 +37,7 @@ void drop_earlier_attempts(Processes& joined) {
   std::erase_if(joined, [&](const ProcessState* process) {
     if (joined_ago(process) >= restart) return true;
     if (!is_gone(*process)) return false;
+    if (left_ago(process) > latest_start) return true;
     return newest[process->rank] != process ||
            (process->role != Role::kJoining && left_ago(process) > latest_join + kSkew);
   });
@@ -122,6 +124,8 @@ bool World::is_counted(const ProcessState& process, const Pending& operation) co
 template <class Counts>
 uint64_t World::queued(int32_t rank, const GroupState& state, Counts counts) const {
   const ProcessState& process = *ranks_[rank];
+  // Its device may have got through them since it was last asked.
+  if (is_gone(process)) return 0;
   return std::ranges::count_if(process.operations, [&](const Pending& operation) {
     return operation.is_queued && &process.groups[operation.group] == &state &&
            counts(process.calls[operation.call], operation.tag);

@@ -158,13 +158,12 @@ def cross_groups(through):
     join()
     pair = [dist.new_group([0, 1]), dist.new_group([0, 1])]
     threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
-    if rank == 0 and through == "backward":
-        DistributedDataParallel(torch.nn.Linear(4, 1), process_group=pair[0])(
-            torch.ones(4)
-        ).backward()
-    elif rank == 1 and through == "backward":
-        kept = DistributedDataParallel(torch.nn.Linear(4, 1), process_group=pair[0])  # noqa: F841
-        dist.barrier(pair[1])
+    if rank < 2 and through == "backward":
+        net = DistributedDataParallel(torch.nn.Linear(4, 1), process_group=pair[0])
+        if rank == 0:
+            net(torch.ones(4)).backward()
+        else:
+            dist.barrier(pair[1])
     elif rank < 2:
         dist.all_reduce(torch.ones(2), group=pair[rank])
     dist.barrier()
