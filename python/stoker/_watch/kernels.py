@@ -14,11 +14,11 @@ from stoker._watch import rank as ranks
 
 Count = Callable[[Any], int]
 
+_numel = torch.Tensor.numel
+
 
 def _total(tensors: Any) -> int:
-    if not isinstance(tensors, list):
-        return int(tensors.numel())
-    return int(tensors[0].numel()) if len(tensors) == 1 else sum(map(torch.Tensor.numel, tensors))
+    return sum(map(_numel, tensors)) if type(tensors) is list else _numel(tensors)
 
 
 def _each_if_even(lists: Sequence[Sequence[torch.Tensor]]) -> int:
@@ -84,18 +84,16 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
     kind_number = ranks._core.Journal.kind_named(kind)
     later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
     meta = torch._C.DispatchKey.Meta
-    redispatch, unbox_group, unbox_work = (
-        operator.redispatch,
-        dist.ProcessGroup.unbox,
-        dist.Work.unbox,
-    )
+    redispatch = getattr(getattr(operator, "_handle", None), "redispatch_boxed", None)
+    redispatch = redispatch or operator.redispatch
+    unbox_group, unbox_work = dist.ProcessGroup.unbox, dist.Work.unbox
     dtype_names: dict[torch.dtype, str] = {}
 
     def begin(rank: ranks.Rank, arguments: Sequence[Any]) -> tuple[int, ranks.Lane] | None:
         if rank.polled:
-            rank.poll()
-        tensor = arguments[counted]
-        while isinstance(tensor, list):
+            rank.poll(only_oldest=True)
+        tensor = given = arguments[counted]
+        while type(tensor) is list:
             if not tensor:
                 return None
             tensor = tensor[0]
@@ -119,12 +117,12 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
         operation = rank.journal.call(
             lane.number,
             kind_number,
-            -1 if is_uneven else count(arguments[counted]),
+            -1 if is_uneven else count(given),
             dtype_names[dtype] if has_dtype else "",
             arguments[peer_at] if peer_at >= 0 else -1,
             # NCCL matches messages by their order alone.
             arguments[tag_at] if tag_at >= 0 and not lane.on_device else 0,
-            arguments[reduce_at].op() if reduce_at >= 0 else -1,
+            arguments[reduce_at]._get_method("op")() if reduce_at >= 0 else -1,
             stream or 0,
         )
         if observers:
@@ -200,10 +198,11 @@ def _watch_waits() -> Callable[..., Any]:
             return wait_natively(self, *arguments, **keywords)
         operation = entry[0]
         rank.polled.pop(id(self), None)
-        if rank.handed.get(threading.get_ident()) is self:
+        if rank.handed and rank.handed.get(threading.get_ident()) is self:
             rank.handed.pop(threading.get_ident(), None)
         began = time.monotonic_ns() if observers else 0
-        rank.journal.wait(operation, any(arguments) or any(keywords.values()))
+        has_limit = bool(arguments or keywords) and any((*arguments, *keywords.values()))
+        rank.journal.wait(operation, has_limit)
         try:
             result = wait_natively(self, *arguments, **keywords)
         except BaseException:

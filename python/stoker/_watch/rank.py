@@ -51,12 +51,11 @@ class Rank:
         self.journal = _core.Journal(_file_name)
         self.lock = threading.RLock()
         self.world: Any = None
-        self.groups: weakref.WeakKeyDictionary[Any, dict[str, Lane | None]]
-        self.groups = weakref.WeakKeyDictionary()
+        self.groups: dict[weakref.ref[Any], dict[str, Lane | None]] = {}
         self.device_lanes: list[tuple[weakref.ref[Any], Lane]] = []
         self.own_lanes: dict[object, int] = {}
         # By the id of each Work: its operation, and what tells of the Work's end.
-        self.operations: dict[int, tuple[int, weakref.ref[Any], bool]] = {}
+        self.operations: dict[int, tuple[int, weakref.ref[Any] | None]] = {}
         # Works to ask whether they are complete, since torch may wait for them in native code.
         self.polled: dict[int, Any] = {}
         # A Work keeps its Python object only while that lives, so each thread's last one is held
@@ -83,7 +82,7 @@ class Rank:
     def lane(self, group: Any, device: str) -> Lane | None:
         """None for what is not to be recorded."""
         try:
-            return self.groups[group][device]
+            return self.groups[weakref.ref(group)][device]
         except KeyError:
             with self.lock:
                 return self._add_lane(group, device)
@@ -97,7 +96,7 @@ class Rank:
             return None
         pairs = (pair.split(":") for pair in dist.get_backend_config(group).split(","))
         backend = dict(pairs).get(device)
-        lanes = self.groups.setdefault(group, {})
+        lanes = self.groups.setdefault(weakref.ref(group), {})
         lane = next((one for one in lanes.values() if one and one.backend == backend), None)
         if lane is None and backend not in (None, "fake"):
             on_device = backend not in _HOST_BACKENDS
@@ -122,16 +121,17 @@ class Rank:
 
     def follow(self, operation: int, work: Any, on_device: bool, is_polled: bool) -> None:
         key = id(work)
+        if is_polled:
+            self.operations[key] = (operation, None)
+            self.polled[key] = work
+            return
 
         def forget(_: object) -> None:
             if self.operations.pop(key, None) and not on_device:
                 self.end(operation)
 
-        self.operations[key] = (operation, weakref.ref(work, forget), on_device)
-        if is_polled:
-            self.polled[key] = work
-        else:
-            self.handed[threading.get_ident()] = work
+        self.operations[key] = (operation, weakref.ref(work, forget))
+        self.handed[threading.get_ident()] = work
 
     def end(self, operation: int, has_failed: bool = False) -> None:
         self.journal.end(operation, has_failed)
@@ -143,15 +143,18 @@ class Rank:
             for observer in observers:
                 observer(*began, time.monotonic_ns(), False)
 
-    def poll(self) -> None:
-        works = list(self.polled.items())
-        for place, (key, work) in enumerate(works):
-            is_complete = work.is_completed()
-            if not is_complete and len(works) - place <= _MOST_HELD:
+    def poll(self, only_oldest: bool = False) -> None:
+        """With `only_oldest`, it stops at the first Work that is still under way."""
+        for key in list(self.polled):
+            if (work := self.polled.get(key)) is None:
                 continue
-            self.polled.pop(key, None)
-            if (entry := self.operations.pop(key, None)) is not None:
-                self.end(entry[0], is_complete and _has_failed(work))
+            is_complete = work.is_completed()
+            if is_complete or len(self.polled) > _MOST_HELD:
+                self.polled.pop(key, None)
+                if (entry := self.operations.pop(key, None)) is not None:
+                    self.end(entry[0], is_complete and _has_failed(work))
+            elif only_oldest:
+                return
 
 
 def _has_failed(work: Any) -> bool:
