@@ -5,3 +5,7 @@ target_link_libraries(stoker_benchmarks PRIVATE stoker::stoker benchmark::benchm
 add_executable(stoker_augment_benchmarks augment_benchmark.cc)
 stoker_warnings(stoker_augment_benchmarks)
 target_link_libraries(stoker_augment_benchmarks PRIVATE stoker::stoker benchmark::benchmark)
+
+add_executable(stoker_verdict_benchmarks verdict_benchmark.cc)
+stoker_warnings(stoker_verdict_benchmarks)
+target_link_libraries(stoker_verdict_benchmarks PRIVATE stoker::stoker benchmark::benchmark)

@@ -1,10 +1,12 @@
 """`stoker run` on real gloo ranks, and on doubles of NCCL and MPI."""
 
+import functools
 import json
 import os
 import shutil
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from launch import free_port
@@ -27,6 +29,32 @@ def ranks(server, tmp_path):
         return run(tmp_path, server.command(size, *program.split(), restarts=restarts), *options)
 
     return run_ranks
+
+
+@pytest.fixture(scope="module")
+def begin(server, request, tmp_path_factory):
+    """Starts a test's job, once. They mostly wait, so a process that has all the tests to itself
+    starts them four at a time.
+    """
+    with ThreadPoolExecutor(4) as pool:
+
+        @functools.cache
+        def begin(test):
+            command = server.command(3, *test.callspec.params["program"].split())
+            options = test.callspec.params.get("options", ())
+            return pool.submit(run, tmp_path_factory.mktemp("job"), command, *options)
+
+        if "PYTEST_XDIST_WORKER" not in os.environ:
+            for test in request.session.items:
+                if test.path == request.path and "outcome" in test.fixturenames:
+                    begin(test)
+        yield begin
+        pool.shutdown(cancel_futures=True)
+
+
+@pytest.fixture
+def outcome(begin, request):
+    return begin(request.node).result()
 
 
 def site_of(text):
@@ -72,8 +100,7 @@ def site_of(text):
         ("on_a_double mpi ring_large", "deadlock", [0, 1, 2], "sends before it receives"),
     ],
 )
-def test_a_proof_names_the_culprit_and_ends_the_job(ranks, program, verdict, culprits, words):
-    outcome = ranks(program)
+def test_a_proof_names_the_culprit_and_ends_the_job(outcome, program, verdict, culprits, words):
     assert outcome.verdict == (verdict, culprits), outcome
     assert outcome.report["proved"]
     assert outcome.status == outcome.report["exit_status"] == 1
@@ -103,8 +130,10 @@ def test_without_a_majority_both_sides_are_named(ranks):
         ("on_a_double mpi no_network", "network", [], "stoker check", "on_a_double"),
     ],
 )
-def test_a_stall_ends_at_the_users_limit(ranks, program, verdict, culprits, words, function):
-    outcome = ranks(program, *STALL)
+@pytest.mark.parametrize("options", [STALL], ids=[""])
+def test_a_stall_ends_at_the_users_limit(
+    outcome, program, options, verdict, culprits, words, function
+):
     assert outcome.verdict == (verdict, culprits), outcome
     assert not outcome.report["proved"]
     assert outcome.status == 1
@@ -135,8 +164,7 @@ def test_a_timeout_of_the_jobs_own_names_the_absent_rank(ranks):
         "on_a_double mpi ring_small",
     ],
 )
-def test_a_healthy_job_is_left_alone(ranks, program):
-    outcome = ranks(program)
+def test_a_healthy_job_is_left_alone(outcome, program):
     assert (outcome.status, outcome.verdict) == (0, ("none", [])), outcome
     assert not any(finding["proved"] for finding in outcome.report["earlier"])
     assert [rank["unwatched"] for rank in outcome.report["ranks"]] == [None] * 3

@@ -261,8 +261,6 @@ void adopt_orphans(bool adopts) {
   prctl(PR_SET_CHILD_SUBREAPER, adopts ? 1UL : 0UL, 0UL, 0UL, 0UL);
 }
 
-std::string own_executable() { return link_target("/proc/self/exe"); }
-
 #else
 
 namespace {
@@ -351,12 +349,6 @@ std::optional<bool> has_pending_signal(pid_t, int) { return std::nullopt; }
 std::map<uint64_t, uint64_t> tcp_traffic() { return {}; }
 bool signal_thread(pid_t, uint64_t, int) { return false; }
 void adopt_orphans(bool) {}
-
-std::string own_executable() {
-  std::array<char, PROC_PIDPATHINFO_MAXSIZE> path{};
-  proc_pidpath(getpid(), path.data(), path.size());
-  return path.data();
-}
 
 #endif
 

@@ -60,6 +60,4 @@ bool signal_thread(pid_t id, uint64_t thread, int number);
 // Whether descendants whose parent ends become our children. Not on macOS.
 void adopt_orphans(bool adopts);
 
-std::string own_executable();
-
 }  // namespace stoker

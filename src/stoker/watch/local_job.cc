@@ -1,14 +1,13 @@
 #include "stoker/watch/local_job.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <random>
 
 #include "stoker/base/error.h"
+#include "stoker/base/network.h"
 #include "stoker/watch/launcher.h"
 
 namespace stoker {
@@ -25,12 +24,6 @@ constexpr size_t kMostDead = 1024;
 uint64_t new_supervisor_id() {
   std::random_device source;
   return uint64_t{source()} << 32 | source();
-}
-
-std::string name_of_this_host() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
 }
 
 std::unique_ptr<LocalListener> listen_for_agents(uint64_t id) {
@@ -53,7 +46,7 @@ std::string name_process(pid_t id, bool is_orphan) {
 
 LocalJob::LocalJob()
     : id_(new_supervisor_id()),
-      host_(name_of_this_host()),
+      host_(host_name()),
       listener_(listen_for_agents(id_)),
       tree_(listener_->address()) {}
 

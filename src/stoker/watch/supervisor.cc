@@ -10,7 +10,7 @@
 
 #include "stoker/base/clock.h"
 #include "stoker/base/error.h"
-#include "stoker/base/process_info.h"
+#include "stoker/base/executable.h"
 #include "stoker/base/text.h"
 #include "stoker/watch/host_link.h"
 #include "stoker/watch/launcher.h"
@@ -32,7 +32,7 @@ constexpr Millis kHubStays = 4s;
 
 // The folder of sitecustomize.py, or none. A build, an install and a wheel all have it there.
 std::string agent_folder() {
-  std::string path = own_executable();
+  std::string path = executable_path();
   for (int level = 0; level < 2; ++level) path.erase(std::min(path.rfind('/'), path.size()));
   path += "/share/stoker/site";
   return access((path + "/sitecustomize.py").c_str(), R_OK) == 0 ? path : "";
