@@ -18,8 +18,9 @@ DATA = ROOT.parent / "shared" / "data"
 PAGE = ROOT / "docs" / "benchmarks.md"
 
 
-def parse_options(jobs: list[Job]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
+def parse_options(
+    parser: argparse.ArgumentParser, jobs: list[Job], page: Path
+) -> argparse.Namespace:
     add = parser.add_argument
     for source in sorted({job.source for job in jobs if job.source}):
         text = f"default: ../shared/data/{source}"
@@ -31,10 +32,10 @@ def parse_options(jobs: list[Job]) -> argparse.Namespace:
         add(option, nargs="+", choices=names, metavar="NAME", help=f"only: {', '.join(names)}")
     add("--rounds", type=int, default=3, help="measurements of each contender (default: 3)")
     add("--seconds", type=float, default=3, help="least length of a measurement (default: 3)")
-    text = "for the JSON, the table and the chart (default: build/benchmark)"
+    text = "for the files of results (default: build/benchmark)"
     add("--output", type=Path, default=ROOT / "build" / "benchmark", metavar="FOLDER", help=text)
     add("--results", type=Path, metavar="FILE", help="report an earlier run instead of measuring")
-    add("--update-docs", action="store_true", help="put the results in docs/benchmarks.md")
+    add("--update-docs", action="store_true", help=f"put the results in docs/{page.name}")
 
     options = parser.parse_args()
     if options.rounds < 1 or options.seconds <= 0:
@@ -78,7 +79,8 @@ def run(jobs: list[Job], options: argparse.Namespace) -> dict[str, Any]:
 
 def main() -> None:
     jobs = all_jobs()
-    options = parse_options(jobs)
+    parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
+    options = parse_options(parser, jobs, PAGE)
     results = json.loads(options.results.read_text()) if options.results else run(jobs, options)
 
     options.output.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ from benchmarks.harness import machine, report
 from benchmarks.harness.job import Contender
 from benchmarks.harness.runner import Runner, job_result
 from benchmarks.harness.trial import Trial
-from benchmarks.run import DATA, ROOT, choose_contenders
+from benchmarks.run import ROOT, choose_contenders, parse_options
 from benchmarks.storage.jobs import CACHED, CASES, LOCAL, Case, add
 from benchmarks.storage.mount import mounted
 
@@ -87,34 +87,6 @@ def markdown(results: dict[str, Any]) -> str:
     return report.markdown(results, checks_of)
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python -m benchmarks.storage", description=__doc__)
-    option = parser.add_argument
-    text = "the tool that mirrors a folder as slow storage (default: ../shared/tools/slowfs.sh)"
-    option("--mount", type=Path, default=TOOL, metavar="TOOL", help=text)
-    for source in sorted({case.job.source for case in CASES}):
-        text = f"default: ../shared/data/{source}"
-        option(f"--{source}", type=Path, default=DATA / source, metavar="FOLDER", help=text)
-    for name, names in (
-        ("--jobs", [case.job.name for case in CASES]),
-        ("--contenders", sorted({each.name for case in CASES for each in case.job.contenders})),
-    ):
-        option(name, nargs="+", choices=names, metavar="NAME", help=f"only: {', '.join(names)}")
-    option("--rounds", type=int, default=3, help="measurements of each contender (default: 3)")
-    option("--seconds", type=float, default=3, help="least length of a measurement (default: 3)")
-    text = "for storage.json and storage.md (default: build/benchmark)"
-    option("--output", type=Path, default=ROOT / "build" / "benchmark", metavar="FOLDER", help=text)
-    option("--results", type=Path, metavar="FILE", help="report an earlier run")
-    option("--update-docs", action="store_true", help="put the results in docs/storage.md")
-
-    options = parser.parse_args()
-    if options.rounds < 1 or options.seconds <= 0:
-        parser.error("--rounds and --seconds must be positive")
-    if options.update_docs and (options.jobs or options.contenders):
-        parser.error("--update-docs replaces all the page's figures, so it needs a whole run")
-    return options
-
-
 def run(options: argparse.Namespace) -> dict[str, Any]:
     if not os.access(options.mount, os.X_OK):
         sys.exit(f"{options.mount} is no program. Name one with --mount; see docs/storage.md.")
@@ -141,7 +113,10 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def main() -> None:
-    options = parse_options()
+    parser = argparse.ArgumentParser("python -m benchmarks.storage", description=__doc__)
+    text = "the tool that mirrors a folder as slow storage (default: ../shared/tools/slowfs.sh)"
+    parser.add_argument("--mount", type=Path, default=TOOL, metavar="TOOL", help=text)
+    options = parse_options(parser, [case.job for case in CASES], PAGE)
     results = json.loads(options.results.read_text()) if options.results else run(options)
     text = markdown(results)
     options.output.mkdir(parents=True, exist_ok=True)

@@ -99,8 +99,8 @@ class PythonPipeline {
 
   bool wants_guess() const { return pipeline_->wants_guess(); }
 
-  void expect(const Column<int64_t>& indices, Runs runs) {
-    pipeline_->expect(request_of(indices, std::move(runs)));
+  void expect(const Column<int64_t>& indices, Runs runs, bool certain) {
+    pipeline_->expect(request_of(indices, std::move(runs)), certain);
   }
 
   bool ready() { return pipeline_->wait({}); }
@@ -204,7 +204,8 @@ void bind_pipeline(nb::module_& module) {
       .def("submit", &PythonPipeline::submit, "indices"_a, "keys"_a, "runs"_a = nb::tuple(),
            "stored"_a = nb::tuple())
       .def("wants_guess", &PythonPipeline::wants_guess)
-      .def("expect", &PythonPipeline::expect, "indices"_a, "runs"_a = nb::tuple())
+      .def("expect", &PythonPipeline::expect, "indices"_a, "runs"_a = nb::tuple(),
+           "certain"_a = false)
       .def("replacements", &PythonPipeline::replacements)
       .def("ready", &PythonPipeline::ready)
       .def("wait", &PythonPipeline::wait, "timeout"_a)

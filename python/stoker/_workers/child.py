@@ -100,7 +100,7 @@ class _Worker:
                 self._port.work_on(0, STARTING)
                 self._begin(self._recipe, *news)
             elif isinstance(self._fetcher, MapFetcher):
-                self._fetcher.expect(news.indices)
+                self._fetcher.expect(news.indices, (), news.certain)
         except Exception as error:
             self._broken = Failure.of(error, STARTING)
         self._port.work_on(0, 0)

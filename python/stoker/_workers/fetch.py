@@ -74,9 +74,9 @@ class MapFetcher:
     def wants_guess(self) -> bool:
         return self._pipeline is not None and self._pipeline.wants_guess()
 
-    def expect(self, indices: Any, runs: Sequence[Sequence[int]] = ()) -> None:
+    def expect(self, indices: Any, runs: Sequence[Sequence[int]], certain: bool = False) -> None:
         if self._pipeline is not None:
-            self._pipeline.expect(indices, runs)
+            self._pipeline.expect(indices, runs, certain)
 
     def rows(self) -> int:
         """Of the next batch."""

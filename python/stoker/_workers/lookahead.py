@@ -14,9 +14,11 @@ _ROWS_A_WORKER = 256
 
 
 class Hint(NamedTuple):
-    """Tells a worker of a request that it will probably get."""
+    """Tells a worker of a request that it will get."""
 
     indices: Any
+    certain: bool
+    """If not, it is a guess at the next pass."""
 
 
 class Hints:
@@ -34,13 +36,14 @@ class Hints:
 
     def add(self, request: Request, worker: int, waits: bool) -> None:
         if waits and isinstance(request.indices, np.ndarray):
-            self._notify(worker, pickle.dumps(Hint(request.indices)))
+            self._notify(worker, pickle.dumps(Hint(request.indices, certain=True)))
 
     def wants_guess(self, rows: int) -> bool:
         return self._guesses and self.wants_more(rows + self._guessed_rows)
 
     def expect(self, request: Request) -> None:
-        self.add(request, self._guessed % self._workers, waits=True)
+        hint = Hint(request.indices, certain=False)
+        self._notify(self._guessed % self._workers, pickle.dumps(hint))
         self._guessed += 1
         self._guessed_rows += len(request.indices)
 

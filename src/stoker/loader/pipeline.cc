@@ -182,8 +182,10 @@ bool Pipeline::wants_guess() const {
          shared_->queue.rows_not_open() + shared_->reads->rows_expected() < policy.rows_ahead();
 }
 
-void Pipeline::expect(const BatchRequest& request) {
-  if (highest_index(request) < shared_->dataset.size()) shared_->reads->expect(request);
+void Pipeline::expect(const BatchRequest& request, bool is_certain) {
+  if (highest_index(request) < shared_->dataset.size()) {
+    shared_->reads->expect(request, is_certain);
+  }
 }
 
 bool Pipeline::wait(std::chrono::nanoseconds limit) {

@@ -57,9 +57,10 @@ class Pipeline {
   void submit(BatchRequest request, StoredRows stored = {});
 
   // The same two for requests that will probably follow, in this pipeline or in the next with its
-  // head start. Nothing is decoded for them, and a wrong one changes no result.
+  // head start. Nothing is decoded for them, and a wrong one changes no result. Storage gets
+  // further with those that are certain.
   bool wants_guess() const;
-  void expect(const BatchRequest& request);
+  void expect(const BatchRequest& request, bool is_certain = false);
 
   // These three need a request that is not taken yet. True if the oldest is ready within `limit`.
   bool wait(std::chrono::nanoseconds limit);

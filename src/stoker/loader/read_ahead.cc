@@ -75,12 +75,17 @@ void ReadAhead::retire(const ReadGroup& group) {
   if (!queue_.empty() && queue_.front().get() == &group) queue_.pop_front();
 }
 
-void ReadAhead::expect(const BatchRequest& request) {
+void ReadAhead::expect(const BatchRequest& request, bool is_certain) {
   std::unique_lock lock(mutex_);
-  const auto is_same = [&](const auto& group) { return group->indices == request.indices; };
-  if (!policy_.is_slow() || std::ranges::any_of(expected_, is_same)) return;
+  const auto known = std::ranges::find(expected_, request.indices, &ReadGroup::indices);
+  if (known != expected_.end()) {
+    (*known)->is_certain |= is_certain;
+    return;
+  }
+  const bool joins_rows = policy_.is_slow();
   lock.unlock();
-  std::shared_ptr<ReadGroup> group = planner_.plan(request, true);
+  std::shared_ptr<ReadGroup> group = planner_.plan(request, joins_rows);
+  group->is_certain = is_certain;
   group->expected = Clock::now();
   mark_repeats(*group, unretired_);
   lock.lock();
@@ -143,7 +148,7 @@ bool ReadAhead::fetch(ReadGroup& group, size_t row, Desk& desk) {
   return true;
 }
 
-bool ReadAhead::fetch_piece(uint64_t index, ReadGroup::Piece piece, Desk& desk) {
+bool ReadAhead::fetch_piece(uint64_t index, const ReadGroup::Piece& piece, Desk& desk) {
   RunRead& run = *piece.run;
   std::unique_lock lock(mutex_);
   if (claim(run)) {
@@ -203,9 +208,10 @@ std::shared_ptr<ReadGroup> ReadAhead::group_to_read() {
   while (!queue_.empty() && !is_unread(queue_.front())) queue_.pop_front();
   if (paused_) return nullptr;
   if (!queue_.empty()) return queue_.front();
-  if (guessed_bytes_ >= bytes_read_ / kReadPerGuessed) return nullptr;
-  const auto guess = std::ranges::find_if(expected_, is_unread);
-  return guess == expected_.end() ? nullptr : *guess;
+  if (!policy_.is_slow()) return nullptr;
+  const auto next = std::ranges::find_if(expected_, is_unread);
+  if (next == expected_.end()) return nullptr;
+  return (*next)->is_certain || guessed_bytes_ < bytes_read_ / kReadPerGuessed ? *next : nullptr;
 }
 
 void ReadAhead::read_until_surplus() {
@@ -224,12 +230,12 @@ void ReadAhead::read_until_surplus() {
     }
     const uint64_t index = group->indices[group->next];
     ReadGroup::Row& row = group->rows[group->next++];
-    const bool guesses = queue_.empty();
-    if ((guesses && row.repeats) || !claim(row.read())) continue;
+    const bool is_early = queue_.empty();
+    if ((is_early && row.repeats) || !claim(row.read())) continue;
 
     const RunRead* run = row.piece.run.get();
     const size_t size = run != nullptr ? run->span.size : usual_size_;
-    if (guesses) {
+    if (is_early && !group->is_certain) {
       group->guessed_bytes += size;
       guessed_bytes_ += size;
     }
@@ -278,6 +284,8 @@ void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, BlockMet
   read.error = std::move(error);
   read.done = true;
   arrival_of(read).notify_all();
+  // This read may have shown that the storage is slow, or earned another guess.
+  if (idle_readers_ > 0 && queue_.empty() && group_to_read()) readable_.notify_one();
   start_readers();
 }
 

@@ -49,10 +49,10 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
   // For each group in turn, once all its rows are fetched.
   void retire(const ReadGroup& group);
 
-  // Says that the request will probably be enqueued, after those expected so far. Readers of slow
-  // storage turn to it when they have nothing else to do. A wrong guess changes no result, and
-  // wastes at most an eighth of what they have read.
-  void expect(const BatchRequest& request);
+  // Says that the request will be enqueued after those expected so far, or unless `is_certain`
+  // that it probably will. Readers of slow storage turn to it when they have nothing else to do. A
+  // wrong guess changes no result, and wastes at most an eighth of what they have read.
+  void expect(const BatchRequest& request, bool is_certain);
   size_t rows_expected() const;
 
   // Puts a row's bytes on the desk, or throws what the store threw. Once for each row. False if
@@ -65,7 +65,7 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
   void cancel();
 
  private:
-  bool fetch_piece(uint64_t index, ReadGroup::Piece piece, Desk& desk);
+  bool fetch_piece(uint64_t index, const ReadGroup::Piece& piece, Desk& desk);
   void read_until_surplus();
   // These need mutex_. The first two let go of it meanwhile.
   bool await(const Read& read, uint64_t index, Desk& desk, std::unique_lock<std::mutex>& lock);

@@ -54,7 +54,8 @@ struct ReadGroup {
   // The rest is guarded by ReadAhead's mutex.
   size_t next = 0;                            // where readers look
   std::optional<Clock::time_point> expected;  // when, if that was before it was asked for
-  size_t guessed_bytes = 0;                   // what readers began until then
+  bool is_certain = false;                    // to be asked for, unless the pass is left
+  size_t guessed_bytes = 0;                   // what readers began while it was not
 };
 
 // Remembers each run until all its images have a row. One thread at a time may call it.

@@ -234,6 +234,19 @@ TEST(SlowPass, JoinsNeighbouringRows) {
   EXPECT_LT(store->requests, 1000U);
 }
 
+TEST(SlowPass, ReadsWhatIsCertainToComeWithoutDecodingIt) {
+  const auto store = slow_shelves(1000);
+  Pipeline pipeline(shelved(store), {.threads = 1});
+  Walk walk(Schedule(1000, {.batch_size = 20, .shuffle = true}), {}, std::make_shared<Position>());
+  pipeline.submit(walk.request().value());
+  std::vector<BatchRequest> later(10);
+  for (BatchRequest& request : later) pipeline.expect(request = walk.request().value(), true);
+  EXPECT_TRUE(test::eventually([&] { return store->images_read == 220; }));
+  for (const BatchRequest& request : later) pipeline.submit(request);
+  for (int step = 0; step < 11; ++step) pipeline.take();
+  EXPECT_EQ(store->images_read, 220U);
+}
+
 class HeadStartTest : public testing::Test {
  protected:
   static constexpr uint64_t kSize = 1600;
