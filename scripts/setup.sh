@@ -107,7 +107,8 @@ install_system_packages() {
   local brew=(cmake ninja python jpeg-turbo libpng webp highway xxhash openssl fmt cli11
     nlohmann-json)
   if [ "${1:-}" = tests ]; then
-    apt+=(ccache libgtest-dev libgmock-dev libbenchmark-dev)
+    apt+=(ccache libgtest-dev libgmock-dev libbenchmark-dev iproute2 nftables openmpi-bin
+      libopenmpi-dev)
     brew+=(ccache googletest google-benchmark)
   fi
 

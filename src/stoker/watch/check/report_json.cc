@@ -5,31 +5,32 @@
 namespace stoker::check {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using ReportJson = nlohmann::ordered_json;
 
-Json describe_host(const HostMeasurement& host, const Interface* chosen) {
+ReportJson describe_host(const HostMeasurement& host, const Interface* chosen) {
   constexpr const char* kContacts[] = {"no_login", "no_stoker", "other_stoker", "lost", "ok"};
-  Json json = {{"name", host.entry.name},
-               {"slots", host.entry.slots},
-               {"contact", kContacts[static_cast<size_t>(host.contact)]},
-               {"hostname", host.answered() ? Json(host.facts.hostname) : Json()},
-               {"address", chosen != nullptr ? Json(chosen->address.text()) : Json()},
-               {"interface", chosen != nullptr ? Json(chosen->name) : Json()},
-               {"mtu", chosen != nullptr ? Json(chosen->mtu) : Json()},
-               {"versions", Json::object()}};
+  ReportJson json = {
+      {"name", host.entry.name},
+      {"slots", host.entry.slots},
+      {"contact", kContacts[static_cast<size_t>(host.contact)]},
+      {"hostname", host.answered() ? ReportJson(host.facts.hostname) : ReportJson()},
+      {"address", chosen != nullptr ? ReportJson(chosen->address.text()) : ReportJson()},
+      {"interface", chosen != nullptr ? ReportJson(chosen->name) : ReportJson()},
+      {"mtu", chosen != nullptr ? ReportJson(chosen->mtu) : ReportJson()},
+      {"versions", ReportJson::object()}};
   for (const auto& [key, version] : host.facts.versions) {
-    json["versions"][key] = version.empty() ? Json() : Json(version);
+    json["versions"][key] = version.empty() ? ReportJson() : ReportJson(version);
   }
   return json;
 }
 
-Json describe_settings(const Measurements& measurements, const Settings& settings) {
-  Json json = {{"open_mpi", settings.open_mpi},
-               {"gloo", Json::object()},
-               {"nccl", Json::object()},
-               {"master_addr", settings.master_address},
-               {"mpirun", settings.mpirun},
-               {"mpirun_host", measurements.hosts[settings.mpirun_host].entry.name}};
+ReportJson describe_settings(const Measurements& measurements, const Settings& settings) {
+  ReportJson json = {{"open_mpi", settings.open_mpi},
+                     {"gloo", ReportJson::object()},
+                     {"nccl", ReportJson::object()},
+                     {"master_addr", settings.master_address},
+                     {"mpirun", settings.mpirun},
+                     {"mpirun_host", measurements.hosts[settings.mpirun_host].entry.name}};
   for (const Settings::Group& group : settings.groups) {
     for (const size_t host : group.hosts) {
       json["gloo"][measurements.hosts[host].entry.name] = group.gloo;
@@ -44,13 +45,13 @@ Json describe_settings(const Measurements& measurements, const Settings& setting
 std::string report_as_json(const Measurements& measurements, const Diagnosis& diagnosis) {
   const Topology topology(measurements);
   const std::vector<HostMeasurement>& hosts = measurements.hosts;
-  Json json = {{"version", 1},
-               {"ok", diagnosis.ok()},
-               {"problems", Json::array()},
-               {"notes", diagnosis.notes},
-               {"hosts", Json::array()},
-               {"pairs", Json::array()},
-               {"settings", nullptr}};
+  ReportJson json = {{"version", 1},
+                     {"ok", diagnosis.ok()},
+                     {"problems", ReportJson::array()},
+                     {"notes", diagnosis.notes},
+                     {"hosts", ReportJson::array()},
+                     {"pairs", ReportJson::array()},
+                     {"settings", nullptr}};
   for (const Problem& problem : diagnosis.problems) {
     json["problems"].push_back({{"kind", name_of(problem.kind)},
                                 {"hosts", problem.hosts},
@@ -67,7 +68,7 @@ std::string report_as_json(const Measurements& measurements, const Diagnosis& di
     }
   }
   if (diagnosis.settings) json["settings"] = describe_settings(measurements, *diagnosis.settings);
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+  return json.dump(2, ' ', false, ReportJson::error_handler_t::replace) + '\n';
 }
 
 }  // namespace stoker::check
