@@ -205,7 +205,7 @@ class Advice : public testing::Test {
     found.bytes_per_sample = 300e3;
     found.jpeg_share = 1;
     found.decoder_cpu_share = 1;
-    found.decode_seconds_per_sample = 0.02;
+    found.decode_seconds_per_sample = 0.0199;
   }
 
   std::string next(Limit limit) {
@@ -286,7 +286,7 @@ TEST_F(Advice, AsksForWorkersWhileTheyCanHelp) {
   found.python_seconds_per_sample = 0.002;
   EXPECT_EQ(next(Limit::kPython), "set num_workers=5");
   setup.workers = 8;
-  found.python_seconds_per_sample = 0.02;
+  found.python_seconds_per_sample = 0.0199;
   EXPECT_THAT(next(Limit::kPython), testing::StartsWith("more workers will not help on 8 CPUs"));
   found.python = Findings::Python::kAsleep;
   EXPECT_EQ(next(Limit::kPython), "raise num_workers from 8 to 44");
