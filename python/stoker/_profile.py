@@ -31,7 +31,7 @@ def start() -> None:
 
     for kind in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
         kind.fetch = _measured(kind.fetch)  # type: ignore[method-assign]
-    worker._worker_loop = _WorkerLoop(worker._worker_loop)
+    vars(worker)["_worker_loop"] = _WorkerLoop(worker._worker_loop)
     add_observer(_Batches())
     _watch.observe(_communicate)
     atexit.register(_finish)
@@ -68,16 +68,21 @@ class _Rank:
         # Children of multiprocessing skip atexit.
         multiprocessing.util.Finalize(None, _finish, exitpriority=30)
 
-    def begin(self, loader: Any) -> _core.ProfilePass:
-        dataset = getattr(loader, "dataset", None)
+    def begin(self, iterator: Any) -> _core.ProfilePass:
+        # One of torch's may be gone already, and its iterator knows as much.
+        loader = loader_of(iterator)
+        if isinstance(loader, DataLoader):
+            dataset, workers = loader.dataset, loader.num_workers
+        else:
+            dataset, workers = iterator._dataset, iterator._num_workers
         *_, innermost = nested_datasets(dataset)
         name = type(innermost).__name__
-        key = name, getattr(loader, "num_workers", 0), _length(dataset)
+        key = name, workers, _length(dataset)
         number = self._numbers.setdefault(key, min(len(self._numbers), 255))
         if isinstance(loader, DataLoader):
             self._stokers[number] = loader
         else:
-            self.recorder.describe(number, name, key[1])
+            self.recorder.describe(number, name, workers)
         return _core.ProfilePass(self.recorder, number)
 
     def publish_if_due(self) -> None:
@@ -141,7 +146,7 @@ class _Batches(Observer):
     def before(self, iterator: Any) -> None:
         if _worker is None:
             if iterator not in self._passes:
-                self._passes[iterator] = _here().begin(loader_of(iterator))
+                self._passes[iterator] = _here().begin(iterator)
             self._passes[iterator].ask()
 
     @_harmless

@@ -42,9 +42,14 @@ def train(rank):
         workers = int(SCENARIO != "slow_rank")
         context = "fork" if workers else None
         loader = torch.utils.data.DataLoader(
-            Samples(), num_workers=workers, multiprocessing_context=context
+            Samples(),
+            num_workers=workers,
+            persistent_workers=bool(workers),
+            multiprocessing_context=context,
         )
-    for batch in loader:
+    batches = iter(loader)
+    del loader  # as in `for batch in DataLoader(...)`
+    for batch in batches:
         if SCENARIO == "slow_rank" and rank == 1:
             time.sleep(0.5)
         model(batch).sum().backward()

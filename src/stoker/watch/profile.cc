@@ -47,6 +47,9 @@ std::string more_workers(const RankProfile& rank, int most) {
 // Why a rank waits for data.
 Words about_loader(const RankProfile& rank) {
   const LoaderFacts& loader = *rank.loader;
+  if (loader.limit == "model") {
+    return {"the loader kept up only in its latest pass", "profile a run of more epochs"};
+  }
   if (!loader.limit.empty()) return {printable(loader.cause), printable(loader.advice)};
 
   const std::string_view state = workers_of(rank);
