@@ -150,21 +150,24 @@ class Recorder(_loader_hooks.Observer):
             # multiprocessing's children skip atexit.
             multiprocessing.util.Finalize(None, self.close, exitpriority=0)
         self._try(self._steps.begin, optimizer)
-        add_gradients = _uncompiled(lambda: self._try(self._steps.add_gradients, optimizer))
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
-            return add_gradients()
+            return self._add_gradients(optimizer)
 
         # Under Lightning the closure is the forward and the backward pass.
         @wraps(closure, updated=())
         def observed(*args: Any, **kwargs: Any) -> Any:
             loss = closure(*args, **kwargs)
-            add_gradients()
+            self._add_gradients(optimizer)
             return loss
 
         if "closure" in kwargs:
             return args, kwargs | {"closure": observed}
         return (args[0], observed, *args[2:]), kwargs
+
+    @_uncompiled
+    def _add_gradients(self, optimizer: Any) -> None:
+        self._try(self._steps.add_gradients, optimizer)
 
     @_uncompiled
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
