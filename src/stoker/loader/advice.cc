@@ -261,7 +261,7 @@ class Advisor {
   }
 
   std::string use_tiles() const {
-    const std::string text = fmt::format(
+    std::string text = fmt::format(
         "pack the images as tiles with {} and load stoker.Shards(PACK), which gives the same "
         "pixels about {} times as fast",
         pack_command(), kTileSpeedup);

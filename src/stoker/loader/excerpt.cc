@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <filesystem>
 
@@ -141,7 +142,7 @@ Excerpt excerpt_of_tars(std::vector<std::string> tars, const Search& search, Fil
   std::string place = tars[0];
   return {Setup::Data::kTars,
           std::make_shared<const TarExcerpt>(std::move(tars), std::move(places), files),
-          static_cast<uint64_t>(samples + 0.5), std::move(place)};
+          static_cast<uint64_t>(std::llround(samples)), std::move(place)};
 }
 
 // Not by FileSystem::list, which cannot stop halfway through a folder of millions.
@@ -186,7 +187,7 @@ Excerpt excerpt_of_folder(const std::string& root, const Search& search, FileSys
   const double samples = static_cast<double>(images.size()) *
                          (1 + static_cast<double>(folders.size()) / folders_with_images);
   return {Setup::Data::kFolder, std::make_shared<const FileStore>(root, std::move(images), files),
-          static_cast<uint64_t>(samples + 0.5), root};
+          static_cast<uint64_t>(std::llround(samples)), root};
 }
 
 }  // namespace
