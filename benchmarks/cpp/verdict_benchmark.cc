@@ -22,6 +22,7 @@ ProcessState quiet_rank(int32_t rank) {
         {.members = members, .collectives = kHistory, .history = std::vector<uint32_t>(kHistory)});
   }
   process.quiet_for = process.activity.silent_for = process.activity.idle_for = 1min;
+  process.age = process.joined_ago = 1h;
   process.knows_threads = true;
   return process;
 }
