@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from stoker import _core
 from stoker._watch import observers
 from stoker._watch import rank as ranks
 
@@ -81,7 +82,7 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
     has_dtype = "barrier" not in kind
     # Gloo ends these only inside wait(), and to ask MPI about a message takes its global lock.
     is_polled = not is_message and kind != "reduce_scatter"
-    kind_number = ranks._core.Journal.kind_named(kind)
+    kind_number = _core.Journal.kind_named(kind)
     later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
     meta = torch._C.DispatchKey.Meta
     redispatch = getattr(getattr(operator, "_handle", None), "redispatch_boxed", None)
@@ -242,7 +243,7 @@ def install() -> None:
     }
     for needed in ("allreduce_", "broadcast_", "barrier", "send", "recv_"):
         hide_from_dynamo(kernels[needed])
-    library = torch._C._dispatch_library("IMPL", "c10d", "", __file__, 0)
+    library: Any = torch._C._dispatch_library("IMPL", "c10d", "", __file__, 0)
     for name, kernel in kernels.items():
         library.impl(name, "BackendSelect", kernel, True)
     hide_from_dynamo(_watch_waits())

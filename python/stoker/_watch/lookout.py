@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch.distributed import distributed_c10d as c10d
 
 from stoker import _core
 from stoker._watch import agent
@@ -100,7 +101,7 @@ def _report_backlogs(rank: ranks.Rank) -> None:
     for group, lane in busy:
         status = statuses.get(str(lane.recorder_id))
         backlog = 0
-        if status is not None and group() in ranks.c10d._world.pg_group_ranks:
+        if status is not None and group() in c10d._world.pg_group_ranks:
             done = max(int(status["last_completed_collective"]), 0)
             backlog = max(int(status["last_enqueued_collective"]), 0) - done
             # NCCL numbers collectives and messages apart, and reports both in these two fields.

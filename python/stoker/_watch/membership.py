@@ -13,6 +13,7 @@ from urllib.parse import parse_qs, urlparse
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 from torch.distributed import distributed_c10d as c10d
 
 from stoker import _core
@@ -169,7 +170,7 @@ def _wrap(
 
 
 def _wrap_store(name: str) -> None:
-    original = getattr(dist.Store, name)
+    original = getattr(Store, name)
 
     @functools.wraps(original)
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
@@ -179,7 +180,7 @@ def _wrap_store(name: str) -> None:
         with _waiting("store wait", "", None):
             return original(*arguments, **keywords)
 
-    setattr(dist.Store, name, wrapper)
+    setattr(Store, name, wrapper)
 
 
 def _last_look() -> None:

@@ -158,7 +158,6 @@ void Agent::take_dump_line(std::string_view line) {
   constexpr std::string_view kFile = "  File \"";
   constexpr std::string_view kLine = "\", line ";
   if (line.starts_with("Thread 0x") || line.starts_with("Current thread 0x")) {
-    // The signal goes to our own thread, unless the system cannot aim it.
     skips_dump_ = stacks_.size() >= kMostDumpedThreads;
     if (!skips_dump_)
       stacks_.insert(stacks_.begin(), {std::string(line.substr(0, line.find(" ("))), {}});
