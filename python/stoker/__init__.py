@@ -29,9 +29,9 @@ __all__ = [
     "__version__",
     "deterministic",
     "get_worker_info",
+    "pack",
     "rng_state",
     "set_rng_state",
-    "pack",
     "transforms",
 ]
 
