@@ -1,6 +1,8 @@
 // This host's name, addresses and resolver.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <array>
 #include <chrono>
 #include <compare>
@@ -12,8 +14,6 @@
 #include <vector>
 
 #include "stoker/base/thread.h"
-
-struct sockaddr;
 
 namespace stoker {
 
