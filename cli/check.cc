@@ -12,7 +12,7 @@
 #include "commands.h"
 #include "progress.h"
 #include "stoker/base/error.h"
-#include "stoker/base/process_info.h"
+#include "stoker/base/executable.h"
 #include "stoker/base/text.h"
 #include "stoker/watch/check/agent.h"
 #include "stoker/watch/check/report.h"
@@ -94,7 +94,7 @@ void check_hosts(const CheckArguments& arguments) {
   const std::chrono::seconds limit(arguments.timeout);
   if (arguments.is_agent) return check::run_agent(limit);
   check::Measurements measurements =
-      survey_until_interrupted({read_hosts(arguments), own_executable(),
+      survey_until_interrupted({read_hosts(arguments), executable_path(),
                                 check::split_command(arguments.rsh), arguments.python, limit});
   measurements.host_file = arguments.host_file;
   const check::Diagnosis diagnosis = check::diagnose(measurements);

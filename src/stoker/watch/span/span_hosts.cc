@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "stoker/base/process_info.h"
+#include "stoker/base/executable.h"
 #include "stoker/base/text.h"
 #include "stoker/watch/check/words.h"
 #include "stoker/watch/launcher.h"
@@ -71,7 +71,7 @@ void invite_other_hosts(RunOptions& options, const std::optional<Endpoint>& give
   const Meeting meeting{given ? std::vector{given->host} : own_addresses()};
   const auto listener =
       std::make_shared<Listener>(meeting.loopback(), given ? given->port : uint16_t{0});
-  options.command = with_supervisors(options.command, own_executable(), host_name());
+  options.command = with_supervisors(options.command, executable_path(), host_name());
   options.environment[kInvitation] =
       write_invitation(options, secret, listener->port(), meeting.hosts);
   options.link_hosts = [listener, key = meeting_key(secret, "")] {
