@@ -4,11 +4,12 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import GradBucket
 
 __all__ = ["fixed_order_hook"]
 
 
-def fixed_order_hook(group: Any, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+def fixed_order_hook(group: Any, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
     """Averages gradients, adding the ranks' values in one order for every element.
 
         ddp_model.register_comm_hook(None, stoker.ddp.fixed_order_hook)
@@ -21,7 +22,7 @@ def fixed_order_hook(group: Any, bucket: dist.GradBucket) -> torch.futures.Futur
     if gradients.is_sparse:
         raise ValueError("fixed_order_hook takes no sparse gradients. Use Embedding(sparse=False).")
     count = gradients.numel()
-    whole = gradients
+    whole: torch.Tensor = gradients
     if count % ranks:
         whole = torch.cat([gradients, gradients.new_zeros(-count % ranks)])
     received = torch.empty_like(whole)
@@ -41,4 +42,4 @@ def fixed_order_hook(group: Any, bucket: dist.GradBucket) -> torch.futures.Futur
         done.value()  # raises if the collective failed
         return whole[:count]
 
-    return shared.get_future().then(finish)  # type: ignore[no-any-return]
+    return shared.get_future().then(finish)

@@ -42,7 +42,7 @@ def row_fingerprints(tensor: Tensor) -> Tensor:
     blocks = -(-width // block)
     offsets = torch.arange(1, blocks + 1, device=tensor.device) * _GOLDEN
     values = []
-    for rows in tensor.split(max(1, CHUNK_BYTES // width)):
+    for rows in tensor.split(max(1, CHUNK_BYTES // width)):  # type: ignore[no-untyped-call]
         padded = rows.new_zeros((len(rows), blocks * block), dtype=torch.uint8)
         padded[:, :width] = bytes_of(rows).view(-1, width)
         sums = _block_sums(padded.view(-1, block)).view(-1, blocks)
@@ -57,7 +57,8 @@ def bytes_of(tensor: Tensor) -> Tensor:
 
 def _mix(x: Tensor) -> Tensor:
     def fold(x: Tensor, bits: int) -> Tensor:
-        return x ^ ((x >> bits) & (2 ** (64 - bits) - 1))  # torch's shift copies the sign
+        folded: Tensor = x ^ ((x >> bits) & (2 ** (64 - bits) - 1))  # the shift copies the sign
+        return folded
 
     x = fold(x, 30) * (0xBF58476D1CE4E5B9 - 2**64)
     x = fold(x, 27) * (0x94D049BB133111EB - 2**64)
@@ -91,7 +92,7 @@ def _chunks(tensors: Sequence[Tensor]) -> Iterator[Tensor]:
     pieces: list[Tensor] = []
     size = 0
     for tensor in tensors:
-        for piece in bytes_of(tensor).split(CHUNK_BYTES) if tensor.numel() else ():
+        for piece in bytes_of(tensor).split(CHUNK_BYTES) if tensor.numel() else ():  # type: ignore[no-untyped-call]
             if size + len(piece) > CHUNK_BYTES:
                 yield torch.cat(pieces)
                 pieces, size = [], 0

@@ -29,7 +29,7 @@ def sample_indices(given: Any) -> list[int]:
         indices = np.asarray(given).reshape(-1)
     except (TypeError, ValueError, RuntimeError):
         return []
-    return indices.astype(np.int64).tolist() if indices.dtype.kind in "iu" else []  # type: ignore[no-any-return]
+    return indices.astype(np.int64).tolist() if indices.dtype.kind in "iu" else []
 
 
 def fields_of(batch: Any, samples: int) -> list[Field]:

@@ -32,7 +32,7 @@ _MEETING_LIMIT = datetime.timedelta(seconds=60)
 
 def _uncompiled(method: Callable[..., Any]) -> Callable[..., Any]:
     """torch.compile would trace a hook. This form imports it only when the hook first runs."""
-    return torch._disable_dynamo(method)  # type: ignore[attr-defined, no-any-return]
+    return torch._disable_dynamo(method)  # type: ignore[attr-defined]
 
 
 def _callers() -> list[CodeType]:
@@ -61,7 +61,7 @@ class Recorder(_loader_hooks.Observer):
         self._new_steps = partial(Steps, folder, every)
         self._limit = limit
         self._boundaries: dict[int, list[Callable[[], None]]] = {}
-        self._hooked = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._hooked = WeakIdKeyDictionary()
         self._reset()
         optimizers.register_optimizer_step_pre_hook(self._before_step)
         optimizers.register_optimizer_step_post_hook(self._after_step)
@@ -98,7 +98,7 @@ class Recorder(_loader_hooks.Observer):
             if not self._is_on:
                 return
             try:
-                with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():  # type: ignore[attr-defined]
+                with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
                     work(*arguments)
             except Exception as error:
                 self._give_up(f"{type(error).__name__}: {error}")

@@ -68,7 +68,8 @@ std::vector<std::string> still_equal(const Evidence& evidence, uint64_t equal_st
   if (equal_steps > 0)
     equal.push_back(equal_steps == 1 ? "the step before"
                                      : fmt::format("the {} steps before", equal_steps));
-  if (equal_steps == 0 && stage > Stage::kInitial) equal.emplace_back(evidence.resumed ? "the weights at the resume" : "the initial weights");
+  if (equal_steps == 0 && stage > Stage::kInitial)
+    equal.emplace_back(evidence.resumed ? "the weights at the resume" : "the initial weights");
   if (stage == Stage::kFinalWeights) return equal;
   if (stage == Stage::kBatch) {
     const Batch& a = difference.batch_a;
