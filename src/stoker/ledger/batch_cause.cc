@@ -163,6 +163,7 @@ class Judge {
 
   Cause samples(const Rows& rows) const {
     std::vector<std::string> names;
+    names.reserve(rows.differing.size());
     for (const size_t row : rows.differing) {
       names.push_back(row < a_.indices.size() ? fmt::format("sample {}", a_.indices[row])
                                               : fmt::format("row {}", row));
