@@ -59,7 +59,9 @@ def rank_and_size() -> tuple[int, int]:
 def of_process(devices: set[torch.device]) -> Facts:
     """Taken once, at the first step, when the script has made its settings."""
     script = getattr(sys.modules["__main__"], "__file__", None) or ""
-    command = [os.fsencode(word) for word in sys.orig_argv]
+    # `stoker repro` gives each run a folder of its own, which is no difference in the set-up.
+    own_folder = os.environ.get("STOKER_REPRO_FILES", "{run}")
+    command = [os.fsencode(word.replace(own_folder, "{run}")) for word in sys.orig_argv]
     facts: Facts = {**_core.host_facts(command, os.fsencode(script))}
     facts["python.version"] = platform.python_version()
     # PYTHONHASHSEED may have been set too late; a string's hash tells what counts.

@@ -96,6 +96,10 @@ class Supervisor {
     do {
       wait();
       pass_signals_on();
+      if ((options_.is_disposable && interruption_ != 0) ||
+          (options_.is_enough && options_.is_enough())) {
+        kill_job();
+      }
       const bool has_just_ended = !status_ && (status_ = command_->status());
       if (has_just_ended) ended_at_ = now_;
       if (job_) guard([&] { watch(has_just_ended); });
@@ -194,6 +198,11 @@ class Supervisor {
       });
     }
     if (job_) job_->leave_out(signals_.witness());
+  }
+
+  void kill_job() {
+    if (job_) guard([&] { job_->kill_all(now_); });
+    if (!status_) command_->send_signal(SIGKILL);
   }
 
   Snapshot gather() {
@@ -341,7 +350,7 @@ class Supervisor {
     }
     // A healthy job may leave a server behind on purpose.
     const bool is_wreck = result.verdict != "none" && !status_->ok() && !job_->has_living_ranks();
-    if (has_intervened_ || is_wreck) job_->kill_all(now_);
+    if (has_intervened_ || is_wreck || options_.is_disposable) job_->kill_all(now_);
   }
 
   const RunOptions& options_;

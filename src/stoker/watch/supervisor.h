@@ -34,6 +34,10 @@ struct RunOptions {
   std::string report_path{};
   // Gets what is meant for the user, in whole lines. By default it goes to stderr.
   std::function<void(std::string_view)> say{};
+  // Asked several times a second. Once it is true, every process of the job is killed.
+  std::function<bool()> is_enough{};
+  // Whether a signal to end kills the job at once, and nothing of it may outlive the call.
+  bool is_disposable = false;
 
   // Called at most once, on the supervisor that is its host's hub. May return null.
   std::function<std::unique_ptr<Link>()> link_hosts{};
