@@ -52,6 +52,7 @@ int run(int argc, char** argv) {
   add_pack(app);
   add_run(app);
   add_diff(app);
+  add_repro(app);
   add_bench(app);
   add_verify(app);
   for (CLI::App* command : app.get_subcommands({})) {

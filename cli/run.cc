@@ -32,14 +32,6 @@ void add_limit(CLI::App& command, const std::string& name, Limit& limit, const s
   command.add_option_function<double>(name, set, help)->type_name("S");
 }
 
-// A shell stops a loop only if its command has died of the Ctrl-C.
-void die_of(int signal_number) {
-  const rlimit no_core{0, 0};
-  setrlimit(RLIMIT_CORE, &no_core);
-  std::signal(signal_number, SIG_DFL);
-  std::raise(signal_number);
-}
-
 void run_job(RunOptions options, const ledger::JobSettings& recording) {
   ledger::prepare_job(recording, options.environment, options.features);
   RunResult result;
@@ -55,6 +47,13 @@ void run_job(RunOptions options, const ledger::JobSettings& recording) {
 }
 
 }  // namespace
+
+void die_of(int signal_number) {
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  std::signal(signal_number, SIG_DFL);
+  std::raise(signal_number);
+}
 
 void add_run(CLI::App& app) {
   const auto options = std::make_shared<RunOptions>();

@@ -7,6 +7,7 @@ import hashlib
 import os
 import random
 import re
+import runpy
 import signal
 import sys
 import threading
@@ -461,6 +462,11 @@ def compiled():
         assert step(torch.zeros(count)).tolist() == [2.0 * size] * count
     assert len(graphs) == (4 if rank == ODD else 2), graphs
     dist.barrier()
+
+
+def script(path, *arguments):
+    sys.argv = [path, *arguments]
+    runpy.run_path(path, run_name="__main__")
 
 
 def main():

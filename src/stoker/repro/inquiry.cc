@@ -1,0 +1,112 @@
+#include "stoker/repro/inquiry.h"
+
+#include <fmt/core.h>
+
+#include "stoker/repro/explanation.h"
+#include "stoker/repro/rerun.h"
+
+namespace stoker::repro {
+namespace {
+
+// Any one other seed leaves a set of two in the same order half of the time.
+constexpr uint32_t kOtherHashSeeds = 2;
+
+// Returns whether replays of both runs came out exactly as the runs did.
+bool look_inside(Runner& runner, const Original& a, const Original& b, Comparison& comparison) {
+  const Search search = search_operator(runner, a, b, comparison.report);
+  if (search.origin && search.origin->kind == Origin::Kind::kOperator) {
+    comparison.culprit = search;
+  } else {
+    comparison.report.notes.push_back(search.origin ? describe_origin(*search.origin)
+                                                    : search.obstacle);
+  }
+  return search.is_exact;
+}
+
+// `fact` tells whether the change has reached the job.
+Variation try_variation(Runner& runner, const Original& base, Variation variation,
+                        std::string_view fact, const std::vector<std::string>& variables) {
+  RunPlan plan = base.plan;
+  plan.purpose = fmt::format("with {}={}", variables.front(), variation.to);
+  for (const std::string& name : variables) plan.variables[name] = variation.to;
+  Rerun changed = run_against(runner, base.folder, plan);
+  ledger::Report& report = variation.comparison.report;
+  report = std::move(changed.report);
+  if (is_fault(report)) return variation;
+  variation.took_effect = first_fact(base.folder, fact) != first_fact(changed.run.folder, fact);
+  if (report.identical) return variation;
+
+  bool repeats = false;
+  if (parts_inside_a_step(report)) {
+    repeats = look_inside(runner, base, {changed.run.folder, plan}, variation.comparison);
+  }
+  if (!repeats && report.stage) {
+    plan.purpose += " again";
+    if (report.stage != ledger::Stage::kFinalWeights) plan.steps = report.place->step + 1;
+    repeats = run_against(runner, changed.run.folder, plan).report.identical;
+  }
+  report.cause = variation_cause(variation, repeats);
+  return variation;
+}
+
+std::vector<Variation> try_variations(Runner& runner, const Original& base, uint32_t hash_seed) {
+  const std::string threads = first_fact(base.folder, "torch.threads");
+  std::vector<Variation> variations{
+      try_variation(runner, base, {"threads", threads, threads == "1" ? "2" : "1"}, "torch.threads",
+                    {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"})};
+  for (uint32_t offset = 1; offset <= kOtherHashSeeds; ++offset) {
+    variations.push_back(try_variation(
+        runner, base, {"hash_seed", std::to_string(hash_seed), std::to_string(hash_seed + offset)},
+        "python.hash", {"PYTHONHASHSEED"}));
+    if (!variations.back().comparison.report.identical || !variations.back().took_effect) break;
+  }
+  return variations;
+}
+
+}  // namespace
+
+bool Variation::matters() const {
+  return !comparison.report.identical && !is_fault(comparison.report);
+}
+
+Inquiry inquire(Runner& runner, const InquiryOptions& options) {
+  RunPlan plan{.purpose = "as A", .steps = options.steps};
+  if (options.vary) plan.variables["PYTHONHASHSEED"] = std::to_string(options.hash_seed);
+  const FinishedRun first = runner.run(plan);
+  Inquiry inquiry;
+  Comparison& comparison = inquiry.comparison;
+  if (std::optional<ledger::Report> fault = fault_of(first)) {
+    comparison.report = std::move(*fault);
+    return inquiry;
+  }
+
+  const Original a{first.folder, plan};
+  plan.purpose = "as B";
+  Rerun second = run_against(runner, a.folder, plan);
+  comparison.report = std::move(second.report);
+  if (parts_inside_a_step(comparison.report)) {
+    look_inside(runner, a, {second.run.folder, plan}, comparison);
+    if (comparison.culprit) {
+      comparison.report.cause =
+          operator_cause(comparison.culprit->origin->call,
+                         first_fact(a.folder, "switch.deterministic_algorithms") == "True");
+    }
+  }
+  if (options.vary && comparison.report.identical) {
+    inquiry.variations = try_variations(runner, a, options.hash_seed);
+    for (const Variation& variation : inquiry.variations) {
+      if (comparison.report.identical && !variation.comparison.report.identical) {
+        comparison = variation.comparison;
+      }
+    }
+  } else if (options.vary && !is_fault(comparison.report)) {
+    comparison.report.notes.emplace_back("Nothing was varied, since equal runs differ already.");
+  }
+  if (options.steps && comparison.report.identical &&
+      comparison.report.equal_steps == *options.steps) {
+    comparison.report.notes.emplace_back("--steps ended the runs, which may still part later.");
+  }
+  return inquiry;
+}
+
+}  // namespace stoker::repro

@@ -1,0 +1,106 @@
+#include "stoker/repro/origin.h"
+
+#include <algorithm>
+#include <set>
+#include <tuple>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace stoker::repro {
+namespace {
+
+using CallKey = std::tuple<std::string_view, std::string_view, std::vector<uint64_t>>;
+
+CallKey key_of(const OperatorCall& call) {
+  std::vector<uint64_t> inputs;
+  inputs.reserve(call.inputs.size());
+  for (const TracedTensor& input : call.inputs) inputs.push_back(input.value);
+  return {call.name, call.arguments, std::move(inputs)};
+}
+
+// What the other run has seen and done.
+class Counterpart {
+ public:
+  explicit Counterpart(const Trace& trace) {
+    for (const OperatorCall& call : trace) {
+      calls_.insert(key_of(call));
+      for (const TracedTensor& input : call.inputs) values_.insert(input.value);
+      for (const TracedTensor& output : call.outputs) values_.insert(output.value);
+    }
+  }
+
+  bool lacks(const TracedTensor& tensor) const { return !values_.contains(tensor.value); }
+  bool made(const OperatorCall& call) const { return calls_.contains(key_of(call)); }
+
+ private:
+  std::set<CallKey> calls_;
+  std::unordered_set<uint64_t> values_;
+};
+
+// The places of the calls through which a difference reaches `results`, the latest first.
+// `unexplained` gets each storage that differed before any of them wrote to it, and its reader.
+std::vector<size_t> carriers_of(const Trace& trace, const Counterpart& other,
+                                std::span<const uint64_t> results,
+                                std::unordered_map<uint64_t, size_t>& unexplained) {
+  const std::unordered_set<uint64_t> recorded(results.begin(), results.end());
+  std::unordered_set<uint64_t> wanted;  // storages
+  std::vector<size_t> carriers;
+  for (size_t place = trace.size(); place-- > 0;) {
+    const OperatorCall& call = trace[place];
+    bool carries = false;
+    for (const TracedTensor& output : call.outputs) {
+      if (other.lacks(output) &&
+          (wanted.contains(output.storage) || recorded.contains(output.value))) {
+        carries = true;
+        unexplained.erase(output.storage);
+      }
+      if (output.is_new) wanted.erase(output.storage);
+    }
+    if (carries) carriers.push_back(place);
+    for (const TracedTensor& input : call.inputs) {
+      if (!other.lacks(input) || !(carries || recorded.contains(input.value))) continue;
+      wanted.insert(input.storage);
+      unexplained[input.storage] = place;
+    }
+  }
+  return carriers;
+}
+
+std::optional<Origin::Kind> kind_of_origin(const OperatorCall& call, const Counterpart& other) {
+  if (call.kind == OperatorCall::Kind::kUninitialized) return Origin::Kind::kUninitialized;
+  const bool has_equal_inputs = std::ranges::none_of(
+      call.inputs, [&](const TracedTensor& input) { return other.lacks(input); });
+  if (call.kind == OperatorCall::Kind::kRandom) return Origin::Kind::kRandom;
+  if (!has_equal_inputs) return {};
+  return other.made(call) ? Origin::Kind::kOperator : Origin::Kind::kOtherCall;
+}
+
+}  // namespace
+
+std::optional<Origin> find_origin(const Trace& a, const Trace& b,
+                                  std::span<const uint64_t> results) {
+  const Counterpart other(b);
+  std::unordered_map<uint64_t, size_t> unexplained;
+  // The least is the best: how doubtful it is, and its place.
+  std::set<std::tuple<int, size_t, Origin::Kind>> found;
+  for (const size_t place : carriers_of(a, other, results, unexplained)) {
+    const OperatorCall& call = a[place];
+    const std::optional<Origin::Kind> kind = kind_of_origin(call, other);
+    if (!kind) continue;
+    if (*kind != Origin::Kind::kOperator) {
+      // Most of such memory is written over by the next call, which then seems to have read it.
+      found.emplace(*kind == Origin::Kind::kUninitialized ? 2 : 1, place, *kind);
+    } else if (call.is_backward || other.lacks(call.outputs.front())) {
+      found.emplace(0, place, *kind);
+    } else {
+      // A forward kernel's further outputs are often a workspace for backward, with unwritten gaps.
+      found.emplace(3, place, Origin::Kind::kUninitialized);
+    }
+  }
+  for (const auto& [storage, place] : unexplained) found.emplace(1, place, Origin::Kind::kOutside);
+  if (found.empty()) return {};
+  const auto [doubt, place, kind] = *found.begin();
+  return Origin{kind, a[place]};
+}
+
+}  // namespace stoker::repro

@@ -1,0 +1,31 @@
+// Holds a new run against an earlier one. Everything here throws as ledger/compare.h does.
+#pragma once
+
+#include "stoker/ledger/reader.h"
+#include "stoker/ledger/report.h"
+#include "stoker/repro/runner.h"
+
+namespace stoker::repro {
+
+// The lowest rank's first ledger, read up to its `steps`-th step. None if it has no step.
+std::optional<ledger::Reader> read_start(const std::string& folder, uint64_t steps = 1);
+// A fact as it was in the first step; empty if there is none.
+std::string first_fact(const std::string& folder, std::string_view key);
+
+// A report that is not "identical", if the run failed or took no step.
+std::optional<ledger::Report> fault_of(const FinishedRun& run);
+// Whether the report is one of those, and so tells nothing about repeating.
+bool is_fault(const ledger::Report& report);
+
+// Unlike `stoker diff`, it takes a run that goes on from the other's weights for a difference.
+ledger::Report compare_from_start(const std::string& original, const std::string& rerun);
+
+struct Rerun {
+  FinishedRun run;
+  ledger::Report report;  // the original is A
+};
+
+// Ends the run soon after its first step that differs. The plan's is_enough is still asked.
+Rerun run_against(Runner& runner, const std::string& original, RunPlan plan);
+
+}  // namespace stoker::repro

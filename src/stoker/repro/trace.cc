@@ -1,0 +1,92 @@
+#include "stoker/repro/trace.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <fstream>
+#include <optional>
+
+#include "stoker/base/error.h"
+#include "stoker/base/text.h"
+
+namespace stoker::repro {
+namespace {
+
+constexpr size_t kTraceColumns = 11;
+
+std::vector<std::string_view> split_at(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (size_t end = 0; (end = text.find(separator)) != std::string_view::npos;) {
+    parts.push_back(text.substr(0, end));
+    text.remove_prefix(end + 1);
+  }
+  parts.push_back(text);
+  return parts;
+}
+
+bool parse_whole(std::string_view text, int base, uint64_t& number) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
+  return error == std::errc() && end == text.data() + text.size();
+}
+
+bool parse_tensors(std::string_view text, std::vector<TracedTensor>& tensors) {
+  if (text.empty()) return true;
+  for (std::string_view word : split_at(text, ' ')) {
+    TracedTensor& tensor = tensors.emplace_back();
+    tensor.is_new = word.ends_with('+');
+    word.remove_suffix(tensor.is_new ? 1 : 0);
+    const std::vector<std::string_view> halves = split_at(word, '@');
+    if (halves.size() != 2 || !parse_whole(halves[0], 16, tensor.value) ||
+        !parse_whole(halves[1], 16, tensor.storage)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+std::optional<OperatorCall> parse_call(std::string_view line) {
+  const std::vector<std::string_view> columns = split_at(line, '\t');
+  if (columns.size() != kTraceColumns) return {};
+  OperatorCall call{.name = std::string(columns[0]),
+                    .is_backward = columns[2] == "backward",
+                    .arguments = std::string(columns[3]),
+                    .module = std::string(columns[6]),
+                    .module_class = std::string(columns[7]),
+                    .file = std::string(columns[8]),
+                    .source = std::string(columns[10])};
+  if (columns[1] == "random") call.kind = OperatorCall::Kind::kRandom;
+  if (columns[1] == "uninitialized") call.kind = OperatorCall::Kind::kUninitialized;
+  if (!parse_tensors(columns[4], call.inputs) || !parse_tensors(columns[5], call.outputs) ||
+      !parse_whole(columns[9], 10, call.line)) {
+    return {};
+  }
+  return call;
+}
+
+}  // namespace
+
+Trace parse_trace(std::istream& text, const std::string& path) {
+  const auto damage = [&](size_t number) {
+    return DataError(fmt::format(
+        "Line {} of {} is no part of an operator trace. Check that the disk is not full, and that "
+        "the job's Python has this version of Stoker.",
+        number, printable(path)));
+  };
+  std::string line;
+  if (!std::getline(text, line) || line != "stoker-trace 1") throw damage(1);
+  Trace trace;
+  while (std::getline(text, line)) {
+    std::optional<OperatorCall> call = parse_call(line);
+    if (!call) throw damage(trace.size() + 2);
+    trace.push_back(std::move(*call));
+  }
+  return trace;
+}
+
+Trace read_trace(const std::string& folder, uint32_t rank) {
+  const std::string path = fmt::format("{}/rank-{}.trace", folder, rank);
+  std::ifstream file(path, std::ios::binary);
+  return file ? parse_trace(file, path) : Trace();
+}
+
+}  // namespace stoker::repro
