@@ -12,6 +12,7 @@
 #include "record_options.h"
 #include "stoker/base/error.h"
 #include "stoker/watch/profile_report.h"
+#include "stoker/watch/span/span_hosts.h"
 #include "stoker/watch/supervisor.h"
 
 namespace stoker::cli {
@@ -32,8 +33,10 @@ void add_limit(CLI::App& command, const std::string& name, Limit& limit, const s
   command.add_option_function<double>(name, set, help)->type_name("S");
 }
 
-void run_job(RunOptions options, const ledger::JobSettings& recording) {
+void run_job(RunOptions options, const ledger::JobSettings& recording,
+             const std::string& coordinator) {
   ledger::prepare_job(recording, options.environment, options.features);
+  span_hosts(options, coordinator);
   RunResult result;
   try {
     result = supervise(options);
@@ -88,6 +91,11 @@ void add_run(CLI::App& app) {
       ->needs(profile);
   const auto recording = std::make_shared<ledger::JobSettings>();
   add_record_options(*command, *recording);
+  const auto coordinator = std::make_shared<std::string>();
+  command
+      ->add_option("--coordinator", *coordinator,
+                   "Where the supervisors of several hosts meet (default: from the launcher)")
+      ->type_name("HOST[:PORT]");
   command->footer(
       "Examples:\n"
       "  stoker run -- torchrun --nproc-per-node 4 train.py\n"
@@ -95,9 +103,9 @@ void add_run(CLI::App& app) {
       "  mpirun -np 3 stoker run --report hang.json -- python train.py\n\n"
       "Exit status: the job's own, and never 0 if Stoker has ended its ranks;\n"
       "126 or 127 if the command cannot start; 2 for wrong usage.");
-  command->callback([options, recording, profile, trace] {
+  command->callback([coordinator, options, recording, profile, trace] {
     if (*profile) add_profile(*options, *trace);
-    run_job(*options, *recording);
+    run_job(*options, *recording, *coordinator);
   });
 }
 

@@ -43,7 +43,7 @@ std::optional<Meeting> accept_invitation(const std::string& invitation, RunOptio
   }
   for (const std::string& change : std::span(words).subspan(4)) {
     const size_t equals = change.find('=');
-    options.environment.try_emplace(
+    options.environment.insert_or_assign(
         change.substr(0, equals),
         equals == std::string::npos ? std::nullopt : std::optional(change.substr(equals + 1)));
   }
