@@ -43,8 +43,10 @@ bool warn_of_overwriting(const ReproArguments& arguments, repro::Runner& runner)
 }
 
 void ask_to_go_on() {
+  // A job in the background would be stopped by reading.
+  const pid_t foreground = tcgetpgrp(STDIN_FILENO);
   if (isatty(STDIN_FILENO) != 0 && isatty(STDERR_FILENO) != 0 &&
-      tcgetpgrp(STDIN_FILENO) == getpgrp()) {
+      (foreground <= 0 || foreground == getpgrp())) {
     std::fputs("Run it anyway? [y/N] ", stderr);
     std::string answer;
     std::getline(std::cin, answer);

@@ -1,0 +1,67 @@
+"""trainer.py MODE [ARGUMENT]: a small job with at most one reason not to repeat."""
+
+import hashlib
+import os
+import sys
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import nn
+
+import stoker
+
+mode, argument = [*sys.argv[1:], ""][:2]
+first_unsteady = int(argument) if mode == "race" else 0
+rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
+torch.manual_seed(0)
+
+
+@torch.library.custom_op("trainer::wobble", mutates_args=())
+def wobble(values: torch.Tensor) -> torch.Tensor:
+    """Stands for a kernel with a race, and unlike one never comes out the same twice."""
+    errors = {"race": np.random.default_rng().random(), "threads": torch.get_num_threads()}
+    return values + 0.01 * errors.get(mode, 0) * (rank == size - 1)
+
+
+class Unsteady(torch.autograd.Function):
+    @staticmethod
+    def forward(_, values):
+        return values * 1
+
+    @staticmethod
+    def backward(_, gradient):
+        return wobble(gradient) if step >= first_unsteady else gradient
+
+
+class Gate(nn.Module):
+    def forward(self, values):
+        noise = torch.Generator()
+        noise.manual_seed(os.getpid() if mode == "generator" else 0)
+        scratch = torch.empty(values.shape).copy_(torch.rand(values.shape, generator=noise))
+        wobble(values.detach().sum())  # as for a log: it reaches no weight
+        return Unsteady.apply(values + scratch).relu_().t().contiguous().t()
+
+
+def batches():
+    if mode != "pack":
+        return torch.utils.data.DataLoader(torch.randn(12, 6), 4, shuffle=True)
+    steps = stoker.transforms
+    transform = steps.Compose([steps.Resize((1, 2)), steps.ToTensor()])
+    loader = stoker.DataLoader(stoker.Shards(argument, transform), 25, shuffle=True, seed=1)
+    return (images.flatten(1) for images, _ in loader)
+
+
+body = nn.Sequential(nn.Linear(6, 8), nn.Dropout(0.2), Gate())
+model = trained = nn.Sequential(body, nn.Linear(8, 1))
+if size > 1:
+    dist.init_process_group("gloo")
+    trained = nn.parallel.DistributedDataParallel(model)
+optimizer = torch.optim.AdamW(model.parameters())
+for step, inputs in enumerate(batches()):  # noqa: B007
+    optimizer.zero_grad()
+    trained(inputs).square().mean().backward()
+    optimizer.step()
+weights = b"".join(tensor.numpy().tobytes() for tensor in model.state_dict().values())
+print("weights", hashlib.sha256(weights).hexdigest())
