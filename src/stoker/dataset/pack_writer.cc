@@ -13,6 +13,7 @@
 #include "stoker/base/text.h"
 #include "stoker/base/version.h"
 #include "stoker/dataset/identity.h"
+#include "stoker/dataset/pack_encoder.h"
 #include "stoker/dataset/pack_folder.h"
 #include "stoker/dataset/pack_index.h"
 #include "stoker/dataset/pack_manifest.h"
@@ -130,10 +131,9 @@ bool commit(PackFolder& folder, const PackIndex& index, PackManifest& manifest,
   }
 }
 
-// False if another rank or an earlier run completed the pack.
+// False if another rank completed the pack.
 bool complete(std::shared_ptr<const ImageStore> store, PackIndex& index, PackManifest manifest,
               const PackOptions& options, PackFolder& folder, PackReport& report) {
-  if (folder.is_whole()) return false;
   if (options.share.rank == 0) {
     if (const auto claim = folder.try_claim_commit()) {
       report.outdated_shards = folder.remove_outdated();
@@ -164,9 +164,9 @@ bool complete(std::shared_ptr<const ImageStore> store, PackIndex& index, PackMan
 }
 
 // Throws unless the pack that is there is the planned one.
-void adopt(FileSystem& files, const std::string& path, const PackManifest& plan,
-           const PackOptions& options, PackReport& report) {
-  const PackManifest found = read_manifest(files, join_path(path, kManifestName));
+PackManifest adopt(FileSystem& files, const std::string& path, const PackManifest& plan,
+                   const PackOptions& options, PackReport& report) {
+  PackManifest found = read_manifest(files, join_path(path, kManifestName));
   if (found.identity != plan.identity || found.shard_samples != plan.shard_samples ||
       found.classes != plan.classes || found.encoding != plan.encoding ||
       (found.bad_samples > 0 && !options.keep_bad)) {
@@ -182,6 +182,38 @@ void adopt(FileSystem& files, const std::string& path, const PackManifest& plan,
   report.shards = found.shards.size();
   report.pack_bytes = found.index.size + encode_manifest(found).size();
   for (const FileRecord& shard : found.shards) report.pack_bytes += shard.size;
+  return found;
+}
+
+// Throws if the pack was made of other images under the same paths. To compare all would take as
+// long as packing, so it compares an even spread and the marked ones: the same on every rank.
+void spot_check(const std::shared_ptr<const ImageStore>& store,
+                const std::vector<PackEntry>& entries, const std::string& path,
+                const PackOptions& options, const PackReport& report) {
+  constexpr uint64_t kSpots = 256;
+  constexpr int kSpotThreads = 4;
+  PackEncoder encoder(store, options.encoding, kSpotThreads, options.readers);
+  const uint64_t stride = divide_up(entries.size(), kSpots);
+  std::vector<uint64_t> spots;
+  for (uint64_t i = 0; i < entries.size(); ++i) {
+    if (i % stride != 0 && (entries[i].flags & kBadSample) == 0) continue;
+    spots.push_back(i);
+    encoder.request(i, 1, /*stamps_only=*/false);
+  }
+  for (const uint64_t i : spots) {
+    std::optional<EncodedSample> sample;
+    while (!sample) {
+      sample = encoder.next(std::chrono::milliseconds(100));
+      if (options.on_progress) options.on_progress(report);
+    }
+    if (sample->is_unreadable) throw BadFilesError(sample->member.problem);
+    const PackEntry& now = sample->member.entry;
+    if (now.checksum == entries[i].checksum && now.orientation == entries[i].orientation) continue;
+    throw UsageError(
+        fmt::format("{} holds a pack already, with another image in place of {}. Remove it, or "
+                    "choose another folder.",
+                    printable(path), store->name(i)));
+  }
 }
 
 std::string advice_on(const IoError& error, const PackReport& report, uint64_t samples) {
@@ -209,6 +241,12 @@ PackReport write_pack(std::shared_ptr<const ImageStore> store, const Labels& lab
   PackReport report;
   try {
     PackFolder folder(files, path, options.share, plans_of(index, options));
+    if (folder.is_whole()) {
+      const PackManifest found = adopt(files, path, plan, options, report);
+      spot_check(store, read_index(files, join_path(path, kIndexName), found).entries, path,
+                 options, report);
+      return report;
+    }
     try {
       if (complete(std::move(store), index, plan, options, folder, report)) return report;
     } catch (const IoError&) {

@@ -409,6 +409,15 @@ TEST_F(PackWriter, RanksShareTheShards) {
   EXPECT_THROW(pack_with(as_rank(1, 3)), UsageError);
 }
 
+TEST_F(PackWriter, ARankDoesNotTakeAPackOfOtherImagesForItsOwn) {
+  pack_with(as_rank(0, 2));
+  dir.write("source/cat/0.jpg", make_jpeg({64, 64}, 9).view());
+  for (const int rank : {0, 1}) {
+    EXPECT_THAT(message_of<UsageError>([&] { pack_with(as_rank(rank, 2)); }),
+                HasSubstr("another image in place of " + dir.path("source/cat/0.jpg")));
+  }
+}
+
 TEST_F(PackWriter, RanksNeedNoLocks) {
   struct WithoutLocks : WatchedFiles {
     WithoutLocks() : WatchedFiles([](std::string_view, const std::string&) {}) {}
