@@ -129,7 +129,32 @@ def test_tars_have_their_faults_and_their_images_listed(tmp_path):
     assert [kind for kind, _ in kinds(report)] == ["shard", "shard", "bad_image"]
     for problem, name in zip(report["problems"], ("1.tar", "2.tar", "0.tar"), strict=True):
         assert name in problem["message"]
-    assert (report["kind"], report["exif_rotated"]) == ("tars", 2)
+    assert (report["kind"], report["exif_rotated"]) == ("tars", 3)
+
+
+@pytest.mark.parametrize(
+    ("names", "cut", "into", "whole"),
+    [
+        ("0.jpg 0.cls 1.jpg 1.cls 2.jpg 2.cls", "2.jpg", 100, 2),
+        ("0.jpg 0.cls 1.jpg 1.cls 2.jpg 2.cls", "1.cls", 0, 2),
+        ("0.jpg 1.jpg 2.jpg 0.cls 1.cls 2.cls", "1.cls", -512, 3),
+        ("0.jpg 1.jpg 2.jpg 0.cls 1.cls 2.cls", "2.jpg", 100, 2),
+        ("0.cls 1.cls 2.cls 1.jpg 0.jpg 2.jpg", "0.jpg", 100, 1),
+    ],
+)
+def test_a_cut_tar_is_one_problem_and_its_whole_images_are_checked(
+    tmp_path, names, cut, into, whole
+):
+    write_tar(tmp_path / "a.tar", {"0.jpg": encoded(), "0.cls": b"1"})
+    files = {name: b"1" if "cls" in name else encoded() for name in names.split()}
+    path = tmp_path / "b.tar"
+    write_tar(path, files | {"1.jpg": b"<html>"})
+    with tarfile.open(path) as tar:
+        os.truncate(path, tar.getmember(cut).offset_data + into)
+
+    report = report_on(tmp_path)
+    assert kinds(report) == [("shard", None), ("bad_image", "1.jpg")]
+    assert (report["samples"], report["sound"]) == (1 + whole, whole)
 
 
 def test_a_folder_without_classes_is_checked_too(tmp_path):

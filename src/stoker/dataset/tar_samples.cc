@@ -120,8 +120,8 @@ class Scanner {
       }
     } catch (const DataError& error) {
       scan_.problems.emplace_back(error.what());
-      // It may be partial, through no fault of its own.
-      if (!groups_.empty()) groups_.pop_back();
+      is_cut_ = true;
+      drop_partial_member();
     }
     const Samples samples = find_images();
     if (fields_.has_labels) find_labels(samples);
@@ -149,6 +149,21 @@ class Scanner {
     const auto [place, is_first] = places_.try_emplace(name.substr(0, dot), groups_.size());
     if (is_first) groups_.push_back({place->first, {}});
     groups_[place->second].members.push_back(std::move(member));
+    latest_group_ = place->second;
+  }
+
+  // The fault may lie within the latest member. All before it are whole.
+  void drop_partial_member() {
+    if (groups_.empty()) return;
+    std::vector<Member>& members = groups_[latest_group_].members;
+    TarMember last_byte = members.back().header;
+    if (last_byte.size == 0) return;
+    last_byte.offset += std::exchange(last_byte.size, 1) - 1;
+    try {
+      reader_.content(last_byte);
+    } catch (const DataError&) {
+      members.pop_back();
+    }
   }
 
   // tar stores a file of several names once.
@@ -179,6 +194,7 @@ class Scanner {
     Samples doubtful;
     for (const Group& group : groups_) {
       const Member* image = group.find(image_fields_);
+      if (image == nullptr && is_cut_) continue;
       if (image == nullptr && resembles_sample(group)) lacking.push_back(&group);
       if (image == nullptr) {
         for (const Member& member : group.members) scan_.index.left_out.add(member.header.name);
@@ -219,7 +235,7 @@ class Scanner {
     Samples lacking;
     for (const Group* group : samples) {
       const Member* member = group->find(label_fields_);
-      if (member == nullptr) lacking.push_back(group);
+      if (member == nullptr && !is_cut_) lacking.push_back(group);
       if (member == nullptr || !add_label(*member, column)) column.add_missing(1);
     }
     report_each(lacking, samples.size(), no_field(label_choices_), kChooseLabel);
@@ -283,6 +299,8 @@ class Scanner {
   std::unordered_map<std::string, size_t> places_;       // in groups_, by key
   std::unordered_map<std::string, TarMember> contents_;  // by name
   std::unordered_set<std::string> names_;                // with the field in lower case
+  size_t latest_group_ = 0;                              // that a member was added to
+  bool is_cut_ = false;  // so what a sample lacks may lie past the fault
   TarScan scan_;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <memory>
+#include <set>
 #include <string_view>
 #include <utility>
 
@@ -45,7 +46,9 @@ struct Indexing {
 };
 
 // Processes that start together share the work: at first each passes over what another is indexing.
-Tars index_tars(const Strings& paths, const OpenOptions& options, FileSystem& files) {
+// Adds the paths of tars with problems to `faulty`.
+Tars index_tars(const Strings& paths, const OpenOptions& options, FileSystem& files,
+                std::set<std::string>& faulty) {
   const auto indexing = std::make_shared<Indexing>(
       Indexing{TarIndexer(files, options.cache, options.fields, options.takes_gzip), paths,
                options.on_problem != nullptr});
@@ -71,6 +74,7 @@ Tars index_tars(const Strings& paths, const OpenOptions& options, FileSystem& fi
   uint64_t bytes = 0;
   for (TarIndexer::Result& result : indexing->results) {
     for (const std::string& problem : result.problems) options.on_problem(problem);
+    if (!result.problems.empty()) faulty.insert(result.tar.path);
     const TarIndex& index = result.tar.index;
     bytes += index.entries.size() * sizeof(TarEntry) + index.names.blob().size();
     check_index_size(result.tar.path, bytes);
@@ -79,7 +83,8 @@ Tars index_tars(const Strings& paths, const OpenOptions& options, FileSystem& fi
   return tars;
 }
 
-Labels join_labels(const Tars& tars, const OpenOptions& options) {
+Labels join_labels(const Tars& tars, const std::set<std::string>& faulty,
+                   const OpenOptions& options) {
   LabelColumn column;
   for (const IndexedTar& tar : tars) {
     if (tar.index.entries.empty()) continue;
@@ -91,7 +96,8 @@ Labels join_labels(const Tars& tars, const OpenOptions& options) {
           fmt::format("{} {}.\nLeave it out, or do without labels: label_field=None (--no-labels).",
                       printable(tar.path), error.what());
       if (!options.on_problem) throw DataError(problem);
-      options.on_problem(problem);
+      // A tar's labels may lie past its cut.
+      if (tar.index.labels || !faulty.contains(tar.path)) options.on_problem(problem);
       column.add_missing(tar.index.entries.size());
     }
   }
@@ -162,21 +168,14 @@ Strings warnings_on_left_out(const Tars& tars) {
 }  // namespace
 
 OpenedImages open_tars(const Strings& paths, const OpenOptions& options, FileSystem& files) {
-  bool has_problems = false;
-  OpenOptions noting = options;
-  if (options.on_problem) {
-    noting.on_problem = [&](const std::string& problem) {
-      has_problems = true;
-      options.on_problem(problem);
-    };
-  }
-  Tars tars = index_tars(paths, noting, files);
+  std::set<std::string> faulty;
+  Tars tars = index_tars(paths, options, files, faulty);
   const bool has_labels =
       std::ranges::any_of(tars, [](const IndexedTar& tar) { return tar.index.labels.has_value(); });
   LabelColumn none;
   for (const IndexedTar& tar : tars) none.add_missing(tar.index.entries.size());
   OpenedImages images{OpenedImages::Kind::kTars, paths, nullptr,
-                      has_labels ? join_labels(tars, noting) : none.finish()};
+                      has_labels ? join_labels(tars, faulty, options) : none.finish()};
   images.warnings = warnings_on_left_out(tars);
   for (IndexedTar& tar : tars) {
     tar.index.labels.reset();
@@ -185,7 +184,7 @@ OpenedImages open_tars(const Strings& paths, const OpenOptions& options, FileSys
   images.store = make_tar_store(std::move(tars), files);
 
   if (images.store->size() == 0) {
-    if (has_problems) return images;
+    if (!faulty.empty()) return images;
     throw UsageError(fmt::format("There are no images in {}{}. Check the path.",
                                  printable(paths[0]),
                                  paths.size() > 1 ? " or the other tars" : ""));

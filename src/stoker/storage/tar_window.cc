@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "stoker/base/clock.h"
 
@@ -17,9 +18,13 @@ constexpr size_t kStreamBytes = size_t{2} << 20;
 ByteView TarWindow::view(uint64_t offset, size_t size) {
   if (offset < start_ || (offset + size > start_ + buffer_.size() && !reaches_end_)) {
     const size_t wanted = std::max(size, next_request_size(offset));
-    buffer_.reset(wanted);
+    // If the read throws, the window is empty.
+    Bytes bytes = std::exchange(buffer_, Bytes());
+    reaches_end_ = false;
+    bytes.reset(wanted);
     const Clock::time_point began = Clock::now();
-    buffer_.resize(file_.read(offset, buffer_.span()));
+    bytes.resize(file_.read(offset, bytes.span()));
+    buffer_ = std::move(bytes);
     last_seconds_ = std::chrono::duration<double>(Clock::now() - began).count();
     start_ = offset;
     reaches_end_ = buffer_.size() < wanted;
