@@ -170,6 +170,12 @@ class Advisor {
   }
   std::string use_cache() const {
     const std::string room = about_bytes(cache_bytes_needed());
+    if (setup_.cache_is_full && static_cast<double>(setup_.cache_budget) >= cache_bytes_needed()) {
+      return fmt::format(
+          "make room for about {} in the cache, which is full and served {} of the samples: delete "
+          "its folder if it holds datasets that you no longer use, or free space on its disk",
+          room, percent(found_.cache_hit_share));
+    }
     if (setup_.has_cache) {
       return fmt::format(
           "raise cache_size from {} to about {}, since the cache {} and served {} of "
@@ -239,7 +245,8 @@ class Advisor {
           "raise threads from {} to {}", setup_.threads,
           hands_to_ask_for(found_.decode_seconds_per_sample, setup_.threads, setup_.cpus));
     }
-    if (found_.jpeg_share >= 0.5) {
+    // The JPEGs of a warm cache are those that cannot become tiles.
+    if (found_.jpeg_share >= 0.5 && !cache_is_warm()) {
       if (cache_will_help()) return let_cache_fill();
       if (setup_.has_cache) return use_cache();
       if (tiles_would_choke()) {

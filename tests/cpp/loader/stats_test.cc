@@ -276,8 +276,11 @@ TEST_F(Advice, FollowsTheCache) {
     EXPECT_THAT(next(limit), HasSubstr("from 100 GB to about 390 GB, since the cache cannot hold"));
     setup.cache_is_full = true;
     EXPECT_THAT(next(limit), HasSubstr("the cache is full"));
+    setup.cache_budget = 500e9;  // enough, but for other datasets or a full disk
+    EXPECT_THAT(next(limit), HasSubstr("make room for about 390 GB"));
   }
   found.cache_hit_share = 1;
+  EXPECT_THAT(next(Limit::kDecoding), HasSubstr("CPUs"));
   EXPECT_THAT(next(Limit::kStorageBandwidth), HasSubstr("faster disk"));
 }
 
