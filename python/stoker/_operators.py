@@ -97,7 +97,7 @@ class _Sites:
         here = self._from_stack()
         # Autograd has numbered this operator's node already, if it makes one.
         self._forward.setdefault(torch.autograd._get_sequence_nr() - 1, here)  # type: ignore[attr-defined]
-        node = torch._C._current_autograd_node()  # type: ignore[attr-defined]
+        node = torch._C._current_autograd_node()
         if node is None:
             return here, False
         forward = self._forward.get(node._sequence_nr(), here)
@@ -147,7 +147,7 @@ class Tracer(TorchDispatchMode):
         if torch.utils.data.get_worker_info() is not None:
             return operator(*args, **kwargs)
         try:
-            with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():  # type: ignore[attr-defined]
+            with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
                 finish = self._begin(operator, args, kwargs)
         except Exception:
             finish = None
@@ -157,7 +157,7 @@ class Tracer(TorchDispatchMode):
                 suppress(Exception),
                 torch._C._DisableTorchDispatch(),
                 torch._C.DisableTorchFunction(),
-            ):  # type: ignore[attr-defined]
+            ):
                 finish(result)
         return result
 
