@@ -268,11 +268,20 @@ class Advisor {
   }
 
   std::string use_tiles() const {
+    const double link = found_.link_bytes_per_second;
+    // How many times as many images the link carries as tiles, if it is known.
+    const double room =
+        link > 0 ? link / (kTileGrowth * found_.bytes_per_sample * found_.samples_per_second)
+                 : kTileSpeedup;
     std::string text = fmt::format(
         "pack the images as tiles with {} and load stoker.Shards(PACK), which gives the same "
         "pixels about {} times as fast",
-        pack_command(), kTileSpeedup);
-    if (setup_.file_system.empty() || found_.link_bytes_per_second > 0) return text;
+        pack_command(), room < kTileSpeedup ? about(room) : fmt::format("{}", kTileSpeedup));
+    if (room < kTileSpeedup) {
+      return fmt::format("{} and then fills the link's {}, or {}", text, per_second(link),
+                         can_shrink() ? shrink() : use_cache());
+    }
+    if (setup_.file_system.empty() || link > 0) return text;
     double rate = kTileSpeedup * found_.samples_per_second;
     if (found_.model_samples_per_second > 0) rate = std::min(rate, found_.model_samples_per_second);
     return fmt::format("{} if {} gives {} (else {})", text, printable(setup_.file_system),
