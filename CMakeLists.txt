@@ -5,7 +5,7 @@ option(STOKER_PYTHON "Build the Python module (needs nanobind)" OFF)
 option(STOKER_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
 option(STOKER_BENCHMARKS "Build the C++ benchmarks (needs Google Benchmark)" OFF)
 option(STOKER_WERROR "Treat compiler warnings as errors" OFF)
-option(STOKER_PRECOMPILE "Precompile the common headers, for a quicker first build" OFF)
+option(STOKER_UNITY "Compile each folder as one file: a quicker first build, slower edits" ON)
 set(STOKER_SANITIZE "" CACHE STRING "Sanitizers to build with, as in -fsanitize=")
 
 if(SKBUILD)

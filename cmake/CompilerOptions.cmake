@@ -21,8 +21,7 @@ if(STOKER_SANITIZE)
   add_link_options(-fsanitize=${STOKER_SANITIZE})
 endif()
 
-# ccache does not cache what uses a precompiled header.
-if(NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER AND NOT STOKER_PRECOMPILE)
+if(NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
   find_program(STOKER_CCACHE ccache)
   if(STOKER_CCACHE)
     set(CMAKE_CXX_COMPILER_LAUNCHER "${STOKER_CCACHE}")
@@ -34,13 +33,18 @@ function(stoker_warnings target)
                                            $<$<BOOL:${STOKER_WERROR}>:-Werror>)
 endfunction()
 
-# Under STOKER_PRECOMPILE, precompiles the standard headers that most files use and those given.
-function(stoker_precompile target)
-  if(STOKER_PRECOMPILE)
-    target_precompile_headers(
-      ${target} PRIVATE <algorithm> <chrono> <condition_variable> <filesystem> <functional> <memory>
-      <mutex> <optional> <span> <string> <thread> <vector> <fmt/format.h> ${ARGN})
-  endif()
+# Most of a file's compile time goes into the headers that its neighbours include too. The price of
+# STOKER_UNITY is that the files of one folder cannot use the same private name.
+function(stoker_unity target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${STOKER_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  # Highway includes a kernel's file again for each target.
+  list(FILTER sources EXCLUDE REGEX "_simd\\.cc$")
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP "${folder}")
+  endforeach()
 endfunction()
 
 # Hidden visibility does not reach the standard library's templates, which another extension built

@@ -2,7 +2,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 
 add_executable(stoker_tests ${sources})
 stoker_warnings(stoker_tests)
-stoker_precompile(stoker_tests <gmock/gmock.h> <gtest/gtest.h>)
+stoker_unity(stoker_tests)
 target_include_directories(stoker_tests PRIVATE .)
 target_link_libraries(
   stoker_tests PRIVATE stoker::stoker GTest::gmock GTest::gtest_main JPEG::JPEG PNG::PNG WebP::webp
