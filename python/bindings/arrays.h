@@ -14,6 +14,8 @@
 
 namespace stoker {
 
+inline std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
 // Throws UsageError for a name that is no DType's.
 DType parse_dtype(std::string_view name);
 

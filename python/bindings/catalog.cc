@@ -27,7 +27,7 @@ namespace {
 
 using namespace nb::literals;
 
-nb::bytes bytes_of(std::string_view text) { return nb::bytes(text.data(), text.size()); }
+nb::bytes python_bytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
 
 nb::str decode_name(std::string_view name) {
   PyObject* text =
@@ -149,17 +149,17 @@ nb::object all_labels(const Catalog& catalog) {
 nb::tuple pickle(const Catalog& catalog) {
   if (!catalog.shard_paths.empty()) {
     nb::list paths;
-    for (const std::string& path : catalog.shard_paths) paths.append(bytes_of(path));
+    for (const std::string& path : catalog.shard_paths) paths.append(python_bytes(path));
     const TarFields& fields = catalog.shard_options.fields;
-    return nb::make_tuple("shards", paths, bytes_of(fields.image),
-                          fields.has_labels ? std::optional(bytes_of(fields.label)) : std::nullopt,
-                          bytes_of(catalog.shard_options.cache),
-                          identity_of(*catalog.store, catalog.labels));
+    return nb::make_tuple(
+        "shards", paths, python_bytes(fields.image),
+        fields.has_labels ? std::optional(python_bytes(fields.label)) : std::nullopt,
+        python_bytes(catalog.shard_options.cache), identity_of(*catalog.store, catalog.labels));
   }
   const auto& files = dynamic_cast<const FileStore&>(*catalog.store);
   nb::list classes;
-  for (const std::string& name : catalog.classes) classes.append(bytes_of(name));
-  return nb::make_tuple("files", bytes_of(files.root()), bytes_of(files.names().blob()),
+  for (const std::string& name : catalog.classes) classes.append(python_bytes(name));
+  return nb::make_tuple("files", python_bytes(files.root()), python_bytes(files.names().blob()),
                         all_labels(catalog), classes);
 }
 
@@ -190,7 +190,7 @@ Catalog unpickle(const nb::tuple& state) {
 
 nb::tuple get_state(const Catalog& catalog) {
   if (catalog.cache_folder.empty()) return pickle(catalog);
-  return nb::make_tuple("cached", pickle(catalog), bytes_of(catalog.cache_folder),
+  return nb::make_tuple("cached", pickle(catalog), python_bytes(catalog.cache_folder),
                         catalog.cache_budget);
 }
 
@@ -262,7 +262,7 @@ void bind_catalog(nb::module_& module) {
   bind_dataset(module);
   bind_packing(module);
   module.def("chosen_cache",
-             [](const nb::bytes& cache) { return bytes_of(chosen_cache(view_of(cache))); });
+             [](const nb::bytes& cache) { return python_bytes(chosen_cache(view_of(cache))); });
   module.def("chosen_cache_size", chosen_cache_size);
   nb::class_<Catalog>(module, "Catalog")
       .def_static("of_folder", folder_catalog, "root"_a, "classes"_a.none(), "cache"_a)

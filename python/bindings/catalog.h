@@ -35,7 +35,6 @@ struct Catalog {
 };
 
 // File names are bytes on this side, and os.fsdecode's strings on the other.
-inline std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 std::vector<std::string> strings_of(const std::vector<nb::bytes>& names);
 
 void bind_packing(nb::module_& module);

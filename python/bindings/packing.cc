@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "arrays.h"
 #include "catalog.h"
 #include "progress.h"
 #include "stoker/dataset/pack_folder.h"

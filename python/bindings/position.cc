@@ -14,19 +14,20 @@ namespace {
 
 using namespace nb::literals;
 
-using Pair = std::pair<uint64_t, uint64_t>;
-using PickledPosition = std::tuple<Pair, Pair, std::optional<Pair>, bool, uint64_t>;
+using CursorPair = std::pair<uint64_t, uint64_t>;
+using PickledPosition =
+    std::tuple<CursorPair, CursorPair, std::optional<CursorPair>, bool, uint64_t>;
 
-Pair pair_of(Cursor cursor) { return {cursor.epoch, cursor.offset}; }
-Cursor cursor_of(Pair pair) { return {pair.first, pair.second}; }
+CursorPair pair_of(Cursor cursor) { return {cursor.epoch, cursor.offset}; }
+Cursor cursor_of(CursorPair pair) { return {pair.first, pair.second}; }
 
-PickledPosition pickle(const Position& position) {
+PickledPosition pickle_position(const Position& position) {
   const auto& [current, next, restored, chosen, slots] = position.memory();
   return {pair_of(current), pair_of(next),
           restored ? std::optional(pair_of(*restored)) : std::nullopt, chosen, slots};
 }
 
-void unpickle(Position& position, const PickledPosition& state) {
+void unpickle_position(Position& position, const PickledPosition& state) {
   const auto& [current, next, restored, chosen, slots] = state;
   new (&position)
       Position({cursor_of(current), cursor_of(next),
@@ -63,8 +64,8 @@ void bind_position(nb::module_& module) {
 
   nb::class_<Position>(module, "Position")
       .def(nb::init<>())
-      .def("__getstate__", pickle)
-      .def("__setstate__", unpickle)
+      .def("__getstate__", pickle_position)
+      .def("__setstate__", unpickle_position)
       .def("current", [](const Position& self) { return pair_of(self.current()); })
       .def("slots", [](const Position& self) { return self.memory().slots; })
       .def("set_epoch", &Position::set_epoch, "epoch"_a)

@@ -18,8 +18,6 @@ namespace {
 
 using namespace nb::literals;
 
-ByteView view_of(const nb::bytes& bytes) { return as_bytes({bytes.c_str(), bytes.size()}); }
-
 using Pixels = nb::ndarray<const uint8_t, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
 
 // The result, and whether it is a tensor (CHW) or an image (HWC).
@@ -67,7 +65,7 @@ void bind_transforms(nb::module_& module) {
       .def(
           "run_on_file",
           [](const Compose& self, const nb::bytes& file, uint64_t key) {
-            return run(self, [bytes = view_of(file)] { return open_image(bytes); }, key);
+            return run(self, [bytes = as_bytes(view_of(file))] { return open_image(bytes); }, key);
           },
           "file"_a, "key"_a);
 
@@ -75,14 +73,14 @@ void bind_transforms(nb::module_& module) {
              [](uint64_t key, uint64_t child) { return Key(key).child(child).bits(); });
   module.def("encode_tiles", [](const nb::bytes& file) -> std::optional<nb::bytes> {
     Bytes tiles;
-    if (!encode_tiles(view_of(file), tiles)) return std::nullopt;
+    if (!encode_tiles(as_bytes(view_of(file)), tiles)) return std::nullopt;
     return nb::bytes(tiles.data(), tiles.size());
   });
   module.def(
       "configure_pillow",
       [](const nb::bytes& python, const nb::bytes& packages) {
-        configure_pillow({.python = std::string(as_text(view_of(python))),
-                          .packages = std::string(as_text(view_of(packages)))});
+        configure_pillow(
+            {.python = std::string(view_of(python)), .packages = std::string(view_of(packages))});
       },
       "python"_a, "packages"_a);
   module.def("simd_targets", simd_targets);

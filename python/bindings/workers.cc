@@ -18,8 +18,6 @@ using namespace nb::literals;
 
 using Part = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
-ByteView view_of(const nb::bytes& bytes) { return as_bytes({bytes.c_str(), bytes.size()}); }
-
 nb::object wrap_part(ReplyPart part) {
   return wrap_array(part.bytes.data(), DType::kUint8, {part.bytes.size()},
                     owner_of(std::move(part.owner)));
@@ -54,13 +52,13 @@ void bind_pool(nb::module_& module) {
       .def(
           "notify",
           [](WorkerPool& pool, size_t worker, const nb::bytes& notice) {
-            pool.notify(worker, view_of(notice));
+            pool.notify(worker, as_bytes(view_of(notice)));
           },
           "worker"_a, "notice"_a)
       .def(
           "submit",
           [](WorkerPool& pool, size_t worker, const nb::bytes& task) {
-            return pool.submit(worker, view_of(task));
+            return pool.submit(worker, as_bytes(view_of(task)));
           },
           "worker"_a, "task"_a)
       .def("ready", [](WorkerPool& pool) { return pool.wait({}); })
@@ -110,7 +108,7 @@ void bind_port(nb::module_& module) {
             std::vector<ByteView> views;
             views.reserve(parts.size());
             for (const Part& part : parts) views.emplace_back(part.data(), part.size());
-            port.reply(ticket, view_of(body), views);
+            port.reply(ticket, as_bytes(view_of(body)), views);
           },
           "ticket"_a, "body"_a, "parts"_a);
 }

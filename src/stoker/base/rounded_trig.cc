@@ -62,7 +62,7 @@ constexpr auto kInverseFactorials = [] {
 }();
 
 // The sine of x plus so many quarter turns.
-Wide turned_sine(double x, int quarters) {
+Wide wide_turned_sine(double x, int quarters) {
   if (x == 0) return {quarters == 0 ? x : 1};
   const int turns = round_half_even(x / (std::numbers::pi / 2));
   Wide rest = {x};
@@ -80,13 +80,13 @@ Wide turned_sine(double x, int quarters) {
   return quadrant < 2 ? sum : -sum;
 }
 
-Wide tangent(double x) { return turned_sine(x, 0) / turned_sine(x, 1); }
+Wide tangent(double x) { return wide_turned_sine(x, 0) / wide_turned_sine(x, 1); }
 
 }  // namespace
 
-double rounded_sin(double x) { return turned_sine(x, 0).high; }
+double rounded_sin(double x) { return wide_turned_sine(x, 0).high; }
 
-double rounded_cos(double x) { return turned_sine(x, 1).high; }
+double rounded_cos(double x) { return wide_turned_sine(x, 1).high; }
 
 double rounded_tan(double x) { return tangent(x).high; }
 

@@ -3,9 +3,15 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+
+// The two clash, and process_info.cc needs the kernel's.
+#ifdef __linux__
+#include <linux/tcp.h>
+#else
+#include <netinet/tcp.h>
+#endif
 
 #include <algorithm>
 #include <cerrno>

@@ -25,7 +25,6 @@ using namespace std::string_literals;
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using ::testing::Key;
 using ::testing::StartsWith;
 using Strings = std::vector<std::string>;
 
@@ -93,8 +92,9 @@ TEST_F(PackWriter, KeepsOrderPathsLabelsAndClasses) {
   uint64_t pack_bytes = 0;
   for (const auto& [name, content] : content_of("pack")) pack_bytes += content.size();
   EXPECT_THAT(content_of("pack"),
-              ElementsAre(Key("index.bin"), Key("manifest.json"), Key("shard-000000.tar"),
-                          Key("shard-000001.tar"), Key("shard-000002.tar")));
+              ElementsAre(::testing::Key("index.bin"), ::testing::Key("manifest.json"),
+                          ::testing::Key("shard-000000.tar"), ::testing::Key("shard-000001.tar"),
+                          ::testing::Key("shard-000002.tar")));
   EXPECT_THAT(PackTally(report), ::testing::FieldsAre(5, 4, 0, 0, 0, 0, source_bytes, pack_bytes));
   EXPECT_EQ(report.shards, 3U);
 }
