@@ -3,6 +3,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 add_executable(stoker_tests ${sources})
 stoker_warnings(stoker_tests)
 stoker_unity(stoker_tests)
+# Optimizing the tests further takes longer than running them.
+target_compile_options(stoker_tests PRIVATE $<$<CONFIG:Release>:-O1>)
 target_include_directories(stoker_tests PRIVATE .)
 target_link_libraries(
   stoker_tests PRIVATE stoker::stoker GTest::gmock GTest::gtest_main JPEG::JPEG PNG::PNG WebP::webp
