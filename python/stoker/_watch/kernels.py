@@ -136,8 +136,9 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
         if work is None and not lane.on_device:
             rank.end(operation)
             return
-        # NCCL gives no Work for a synchronous call, which it puts on the caller's stream.
-        rank.journal.returned(operation, work is None)
+        # NCCL gives no Work for a synchronous collective, which it puts on the caller's stream,
+        # nor for the messages of a batch, which run together and so do not wait for each other.
+        rank.journal.returned(operation, work is None and not is_message)
         if work is not None:
             rank.follow(operation, work, lane.on_device, is_polled and not lane.on_device)
             if observers and is_polled and not lane.on_device:

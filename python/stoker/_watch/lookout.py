@@ -42,6 +42,10 @@ _QUIET_PACKAGES = tuple(
         ),
     )
 )
+# An idle thread of these may yet call the script's code, when a timer or a client says so.
+_EVENT_LOOPS = tuple(
+    _STANDARD_LIBRARY + name for name in ("asyncio/", "socketserver.py", "sched.py")
+)
 # Where torch waits for operations without Work.wait().
 _WAITING_FILES = tuple(
     _TORCH + name
@@ -52,11 +56,20 @@ _WAITING_FILES = tuple(
 )
 
 
-def _is_quiet(frame: FrameType) -> bool:
-    path = frame.f_code.co_filename
+def _is_quiet(path: str) -> bool:
     if "-packages/" in path:
         return any(package in path for package in _QUIET_PACKAGES)
     return path.startswith((_STANDARD_LIBRARY, "<frozen"))
+
+
+def _is_harmless(thread: threading.Thread | None, top: FrameType) -> bool:
+    paths = [frame.f_code.co_filename for frame in agent().frames_from(top)]
+    # fsspec's loop has no frame of its own.
+    is_of_a_package = any("-packages/" in path for path in paths) or (
+        thread is not None and thread.name == "fsspecIO"
+    )
+    may_call_back = not is_of_a_package and any(path.startswith(_EVENT_LOOPS) for path in paths)
+    return not may_call_back and all(map(_is_quiet, paths))
 
 
 def _kind_of(thread: threading.Thread | None, top: FrameType) -> _core.ThreadKind:
@@ -66,8 +79,7 @@ def _kind_of(thread: threading.Thread | None, top: FrameType) -> _core.ThreadKin
         return _core.ThreadKind.IN_TORCH
     if thread is threading.main_thread() or isinstance(thread, threading.Timer):
         return _core.ThreadKind.FREE
-    is_quiet = all(map(_is_quiet, agent().frames_from(top)))
-    return _core.ThreadKind.HARMLESS if is_quiet else _core.ThreadKind.FREE
+    return _core.ThreadKind.HARMLESS if _is_harmless(thread, top) else _core.ThreadKind.FREE
 
 
 def _survey() -> list[tuple[int, str, _core.ThreadKind]]:

@@ -3,10 +3,12 @@ meet through files, so that a peer's death goes unnoticed as it does there.
 
 NCCL: a call returns at once, and its operation runs on a stream in order. A synchronous call gives
 no Work, wait() does not block the host, and only the flight recorder tells what is complete.
+The messages of a batch give no Work either; they run together and count as one operation.
 MPI: collectives run on a worker thread, and a small send is buffered and so complete at once.
 """
 
 import collections
+import contextlib
 import pickle
 import queue
 import time
@@ -21,6 +23,8 @@ BUFFERED = 1000
 
 stream = queue.Queue()
 status = {"last_enqueued_collective": -1, "last_completed_collective": -1}
+# The open batch, if any: what its messages post, and what they need.
+batches = []
 
 
 class Work(dist.Work):
@@ -42,12 +46,23 @@ def wait(work, *_):
 def run_stream():
     done = collections.Counter()
     while True:
-        posts, needs, is_message = stream.get()
-        Path(posts).touch()
+        posts, needs, is_message, delay = stream.get()
+        time.sleep(delay)
+        for name in posts:
+            Path(name).touch()
         wait(Work(needs, True))
         done[is_message] += 1
         status["last_completed_collective"] = done[is_message]
         stream.task_done()
+
+
+@contextlib.contextmanager
+def batch(delay):
+    """As batch_isend_irecv makes one, behind a kernel that takes `delay` seconds."""
+    batches.append(([], []))
+    yield
+    status["last_enqueued_collective"] = max(status["last_enqueued_collective"], 0) + 1
+    stream.put((*batches.pop(), True, delay))
 
 
 def synchronize():
@@ -67,16 +82,18 @@ def register(name, moves):
         posts = f"{key}-{counts[key]}-{dist.get_rank()}"
         needs = [] if is_buffered else [f"{key}-{counts[key]}-{peer}" for peer in peers]
         needs += [] if moves else ["never"]
-        if name == "nccl":
+        if batches:
+            batches[-1][0].append(posts)
+            batches[-1][1].extend(needs)
+        elif name == "nccl":
             status["last_enqueued_collective"] = counts[is_message]
-            stream.put((posts, needs, is_message))
+            stream.put(([posts], needs, is_message, 0))
         else:
             Path(posts).touch()
         works.append(Work(needs, name == "mpi"))
         return works[-1].boxed()
 
     def all_reduce(tensors, *_):
-
         work = post("all", range(dist.get_world_size()))
         if tensors[0].numel() != 2:
             works[-1].needs.append("never")
@@ -99,7 +116,7 @@ def register(name, moves):
 
         _thread.start_new_thread(run_stream, ())
         unbox = dist.Work.unbox
-        dist.Work.unbox = lambda boxed: unbox(boxed) if counts[True] else None
+        dist.Work.unbox = lambda boxed: unbox(boxed) if counts[True] and not batches else None
         dist.ProcessGroupGloo.uid = 0
         native._dump_nccl_trace = lambda *_: pickle.dumps({"pg_status": {"0": status}})
 

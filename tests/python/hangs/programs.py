@@ -1,5 +1,6 @@
 """programs.py NAME ARGUMENT...: one rank of a job that hangs, fails or is healthy."""
 
+import asyncio
 import atexit
 import ctypes
 import datetime
@@ -255,6 +256,12 @@ def on_a_double(backend, how):
         ring(backend, "1" if how == "ring_small" else "100000")
     elif how == "save":
         leave_and_save(backend)
+    elif how == "batches":
+        join(backend)
+        for delay in (LONG, 0):
+            with doubles.batch(delay):
+                dist.isend(torch.ones(100000), (rank + 1) % size)
+                dist.irecv(torch.ones(100000), (rank - 1) % size)
     else:
         join(backend)
         dist.all_reduce(torch.ones(2))
@@ -323,14 +330,18 @@ def pipeline():
         late.wait()
 
 
-def rescued_by_a_thread():
-    def answer():
-        time.sleep(LONG)
+def rescued_by_a_thread(how):
+    def answer(delay):
+        time.sleep(delay)
         dist.send(torch.ones(1), 1)
 
     join()
-    if rank == 0:
-        threading.Thread(target=answer).start()
+    if rank == 0 and how == "event_loop":
+        loop = asyncio.new_event_loop()
+        loop.call_later(LONG, answer, 0)
+        threading.Thread(target=loop.run_forever, daemon=True).start()
+    elif rank == 0:
+        threading.Thread(target=answer, args=(LONG,)).start()
     dist.recv(torch.ones(1), (rank - 1) % size)
     if rank > 0:
         dist.send(torch.ones(1), (rank + 1) % size)
