@@ -42,7 +42,7 @@ bool surely_waits(const ProcessState& process, const Pending& operation, const L
   if (operation.wait == Wait::kBlocking) {
     // Another thread may only be listening while the script goes on.
     return operation.by_main_thread || is_collective(process.calls[operation.call].kind) ||
-           (process.knows_threads && process.free_threads.empty());
+           (process.knows_threads && process.free_threads.empty() && !process.waits_unseen);
   }
   const bool is_needed =
       operation.wait == Wait::kStream || is_collective(process.calls[operation.call].kind);

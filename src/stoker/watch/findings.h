@@ -8,6 +8,10 @@
 
 namespace stoker {
 
+// A trickle of writes may be a slow checkpoint, but a logger keeps one up for ever. So it counts as
+// progress for this many times the limit.
+constexpr int kTrickleLasts = 10;
+
 // Unless `is_over`, it waits a little for ranks that could still decide the majority.
 std::optional<Finding> find_mismatch(const World& world, const Limits& limits, bool is_over);
 std::optional<Finding> find_deadlock(const World& world, const Limits& limits);

@@ -160,7 +160,8 @@ Millis hopeless_for(const World& world, const Stall& stall) {
   for (const int32_t rank : stall.absent) {
     const ProcessState* process = world.at(rank);
     if (process == nullptr || process->life == Life::kEnded) continue;
-    span = std::min(span, process->activity.unsaved_for);
+    const Millis trickle = std::min(process->activity.silent_for, stall.waited) / kTrickleLasts;
+    span = std::min(span, std::max(process->activity.unsaved_for, trickle));
     if (process->role == Role::kMember) span = std::min(span, process->quiet_for);
   }
   if (stall.absent.empty()) {

@@ -179,6 +179,8 @@ std::vector<int32_t> still_saving(const Finding& finding, const Snapshot& snapsh
     const Millis patience = process.life == Life::kRunning
                                 ? limits.stall_timeout.value_or(limits.stall_warning)
                                 : limits.exit_timeout.value_or(limits.exit_warning);
+    const bool only_logs =
+        std::min(activity.silent_for, process.quiet_for) >= kTrickleLasts * patience;
     // Some backends spin while they shut down, so computing alone does not count for ever.
     const bool works_on =
         (process.role == Role::kLeft || process.life == Life::kExiting) &&
@@ -189,7 +191,8 @@ std::vector<int32_t> still_saving(const Finding& finding, const Snapshot& snapsh
     const bool waits = process.role == Role::kJoining || awaited_by(process) != nullptr;
     const bool saves_aside =
         activity.silent_for < 2s && process.quiet_for < 10 * limits.stall_warning;
-    if ((writes && (!waits || saves_aside)) || works_on) ranks.push_back(process.rank);
+    if ((writes && !only_logs && (!waits || saves_aside)) || works_on)
+      ranks.push_back(process.rank);
   }
   sort_ranks(ranks);
   return ranks;

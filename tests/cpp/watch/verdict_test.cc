@@ -185,6 +185,32 @@ TEST(Verdict, AScriptThatIsOverMayStillCommunicate) {
   EXPECT_EQ(verdict_on(snapshot), Told("left_early", {0}));
 }
 
+TEST(Verdict, AListeningThreadIsNoWaitWhileTheScriptIsInBackward) {
+  Snapshot snapshot = acted(2, [](ActedRank& one, int32_t rank) {
+    if (rank == 0) one.block_in(OpKind::kRecv, 1);
+  });
+  end_process(snapshot.processes[1], 5s);
+  snapshot.processes[0].operations[0].by_main_thread = false;
+  EXPECT_EQ(verdict_on(snapshot), Told("left_early", {1}));
+  snapshot.processes[0].waits_unseen = true;
+  EXPECT_EQ(verdict_on(snapshot), Told("none", {}));
+}
+
+TEST(Verdict, ALoggerPutsOffTheStallTimeoutButOnlyBulkDoesSoForEver) {
+  const auto is_ended = [](Millis waited, Millis since_bulk) {
+    const Limits limits{.stall_timeout = 5s};
+    Snapshot snapshot = all_but_first_in_barrier();
+    for (ProcessState& process : snapshot.processes) process.quiet_for = waited;
+    snapshot.processes[0].activity.unsaved_for = 0s;
+    snapshot.processes[0].activity.silent_for = since_bulk;
+    const Finding finding = judge(snapshot, limits).at(0);
+    return finding.ends_job && still_saving(finding, snapshot, limits).empty();
+  };
+  EXPECT_FALSE(is_ended(49s, 1h));
+  EXPECT_TRUE(is_ended(50s, 1h));
+  EXPECT_FALSE(is_ended(1h, 0s));
+}
+
 TEST(Verdict, ARankInMpiFinalizeIsNoExitHang) {
   Snapshot snapshot = acted(2, [](ActedRank&, int32_t) {});
   snapshot.processes[0].life = Life::kFinalizing;
