@@ -71,6 +71,7 @@ def site_of(text):
         ("disagree same_bytes", "mismatch", [1], "in its dtype"),
         ("disagree root", "mismatch", [1], "in its root"),
         ("disagree op", "mismatch", [1], "MIN"),
+        ("disagree_on_an_older_torch", "mismatch", [1], "MIN"),
         ("stop_early_under_accelerate exit", "left_early", [0], "accelerator.check_trigger()"),
         ("stop_early_under_accelerate barrier", "mismatch", [0], "A longer timeout will not help"),
         (

@@ -1,13 +1,16 @@
 """Records each c10d operator on its way to the backend, whether Python or C++ has called it."""
 
 import functools
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
 
 from stoker import _core
 from stoker._watch import observers
@@ -69,6 +72,26 @@ def current_stream(tensor: torch.Tensor) -> int | None:
     return int(torch._C._cuda_getCurrentRawStream(tensor.get_device()))
 
 
+def _reduce_op_given(boxed: Any) -> int:
+    op: int = boxed._get_method("op")()
+    return op
+
+
+def _reduce_op_of_caller(_: object) -> int:
+    """In older releases a boxed ReduceOp says nothing, and only a call from Python tells."""
+    caller: FrameType | None = sys._getframe()
+    while caller is not None and caller.f_globals is globals():
+        caller = caller.f_back
+    if caller is None or caller.f_globals is not vars(c10d):
+        return -1
+    op = getattr(caller.f_locals.get("opts"), "reduceOp", None)
+    return -1 if op is None else int(op.op)
+
+
+def _can_read_reduce_ops() -> bool:
+    return bool(torch.classes.c10d.ReduceOp()._has_method("op"))
+
+
 def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..., Any]:
     names = [argument.name for argument in operator._schema.arguments]
 
@@ -88,6 +111,7 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
     redispatch = getattr(getattr(operator, "_handle", None), "redispatch_boxed", None)
     redispatch = redispatch or operator.redispatch
     unbox_group, unbox_work = dist.ProcessGroup.unbox, dist.Work.unbox
+    reduce_op_of = _reduce_op_given if _can_read_reduce_ops() else _reduce_op_of_caller
     dtype_names: dict[torch.dtype, str] = {}
 
     def begin(rank: ranks.Rank, arguments: Sequence[Any]) -> tuple[int, ranks.Lane] | None:
@@ -123,7 +147,7 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
             arguments[peer_at] if peer_at >= 0 else -1,
             # NCCL matches messages by their order alone.
             arguments[tag_at] if tag_at >= 0 and not lane.on_device else 0,
-            arguments[reduce_at]._get_method("op")() if reduce_at >= 0 else -1,
+            reduce_op_of(arguments[reduce_at]) if reduce_at >= 0 else -1,
             stream or 0,
         )
         if observers:

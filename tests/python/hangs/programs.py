@@ -248,6 +248,13 @@ def leave_and_save(backend):
         forever()
 
 
+def disagree_on_an_older_torch():
+    from stoker._watch import kernels
+
+    kernels._can_read_reduce_ops = lambda: False
+    disagree("op")
+
+
 def on_a_double(backend, how):
     import doubles
 
