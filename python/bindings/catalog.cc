@@ -101,7 +101,7 @@ std::pair<Catalog, std::vector<std::string>> shards_catalog(
   OpenedImages& images = opened->value();
   return {{images.store, images.labels, std::move(images.classes), std::move(images.paths), options,
            images.shrunk_to, images.kind == OpenedImages::Kind::kPack},
-          std::move(images.warnings)};
+          images.warnings};
 }
 
 // Returns a warning if the cache cannot be used, since that costs only time.

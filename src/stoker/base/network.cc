@@ -6,7 +6,6 @@
 #include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
-#include <strings.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -16,6 +15,7 @@
 
 #include "stoker/base/bytes.h"
 #include "stoker/base/descriptor.h"
+#include "stoker/base/wording.h"
 
 namespace stoker {
 namespace {
@@ -115,7 +115,7 @@ bool names_this_host(std::string_view name) {
                                [&](const Interface& own) { return own.address == *address; });
   }
   const auto same = [](std::string_view a, std::string_view b) {
-    return !a.empty() && a.size() == b.size() && strncasecmp(a.data(), b.data(), a.size()) == 0;
+    return !a.empty() && lower_case(a) == lower_case(b);
   };
   const std::string own = host_name();
   return same(name, "localhost") || same(name, own) || same(name, own.substr(0, own.find('.'))) ||

@@ -8,6 +8,7 @@
 #include "stoker/base/error.h"
 #include "stoker/base/parallel.h"
 #include "stoker/base/text.h"
+#include "stoker/base/wording.h"
 #include "stoker/dataset/index_limit.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
@@ -20,11 +21,7 @@ constexpr size_t kListingThreads = 64;
 
 // In lower case, with the dot.
 std::string extension_of_name(std::string_view name) {
-  std::string extension(name.substr(std::min(name.rfind('.'), name.size())));
-  for (char& c : extension) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return extension;
+  return lower_case(name.substr(std::min(name.rfind('.'), name.size())));
 }
 
 bool is_image_extension(std::string_view extension) {

@@ -10,6 +10,7 @@
 
 #include "stoker/base/error.h"
 #include "stoker/base/text.h"
+#include "stoker/base/wording.h"
 #include "stoker/dataset/label_column.h"
 #include "stoker/dataset/label_member.h"
 #include "stoker/storage/tar_reader.h"
@@ -35,13 +36,6 @@ Strings split(std::string_view text, char separator) {
     text.remove_prefix(std::min(parts.back().size() + 1, text.size()));
   }
   return parts;
-}
-
-std::string lower_case(std::string text) {
-  for (char& c : text) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return text;
 }
 
 Strings fields_in(std::string_view choices) {

@@ -9,6 +9,7 @@
 
 #include "stoker/base/figures.h"
 #include "stoker/base/text.h"
+#include "stoker/base/wording.h"
 #include "stoker/dataset/file_store.h"
 #include "stoker/dataset/pack_layout.h"
 #include "stoker/dataset/pack_reader.h"
@@ -25,8 +26,8 @@ constexpr uint64_t kEnoughImages = 50'000;
 // A folder without images is given up after this many times the limit.
 constexpr int kLongestSearch = 4;
 
-bool ends_with_any(std::string name, std::initializer_list<std::string_view> endings) {
-  for (char& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+bool ends_with_any(std::string_view path, std::initializer_list<std::string_view> endings) {
+  const std::string name = lower_case(path);
   return std::ranges::any_of(endings, [&](std::string_view end) { return name.ends_with(end); });
 }
 

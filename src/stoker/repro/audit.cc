@@ -76,11 +76,9 @@ std::vector<Certificate::Pack> packs_of(const Inventory& run) {
 
 std::vector<std::string> limits_of(const Certificate& certificate) {
   std::vector<std::string> limits = {
-      "That the original ledger is genuine, or when it was made. Neither it nor this certificate "
-      "is signed.",
+      "That the original ledger is genuine, or when it was made. Nothing here is signed.",
       "That a given model file holds these weights. Compare its SHA-256 with weights_sha256.",
-      "That the steps could not be forged. Their fingerprints have 64 bits, and catch only "
-      "accidents.",
+      "That the steps could not be forged. Fingerprints of 64 bits catch only accidents.",
       "That other hardware, libraries or thread counts give the same bits.",
       "That the model or its data is correct, or anything about evaluation."};
   if (certificate.original.batches_sha256.empty()) {

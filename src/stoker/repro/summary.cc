@@ -57,7 +57,7 @@ std::string to_text(const SeedTrial& trial) {
   for (size_t seed = 0; seed < trial.values.size(); ++seed) {
     text += fmt::format("seed {}: {}\n", seed, trial.values[seed]);
   }
-  if (!text.empty()) text += "\n";
+  if (!text.empty()) text += '\n';
   if (trial.problem) return text + text_of(*trial.problem);
   const Spread& spread = *trial.spread;
   text +=

@@ -253,7 +253,7 @@ std::optional<Finding> blame(const World& world, Desertion desertion, bool still
   const std::set<int32_t> culprits(failed.begin(), failed.end());
   std::erase_if(desertion.waiting, [&](int32_t rank) { return culprits.contains(rank); });
   if (world.at(failed.front())->role == Role::kOutside && !desertion.waiting.empty()) {
-    desertion.gone = failed;
+    desertion.gone = std::move(failed);
     return never_joined(world, desertion, still);
   }
   return died(world, std::move(failed),

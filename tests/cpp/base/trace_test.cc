@@ -63,6 +63,7 @@ TEST_F(Trace, LosesNothingAmongThreadsAndWriters) {
     TraceFile first(path, Mode::kReplace, "first");
     TraceFile second(path, Mode::kJoin, "second");
     std::vector<std::thread> threads;
+    threads.reserve(4);
     for (uint64_t i = 0; i < 4; ++i) {
       threads.emplace_back([&, i] {
         TraceFile& trace = i % 2 == 0 ? first : second;

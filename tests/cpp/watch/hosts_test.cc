@@ -77,6 +77,7 @@ struct Cluster {
     }
     diagnosis = diagnose(all);
     std::vector<std::string> items;
+    items.reserve(diagnosis.problems.size());
     for (const Problem& problem : diagnosis.problems) {
       items.push_back(name_of(problem.kind) + (' ' + joined(problem.hosts, " ")));
     }

@@ -48,7 +48,7 @@ struct Blame {
 };
 
 // A target that nobody reaches is at fault, then a source that reaches nobody, then any target.
-Blame blame(const Topology& topology, std::vector<Pair> failed) {
+Blame blame(const Topology& topology, const std::vector<Pair>& failed) {
   const size_t peers = topology.answered().size() - 1;
   std::map<size_t, size_t> into;
   std::map<size_t, size_t> out_of;

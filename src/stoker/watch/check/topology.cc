@@ -102,7 +102,7 @@ std::vector<Interface> Topology::find_candidates(size_t host) const {
   std::ranges::copy_if(usable, std::back_inserter(likely), [&](const Interface& own) {
     return is_named(host, own.address) || (!own.address.is_v6 && machines_in(own) > 1);
   });
-  if (likely.empty()) likely = usable;
+  if (likely.empty()) likely = std::move(usable);
   if (likely.size() > kMostCandidates) likely.resize(kMostCandidates);
   return likely;
 }
