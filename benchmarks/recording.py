@@ -94,10 +94,12 @@ def training_rows(folder: Path, steps: int) -> list[list[str]]:
 
 def fingerprint_rows() -> list[list[str]]:
     images = torch.randn(BATCH, 3, SIDE, SIDE).contiguous(memory_format=torch.channels_last)
+    weights = torch.randn(512, 512, 3, 3).contiguous(memory_format=torch.channels_last)
     cases = {
         "512 MB, from memory": (torch.randn(128_000_000), 10),
         "4 MB, from the cache": (torch.randn(1_000_000), 10),
-        "a channels-last batch": (images, None),
+        "a channels-last batch": (images, 10),
+        "channels-last 3 x 3 weights": (weights, 10),
     }
     rows = []
     for name, (tensor, target) in cases.items():

@@ -63,6 +63,19 @@ def test_both_forms_give_the_fingerprint_of_the_bytes_in_order(dtype, chunk, mon
         assert unsigned(device.row_fingerprints(dense(tensor))) == rows
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32], ids=str)
+@pytest.mark.parametrize(
+    "shape",
+    [(3, 3, 128, 64), (3, 3, 101, 131), (2, 4, 50, 51), (3, 601, 3, 3), (2, 5, 2, 2), (5, 3, 7, 7)],
+)
+def test_channels_last_has_the_same_fingerprint(dtype, shape):
+    source = torch.Generator().manual_seed(0)
+    plain = torch.randint(2**31, shape, generator=source).to(dtype)
+    turned = plain.contiguous(memory_format=torch.channels_last)
+    assert on_host(turned) == on_host(plain)
+    assert Values.of_rows(turned).result() == Values.of_rows(plain).result()
+
+
 def test_the_form_for_devices_reads_no_value():
     """A meta tensor has none, so any step that would wait for a GPU raises."""
     tensors = [torch.empty(shape, device="meta") for shape in [(3,), (70, 50), (0,)]]

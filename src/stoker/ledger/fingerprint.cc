@@ -49,19 +49,79 @@ class Stream {
     }
   }
 
+  // Adds `planes` runs of `count` values, which are interleaved, as in a channels-last tensor.
+  template <class T>
+  void add_planes(const uint8_t* data, size_t planes, size_t count) {
+    constexpr size_t kInBlock = kBlockBytes / sizeof(T);
+    const bool is_aligned = reinterpret_cast<uintptr_t>(data) % sizeof(T) == 0;
+    if (planes == 3 && count >= 2 * kInBlock && is_aligned) {
+      add_colours<T>(data, count);
+    } else if (sizeof(T) == 4 && planes >= 4 && count >= 4 && count <= 256 && is_aligned) {
+      add_short_planes(reinterpret_cast<const uint32_t*>(data), planes, count);
+    } else {
+      for (size_t plane = 0; plane < planes; ++plane)
+        gather<T>(data + plane * sizeof(T), count, static_cast<int64_t>(planes * sizeof(T)));
+    }
+  }
+
   uint64_t finish() {
     if (held_ > 0) add_block(block_.data(), held_);
     return sum_ + mix64(~size_);
   }
 
  private:
+  // Blocks may be summed in any order, so the three planes' share one pass through memory.
+  template <class T>
+  void add_colours(const uint8_t* data, size_t count) {
+    constexpr size_t kInBlock = kBlockBytes / sizeof(T);
+    constexpr size_t kPixel = 3 * sizeof(T);
+    const size_t rounds = count / kInBlock - 1;  // a pixel follows, for pick_thirds() to read
+    std::array<const uint8_t*, 3> starts{};
+    std::array<uint64_t, 3> numbers{};
+    for (size_t plane = 0; plane < 3; ++plane, data += sizeof(T)) {
+      const size_t head = (kBlockBytes - held_) % kBlockBytes / sizeof(T);
+      gather<T>(data, head, kPixel);
+      starts[plane] = data + head * kPixel;
+      numbers[plane] = blocks_;
+      blocks_ += rounds;
+      size_ += rounds * kBlockBytes;
+      const size_t done = head + rounds * kInBlock;
+      gather<T>(data + done * kPixel, count - done, kPixel);
+    }
+    alignas(64) std::array<uint8_t, kBlockBytes> picked;
+    for (size_t round = 0; round < rounds; ++round) {
+      for (size_t plane = 0; plane < 3; ++plane) {
+        const size_t offset = round * 3 * kBlockBytes;
+        const uint8_t* ahead = std::ranges::max(starts) + offset + (3 + plane) * kBlockBytes;
+        pick_thirds(starts[plane] + offset, sizeof(T), ahead, picked.data());
+        sum_ += term(picked.data(), kBlockBytes, ++numbers[plane]);
+      }
+    }
+  }
+
+  // Such as a convolution's 3 x 3 weights.
+  void add_short_planes(const uint32_t* data, size_t planes, size_t count) {
+    alignas(64) std::array<uint32_t, 5 * kBlockWords> turned;
+    const size_t pieces = (planes - 1) / (turned.size() / count) + 1;
+    for (size_t piece = 0; piece < pieces; ++piece) {
+      const size_t first = planes * piece / pieces;
+      const size_t taken = planes * (piece + 1) / pieces - first;
+      turn_words(data + first, count, taken, planes, turned.data());
+      add(reinterpret_cast<const uint8_t*>(turned.data()), taken * count * sizeof(uint32_t));
+    }
+  }
+
+  static uint64_t term(const uint8_t* data, size_t size, uint64_t number) {
+    return mix64(weighted_sum(data, size, kKeys) + number * kGolden);
+  }
+
   void hold(size_t more) {
     held_ += more;
     if (held_ == kBlockBytes) add_block(block_.data(), std::exchange(held_, 0));
   }
 
   void add_block(const uint8_t* data, size_t size) {
-    sum_ += mix64(weighted_sum(data, size, kKeys) + ++blocks_ * kGolden);
+    sum_ += term(data, size, ++blocks_);
     size_ += size;
   }
 
@@ -98,7 +158,14 @@ class Layout {
   uint64_t fingerprint_at(const uint8_t* data) const {
     if (loops_.empty()) return fingerprint(ByteView(data, run_));
     Stream stream;
-    feed(stream, data, loops_.size() - 1);
+    const size_t depth = loops_.size() - 1;
+    if (run_ == 1) {
+      feed<uint8_t>(stream, data, depth);
+    } else if (run_ == 2) {
+      feed<uint16_t>(stream, data, depth);
+    } else {
+      feed<uint32_t>(stream, data, depth);
+    }
     return stream.finish();
   }
 
@@ -108,16 +175,17 @@ class Layout {
     int64_t stride;  // in bytes
   };
 
+  // Runs of one T have quicker ways than others.
+  template <class T>
   void feed(Stream& stream, const uint8_t* data, size_t depth) const {
     const auto [count, stride] = loops_[depth];
-    if (depth > 0) {
-      for (int64_t i = 0; i < count; ++i) feed(stream, data + i * stride, depth - 1);
-    } else if (run_ == 1) {
-      stream.gather<uint8_t>(data, count, stride);
-    } else if (run_ == 2) {
-      stream.gather<uint16_t>(data, count, stride);
-    } else if (run_ == 4) {
-      stream.gather<uint32_t>(data, count, stride);
+    const bool is_value = run_ == sizeof(T);
+    if (depth == 1 && is_value && stride == sizeof(T) && loops_[0].stride == count * stride) {
+      stream.add_planes<T>(data, count, loops_[0].count);
+    } else if (depth > 0) {
+      for (int64_t i = 0; i < count; ++i) feed<T>(stream, data + i * stride, depth - 1);
+    } else if (is_value) {
+      stream.gather<T>(data, count, stride);
     } else {
       for (int64_t i = 0; i < count; ++i) stream.add(data + i * stride, run_);
     }
