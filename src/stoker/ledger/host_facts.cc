@@ -68,7 +68,7 @@ bool names_a_secret(std::string_view name) {
       continue;
     }
     for (const char* secret : {"token", "key", "secret", "password", "passwd", "passphrase", "pwd",
-                               "auth", "credential", "credentials"}) {
+                               "auth", "authorization", "credential", "credentials", "secrets"}) {
       if (word.ends_with(secret)) return true;
     }
     word.clear();
@@ -77,18 +77,20 @@ bool names_a_secret(std::string_view name) {
 }
 
 std::string without_secrets(std::string argument) {
-  const size_t equals = argument.find('=');
-  const size_t scheme = argument.find("://");
-  if (equals < scheme && names_a_secret(argument.substr(0, equals))) {
-    return argument.replace(equals + 1, std::string::npos, kHidden);
+  if (const size_t scheme = argument.find("://"); scheme != std::string::npos) {
+    const size_t host = scheme + 3;
+    if (const size_t query = argument.find('?', host); query != std::string::npos) {
+      argument.replace(query + 1, std::string::npos, kHidden);
+    }
+    const size_t at = argument.rfind('@');
+    if (at != std::string::npos && at >= host) argument.replace(host, at - host, kHidden);
   }
-  if (scheme == std::string::npos) return argument;
-  const size_t host = scheme + 3;
-  if (const size_t query = argument.find('?', host); query != std::string::npos) {
-    argument.replace(query + 1, std::string::npos, kHidden);
+  // Also within a value: --set=api_key=..., a=1,token=..., {"token": ...}, Authorization: ...
+  for (size_t start = 0, at = 0; (at = argument.find_first_of("=:", start)) != std::string::npos;
+       start = at + 1) {
+    if (!names_a_secret(std::string_view(argument).substr(start, at - start))) continue;
+    return argument.replace(at + 1, std::string::npos, kHidden);
   }
-  const size_t at = argument.rfind('@');
-  if (at != std::string::npos && at >= host) argument.replace(host, at - host, kHidden);
   return argument;
 }
 
@@ -114,7 +116,8 @@ std::string describe_command(std::span<const std::string> command) {
     const bool is_option = argument.starts_with("--");
     text += text.empty() ? "" : " ";
     text += pasteable(hide && !is_option ? std::string(kHidden) : without_secrets(argument));
-    hide = argument.starts_with('-') && argument.find('=') == std::string::npos &&
+    // Configuration libraries also take pairs without hyphens: WANDB.API_KEY value.
+    hide = argument.find_first_of("=:/ ") == std::string::npos && !argument.ends_with(".py") &&
            names_a_secret(argument);
   }
   return text;
