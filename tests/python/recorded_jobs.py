@@ -220,6 +220,23 @@ def under_accelerate(changed=False):
     return train(model, loader, optimizer)
 
 
+def fully_sharded(changed=False):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    join_group()
+    loader, model = _data(changed and dist.get_rank() == 1), network()
+    fully_shard(model, mesh=init_device_mesh("cpu", (dist.get_world_size(),)))
+    optimizer = sgd(model)
+    for inputs, labels in loader:
+        optimizer.zero_grad()
+        cross_entropy(model(inputs), labels).backward()
+        optimizer.step()
+    dist.barrier()
+    shards = (getattr(t, "_local_tensor", t).numpy() for t in model.state_dict().values())
+    return hashlib.sha256(b"".join(shard.tobytes() for shard in shards)).hexdigest()
+
+
 def accumulating(changed=False):
     loader, model = _data(changed), network()
     optimizer = sgd(model)

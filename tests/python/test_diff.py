@@ -161,8 +161,8 @@ def test_the_gradient_reduction(record, tmp_path):
     run = partial(record, jobs.distributed, ranks=3, path=tmp_path / "checkpoint")
     whole = run(mode="save")
     assert whole.result == unrecorded(jobs.distributed, ranks=3)
-    check(whole, run(bucket_mb=0.001), 1, "gradient", "reduction", "fixed_order_hook", certain=True)
-    check(whole, run(mode="resume"), 3, "gradient", "reduction", "fixed_order_hook", certain=True)
+    check(whole, run(bucket_mb=0.001), 1, "gradient", "reduction", "fixed_order_hook")
+    check(whole, run(mode="resume"), 3, "gradient", "reduction", "fixed_order_hook")
 
 
 def test_three_ranks_killed_and_resumed_have_the_uninterrupted_ledger(record, tmp_path):
@@ -193,6 +193,23 @@ def test_other_ways_to_train(record, job, steps, step):
     assert check_identical(first, record(job), steps)["weights_sha256"] == unrecorded(job)
     report = check(first, record(job, changed=True), step, "batch", "sample", certain=True)
     assert "sample 21 " in report["cause"]
+
+
+def test_fsdp_names_the_rank_and_hashes_its_shard(record):
+    run = partial(record, jobs.fully_sharded, ranks=2)
+    first = run()
+    report = check_identical(first, run(), EPOCH)
+    assert report["weights_sha256"] == unrecorded(jobs.fully_sharded, ranks=2)
+    assert check(first, run(changed=True), 2, "batch", "sample", certain=True)["rank"] == 1
+
+
+def test_a_part_of_a_dataset_has_its_path(tmp_path):
+    from stoker._ledger.facts import of_loader
+
+    data = jobs.Points()
+    data.root = tmp_path
+    part = torch.utils.data.Subset(data, range(8))
+    assert of_loader(torch.utils.data.DataLoader(part))["dataset_path"] == bytes(tmp_path)
 
 
 def as_if_on_a_device(job):

@@ -134,6 +134,8 @@ def of_loader(loader: Any) -> Facts:
     }
     if not isinstance(dataset, torch.utils.data.IterableDataset) and hasattr(dataset, "__len__"):
         facts["dataset_size"] = len(dataset)
+    while isinstance(dataset, torch.utils.data.Subset):  # as random_split() makes
+        dataset = dataset.dataset
     for name in ("root", "path"):
         path = getattr(dataset, "__dict__", {}).get(name)
         if isinstance(path, (str, os.PathLike)) and b"://" not in os.fsencode(path):

@@ -1,6 +1,6 @@
 #include "stoker/ledger/cause.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 
@@ -52,10 +52,19 @@ Cause initial_cause(const Evidence& evidence) {
   return cause;
 }
 
+// Never certain: gradients are seen again only at step(), and the script may have clipped them.
 Cause reduction_cause(const Evidence& evidence) {
   Cause cause{"reduction", "", std::string(kHookFix), false, {"ddp.", "distributed.", "env.NCCL"}};
+  if (const auto hook = first_differing(evidence, "ddp.hook")) {
+    cause.text = fmt::format(
+        "The gradient reduction differs: every rank computed the same gradients in both runs, and "
+        "{}.",
+        describe(*hook));
+    return cause;
+  }
   const auto layout = first_differing(evidence, "ddp.");
-  if (!layout) {
+  // Two numbers have only one sum, whatever the order.
+  if (!layout || evidence.world_size < 3) {
     cause.text =
         "Every rank computed the same gradients in both runs, and they differ after the gradient "
         "reduction: it added in another order, or the script changes gradients after backward.";
@@ -70,8 +79,6 @@ Cause reduction_cause(const Evidence& evidence) {
   if (evidence.resumed && layout->key == "ddp.buckets_rebuilt") {
     cause.text += " A new DDP rebuilds its buckets only after its first step.";
   }
-  // Two numbers have only one sum, whatever the order.
-  cause.certain = evidence.exact && evidence.world_size >= 3;
   return cause;
 }
 
@@ -157,17 +164,32 @@ Cause gradient_cause(const Evidence& evidence) {
   return cause;
 }
 
+// Such a setting of an optimizer's often changes no bit.
+bool chooses_a_kernel(std::string_view key) {
+  return key.ends_with(".foreach") || key.ends_with(".fused") || key.ends_with(".capturable") ||
+         key.ends_with(".differentiable");
+}
+
 Cause update_cause(const Evidence& evidence) {
-  if (const auto setting = first_differing(evidence, "optimizer")) {
+  std::vector<std::string> settings;
+  bool changes_the_formula = false;
+  const std::string own = fmt::format("optimizer{}.", evidence.optimizer);
+  for (const FactPair& fact : differing_facts(evidence.facts_a, evidence.facts_b)) {
+    if (!fact.key.starts_with(own)) continue;
+    settings.push_back(describe(fact));
+    changes_the_formula |= !chooses_a_kernel(fact.key);
+  }
+  const bool may_lack_state = evidence.resumed && evidence.state_differs;
+  if (changes_the_formula || (!settings.empty() && !may_lack_state)) {
     return {"settings",
             fmt::format("The optimizer got the same gradients and ran with other settings: {}.",
-                        describe(*setting)),
+                        fmt::join(settings, "; ")),
             evidence.resumed ? "Save and restore the optimizer's and the scheduler's state_dict()."
                              : "Give both runs the same optimizer, settings and schedule.",
-            evidence.exact,
+            evidence.exact && changes_the_formula && !may_lack_state,
             {"optimizer"}};
   }
-  if (evidence.resumed && evidence.state_differs) {
+  if (may_lack_state) {
     return {"optimizer_state",
             "The optimizer's state differs in the first resumed step: the checkpoint lacks it.",
             "Save optimizer.state_dict() with the checkpoint, and call optimizer.load_state_dict() "

@@ -22,6 +22,7 @@ struct Evidence {
   bool buffers_differ = false;
   bool state_differs = false;  // the optimizer's
   bool exact = true;           // that step and the one before were recorded in full
+  uint32_t optimizer = 0;      // that step's, in A
   uint32_t world_size = 1;
   bool local_gradients_equal = false;  // seen on every rank
 };

@@ -104,10 +104,12 @@ struct Outcome {
   std::vector<FactPair> setup;
   std::vector<std::string> notes;
 
-  // Differences come before shortfalls, and both in the order of time.
+  // Differences come before shortfalls, and both in the order of time. Next comes a rank whose
+  // final weights were not compared, for which no other rank's hash may vouch.
   auto urgency() const {
     return std::tuple(!evidence, !shortfall, evidence || shortfall ? place.step : 0,
-                      evidence ? evidence->difference.stage : Stage::kInitial);
+                      evidence ? evidence->difference.stage : Stage::kInitial,
+                      !weights_sha256.empty());
   }
 };
 
@@ -170,6 +172,8 @@ void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome) {
   } else if (!a || !b) {
     outcome.notes.emplace_back(
         "A run was killed or is still running, so its final weights are unknown.");
+  } else if (a->weights_sha256.empty() || b->weights_sha256.empty()) {
+    outcome.notes.emplace_back("A run's final weights could not be read, and were not compared.");
   } else if (a->weights_sha256 == b->weights_sha256) {
     outcome.weights_sha256 = a->weights_sha256;
   } else {
@@ -178,6 +182,15 @@ void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome) {
     --outcome.place.step_a;
     --outcome.place.step_b;
   }
+}
+
+// Whether a process that is not its rank's last did a job of its own, such as one fold of several:
+// it exited, and the next did not go on from its weights.
+bool stands_alone(const std::vector<std::string>& parts, size_t part) {
+  Reader reader(parts[part]);
+  for (Step step; reader.next(step);) {
+  }
+  return reader.end() && reader.steps() > 0 && align(parts[part], parts[part + 1]).skipped_a == 0;
 }
 
 class Comparison {
@@ -191,8 +204,10 @@ class Comparison {
     uint64_t equal_steps = 0;
     uint64_t covered = 0;
     for (size_t part = 0; part < parts; ++part) {
+      const bool is_whole = part + 1 == parts || (a.size() == b.size() && stands_alone(a, part) &&
+                                                  stands_alone(b, part));
       Outcome outcome = compare_parts(rank, a[std::min(part, a.size() - 1)],
-                                      b[std::min(part, b.size() - 1)], part + 1 == parts);
+                                      b[std::min(part, b.size() - 1)], is_whole);
       // A restart repeats the steps since its checkpoint.
       const uint64_t start = outcome.resumed_at.value_or(0);
       const uint64_t repeated = a.size() == b.size() ? 0 : covered - std::min(covered, start);
@@ -251,7 +266,7 @@ class Comparison {
   }
 
  private:
-  Outcome compare_parts(uint32_t rank, const std::string& a, const std::string& b, bool is_last) {
+  Outcome compare_parts(uint32_t rank, const std::string& a, const std::string& b, bool is_whole) {
     const Alignment alignment = options_.align ? align(a, b) : Alignment();
     Pair pair(a, b, alignment);
     bool differs = false;
@@ -279,7 +294,7 @@ class Comparison {
       if (pair.local_gradients_equal()) ++equal_before_reduction_[pair.position()];
       outcome.evidence = pair.evidence();
     } else if (pair.position() <= last_) {
-      judge_ends(pair, is_last, outcome);
+      judge_ends(pair, is_whole, outcome);
     }
     return outcome;
   }

@@ -152,6 +152,7 @@ Evidence Pair::evidence() {
   evidence.buffers_differ = differs(Stage::kBuffer, Kind::kBuffers);
   evidence.state_differs = differs(Stage::kOptimizerState, Kind::kOptimizerState);
   evidence.exact = a.full && b.full && (equal_steps_ == 0 || last_full_step_ == position() - 1);
+  evidence.optimizer = a.optimizer;
   evidence.world_size = a_.reader.header()->world_size;
 
   Side& witness = alignment_.skipped_b > 0 ? b_ : a_;

@@ -214,8 +214,11 @@ TEST(Compare, BlamesTheReductionOnlyIfEveryRankHadEqualGradients) {
   const auto on = [](uint32_t ranks, const Edit& edit) {
     return compare({.ranks = ranks}, {.edit = from(3, edit), .ranks = ranks});
   };
-  EXPECT_EQ(summary(on(3, bucketed)), "3 gradient b reduction!");
-  EXPECT_EQ(summary(on(2, bucketed)), "3 gradient b reduction");
+  EXPECT_EQ(summary(on(3, bucketed)), "3 gradient b reduction");
+  EXPECT_NE(on(3, bucketed).cause.text.find("buckets"), std::string::npos);
+  EXPECT_EQ(on(2, bucketed).cause.text.find("buckets"), std::string::npos);
+  const Edit hooked = [&](Draft& d) { bucketed(d), d.facts["ddp.hook"] = "fp16_compress_hook"; };
+  EXPECT_NE(on(3, hooked).cause.text.find("fp16_compress_hook"), std::string::npos);
   EXPECT_EQ(summary(on(3, reduced)), "3 gradient b reduction");
 
   const Report kernel =
@@ -231,6 +234,16 @@ TEST(Compare, BlamesTheReductionOnlyIfEveryRankHadEqualGradients) {
                          if (d.rank == 1) d[Kind::kLocalGradients].clear();
                        })),
             "3 gradient b kernel");
+}
+
+TEST(Compare, IsCertainOnlyOfSettingsThatChangeTheUpdate) {
+  const auto with = [](const char* key) {
+    return [key](Draft& d) { ++d[Kind::kParameters]["b"], d.facts[key] = "1"; };
+  };
+  EXPECT_EQ(after(with("optimizer0.foreach")), "3 weights b settings");
+  EXPECT_EQ(after(with("optimizer1.lr")), "3 weights b kernel");
+  const Edit both = [&](Draft& d) { with("optimizer0.lr")(d), d.facts["optimizer0.fused"] = "1"; };
+  EXPECT_NE(compare({}, {both}).cause.text.find("optimizer0.lr"), std::string::npos);
 }
 
 TEST(Compare, AlignsAResumedRunEitherWayRound) {
@@ -281,6 +294,29 @@ TEST(Compare, JoinsTheProcessesOfARestartedJob) {
   record(root.path("bad"), {.edit = from(6, change_gradient), .first = 4});
   EXPECT_EQ(summary(compare_runs(root.path("whole"), root.path("good"))), "identical in 8");
   EXPECT_EQ(summary(compare_runs(root.path("bad"), root.path("whole"))), "6 gradient a kernel");
+}
+
+TEST(Compare, HoldsEachOfSeveralTrainingsToItsEnd) {
+  const test::TempDir root;
+  record(root.path("a"), {.end = 5});
+  record(root.path("shorter"), {.end = 3});
+  record(root.path("other"), {.end = 5, .ending = End{Ending::kExited, "other", ""}});
+  for (const char* run : {"a", "shorter", "other"})
+    record(root.path(run), {.first = 20, .end = 22});
+  EXPECT_EQ(summary(compare_runs(root.path("a"), root.path("a"))), "identical in 7");
+  EXPECT_EQ(summary(compare_runs(root.path("a"), root.path("shorter"))), "3 length!");
+  EXPECT_EQ(summary(compare_runs(root.path("a"), root.path("other"))), "4 weights  final_weights");
+}
+
+TEST(Compare, GivesTheWeightsHashOnlyIfEveryRanksWereCompared) {
+  const test::TempDir root;
+  record(root.path("a"), {.ranks = 2});
+  record(root.path("b"), {.ranks = 2});
+  const std::string cut = root.path("b/rank-1.ledger");
+  std::filesystem::resize_file(cut, std::filesystem::file_size(cut) - 1);
+  const Report report = compare_runs(root.path("a"), root.path("b"));
+  EXPECT_EQ(summary(report), "identical in 8");
+  EXPECT_EQ(report.weights_sha256, "");
 }
 
 TEST(Compare, FollowsARunThatIsBeingWritten) {
