@@ -186,6 +186,7 @@ def test_an_audit_certifies_and_changes_no_ledger(desk):
     assert certificate["ledger_sha256"] == sha256(before)
     assert certificate["batches_sha256"] == sha256(struct.pack("<4Q", 7, 7, 7, 7))
     assert [path.read_bytes() for path in ledger.parent.iterdir()] == [before]
+    assert "covers the whole model" not in str(certificate["does_not_prove"])
 
 
 def test_an_audit_without_proof_has_no_certificate(desk):
@@ -199,6 +200,12 @@ def test_an_audit_without_proof_has_no_certificate(desk):
     desk.text(1, scribe("killed"), *options)
     desk.text(0, scribe("plain"), *options, "--steps", 2)
     assert not [*desk.folder.rglob("certificate.json")]
+
+
+def test_a_certificate_says_when_the_ranks_hold_shards(desk):
+    ranks = ["sh", "-c", 'RANK=0 "$@" && RANK=1 "$@"', "-", *scribe("sharded", "{run}")]
+    desk.record(ranks)
+    assert "covers the whole model" in desk.text(0, ranks, "--against", "original")
 
 
 def test_an_original_without_final_weights_is_refused(desk):

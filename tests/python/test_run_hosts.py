@@ -8,9 +8,12 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from lab import MPIRUN, executable, in_lab
+
+import stoker
 
 PYTHON = shlex.quote(sys.executable)
 STOKER = shlex.quote(executable())
@@ -90,6 +93,14 @@ def test_a_healthy_job_keeps_its_output_and_outlives_a_missing_stoker(tmp_path):
     ), done.stderr
     assert "not installed on h3" in done.stderr
     assert "not installed on h2" not in done.stderr
+
+
+def test_reruns_span_hosts(tmp_path):
+    scribe = shlex.quote(str(Path(__file__).parent / "reruns" / "scribe.py"))
+    core = shlex.quote(f"CORE_FOLDER={Path(stoker._core.__file__).parent}")
+    job = f"{MPIRUN} -x {core} -H h1,h2 {PYTHON} {scribe} sharded"
+    done = in_lab("none", f"timeout 400 {STOKER} repro -- {job}", tmp_path)
+    assert "identical in 4 steps on each of 2 ranks" in done.stdout, done.stderr
 
 
 def start_waiting(*options, **variables):

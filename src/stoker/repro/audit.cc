@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <map>
 #include <sstream>
 
 #include "stoker/base/error.h"
@@ -58,6 +59,15 @@ bool was_stopped(const Inventory& run) {
   return run.last().end && run.last().end->ending == ledger::Ending::kStopped;
 }
 
+bool ranks_end_apart(const Inventory& run) {
+  std::map<uint32_t, std::string> digests;  // of each rank's last process
+  for (const Inventory::Ledger& ledger : run.ledgers) {
+    digests[ledger.rank] = ledger.end ? ledger.end->weights_sha256 : "";
+  }
+  return std::ranges::any_of(
+      digests, [&](const auto& entry) { return entry.second != digests.begin()->second; });
+}
+
 std::vector<Certificate::Pack> packs_of(const Inventory& run) {
   std::vector<Certificate::Pack> packs;
   for (const std::string& folder : run.dataset_paths) {
@@ -76,11 +86,27 @@ std::vector<Certificate::Pack> packs_of(const Inventory& run) {
 
 std::vector<std::string> limits_of(const Certificate& certificate) {
   std::vector<std::string> limits = {
+<<<<<<< Updated upstream
       "That the original ledger is genuine, or when it was made. Nothing here is signed.",
       "That a given model file holds these weights. Compare its SHA-256 with weights_sha256.",
       "That the steps could not be forged. Fingerprints of 64 bits catch only accidents.",
+=======
+      "That the original ledger is genuine, or when it was made. Neither it nor this certificate "
+      "is signed.",
+      "That a given model file holds these weights. Compare weights_sha256 with the SHA-256 of "
+      "its tensors' bytes, not of the file.",
+      "Anything about a module that no optimizer trains, such as an average of the weights, or "
+      "where weights came from that both runs loaded.",
+      "That the steps could not be forged. Their fingerprints have 64 bits, and catch only "
+      "accidents.",
+>>>>>>> Stashed changes
       "That other hardware, libraries or thread counts give the same bits.",
       "That the model or its data is correct, or anything about evaluation."};
+  if (ranks_end_apart(certificate.original)) {
+    limits.emplace_back(
+        "That weights_sha256 covers the whole model. The ranks end with other shards or buffers, "
+        "and it is the lowest rank's; the ledgers' entries have the others'.");
+  }
   if (certificate.original.batches_sha256.empty()) {
     limits.emplace_back("That the data was the same. No batch came from a DataLoader.");
   }

@@ -12,6 +12,7 @@
 
 #include "stoker/base/text.h"
 #include "stoker/ledger/folder.h"
+#include "stoker/watch/span/span_hosts.h"
 #include "stoker/watch/supervisor.h"
 
 namespace stoker::repro {
@@ -120,6 +121,7 @@ FinishedRun CommandRunner::run(const RunPlan& plan) {
   };
 
   say(fmt::format("Run {}, {}: {}", runs_.size() + 1, plan.purpose, run.folder));
+  span_hosts(options, "");
   const RunResult result = supervise(options);
   log.echo();
   if (result.interruption != 0) throw Interrupted(result.interruption);

@@ -14,11 +14,12 @@ from _core import LedgerEnding, LedgerKind, LedgerWriter
 mode, argument = [*sys.argv[1:], ""][:2]
 print('{"identical": "noise on stdout"')
 writer = LedgerWriter()
-writer.open(os.fsencode(os.environ["STOKER_RECORD"]), 0, 1)
+rank = int(os.environ.get("RANK") or os.environ.get("OMPI_COMM_WORLD_RANK", "0"))
+writer.open(os.fsencode(os.environ["STOKER_RECORD"]), rank, 2 if mode == "sharded" else 1)
 facts = {"torch.threads": "1", "python.hash": str(hash("x")), "torch.version": mode}
 writer.set_facts({key: value.encode() for key, value in facts.items()})
 
-weights = int(argument) if mode == "seeded" else 1
+weights = int(argument) if mode == "seeded" else 1 + rank
 if mode == "resumes" and Path(argument, "checkpoint").exists():
     weights = int(Path(argument, "checkpoint").read_text())
 writer.add(LedgerKind.INITIAL, ["w"], [weights])
