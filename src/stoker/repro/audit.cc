@@ -86,20 +86,11 @@ std::vector<Certificate::Pack> packs_of(const Inventory& run) {
 
 std::vector<std::string> limits_of(const Certificate& certificate) {
   std::vector<std::string> limits = {
-<<<<<<< Updated upstream
       "That the original ledger is genuine, or when it was made. Nothing here is signed.",
-      "That a given model file holds these weights. Compare its SHA-256 with weights_sha256.",
+      "That a given model file holds these weights. Compare the SHA-256 of its tensors' bytes.",
+      "Anything about a module that no optimizer trains, such as an average of the weights.",
+      "Where weights came from that both runs loaded.",
       "That the steps could not be forged. Fingerprints of 64 bits catch only accidents.",
-=======
-      "That the original ledger is genuine, or when it was made. Neither it nor this certificate "
-      "is signed.",
-      "That a given model file holds these weights. Compare weights_sha256 with the SHA-256 of "
-      "its tensors' bytes, not of the file.",
-      "Anything about a module that no optimizer trains, such as an average of the weights, or "
-      "where weights came from that both runs loaded.",
-      "That the steps could not be forged. Their fingerprints have 64 bits, and catch only "
-      "accidents.",
->>>>>>> Stashed changes
       "That other hardware, libraries or thread counts give the same bits.",
       "That the model or its data is correct, or anything about evaluation."};
   if (ranks_end_apart(certificate.original)) {
