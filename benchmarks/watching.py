@@ -51,9 +51,6 @@ def train(rank):
 
 
 def be_a_rank(task, store, rank, size):
-    # Waking gloo's thread on another core can cost more than the call, and comes by chance.
-    if task == "call" and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     import torch
 
     torch.set_num_threads(1)

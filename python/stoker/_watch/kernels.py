@@ -5,7 +5,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import Any
 
 import torch
@@ -19,6 +18,10 @@ from stoker._watch import rank as ranks
 Count = Callable[[Any], int]
 
 _numel = torch.Tensor.numel
+_C10D = vars(c10d)
+_REDUCE_OPS: dict[int, int] = {
+    id(op): op.value for op in dist.ReduceOp.RedOpType.__members__.values()
+}
 
 
 def _total(tensors: Any) -> int:
@@ -72,20 +75,12 @@ def current_stream(tensor: torch.Tensor) -> int | None:
     return int(torch._C._cuda_getCurrentRawStream(tensor.get_device()))
 
 
-def _reduce_op_given(boxed: Any) -> int:
-    op: int = boxed._get_method("op")()
-    return op
-
-
-def _reduce_op_of_caller(_: object) -> int:
-    """In older releases a boxed ReduceOp says nothing, and only a call from Python tells."""
-    caller: FrameType | None = sys._getframe()
-    while caller is not None and caller.f_globals is globals():
-        caller = caller.f_back
-    if caller is None or caller.f_globals is not vars(c10d):
+def _reduce_op_of_caller() -> int:
+    """The `op` of the function of torch.distributed that has called the kernel, or -1."""
+    caller = sys._getframe(2).f_back  # past begin() and the kernel
+    if caller is None or caller.f_globals is not _C10D:
         return -1
-    op = getattr(caller.f_locals.get("opts"), "reduceOp", None)
-    return -1 if op is None else int(op.op)
+    return _REDUCE_OPS.get(id(caller.f_locals.get("op")), -1)
 
 
 def _can_read_reduce_ops() -> bool:
@@ -108,10 +103,13 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
     kind_number = _core.Journal.kind_named(kind)
     later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
     meta = torch._C.DispatchKey.Meta
+    bits_of = getattr(torch._C.DispatchKeySet, "raw_repr", repr)
     redispatch = getattr(getattr(operator, "_handle", None), "redispatch_boxed", None)
     redispatch = redispatch or operator.redispatch
     unbox_group, unbox_work = dist.ProcessGroup.unbox, dist.Work.unbox
-    reduce_op_of = _reduce_op_given if _can_read_reduce_ops() else _reduce_op_of_caller
+    can_read_reduce_ops = _can_read_reduce_ops()
+    # For each set of keys: those to go on with, and whether the tensors are real.
+    routes: dict[object, tuple[Any, bool]] = {}
     dtype_names: dict[torch.dtype, str] = {}
 
     def begin(rank: ranks.Rank, arguments: Sequence[Any]) -> tuple[int, ranks.Lane] | None:
@@ -139,6 +137,10 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
         if dtype not in dtype_names:
             dtype_names[dtype] = str(dtype).removeprefix("torch.")
         is_uneven = splits_at >= 0 and (arguments[splits_at] or arguments[splits_at + 1])
+        # To ask the boxed one is slow, and older releases do not tell.
+        reduce_op = _reduce_op_of_caller() if reduce_at >= 0 else -1
+        if reduce_op < 0 <= reduce_at and can_read_reduce_ops:
+            reduce_op = arguments[reduce_at]._get_method("op")()
         operation = rank.journal.call(
             lane.number,
             kind_number,
@@ -147,7 +149,7 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
             arguments[peer_at] if peer_at >= 0 else -1,
             # NCCL matches messages by their order alone.
             arguments[tag_at] if tag_at >= 0 and not lane.on_device else 0,
-            reduce_op_of(arguments[reduce_at]) if reduce_at >= 0 else -1,
+            reduce_op,
             stream or 0,
         )
         if observers:
@@ -173,15 +175,18 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
 
     def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
         rank, begun = ranks.current, None
-        if rank is not None and rank.world is not None and not keys.has(meta):
+        if (route := routes.get(bits := bits_of(keys))) is None:
+            route = routes[bits] = keys & later_keys, not keys.has(meta)
+        keys, is_real = route
+        if rank is not None and rank.world is not None and is_real:
             try:
                 begun = begin(rank, arguments)
             except Exception as error:
                 rank.go_blind(error)
         if rank is None or begun is None:
-            return redispatch(keys & later_keys, *arguments, **keywords)
+            return redispatch(keys, *arguments, **keywords)
         try:
-            result = redispatch(keys & later_keys, *arguments, **keywords)
+            result = redispatch(keys, *arguments, **keywords)
         except BaseException as error:
             rank.journal.refused(begun[0], _is_of_a_peer(error) or kind == "monitored_barrier")
             rank.began.pop(begun[0], None)
