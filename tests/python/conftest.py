@@ -1,9 +1,13 @@
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from pictures import draw_folder
+
+# A shell's background jobs ignore Ctrl-C, which the processes that tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
