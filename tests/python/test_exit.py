@@ -15,6 +15,8 @@ from batches import augment, shuffled
 
 import stoker
 
+pytestmark = pytest.mark.alone
+
 PRELUDE = """
 import os, signal, sys, threading, time
 import stoker

@@ -212,6 +212,7 @@ def test_a_terminal_shows_progress(source, tmp_path):
     assert b" of 5 (" in shown
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_ends_at_once_and_can_be_run_again(source, tmp_path, stop):
     draw(tmp_path / "large/a/0.jpg", 0, size=(1600, 1200))
@@ -219,8 +220,6 @@ def test_a_stopped_run_ends_at_once_and_can_be_run_again(source, tmp_path, stop)
     out = tmp_path / "pack"
     process = subprocess.Popen(
         [*STOKER, "pack", tmp_path / "large", out, "--threads=1", "--shard-samples=1"],
-        # A shell's background job would pass on that SIGINT is ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
         while process.poll() is None and not any(out.glob("*/000002-*.receipt")):

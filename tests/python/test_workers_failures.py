@@ -247,6 +247,7 @@ def exits_in_time(process, workers):
     return process.returncode, errors
 
 
+@pytest.mark.alone
 class TestExit:
     @pytest.mark.parametrize("method", METHODS)
     def test_stuck_workers_do_not_delay_the_exit(self, script, method):

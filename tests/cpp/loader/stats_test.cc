@@ -37,10 +37,19 @@ class DistantFiles final : public WatchedFiles {
     dir_.write("a.jpg", file);
   }
 
+  // A pipeline abandons a slow reader, which goes on holding its store.
+  ~DistantFiles() override {
+    while (stores_ > 0) std::this_thread::sleep_for(1ms);
+  }
+
   std::shared_ptr<const FileStore> store(int size) {
     NameTable names;
     for (int i = 0; i < size; ++i) names.add("a.jpg");
-    return std::make_shared<const FileStore>(dir_.path(), std::move(names), *this);
+    ++stores_;
+    return {new FileStore(dir_.path(), std::move(names), *this), [this](const FileStore* store) {
+              delete store;
+              --stores_;
+            }};
   }
 
   std::unique_ptr<ReadableFile> open(const std::string& path) override {
@@ -70,6 +79,7 @@ class DistantFiles final : public WatchedFiles {
   const TempDir dir_;
   const Clock::duration latency_;
   const Clock::duration time_on_link_;
+  std::atomic<int> stores_ = 0;
   std::mutex mutex_;
   Clock::time_point free_at_;  // guarded by mutex_
 };
