@@ -1,5 +1,6 @@
 """One measurement, in a process of its own."""
 
+import contextlib
 import importlib
 import multiprocessing
 import os
@@ -82,7 +83,8 @@ def run_child(request: Request, results: Connection) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     workers = psutil.Process().children(recursive=True)
     for worker in workers:
-        worker.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):  # as a pipe ends with its reader
+            worker.kill()
     psutil.wait_procs(workers, timeout=5)
     os._exit(0)
 
