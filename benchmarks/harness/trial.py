@@ -49,8 +49,12 @@ class Trial:
 
 
 def cpu_seconds() -> float:
-    workers = (child.cpu_times() for child in psutil.Process().children(recursive=True))
-    return time.process_time() + sum(times.user + times.system for times in workers)
+    seconds = time.process_time()
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):  # Its parent then has its time.
+            times = child.cpu_times()
+            seconds += times.user + times.system + times.children_user + times.children_system
+    return seconds
 
 
 def check_batch(batch: Any, shape: tuple[int, ...], dtype: str = "float32") -> None:
