@@ -35,7 +35,7 @@ def parse_options(
     text = "for the files of results (default: build/benchmark)"
     add("--output", type=Path, default=ROOT / "build" / "benchmark", metavar="FOLDER", help=text)
     add("--results", type=Path, metavar="FILE", help="report an earlier run instead of measuring")
-    add("--update-docs", action="store_true", help=f"put the results in docs/{page.name}")
+    add("--update-docs", action="store_true", help=f"put the results in {page.relative_to(ROOT)}")
 
     options = parser.parse_args()
     if options.rounds < 1 or options.seconds <= 0:

@@ -1,4 +1,4 @@
-"""What `stoker run` costs a job, and how long a verdict takes. docs/hangs.md gives the method.
+"""What `stoker run` costs a job, and how long a verdict takes (docs/benchmarks/costs.md).
 
 python benchmarks/watching.py [--build FOLDER]
 """

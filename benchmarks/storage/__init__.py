@@ -1,1 +1,1 @@
-"""Loaders on slow storage. docs/storage.md explains the method."""
+"""Loaders on slow storage. docs/benchmarks/storage.md explains the method."""

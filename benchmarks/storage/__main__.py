@@ -1,4 +1,4 @@
-"""Compares Stoker with its rivals on slow storage. docs/storage.md explains the method."""
+"""Compares Stoker with its rivals on slow storage. The method is in docs/benchmarks/storage.md."""
 
 import argparse
 import json
@@ -18,7 +18,7 @@ from benchmarks.run import ROOT, choose_contenders, parse_options
 from benchmarks.storage.jobs import CACHED, CASES, LOCAL, Case, add
 from benchmarks.storage.mount import mounted
 
-PAGE = ROOT / "docs" / "storage.md"
+PAGE = ROOT / "docs" / "benchmarks" / "storage.md"
 TOOL = ROOT.parent / "shared" / "tools" / "slowfs.sh"
 # A thin link takes two seconds to fill the read-ahead, which must not blur its share.
 LONGER = 4
@@ -89,7 +89,7 @@ def markdown(results: dict[str, Any]) -> str:
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
     if not os.access(options.mount, os.X_OK):
-        sys.exit(f"{options.mount} is no program. Name one with --mount; see docs/storage.md.")
+        sys.exit(f"{options.mount} is no program. For --mount, see docs/benchmarks/storage.md.")
     plan = []
     for case in CASES:
         job = case.job
