@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stoker._arguments import warn
+from stoker._begin import begin_pass
 from stoker._core import PassMeter, UsageError
 from stoker._output import converter
 from stoker._passes import Delivery, MapPass, StreamPass
@@ -87,7 +88,7 @@ class Batches:
     def _next_delivery(self) -> Delivery | None:
         while not self._ended:
             if self._pass is None:
-                self._pass = self._loader._begin()
+                self._pass = begin_pass(self._loader)
             delivery = self._pass.next(self._loader.timeout)
             if delivery is not None:
                 if not self._delivered:

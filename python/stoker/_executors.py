@@ -54,7 +54,31 @@ class Buffers:
             self.pool.supply(memory, memory.numpy())
 
 
-class NativeExecutor:
+class PipelineFront:
+    """The calls of an `Executor` that the core's pipeline answers by itself."""
+
+    _pipeline: _core.Pipeline
+
+    def wants_more(self) -> bool:
+        return self._pipeline.wants_more()
+
+    def submit(self, request: Request) -> None:
+        self._pipeline.submit(plain_indices(request), request.keys, request.runs)
+
+    def wants_guess(self) -> bool:
+        return self._pipeline.wants_guess()
+
+    def expect(self, request: Request) -> None:
+        self._pipeline.expect(request.indices, request.runs)
+
+    def ready(self) -> bool:
+        return self._pipeline.ready()
+
+    def wait(self, timeout: float) -> None:
+        self._pipeline.wait(timeout)
+
+
+class NativeExecutor(PipelineFront):
     """The core's threads write each batch straight into the memory that the user gets."""
 
     def __init__(
@@ -74,24 +98,6 @@ class NativeExecutor:
         )
         self._buffers, self._pinned = buffers, pinned
         self._convert = converter(output, dtype)
-
-    def wants_more(self) -> bool:
-        return self._pipeline.wants_more()
-
-    def submit(self, request: Request) -> None:
-        self._pipeline.submit(plain_indices(request), request.keys, request.runs)
-
-    def wants_guess(self) -> bool:
-        return self._pipeline.wants_guess()
-
-    def expect(self, request: Request) -> None:
-        self._pipeline.expect(request.indices, request.runs)
-
-    def ready(self) -> bool:
-        return self._pipeline.ready()
-
-    def wait(self, timeout: float) -> None:
-        self._pipeline.wait(timeout)
 
     def take(self, timeout: float) -> Any:
         if self._pinned:

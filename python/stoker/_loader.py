@@ -4,25 +4,23 @@ import copy
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from types import GenericAlias
 from typing import Any, Literal
 
 from stoker import _core, _device
 from stoker._arguments import check_combination, count, flag, integer, shuffling, warn
 from stoker._batches import Batches, BatchInfo
-from stoker._executors import Buffers, Executor, NativeExecutor, image_formatter
+from stoker._executors import Buffers
 from stoker._explain import explanation, write_preview
 from stoker._order import Order, order_of
 from stoker._output import converter, image_dtype_name
-from stoker._passes import Finisher, MapPass, StreamPass
-from stoker._replacing import Reporter, candidates_of, check_policy, check_source
+from stoker._replacing import check_policy, check_source
 from stoker._requests import Request, counting_schedule, requests_of
 from stoker._samplers import BatchSamplerView, EpochWatch, SamplerView, given
 from stoker._sharding import Adoption, Sharding
-from stoker._sources import Fingerprint, Source, is_iterable, resolve, size_of
+from stoker._sources import Source, is_iterable, resolve, size_of
 from stoker._state import State
 from stoker._stats import LoaderStats, Monitor, trace_path
 
@@ -78,7 +76,7 @@ class DataLoader:
         self.shuffle, self.block_size = shuffling(shuffle, block_size)
         self.drop_last = flag("drop_last", drop_last)
         self._sampler, self._batch_sampler = given(sampler, self), given(batch_sampler, self)
-        self.num_workers = count("num_workers", num_workers)
+        self.num_workers = count("num_workers", num_workers, most=4096)
         self._collate_fn = collate_fn
         self.pin_memory = flag("pin_memory", pin_memory)
         self.pin_memory_device = pin_memory_device
@@ -353,76 +351,3 @@ class DataLoader:
         if self._monitor is None or self._monitor.process != os.getpid():
             self._monitor = Monitor(self._trace, self)
         return self._monitor
-
-    def _begin(self) -> MapPass | StreamPass:
-        order = self._order()
-        if self.shuffle and self._sampler is None and not order.is_sharded:
-            self._sharding.check_chosen()
-        source = self._source = resolve(self.dataset)
-        monitor = self._own_monitor()
-        monitor.follow(source, order)
-        self._buffers.pool.count_in(monitor.work)
-        substitutes = self._substitutes(source, order)
-        native = source.native if source.is_native and not self._python_collation() else None
-        device = _device.device_of(self.device)
-        wants_pinning = self.pin_memory if device is None else device.type == "cuda"
-        pinned = wants_pinning and self._output == "torch" and _device.can_pin()
-        formats = (self._dtype, self._channels_last)
-        finisher = Finisher(
-            image_formatter(*(formats if native is None else (None, False))), pinned, device
-        )
-
-        walk = self._walk(order)
-        if walk.repeats:
-            warn(
-                "The last two passes over this sharded loader were left early, so this one "
-                "repeats their batches. Call loader.set_epoch(epoch) before each pass."
-            )
-        if is_iterable(self.dataset):
-            stream = self._workers(None).stream(
-                walk.workers_key, self.batch_size, self.drop_last, walk.offset
-            )
-            return StreamPass(walk, stream, finisher)
-        make_executor: Callable[[], Executor]
-        if native is not None:
-            threading = (self._buffers, self.threads or 0, self.prefetch_factor)
-            make_executor = partial(
-                NativeExecutor, native, *threading, self._output, *formats, pinned, substitutes
-            )
-        else:
-            kept = self.persistent_workers and self.num_workers > 0
-            fingerprint = Fingerprint(source, self._collate_fn) if kept else None
-            make_executor = partial(
-                self._workers(substitutes).start, walk.workers_key, fingerprint, source.native
-            )
-        report = Reporter(self._bad_files, size_of(self.dataset), self.max_bad_share)
-        return MapPass(walk, self._requests(order, walk), make_executor, finisher, report)
-
-    def _substitutes(self, source: Source, order: Order) -> bytes | None:
-        check_policy(self.on_error, self.max_bad_share)
-        if self.on_error != "replace":
-            return None
-        check_source(source)
-        return candidates_of(order, len(self.dataset))
-
-    def _workers(self, substitutes: bytes | None) -> Any:
-        """The crew for the present settings, which the user may change between passes."""
-        from stoker._workers import Crew
-
-        settings = {
-            "collate_fn": self._collate_fn,
-            "batched": self._is_batched(),
-            "num_workers": self.num_workers,
-            "worker_init_fn": self.worker_init_fn,
-            "multiprocessing_context": self.multiprocessing_context,
-            "persistent": self.persistent_workers,
-            "prefetch": self.prefetch_factor,
-            "threads": self.threads,
-            "output": self._output,
-            "substitutes": substitutes,
-            "meter": self._own_monitor().work,
-            "trace": self._own_monitor().trace,
-        }
-        if self._crew is None or self._crew[0] is not self.dataset or self._crew[1] != settings:
-            self._crew = self.dataset, settings, Crew(self.dataset, **settings)
-        return self._crew[2]

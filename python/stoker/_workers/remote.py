@@ -143,12 +143,11 @@ class RemoteExecutor:
         self._waiting: deque[tuple[int, Request]] = deque()  # each with its worker
         self._submitted = 0
         self._rows: deque[int] = deque()  # of each request that is not taken
-        self._row_count = 0
 
     def wants_more(self) -> bool:
         if len(self._rows) < self._most:
             return True
-        return self._native is not None and self._ahead.wants_more(self._row_count)
+        return self._native is not None and self._ahead.wants_more()
 
     def submit(self, request: Request) -> None:
         native, first = self._native, self._submitted == 0
@@ -159,11 +158,10 @@ class RemoteExecutor:
         self._waiting.append((worker, request._replace(runs=())))
         self._submitted += 1
         self._rows.append(len(request.indices))
-        self._row_count += len(request.indices)
         self._deal()
 
     def wants_guess(self) -> bool:
-        return self._native is not None and self._ahead.wants_guess(self._row_count)
+        return self._native is not None and self._ahead.wants_guess()
 
     def expect(self, request: Request) -> None:
         self._ahead.expect(request)
@@ -186,7 +184,7 @@ class RemoteExecutor:
 
     def take(self, timeout: float) -> Any:
         self.wait(timeout)
-        self._row_count -= self._rows.popleft()
+        self._ahead.retire(self._rows.popleft())
         try:
             return self._lease.take()
         finally:

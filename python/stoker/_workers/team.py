@@ -1,6 +1,7 @@
 """Starts a set of workers for the core to supervise, and sees that they end."""
 
 import contextlib
+import errno
 import multiprocessing
 import multiprocessing.forkserver
 import multiprocessing.resource_tracker
@@ -21,6 +22,8 @@ from stoker._workers.transport import pack_for_spawn
 
 # multiprocessing hears of a death a moment after the core does.
 _REAPING_SECONDS = 0.5
+
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 
 _processes: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -60,8 +63,15 @@ class Team:
         try:
             for worker in range(count):
                 self._start(context or multiprocessing.get_context(), recipe, worker, count)
-        except BaseException:
+        except BaseException as error:
             self.stop()
+            if isinstance(error, OSError) and error.errno in _SHORTAGES:
+                raise OSError(
+                    error.errno,
+                    f"Cannot start more than {len(self.processes)} of {count} workers: "
+                    f"{os.strerror(error.errno)}. Lower num_workers, or raise the limit (see "
+                    "ulimit -a).",
+                ) from None
             raise
 
     def _start(self, context: Any, recipe: Recipe, worker: int, count: int) -> None:

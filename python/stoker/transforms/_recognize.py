@@ -55,7 +55,9 @@ def split(steps: list[Any]) -> Split:
         try:
             candidate = native_step(step)
             form = candidate.after(form)
-        except (UnknownStepError, UsageError) as obstacle:
+        except (UnknownStepError, UsageError) as error:
+            # Its traceback would hold all callers in a cycle, and so keep their workers alive.
+            obstacle = type(error)(str(error))
             return Split(native, [*_retagging(steps[:place]), *steps[place:]], obstacle)
         native.append(candidate)
     return Split(native, [], None)
