@@ -1,6 +1,6 @@
 #include "catalog.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>

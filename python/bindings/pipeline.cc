@@ -1,7 +1,7 @@
 // Native threads that turn requests into batches, and the memory that those go to.
 #include "stoker/loader/pipeline.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>

@@ -1,5 +1,5 @@
 // A rank's journal, for `stoker run`.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>

@@ -27,6 +27,19 @@ RECIPES = {
         ),
         "5cec5be07cf395a8",
     ),
+    "randaugment": (
+        T.Compose(
+            [
+                T.RandomResizedCrop(96, interpolation=T.InterpolationMode.BICUBIC),
+                T.RandomHorizontalFlip(),
+                T.RandAugment(interpolation=T.InterpolationMode.BICUBIC),
+                T.ToTensor(),
+                T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+                T.RandomErasing(),
+            ]
+        ),
+        "57305913b5f2fd87",
+    ),
 }
 
 

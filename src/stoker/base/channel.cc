@@ -1,77 +1,30 @@
 #include "stoker/base/channel.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 
-#include <array>
 #include <cerrno>
 #include <system_error>
 
 #include "stoker/base/error.h"
 #include "stoker/base/shared_pages.h"
+#include "stoker/base/socket_calls.h"
 
 namespace stoker {
 namespace {
-
-#ifdef __linux__
-constexpr int kSendFlags = MSG_NOSIGNAL;
-#else
-constexpr int kSendFlags = 0;
-#endif
-
-// A message of one piece, with room for one descriptor.
-struct Envelope {
-  explicit Envelope(std::span<uint8_t> bytes) : piece{bytes.data(), bytes.size()} {
-    message.msg_iov = &piece;
-    message.msg_iovlen = 1;
-  }
-  Envelope(const Envelope&) = delete;
-
-  void make_room() {
-    message.msg_control = control.data();
-    message.msg_controllen = CMSG_SPACE(sizeof(int));
-  }
-
-  void attach(const Descriptor& descriptor) {
-    make_room();
-    cmsghdr* entry = CMSG_FIRSTHDR(&message);
-    entry->cmsg_level = SOL_SOCKET;
-    entry->cmsg_type = SCM_RIGHTS;
-    entry->cmsg_len = CMSG_LEN(sizeof(int));
-    store(CMSG_DATA(entry), descriptor.number());
-  }
-
-  Descriptor detach() {
-    cmsghdr* entry = CMSG_FIRSTHDR(&message);
-    if (entry == nullptr || entry->cmsg_type != SCM_RIGHTS) return {};
-    return Descriptor(load<int>(CMSG_DATA(entry)));
-  }
-
-  iovec piece;
-  msghdr message{};
-  alignas(cmsghdr) std::array<uint8_t, 32> control{};
-};
 
 [[noreturn]] void fail(int error) {
   throw IoError(error, "Cannot talk to another process: " + std::generic_category().message(error) +
                            ". Use fewer workers, or raise the limit (see ulimit -a).");
 }
 
-bool is_full_or_empty(int error) { return error == EAGAIN || error == EINTR || error == ENOBUFS; }
 bool peer_has_gone(int error) { return error == EPIPE || error == ECONNRESET || error == ENOTCONN; }
 
 }  // namespace
 
 Channel::Channel(Descriptor socket) : socket_(std::move(socket)) {
-  const int number = socket_.number();
-  fcntl(number, F_SETFL, fcntl(number, F_GETFL) | O_NONBLOCK);
-  fcntl(number, F_SETFD, FD_CLOEXEC);
-  const int room = 4 * kLongestInline;
-  setsockopt(number, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
-#ifdef SO_NOSIGPIPE
-  const int on = 1;
-  setsockopt(number, SOL_SOCKET, SO_NOSIGPIPE, &on, sizeof on);
-#endif
+  make_nonblocking(socket_);
+  keep_from_children(socket_);
+  set_socket_option(socket_, SOL_SOCKET, SO_SNDBUF, 4 * kLongestInline);
 }
 
 void Channel::send(uint32_t kind, uint64_t tag, ByteView body, Descriptor attachment) {
@@ -93,12 +46,10 @@ void Channel::send(uint32_t kind, uint64_t tag, ByteView body, Descriptor attach
 bool Channel::flush() {
   while (!queue_.empty()) {
     Outgoing& oldest = queue_.front();
-    Envelope envelope(oldest.bytes.span().subspan(oldest.sent));
-    if (oldest.attachment) envelope.attach(oldest.attachment);
-    const ssize_t count = sendmsg(socket_.number(), &envelope.message, kSendFlags);
+    const ssize_t count =
+        send_bytes(socket_, oldest.bytes.view().subspan(oldest.sent), oldest.attachment);
     if (count < 0) {
-      // macOS answers EMSGSIZE while it has no room for the attachment.
-      if (is_full_or_empty(errno) || errno == EMSGSIZE) return false;
+      if (must_wait(errno)) return false;
       if (!peer_has_gone(errno)) fail(errno);
       queue_.clear();
       break;
@@ -117,21 +68,16 @@ void Channel::hang_up() {
 
 bool Channel::fill(std::span<uint8_t> part) {
   while (received_ < part.size()) {
-    Envelope envelope(part.subspan(received_));
-    envelope.make_room();
-    const ssize_t count = recvmsg(socket_.number(), &envelope.message, 0);
-    if (count < 0 && is_full_or_empty(errno)) return false;
-    if (count < 0 && !peer_has_gone(errno)) fail(errno);
-    if (count <= 0) {
+    Arrival arrival = receive_bytes(socket_, part.subspan(received_));
+    if (arrival.lost_attachment) fail(EMFILE);
+    if (arrival.size < 0 && must_wait(errno)) return false;
+    if (arrival.size < 0 && !peer_has_gone(errno)) fail(errno);
+    if (arrival.size <= 0) {
       at_end_ = true;
       return false;
     }
-    received_ += static_cast<size_t>(count);
-    if ((envelope.message.msg_flags & MSG_CTRUNC) != 0) fail(EMFILE);
-    if (Descriptor attachment = envelope.detach()) {
-      fcntl(attachment.number(), F_SETFD, FD_CLOEXEC);
-      incoming_.attachment = std::move(attachment);
-    }
+    received_ += static_cast<size_t>(arrival.size);
+    if (arrival.attachment) incoming_.attachment = std::move(arrival.attachment);
   }
   received_ = 0;
   return true;

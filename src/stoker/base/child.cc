@@ -1,7 +1,7 @@
 #include "stoker/base/child.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <spawn.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -197,10 +197,6 @@ Pipe Pipe::open() {
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
-void make_nonblocking(const Descriptor& descriptor) {
-  fcntl(descriptor.number(), F_SETFL, fcntl(descriptor.number(), F_GETFL) | O_NONBLOCK);
-}
-
 std::string signal_name(int number) {
   constexpr std::pair<int, const char*> kNames[] = {
       {SIGHUP, "HUP"},   {SIGINT, "INT"},   {SIGQUIT, "QUIT"}, {SIGILL, "ILL"},   {SIGTRAP, "TRAP"},
@@ -211,6 +207,11 @@ std::string signal_name(int number) {
     if (known == number) return fmt::format("SIG{}", name);
   }
   return fmt::format("signal {}", number);
+}
+
+ExitStatus ExitStatus::from_wait(int status) {
+  if (WIFSIGNALED(status)) return {128 + WTERMSIG(status), WTERMSIG(status)};
+  return {WEXITSTATUS(status), 0};
 }
 
 std::string ExitStatus::describe() const {
@@ -240,8 +241,8 @@ std::optional<ExitStatus> Child::status() {
     status_ = ExitStatus{255, 0};
   } else if (end.si_pid != 0 && end.si_code != CLD_STOPPED) {  // macOS reports stops unasked
     is_reaped_ = !leads_group_;
-    status_ = end.si_code == CLD_EXITED ? ExitStatus{end.si_status, 0}
-                                        : ExitStatus{128 + end.si_status, end.si_status};
+    const int number = end.si_status & 0xff;  // macOS keeps all 32 bits of exit(-1)
+    status_ = end.si_code == CLD_EXITED ? ExitStatus{number, 0} : ExitStatus{128 + number, number};
   }
   return status_;
 }

@@ -23,9 +23,6 @@ struct Pipe {
   Descriptor writer;
 };
 
-// Holds for every copy of the descriptor, a child's too.
-void make_nonblocking(const Descriptor& descriptor);
-
 struct ChildOptions {
   // In `descriptors`, stands for /dev/null.
   static constexpr int kNull = -1;
@@ -50,6 +47,9 @@ struct ChildOptions {
 };
 
 struct ExitStatus {
+  // From the number that waitpid() gives.
+  static ExitStatus from_wait(int status);
+
   bool ok() const { return code == 0; }
   // Such as "exited with status 3" or "was killed by SIGKILL".
   std::string describe() const;

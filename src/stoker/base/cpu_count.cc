@@ -6,20 +6,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <fstream>
 #include <string>
 
 #include "stoker/base/cpu_rules.h"
+#include "stoker/base/system_paths.h"
 
 namespace stoker {
 namespace {
-
-std::string read_file(const std::string& path) {
-  std::ifstream file(path);
-  std::string text;
-  std::getline(file, text, '\0');
-  return text;
-}
 
 std::string read_variable(const std::string& name) {
   const char* value = std::getenv(name.c_str());
@@ -42,7 +35,7 @@ CpuFacts cpu_facts() {
   return {.affinity = affinity,
           .parent_affinity = affinity_of(getppid(), affinity),
           .host = host,
-          .quota = cgroup_quota(read_file)};
+          .quota = cgroup_quota(read_kernel_file)};
 }
 
 }  // namespace

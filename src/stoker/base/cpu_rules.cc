@@ -7,18 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include "stoker/base/split.h"
+
 namespace stoker {
 namespace {
-
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  while (!text.empty()) {
-    const size_t end = std::min(text.find(separator), text.size());
-    parts.push_back(text.substr(0, end));
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
-  return parts;
-}
 
 bool lists(std::string_view list, std::string_view item) {
   return std::ranges::count(split(list, ','), item) > 0;

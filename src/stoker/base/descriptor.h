@@ -29,4 +29,10 @@ class Descriptor {
   int number_ = -1;
 };
 
+// Holds for every copy of the descriptor, a child's too.
+void make_nonblocking(const Descriptor& descriptor);
+
+// Closes it in any program that this process starts.
+void keep_from_children(const Descriptor& descriptor);
+
 }  // namespace stoker

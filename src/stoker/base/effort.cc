@@ -53,7 +53,7 @@ EffortMeter::Usage EffortMeter::Usage::now() {
     // A mapped file is read by page faults.
     rusage faults{};
     getrusage(RUSAGE_THREAD, &faults);
-    usage.bytes_read = bytes - own_before + faults.ru_majflt * 4096;
+    usage.bytes_read = bytes - own_before + faults.ru_majflt * sysconf(_SC_PAGESIZE);
     usage.knows_bytes = true;
   }
   usage.queued_nanoseconds = second_word_of("/proc/thread-self/schedstat");

@@ -39,6 +39,10 @@ int stat_at_server(const char* path, struct stat* facts) {
   return 0;
 }
 
+int sync_to_disk(const Descriptor& file) { return ::fsync(file.number()); }
+
+bool is_server_fault(int error) { return error == EREMOTEIO; }
+
 void turn_off_read_ahead(const Descriptor& file) {
   ::posix_fadvise(file.number(), 0, 0, POSIX_FADV_RANDOM);
 }
@@ -68,6 +72,13 @@ int stat_at_server(const char* path, struct stat* facts) {
   const Descriptor file(::open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY));
   return file ? ::fstat(file.number(), facts) : ::stat(path, facts);
 }
+
+// Network file systems refuse the first.
+int sync_to_disk(const Descriptor& file) {
+  return ::fcntl(file.number(), F_FULLFSYNC) == 0 ? 0 : ::fsync(file.number());
+}
+
+bool is_server_fault(int /*error*/) { return false; }
 
 void turn_off_read_ahead(const Descriptor& file) { ::fcntl(file.number(), F_RDAHEAD, 0); }
 

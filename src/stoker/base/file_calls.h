@@ -17,6 +17,12 @@ int64_t change_time(const struct stat& facts);
 // least the mode, the device, the inode, the size and those two times.
 int stat_at_server(const char* path, struct stat* facts);
 
+// As fsync(), and on macOS also past the drive's own cache, in which writes may trade places.
+int sync_to_disk(const Descriptor& file);
+
+// Whether it is the value of errno by which Linux's network file systems blame their server.
+bool is_server_fault(int error);
+
 // The system then reads no more of the file than it is asked for. Only advice.
 void turn_off_read_ahead(const Descriptor& file);
 

@@ -1,7 +1,6 @@
 #include "stoker/base/local_socket.h"
 
-#include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -12,18 +11,16 @@
 #include <system_error>
 
 #include "stoker/base/bytes.h"
-#include "stoker/base/child.h"
 #include "stoker/base/error.h"
+#include "stoker/base/socket_calls.h"
 
 namespace stoker {
 namespace {
 
 #ifdef __linux__
 constexpr const char* kPlace = "@";
-constexpr int kNoPipeSignal = MSG_NOSIGNAL;
 #else
 constexpr const char* kPlace = "/tmp/";  // TMPDIR is often too long for a socket's path
-constexpr int kNoPipeSignal = 0;
 #endif
 
 struct LocalAddress {
@@ -49,20 +46,8 @@ struct LocalAddress {
   throw IoError(error, "Cannot open a local socket: " + std::generic_category().message(error));
 }
 
-Descriptor as_local_socket(int number) {
-  Descriptor socket(number);
-  if (!socket) return socket;
-  fcntl(number, F_SETFD, FD_CLOEXEC);
-  make_nonblocking(socket);
-#ifdef SO_NOSIGPIPE
-  const int on = 1;
-  setsockopt(number, SOL_SOCKET, SO_NOSIGPIPE, &on, sizeof on);
-#endif
-  return socket;
-}
-
 Descriptor new_local_socket() {
-  Descriptor made = as_local_socket(socket(AF_UNIX, SOCK_STREAM, 0));
+  Descriptor made = open_socket(AF_UNIX);
   if (!made) fail_to_open_local();
   return made;
 }
@@ -80,7 +65,10 @@ std::optional<LocalPeer> if_of_this_user(Descriptor socket) {
   } peer{};
   socklen_t size = sizeof peer.pid;
   if (getpeereid(socket.number(), &peer.uid, &peer.gid) != 0) return std::nullopt;
-  getsockopt(socket.number(), SOL_LOCAL, LOCAL_PEERPID, &peer.pid, &size);
+  // This fails once the peer has gone. To kill(), an id of 0 would mean our own group.
+  if (getsockopt(socket.number(), SOL_LOCAL, LOCAL_PEERPID, &peer.pid, &size) != 0) {
+    return std::nullopt;
+  }
 #endif
   if (peer.uid != geteuid()) return std::nullopt;
   return LocalPeer{std::move(socket), peer.pid};
@@ -113,7 +101,7 @@ std::unique_ptr<LocalListener> LocalListener::open(const std::string& name) {
 }
 
 std::optional<LocalPeer> LocalListener::accept() {
-  while (Descriptor socket = as_local_socket(::accept(socket_.number(), nullptr, nullptr))) {
+  while (Descriptor socket = accept_socket(socket_)) {
     if (std::optional<LocalPeer> peer = if_of_this_user(std::move(socket))) return peer;
   }
   return std::nullopt;
@@ -127,29 +115,14 @@ std::optional<LocalPeer> connect_local(const std::string& name) {
 }
 
 Received receive_some(const Descriptor& socket, std::string& text) {
-  std::array<char, 16384> bytes;
-  alignas(cmsghdr) std::array<uint8_t, 32> control{};
-  iovec piece{bytes.data(), bytes.size()};
-  msghdr message{};
-  message.msg_iov = &piece;
-  message.msg_iovlen = 1;
-  message.msg_control = control.data();
-  message.msg_controllen = CMSG_LEN(sizeof(int));
-  const ssize_t count = recvmsg(socket.number(), &message, 0);
-  if (count <= 0) return {0, count == 0 || (errno != EAGAIN && errno != EINTR)};
-
-  text.append(bytes.data(), static_cast<size_t>(count));
-  Received received{static_cast<size_t>(count)};
-  if (cmsghdr* entry = CMSG_FIRSTHDR(&message);
-      entry != nullptr && entry->cmsg_type == SCM_RIGHTS) {
-    received.attachment = Descriptor(load<int>(CMSG_DATA(entry)));
-    fcntl(received.attachment.number(), F_SETFD, FD_CLOEXEC);
-  }
-  return received;
+  std::array<uint8_t, 16384> bytes;
+  Arrival arrival = receive_bytes(socket, bytes);
+  if (arrival.size <= 0) return {0, arrival.size == 0 || !must_wait(errno)};
+  const auto size = static_cast<size_t>(arrival.size);
+  text += as_text({bytes.data(), size});
+  return {.size = size, .attachment = std::move(arrival.attachment)};
 }
 
-void send_byte(const Descriptor& socket, char byte) {
-  send(socket.number(), &byte, 1, kNoPipeSignal);
-}
+void send_byte(const Descriptor& socket, char byte) { send_bytes(socket, as_bytes({&byte, 1})); }
 
 }  // namespace stoker

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <filesystem>
-#include <fstream>
 #include <sstream>
 
 #ifdef __APPLE__
 #include <sys/mount.h>
 #endif
+
+#include "stoker/base/system_paths.h"
 
 namespace stoker {
 namespace {
@@ -66,12 +68,14 @@ Mount mount_of(const std::string& path) {
   if (error) return {};
 #ifdef __APPLE__
   struct statfs facts = {};
-  if (statfs(real.c_str(), &facts) != 0) return {};
+  // A folder that is yet to be made will lie where its parent does.
+  for (std::filesystem::path place = real; statfs(place.c_str(), &facts) != 0;
+       place = place.parent_path()) {
+    if (errno != ENOENT || place == place.root_path()) return {};
+  }
   return {facts.f_fstypename, facts.f_mntfromname, facts.f_mntonname};
 #else
-  std::ostringstream table;
-  table << std::ifstream("/proc/self/mounts").rdbuf();
-  return find_mount(table.str(), real.native());
+  return find_mount(read_kernel_file("/proc/self/mounts"), real.native());
 #endif
 }
 

@@ -23,6 +23,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
+#ifdef __linux__
+constexpr bool kForkKeepsHandle = true;
+#else
+constexpr bool kForkKeepsHandle = false;
+#endif
+
 // Becomes readable when the process ends. None before Linux 5.3, and in some sandboxes.
 Descriptor open_handle([[maybe_unused]] pid_t id) {
 #if defined(SYS_pidfd_open)
@@ -48,6 +54,11 @@ void wait_for_events(std::span<pollfd> interests, std::chrono::nanoseconds limit
 
 Process::Process(pid_t id) : id_(id), was_parent_(getppid() == id), handle_(open_handle(id)) {}
 
+// macOS closes a kqueue in a forked process, where its number may since have gone to another file.
+Process::~Process() {
+  if (!kForkKeepsHandle && getpid() != creator_) handle_.release();
+}
+
 bool Process::has_ended() const {
   if (handle_) {
     pollfd event = interest();
@@ -56,7 +67,7 @@ bool Process::has_ended() const {
   if (was_parent_) return getppid() != id_;
   siginfo_t status{};
   if (waitid(P_PID, static_cast<id_t>(id_), &status, WEXITED | WNOHANG | WNOWAIT) == 0) {
-    return status.si_pid != 0;
+    return status.si_pid != 0 && status.si_code != CLD_STOPPED;  // macOS reports stops unasked
   }
   return ::kill(id_, 0) != 0 && errno == ESRCH;
 }

@@ -14,10 +14,13 @@ namespace stoker {
 // Waits for an event, a signal or the end of `limit`, whichever comes first.
 void wait_for_events(std::span<pollfd> interests, std::chrono::nanoseconds limit);
 
-// Another process, child or not. It never reaps: the status is left for whoever started it.
+// Another process, child or not. It never reaps: the status is left for whoever started it. A
+// forked copy of this process may only destroy it.
 class Process {
  public:
   explicit Process(pid_t id);
+  Process(const Process&) = delete;
+  ~Process();
 
   pid_t id() const { return id_; }
   bool has_ended() const;
@@ -30,6 +33,7 @@ class Process {
 
  private:
   pid_t id_;
+  pid_t creator_ = getpid();
   bool was_parent_;
   Descriptor handle_;
 };

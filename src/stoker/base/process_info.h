@@ -1,5 +1,5 @@
 // Looks at other processes of the same user, without tracing or disturbing them. What the system
-// will not tell comes back empty.
+// will not tell comes back empty. process_info_linux.cc and process_info_macos.cc do the asking.
 #pragma once
 
 #include <sys/types.h>
@@ -13,6 +13,7 @@
 
 #include "stoker/base/child.h"
 #include "stoker/base/process.h"
+#include "stoker/base/tcp_traffic.h"
 
 namespace stoker {
 
@@ -45,15 +46,15 @@ ProcessFiles process_files(pid_t id);
 std::vector<std::string> process_command(pid_t id);
 // As it was when the program started.
 std::map<std::string, std::string> process_environment(pid_t id);
+// The same, each as NAME=VALUE.
+std::vector<std::string> process_environment_entries(pid_t id);
 // The function of the kernel in which its main thread sleeps.
 std::string kernel_wait(pid_t id);
-// Of one that has ended, child or not. Before Linux 6.15, only until its parent has reaped it.
+// Of one that has ended, child or not. On macOS and before Linux 6.15, only until its parent has
+// reaped it.
 std::optional<ExitStatus> peek_status(pid_t id, const Process& process);
 // Whether it holds that signal back.
 std::optional<bool> has_pending_signal(pid_t id, int number);
-
-// The bytes that each TCP socket of this host has delivered and received.
-std::map<uint64_t, uint64_t> tcp_traffic();
 
 // Interrupts no other thread of the process. False if that cannot be done.
 bool signal_thread(pid_t id, uint64_t thread, int number);

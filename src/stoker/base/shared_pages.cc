@@ -1,12 +1,12 @@
 #include "stoker/base/shared_pages.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <cstdlib>
+#include <filesystem>
 #include <string>
 #include <system_error>
 
@@ -26,8 +26,11 @@ Descriptor nameless_file() {
 #ifdef __linux__
   return Descriptor(memfd_create("stoker", MFD_CLOEXEC));
 #else
-  const char* folder = std::getenv("TMPDIR");
-  std::string path = std::string(folder != nullptr ? folder : "/tmp") + "/stoker.XXXXXX";
+  // Not shm_open(): its size would be rounded up to whole pages, and the size is part of the
+  // message.
+  std::error_code error;
+  const std::filesystem::path folder = std::filesystem::temp_directory_path(error);
+  std::string path = (error ? "/tmp" : folder) / "stoker.XXXXXX";
   Descriptor file(mkostemp(path.data(), O_CLOEXEC));
   if (file) unlink(path.c_str());
   return file;

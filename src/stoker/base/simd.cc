@@ -1,6 +1,6 @@
 #include "stoker/base/simd_config.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <hwy/targets.h>
 
 #include <array>

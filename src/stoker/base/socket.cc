@@ -1,12 +1,10 @@
 #include "stoker/base/socket.h"
 
-#include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netinet/in.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
-// The two clash, and process_info.cc needs the kernel's.
+// The two clash, and tcp_traffic.cc needs the kernel's.
 #ifdef __linux__
 #include <linux/tcp.h>
 #else
@@ -18,17 +16,11 @@
 #include <cstring>
 #include <system_error>
 
-#include "stoker/base/child.h"
 #include "stoker/base/error.h"
+#include "stoker/base/socket_calls.h"
 
 namespace stoker {
 namespace {
-
-#ifdef __linux__
-constexpr int kNoSigpipe = MSG_NOSIGNAL;
-#else
-constexpr int kNoSigpipe = 0;
-#endif
 
 struct SocketAddress {
   SocketAddress() = default;
@@ -54,24 +46,12 @@ struct SocketAddress {
   socklen_t size = sizeof v6;
 };
 
-void set_socket_option(const Descriptor& socket, int level, int name, int value) {
-  setsockopt(socket.number(), level, name, &value, sizeof value);
-}
-
-Descriptor ready_for_tcp(Descriptor socket) {
-  if (!socket) return socket;
-  fcntl(socket.number(), F_SETFD, FD_CLOEXEC);
-  make_nonblocking(socket);
-  set_socket_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-#ifdef SO_NOSIGPIPE
-  set_socket_option(socket, SOL_SOCKET, SO_NOSIGPIPE, 1);
-#endif
+Descriptor without_delay(Descriptor socket) {
+  if (socket) set_socket_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   return socket;
 }
 
-Descriptor open_tcp(bool is_v6) {
-  return ready_for_tcp(Descriptor(socket(is_v6 ? AF_INET6 : AF_INET, SOCK_STREAM, 0)));
-}
+Descriptor open_tcp(bool is_v6) { return without_delay(open_socket(is_v6 ? AF_INET6 : AF_INET)); }
 
 // Returns an error number, or 0.
 int listen_at(Descriptor& socket, const IpAddress& address, uint16_t port) {
@@ -84,23 +64,28 @@ int listen_at(Descriptor& socket, const IpAddress& address, uint16_t port) {
   return listen(socket.number(), SOMAXCONN) == 0 ? 0 : errno;
 }
 
-bool must_wait(int error) { return error == EAGAIN || error == EINTR || error == ENOBUFS; }
-
 }  // namespace
 
 Connection::Connection(const IpAddress& address, uint16_t port, int mtu)
-    : socket_(open_tcp(address.is_v6)) {
+    : socket_(open_tcp(address.is_v6)),
+      segment_size_(mtu > 0 ? mtu - (address.is_v6 ? 60 : 40) : 0) {
   if (!socket_) {
     end(errno);
     return;
   }
-  if (mtu > 0) set_socket_option(socket_, IPPROTO_TCP, TCP_MAXSEG, mtu - (address.is_v6 ? 60 : 40));
+  limit_segments();
   const SocketAddress peer(address, port);
   if (connect(socket_.number(), &peer.any, peer.size) != 0 && errno != EINPROGRESS) end(errno);
 }
 
 Connection::Connection(Descriptor accepted)
-    : socket_(ready_for_tcp(std::move(accepted))), was_connected_(true) {}
+    : socket_(without_delay(std::move(accepted))), was_connected_(true) {
+  make_nonblocking(socket_);
+}
+
+void Connection::limit_segments() {
+  if (segment_size_ > 0) set_socket_option(socket_, IPPROTO_TCP, TCP_MAXSEG, segment_size_);
+}
 
 void Connection::end(int error) {
   has_ended_ = true;
@@ -119,6 +104,7 @@ void Connection::exchange(size_t most) {
     getsockopt(socket_.number(), SOL_SOCKET, SO_ERROR, &error, &size);
     if (error != 0) return end(error);
     was_connected_ = true;
+    limit_segments();  // macOS heeds it only from here on
   }
   // Receives first: a failure to send would lose the peer's last words.
   while (incoming_.size() < most) {
@@ -130,7 +116,7 @@ void Connection::exchange(size_t most) {
     incoming_.append(piece, static_cast<size_t>(count));
   }
   if (outgoing_.empty()) return;
-  const ssize_t count = ::send(socket_.number(), outgoing_.data(), outgoing_.size(), kNoSigpipe);
+  const ssize_t count = send_bytes(socket_, as_bytes(outgoing_));
   if (count >= 0) {
     outgoing_.erase(0, static_cast<size_t>(count));
   } else if (!must_wait(errno)) {
@@ -159,19 +145,9 @@ uint16_t Listener::port() const {
 }
 
 std::optional<Connection> Listener::accept() {
-  Descriptor accepted(::accept(socket_.number(), nullptr, nullptr));
+  Descriptor accepted = accept_socket(socket_);
   if (!accepted) return std::nullopt;
   return Connection(std::move(accepted));
-}
-
-void allow_many_descriptors() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  // macOS refuses more than 10,240, whatever its hard limit says.
-  for (const rlim_t wanted : {rlim_t{65536}, rlim_t{10240}}) {
-    const rlimit raised{std::max(limit.rlim_cur, std::min(wanted, limit.rlim_max)), limit.rlim_max};
-    if (setrlimit(RLIMIT_NOFILE, &raised) == 0) return;
-  }
 }
 
 }  // namespace stoker

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "stoker/base/descriptor.h"
+#include "stoker/base/descriptor_limit.h"
 #include "stoker/base/network.h"
 
 namespace stoker {
@@ -16,7 +17,8 @@ namespace stoker {
 // One thread at a time may call it.
 class Connection {
  public:
-  // Starts to connect; a failure shows in error(). With an `mtu`, no packet is longer, either way.
+  // Starts to connect; a failure shows in error(). With an `mtu`, no packet is longer, either way;
+  // on macOS, none that it sends.
   Connection(const IpAddress& address, uint16_t port, int mtu = 0);
   explicit Connection(Descriptor accepted);
 
@@ -37,9 +39,11 @@ class Connection {
   pollfd interest() const;
 
  private:
+  void limit_segments();
   void end(int error);
 
   Descriptor socket_;
+  int segment_size_ = 0;
   std::string outgoing_;
   std::string incoming_;
   bool was_connected_ = false;
@@ -59,8 +63,5 @@ class Listener {
  private:
   Descriptor socket_;
 };
-
-// Raises this process's limit on open files as far as it may. Children started later inherit it.
-void allow_many_descriptors();
 
 }  // namespace stoker

@@ -1,6 +1,6 @@
 #include "stoker/base/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <bit>
 #include <cstdint>

@@ -1,6 +1,6 @@
 #include "stoker/base/wording.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

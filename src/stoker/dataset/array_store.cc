@@ -1,6 +1,6 @@
 #include "stoker/dataset/array_store.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

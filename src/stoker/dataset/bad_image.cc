@@ -1,6 +1,6 @@
 #include "stoker/dataset/bad_image.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "stoker/base/wording.h"
 

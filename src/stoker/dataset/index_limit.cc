@@ -1,6 +1,6 @@
 #include "stoker/dataset/index_limit.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "stoker/base/error.h"
 #include "stoker/base/text.h"

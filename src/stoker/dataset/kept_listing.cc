@@ -1,6 +1,6 @@
 #include "stoker/dataset/kept_listing.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <vector>
 

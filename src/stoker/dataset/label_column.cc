@@ -1,6 +1,6 @@
 #include "stoker/dataset/label_column.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <string>

@@ -1,6 +1,6 @@
 #include "stoker/dataset/label_member.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

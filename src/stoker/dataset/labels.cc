@@ -1,6 +1,6 @@
 #include "stoker/dataset/labels.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <limits>
 #include <utility>

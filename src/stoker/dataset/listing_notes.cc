@@ -1,6 +1,6 @@
 #include "stoker/dataset/listing_notes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <iterator>

@@ -1,6 +1,6 @@
 #include "stoker/dataset/name_table.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "stoker/dataset/open_images.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

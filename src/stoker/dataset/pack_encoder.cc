@@ -1,6 +1,6 @@
 #include "stoker/dataset/pack_encoder.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cerrno>
 #include <condition_variable>

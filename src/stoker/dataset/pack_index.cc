@@ -1,6 +1,6 @@
 #include "stoker/dataset/pack_index.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

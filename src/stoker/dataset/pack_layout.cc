@@ -1,6 +1,6 @@
 #include "stoker/dataset/pack_layout.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "stoker/base/text.h"
 

@@ -1,6 +1,6 @@
 #include "stoker/dataset/pack_reader.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 #include <string_view>

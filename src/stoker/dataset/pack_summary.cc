@@ -1,6 +1,6 @@
 #include "stoker/dataset/pack_summary.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string_view>
 

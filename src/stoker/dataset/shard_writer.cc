@@ -1,6 +1,6 @@
 #include "stoker/dataset/shard_writer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

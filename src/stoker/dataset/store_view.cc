@@ -1,6 +1,6 @@
 #include "stoker/dataset/store_view.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

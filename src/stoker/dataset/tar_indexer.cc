@@ -1,6 +1,6 @@
 #include "stoker/dataset/tar_indexer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <chrono>

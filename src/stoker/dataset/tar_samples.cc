@@ -1,6 +1,6 @@
 #include "stoker/dataset/tar_samples.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <string_view>
@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "stoker/base/error.h"
+#include "stoker/base/split.h"
 #include "stoker/base/text.h"
 #include "stoker/base/wording.h"
 #include "stoker/dataset/label_column.h"
@@ -29,19 +30,11 @@ constexpr std::string_view kChooseLabel =
     "Name the label's field with label_field= (--label-field), or do without labels: "
     "label_field=None (--no-labels).";
 
-Strings split(std::string_view text, char separator) {
-  Strings parts;
-  while (!text.empty()) {
-    parts.emplace_back(text.substr(0, text.find(separator)));
-    text.remove_prefix(std::min(parts.back().size() + 1, text.size()));
-  }
-  return parts;
-}
-
 Strings fields_in(std::string_view choices) {
-  Strings fields = split(choices, ';');
-  for (std::string& field : fields)
-    field = lower_case(field.substr(field.starts_with('.') ? 1 : 0));
+  Strings fields;
+  for (const std::string_view field : split(choices, ';')) {
+    fields.push_back(lower_case(field.substr(field.starts_with('.') ? 1 : 0)));
+  }
   return fields;
 }
 
@@ -58,7 +51,7 @@ std::string without_leading_dots(std::string_view name) {
 bool is_ignored_member(std::string_view name) {
   const std::string_view top = name.substr(0, name.find('/'));
   if (top.size() >= 4 && top.starts_with("__") && top.ends_with("__")) return true;
-  return std::ranges::any_of(split(name, '/'), [](const std::string& part) {
+  return std::ranges::any_of(split(name, '/'), [](std::string_view part) {
     return (part.starts_with('.') && part != "." && part != "..") || part == "__MACOSX" ||
            part == "Thumbs.db" || part == "desktop.ini";
   });

@@ -1,6 +1,6 @@
 #include "stoker/dataset/tar_store.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cerrno>

@@ -1,6 +1,6 @@
 #include "stoker/image/decode.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #include "stoker/base/simd_config.h"
 #include "stoker/image/interpolate.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "stoker/image/jpeg_reader.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <jerror.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "stoker/image/pillow.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <atomic>

@@ -1,8 +1,6 @@
 #include "stoker/image/pillow_helper.h"
 
-#include <fcntl.h>
-#include <fmt/core.h>
-#include <sys/socket.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +8,7 @@
 #include <system_error>
 
 #include "stoker/base/clock.h"
+#include "stoker/base/socket_calls.h"
 #include "stoker/base/text.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/format.h"
@@ -101,6 +100,11 @@ def answer(file, name, wants_pixels):
 
 
 # SIGIO ends a decoder that keeps the GIL, but comes only once the owner's forks are gone too.
+if sys.platform == "darwin":  # where it is ignored by default
+    import ctypes, signal
+
+    libc = ctypes.CDLL(None)
+    libc.signal(signal.SIGIO, libc["_exit"])
 fcntl.fcntl(4, fcntl.F_SETOWN, os.getpid())
 fcntl.fcntl(4, fcntl.F_SETFL, os.O_ASYNC)
 _thread.start_new_thread(end_with, (os.getppid(),))
@@ -132,13 +136,6 @@ static_assert(kHelperScript.size() <= 4096, "the script must fit the smallest pi
                                    std::generic_category().message(error)));
 }
 
-std::array<Descriptor, 2> socket_pair() {
-  int ends[2];
-  if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0) cannot_connect(errno);
-  for (const int end : ends) fcntl(end, F_SETFD, FD_CLOEXEC);
-  return {Descriptor(ends[0]), Descriptor(ends[1])};
-}
-
 // As an argument, the script would fill the screen in `ps`.
 Descriptor pipe_of_script() {
   Pipe pipe = Pipe::open();
@@ -159,6 +156,7 @@ PillowHelper::PillowHelper(const std::string& python, const std::string& package
     : time_left_(kTimeToStart) {
   {
     auto [ours, theirs] = socket_pair();
+    if (!ours) cannot_connect(errno);
     Pipe lifeline = Pipe::open();
     const Descriptor script = pipe_of_script();
     // In a group of its own, so that Ctrl-C reaches only the trainer.

@@ -1,6 +1,6 @@
 #include "stoker/image/source.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // Decodes the tiles under a box, one band at a time, so that the work stays in the CPU's cache.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <webp/demux.h>
 
 #include "stoker/image/decoders.h"

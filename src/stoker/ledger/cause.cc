@@ -1,6 +1,7 @@
 #include "stoker/ledger/cause.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 

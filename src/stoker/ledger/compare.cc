@@ -1,6 +1,7 @@
 #include "stoker/ledger/compare.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <filesystem>

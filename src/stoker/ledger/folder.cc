@@ -1,6 +1,6 @@
 #include "stoker/ledger/folder.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cerrno>

@@ -1,6 +1,6 @@
 #include "stoker/ledger/host_facts.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/utsname.h>
 
 #include <algorithm>

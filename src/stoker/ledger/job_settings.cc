@@ -1,6 +1,6 @@
 #include "stoker/ledger/job_settings.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <cstdlib>

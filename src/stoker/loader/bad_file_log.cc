@@ -1,6 +1,6 @@
 #include "stoker/loader/bad_file_log.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "stoker/base/error.h"
 

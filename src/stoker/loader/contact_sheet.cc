@@ -1,6 +1,6 @@
 #include "stoker/loader/contact_sheet.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <png.h>
 
 #include <algorithm>

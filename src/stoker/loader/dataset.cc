@@ -1,6 +1,6 @@
 #include "stoker/loader/dataset.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "stoker/dataset/store_view.h"
 #include "stoker/image/upright.h"

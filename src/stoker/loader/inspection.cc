@@ -1,6 +1,6 @@
 #include "stoker/loader/inspection.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cerrno>

@@ -1,6 +1,6 @@
 #include "stoker/loader/schedule.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

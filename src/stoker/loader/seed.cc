@@ -1,6 +1,6 @@
 #include "stoker/loader/seed.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <cstdlib>

@@ -1,6 +1,6 @@
 #include "stoker/loader/verify.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

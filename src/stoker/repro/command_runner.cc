@@ -1,7 +1,7 @@
 #include "stoker/repro/command_runner.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include <algorithm>

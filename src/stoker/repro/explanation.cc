@@ -1,6 +1,6 @@
 #include "stoker/repro/explanation.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace stoker::repro {
 

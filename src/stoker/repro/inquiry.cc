@@ -1,6 +1,6 @@
 #include "stoker/repro/inquiry.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "stoker/repro/explanation.h"
 #include "stoker/repro/rerun.h"

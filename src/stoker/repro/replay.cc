@@ -1,6 +1,6 @@
 #include "stoker/repro/replay.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "stoker/ledger/folder.h"
 #include "stoker/repro/rerun.h"

@@ -1,6 +1,6 @@
 #include "stoker/repro/rerun.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "stoker/repro/summary.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 #include "stoker/repro/trace.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <fstream>

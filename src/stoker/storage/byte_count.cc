@@ -1,6 +1,6 @@
 #include "stoker/storage/byte_count.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -1,6 +1,6 @@
 #include "stoker/storage/cache_folder.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "stoker/base/error.h"
+#include "stoker/base/system_paths.h"
 #include "stoker/base/text.h"
 #include "stoker/storage/path.h"
 
@@ -22,15 +23,10 @@ std::string_view cache_variable(const char* name) {
 
 // Empty for a user without a home.
 std::string default_cache() {
-#ifdef __APPLE__
-  constexpr std::string_view kInHome = "Library/Caches/stoker";
-#else
-  constexpr std::string_view kInHome = ".cache/stoker";
-#endif
   const std::string_view caches = cache_variable("XDG_CACHE_HOME");
   if (caches.starts_with('/')) return join_path(caches, "stoker");
   const std::string_view home = cache_variable("HOME");
-  return home.starts_with('/') ? join_path(home, kInHome) : "";
+  return home.starts_with('/') ? join_path(join_path(home, caches_in_home()), "stoker") : "";
 }
 
 std::optional<uint64_t> parse_cache_size(std::string_view text) {

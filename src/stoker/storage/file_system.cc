@@ -1,6 +1,6 @@
 #include "stoker/storage/file_system.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "stoker/base/error.h"
 #include "stoker/base/text.h"

@@ -1,6 +1,6 @@
 #include "stoker/storage/gzip_file.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <algorithm>

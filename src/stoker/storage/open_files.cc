@@ -1,7 +1,5 @@
 #include "stoker/storage/open_files.h"
 
-#include <sys/resource.h>
-
 #include <utility>
 
 #include "stoker/base/error.h"
@@ -16,11 +14,6 @@ std::atomic<size_t> kept_in_process{0};
 constexpr std::chrono::milliseconds kPatienceWithClosing{500};
 
 }  // namespace
-
-size_t descriptor_limit() {
-  rlimit limit = {};
-  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : 0;
-}
 
 OpenFiles::OpenFiles(size_t count, Opener open)
     : open_(std::move(open)), budget_(descriptor_limit() / 2), kept_(count) {}

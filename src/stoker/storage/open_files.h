@@ -8,12 +8,10 @@
 #include <span>
 #include <vector>
 
+#include "stoker/base/descriptor_limit.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {
-
-// How many files the process may have open.
-size_t descriptor_limit();
 
 // Numbered files that stay open once they are read, while all OpenFiles of the process together
 // hold less than half of its descriptor limit. The rest are opened for each read: under shuffling,

@@ -1,6 +1,6 @@
 #include "stoker/storage/path.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <filesystem>

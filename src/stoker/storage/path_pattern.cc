@@ -1,6 +1,6 @@
 #include "stoker/storage/path_pattern.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <fnmatch.h>
 
 #include <algorithm>

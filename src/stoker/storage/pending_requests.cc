@@ -1,6 +1,6 @@
 #include "stoker/storage/pending_requests.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <pthread.h>
 
 #include <array>

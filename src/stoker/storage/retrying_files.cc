@@ -1,6 +1,6 @@
 #include "stoker/storage/retrying_files.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>
@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "stoker/base/error.h"
+#include "stoker/base/file_calls.h"
 #include "stoker/base/text.h"
 #include "stoker/storage/pending_requests.h"
 
@@ -222,12 +223,9 @@ bool may_pass(int error_number) {
     case ENETDOWN:
     case ENETRESET:
     case ENETUNREACH:
-#ifdef EREMOTEIO
-    case EREMOTEIO:
-#endif
       return true;
     default:
-      return is_stale(error_number);
+      return is_stale(error_number) || is_server_fault(error_number);
   }
 }
 

@@ -1,7 +1,7 @@
 // FileSystem on POSIX calls. Nothing is mapped: a page fault on a dead mount cannot be reported.
 #include <dirent.h>
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -48,7 +48,7 @@ Descriptor open_path(const std::string& path, int flags) {
 }
 
 void sync(const Descriptor& file, const std::string& path) {
-  const bool done = uninterrupted([&] { return ::fsync(file.number()); }) == 0;
+  const bool done = uninterrupted([&] { return sync_to_disk(file); }) == 0;
   const bool unsupported = errno == EINVAL || errno == ENOTSUP;
   if (!done && !unsupported) fail("write", path);
 }

@@ -1,6 +1,6 @@
 #include "stoker/storage/tar_writer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "stoker/transform/canvas.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "stoker/transform/tensor_writer.h"
 

@@ -1,6 +1,6 @@
 #include "stoker/transform/colour.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "stoker/image/adjust.h"
 #include "stoker/image/blur.h"

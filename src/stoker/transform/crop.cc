@@ -1,6 +1,6 @@
 #include "stoker/transform/crop.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

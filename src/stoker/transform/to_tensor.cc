@@ -1,6 +1,6 @@
 #include "stoker/transform/to_tensor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -2,7 +2,7 @@
 // here rounds where Pillow's or torchvision's does.
 #include "stoker/transform/warping.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

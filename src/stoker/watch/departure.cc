@@ -1,5 +1,5 @@
 // A rank is gone while others need it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <csignal>

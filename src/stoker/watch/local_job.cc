@@ -1,6 +1,6 @@
 #include "stoker/watch/local_job.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <csignal>

@@ -1,7 +1,7 @@
 // All of the profile that is JSON: the ranks' notes too.
 #include "stoker/watch/profile_report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,6 +1,6 @@
 #include "stoker/watch/rank_list.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // Ranks have waited long, and nothing proves that they will wait for ever.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <unordered_set>

@@ -2,13 +2,13 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
 
 #include "stoker/base/clock.h"
+#include "stoker/base/descriptor_limit.h"
 #include "stoker/base/error.h"
 #include "stoker/base/executable.h"
 #include "stoker/base/text.h"
@@ -52,23 +52,6 @@ class JobClock {
   Clock::duration elapsed_{};
 };
 
-// Every Python of the job costs two descriptors. The job itself keeps the limit that it was given.
-class MoreDescriptors {
- public:
-  MoreDescriptors() {
-    constexpr rlim_t kEnough = 10240;  // the most that macOS allows
-    getrlimit(RLIMIT_NOFILE, &earlier_);
-    const rlimit raised{std::max(earlier_.rlim_cur, std::min(earlier_.rlim_max, kEnough)),
-                        earlier_.rlim_max};
-    setrlimit(RLIMIT_NOFILE, &raised);
-  }
-  MoreDescriptors(const MoreDescriptors&) = delete;
-  ~MoreDescriptors() { setrlimit(RLIMIT_NOFILE, &earlier_); }
-
- private:
-  rlimit earlier_{};
-};
-
 class Supervisor {
  public:
   explicit Supervisor(const RunOptions& options)
@@ -92,6 +75,7 @@ class Supervisor {
   }
 
   RunResult run() {
+    // Every Python of the job costs two. The job itself keeps the limit that it was given.
     const MoreDescriptors room;
     do {
       wait();

@@ -1,6 +1,6 @@
 #include "stoker/image/exif.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <zlib.h>
 

@@ -1,6 +1,6 @@
 // Equality with torchvision is tested in Python. These pin the streams, and give the sanitizers
 // every kernel at awkward sizes.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <cmath>

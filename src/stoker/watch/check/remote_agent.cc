@@ -1,6 +1,6 @@
 #include "stoker/watch/check/remote_agent.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "stoker/base/text.h"
 #include "stoker/watch/check/words.h"

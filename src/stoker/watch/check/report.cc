@@ -1,6 +1,6 @@
 #include "stoker/watch/check/report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

@@ -1,6 +1,6 @@
 #include "stoker/watch/check/survey.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <memory>

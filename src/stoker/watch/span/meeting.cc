@@ -1,6 +1,6 @@
 #include "stoker/watch/span/meeting.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

@@ -7,6 +7,7 @@
 
 #include "stoker/base/error.h"
 #include "stoker/base/network.h"
+#include "stoker/base/system_paths.h"
 #include "stoker/watch/check/host_list.h"
 #include "stoker/watch/check/words.h"
 
@@ -95,7 +96,7 @@ bool lists_other_host(std::string_view option, const std::string& value) {
   try {
     if (is_in("H host hosts", option)) {
       list.add_list(value);
-    } else if (!value.starts_with("/dev/") && !value.starts_with("/proc/")) {  // a pipe reads once
+    } else if (!names_a_stream(value)) {
       std::ifstream file(value);
       list.add_file(std::string(std::istreambuf_iterator<char>(file), {}), value);
     }

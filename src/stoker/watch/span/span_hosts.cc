@@ -1,6 +1,6 @@
 #include "stoker/watch/span/span_hosts.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdio>
