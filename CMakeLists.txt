@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(stoker VERSION 0.1.0 LANGUAGES C CXX)
 
+option(STOKER_TOOLS "Build the command, and watch/, ledger/ and repro/; OFF leaves the loader" ON)
 option(STOKER_PYTHON "Build the Python module (needs nanobind)" OFF)
 option(STOKER_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
 option(STOKER_BENCHMARKS "Build the C++ benchmarks (needs Google Benchmark)" OFF)
@@ -11,6 +12,9 @@ set(STOKER_SANITIZE "" CACHE STRING "Sanitizers to build with, as in -fsanitize=
 if(SKBUILD)
   set(STOKER_PYTHON ON)
 endif()
+if(NOT STOKER_TOOLS AND (STOKER_PYTHON OR STOKER_BENCHMARKS))
+  message(FATAL_ERROR "The Python module and the benchmarks need -DSTOKER_TOOLS=ON.")
+endif()
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
@@ -20,7 +24,10 @@ include(CompilerOptions)
 include(Dependencies)
 
 add_subdirectory(src/stoker)
-add_subdirectory(cli)
+
+if(STOKER_TOOLS)
+  add_subdirectory(cli)
+endif()
 
 if(STOKER_PYTHON)
   add_subdirectory(python/bindings)

@@ -33,6 +33,11 @@ function(stoker_warnings target)
                                            $<$<BOOL:${STOKER_WERROR}>:-Werror>)
 endfunction()
 
+# For code that no pixel passes through, where -O3 buys little but a slower build.
+function(stoker_optimize_lightly target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endfunction()
+
 # Most of a file's compile time goes into the headers that its neighbours include too. The price of
 # STOKER_UNITY is that the files of one folder cannot use the same private name.
 function(stoker_unity target)

@@ -1,4 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+file(GLOB_RECURSE tool_sources watch/*.cc ledger/*.cc repro/*.cc)
+list(FILTER tool_sources EXCLUDE REGEX "_simd\\.cc$")
+list(REMOVE_ITEM sources ${tool_sources})
 
 add_library(stoker STATIC ${sources})
 add_library(stoker::stoker ALIAS stoker)
@@ -15,4 +18,21 @@ target_link_libraries(
 
 if(STOKER_XXHASH_DISPATCH)
   set_source_files_properties(base/hash.cc PROPERTIES COMPILE_DEFINITIONS STOKER_XXHASH_DISPATCH)
+endif()
+
+# Part of the same library, but a target of its own so as to have its own options.
+if(STOKER_TOOLS)
+  add_library(stoker_tools OBJECT ${tool_sources})
+  stoker_warnings(stoker_tools)
+  stoker_unity(stoker_tools)
+  stoker_optimize_lightly(stoker_tools)
+  target_include_directories(stoker_tools PRIVATE "${PROJECT_SOURCE_DIR}/src")
+  target_link_libraries(stoker_tools PRIVATE Threads::Threads fmt::fmt nlohmann_json::nlohmann_json)
+  target_sources(stoker PRIVATE $<TARGET_OBJECTS:stoker_tools>)
+endif()
+
+# The sanitizers' builds are unoptimized, and a kernel would call a function for each instruction.
+if(STOKER_SANITIZE)
+  file(GLOB_RECURSE kernels *_simd.cc)
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Debug>:-O1>)
 endif()

@@ -1,10 +1,18 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+if(NOT STOKER_TOOLS)
+  file(GLOB_RECURSE tool_tests watch/*.cc ledger/*.cc repro/*.cc)
+  list(REMOVE_ITEM sources ${tool_tests})
+endif()
 
 add_executable(stoker_tests ${sources})
 stoker_warnings(stoker_tests)
 stoker_unity(stoker_tests)
-# Optimizing the tests further takes longer than running them.
-target_compile_options(stoker_tests PRIVATE $<$<CONFIG:Release>:-O1>)
+# Optimizing the tests takes longer than running them.
+target_compile_options(stoker_tests PRIVATE $<$<CONFIG:Release>:-O0>)
+if(STOKER_UNITY)
+  target_precompile_headers(stoker_tests PRIVATE <algorithm> <chrono> <filesystem> <fstream> <thread>
+                            <fmt/format.h> <gmock/gmock.h> <gtest/gtest.h>)
+endif()
 target_include_directories(stoker_tests PRIVATE .)
 target_link_libraries(
   stoker_tests PRIVATE stoker::stoker GTest::gmock GTest::gtest_main JPEG::JPEG PNG::PNG WebP::webp
