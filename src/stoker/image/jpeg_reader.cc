@@ -58,6 +58,16 @@ JpegReader::JpegReader(ByteView file)
 
 JpegReader::~JpegReader() { jpeg_destroy_decompress(&info_); }
 
+Size JpegReader::mcu_size() const {
+  if (info_.num_components == 1) return {DCTSIZE, DCTSIZE};
+  return {DCTSIZE * info_.max_h_samp_factor, DCTSIZE * info_.max_v_samp_factor};
+}
+
+Size JpegReader::blocks_in_mcu(int component) const {
+  if (info_.num_components == 1) return {1, 1};
+  return {info_.comp_info[component].h_samp_factor, info_.comp_info[component].v_samp_factor};
+}
+
 bool JpegReader::smooths() const {
   if (info_.coef_bits == nullptr) return false;
   for (int component = 0; component < info_.num_components; ++component) {
@@ -69,7 +79,7 @@ bool JpegReader::smooths() const {
 }
 
 bool JpegReader::has_end_marker() const {
-  return as_text(file_.subspan(header_bytes_)).rfind("\xff\xd9") != std::string_view::npos;
+  return as_text(after_header()).rfind("\xff\xd9") != std::string_view::npos;
 }
 
 void JpegReader::on_error(j_common_ptr info) {

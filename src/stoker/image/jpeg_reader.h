@@ -7,6 +7,7 @@
 #include <jpeglib.h>
 
 #include "stoker/base/bytes.h"
+#include "stoker/image/geometry.h"
 
 namespace stoker {
 
@@ -19,6 +20,14 @@ class JpegReader {
   JpegReader& operator=(const JpegReader&) = delete;
 
   jpeg_decompress_struct& info() { return info_; }
+  const jpeg_decompress_struct& info() const { return info_; }
+
+  // The first scan's data, and all that follows it.
+  ByteView after_header() const { return file_.subspan(header_bytes_); }
+
+  // In a scan of all components: an MCU's pixels, and its blocks of one component.
+  Size mcu_size() const;
+  Size blocks_in_mcu(int component) const;
 
   // Runs `calls` into libjpeg. It is left by longjmp, so it may own nothing with a destructor.
   // Throws ImageError for libjpeg's errors, and for those of its warnings that mean lost pixels.

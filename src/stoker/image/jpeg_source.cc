@@ -5,6 +5,7 @@
 
 #include "stoker/image/decoders.h"
 #include "stoker/image/jpeg_reader.h"
+#include "stoker/image/scan_bands.h"
 #include "stoker/image/shuffle.h"
 
 namespace stoker {
@@ -48,7 +49,20 @@ class JpegSource final : public Source {
   void check_whole_file() override { checks_whole_file_ = true; }
 
   void read(Box box, BandSink& sink) override {
-    const auto reader = unused_ ? std::move(unused_) : std::make_unique<JpegReader>(file_);
+    if (!unused_) unused_ = std::make_unique<JpegReader>(file_);
+    const ScanProgress progress = read_scan(*unused_, box, checks_whole_file_, sink);
+    if (progress.is_done) return;
+    if (progress.next_row < box.bottom()) {
+      read_with_libjpeg({box.left, progress.next_row, box.width, box.bottom() - progress.next_row},
+                        &sink);
+    } else {
+      read_with_libjpeg({0, 0, 1, 1}, nullptr);  // for its verdict on the rest of the file
+    }
+  }
+
+ private:
+  void read_with_libjpeg(Box box, BandSink* sink) {
+    const auto reader = std::move(unused_);
     const Box decoded = start(*reader, box);
 
     const auto channels = static_cast<size_t>(stored_channels());
@@ -64,14 +78,13 @@ class JpegSource final : public Source {
     for (int top = decoded.top; top < box.bottom(); top += kBandRows) {
       const int count = std::min(kBandRows, box.bottom() - top);
       read_rows(*reader, rows.data(), stride, count);
-      if (top + count <= box.top) continue;
+      if (top + count <= box.top || sink == nullptr) continue;
       transpose({rows.data() + skipped, stride}, kBandRows, lines, {columns.data(), kBandRows});
-      sink.write({columns.data(), top});
+      sink->write({columns.data(), top});
     }
     if (checks_whole_file_) read_to_end(*reader, rows.data());
   }
 
- private:
   // Skips what it can, and returns the box whose rows come next.
   Box start(JpegReader& reader, Box box) const {
     reader.run([](j_decompress_ptr info) { jpeg_start_decompress(info); });

@@ -16,23 +16,13 @@ namespace stoker::HWY_NAMESPACE {
 using Bytes32 = Tag<uint8_t, 32>;
 using Bytes16 = Tag<uint8_t, 16>;
 
-// Interleaves line i with line i + 4. Three rounds of it leave 8 bytes of each of two columns in
-// each block.
-HWY_INLINE void riffle(hn::Vec<Bytes32> (&v)[8]) {
-  const hn::Vec<Bytes32> old[8] = {v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]};
-#pragma GCC unroll 4
-  for (size_t i = 0; i < 4; ++i) {
-    v[2 * i] = zip_low<uint8_t>(old[i], old[i + 4]);
-    v[2 * i + 1] = zip_high<uint8_t>(old[i], old[i + 4]);
-  }
-}
-
+// Leaves 8 bytes of each of two columns in each block.
 HWY_INLINE void transpose_eight(ConstLines from, hn::Vec<Bytes32> (&v)[8]) {
 #pragma GCC unroll 8
   for (ptrdiff_t i = 0; i < 8; ++i) v[i] = load_blocks(Bytes32(), from[i], 16 * from.stride);
-  riffle(v);
-  riffle(v);
-  riffle(v);
+  riffle<uint8_t>(v);
+  riffle<uint8_t>(v);
+  riffle<uint8_t>(v);
 }
 
 void transpose(ConstLines from, size_t lines, size_t bytes, Lines to) {

@@ -48,6 +48,17 @@ HWY_INLINE V zip_high(V a, V b) {
   return hn::BitCast(d, hn::InterleaveUpper(hn::Repartition<T, decltype(d)>(), as<T>(a), as<T>(b)));
 }
 
+// Interleaves vector i with vector i + 4. Three rounds of it transpose eight units of T.
+template <class T, class V>
+HWY_INLINE void riffle(V (&v)[8]) {
+  const V old[8] = {v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]};
+#pragma GCC unroll 4
+  for (size_t i = 0; i < 4; ++i) {
+    v[2 * i] = zip_low<T>(old[i], old[i + 4]);
+    v[2 * i + 1] = zip_high<T>(old[i], old[i + 4]);
+  }
+}
+
 // For int16 lanes: a[2i] * b[2i] + a[2i + 1] * b[2i + 1], as int32.
 template <class V>
 HWY_INLINE auto dot_pairs(V a, V b) {

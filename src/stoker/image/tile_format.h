@@ -46,6 +46,10 @@ constexpr int kIdct[4][8] = {{8192, 11363, 10703, 9633, 8192, 6437, 4433, 2260},
 
 using Quantization = std::array<uint16_t, kCoefficients>;  // in zigzag order
 
+// A tile's blocks, down each column and then across. Each is quantized coefficients in zigzag
+// order, aligned for vectors, or null for a block of zeros.
+using Blocks = std::array<const int16_t*, kBlocks>;
+
 // The start of a file, as stored. A Quantization for each component follows it.
 struct Header {
   std::array<char, 4> magic = {'\x89', 'S', 'T', 'L'};

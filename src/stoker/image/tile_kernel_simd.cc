@@ -8,17 +8,13 @@
 #define HWY_TARGET_INCLUDE "stoker/image/tile_kernel_simd.cc"
 #include <hwy/foreach_target.h>
 
+#include "stoker/image/block_ops-inl.h"
 #include "stoker/image/simd_ops-inl.h"
 
 #ifndef STOKER_TILE_KERNEL_TABLES
 #define STOKER_TILE_KERNEL_TABLES
 namespace stoker::tiles {
 namespace {
-
-// The first pass ends by dropping 11 bits. With inputs times 16 and the matrix times 2 that is 16
-// bits, so its results are simply the high halves of the int32 lanes.
-constexpr int kInputScale = 16;
-static_assert((kMaxNorm + 1) * kInputScale <= INT16_MAX);
 
 // How to turn 8 values of one width into int16 lanes: gather the two bytes around each, multiply to
 // push it to the top, and shift it down again with its sign.
@@ -49,6 +45,9 @@ constexpr std::array<uint8_t, kCoefficients> kPlaces = [] {
   for (uint8_t place = 0; place < kCoefficients; ++place) places[kZigzag[place]] = place;
   return places;
 }();
+
+// These first places of the zigzag lie in the first four rows and columns.
+constexpr size_t kLowPlaces = 10;
 
 // The most that unpacking reads of a tile with any content.
 constexpr size_t kMostTileBytes =
@@ -260,42 +259,69 @@ HWY_NOINLINE void inverse_dct(const Coefficients& in, Lines out) {
   }
 }
 
-bool decode_tiles(const Run& run, const Multipliers& multipliers, Lines columns) {
+constexpr size_t kRefused = kCoefficients + 1;
+
+// fill(tile, coefficients, slot) returns the even number of places that it has set, or kRefused.
+template <class Fill>
+HWY_INLINE bool decode_run(int tiles, Lines columns, const Fill& fill) {
   Coefficients coefficients;
   size_t written[kTilesAtOnce];  // beyond which a slot's coefficients are zero
   std::fill_n(written, kTilesAtOnce, kCoefficients);
-  ByteView rest = run.data;
-
-  for (int first = 0; first < run.count; first += kTilesAtOnce) {
+  for (int first = 0; first < tiles; first += kTilesAtOnce) {
     size_t most = 0;
     for (int slot = 0; slot < kTilesAtOnce; ++slot) {
-      size_t count = 0;
-      if (first + slot < run.count) {
-        const size_t size = load<uint16_t>(run.sizes + 2 * (first + slot));
-        if (size < kTileHeaderBytes || size > rest.size() || rest[0] > kCoefficients) return false;
-        const uint8_t* tile = rest.data();
-        uint8_t padded[kMostTileBytes];
-        if (HWY_UNLIKELY(rest.size() < kMostTileBytes)) {
-          std::memset(padded, 0, sizeof padded);
-          tile = static_cast<const uint8_t*>(std::memcpy(padded, tile, size));
-        }
-        if (unpack(tile, multipliers, coefficients, slot) != size) return false;
-        count = std::max<size_t>(round_up<size_t>(tile[0], 2), 2);
-        rest = rest.subspan(size);
-      }
+      const size_t count = first + slot < tiles ? fill(first + slot, coefficients, slot) : 0;
+      if (count == kRefused) return false;
       clear(coefficients, slot, count, written[slot]);
       written[slot] = count;
       most = std::max(most, count);
     }
     const Lines out = {columns[first * kSide], columns.stride};
-    // The first ten places of the zigzag lie in the first four rows and columns.
-    if (most <= 10) {
+    if (most <= kLowPlaces) {
       inverse_dct<4>(coefficients, out);
     } else {
       inverse_dct<8>(coefficients, out);
     }
   }
   return true;
+}
+
+bool decode_tiles(const Run& run, const Multipliers& multipliers, Lines columns) {
+  ByteView rest = run.data;
+  return decode_run(run.count, columns, [&](int number, Coefficients& out, size_t slot) HWY_ATTR {
+    const size_t size = load<uint16_t>(run.sizes + 2 * number);
+    if (size < kTileHeaderBytes || size > rest.size() || rest[0] > kCoefficients) return kRefused;
+    const uint8_t* tile = rest.data();
+    uint8_t padded[kMostTileBytes];
+    if (HWY_UNLIKELY(rest.size() < kMostTileBytes)) {
+      std::memset(padded, 0, sizeof padded);
+      tile = static_cast<const uint8_t*>(std::memcpy(padded, tile, size));
+    }
+    if (unpack(tile, multipliers, out, slot) != size) return kRefused;
+    rest = rest.subspan(size);
+    return std::max<size_t>(round_up<size_t>(tile[0], 2), 2);
+  });
+}
+
+bool decode_blocks(std::span<const Blocks> run, const Scaling& scaling, Lines columns) {
+  const auto count = static_cast<int>(run.size());
+  return decode_run(count, columns, [&](int number, Coefficients& out, size_t slot) HWY_ATTR {
+    using V = BlockReader::V;
+    const BlockReader::D d;
+    const BlockReader reader(run[number], scaling);
+    const size_t places = reader.live_places();
+    const auto keep = [&](size_t place, size_t lane, V /*values*/, V scaled)
+                          HWY_ATTR { hn::Store(scaled, d, out.at[place] + slot * kBlocks + lane); };
+    if (!reader.read(places, keep)) return kRefused;
+    if (places > 16) return places;
+    V any = hn::Zero(d);
+    for (size_t place = kLowPlaces; place < 16; ++place) {
+      for (size_t lane = 0; lane < kBlocks; lane += hn::Lanes(d)) {
+        any = hn::Or(any, hn::Load(d, out.at[place] + slot * kBlocks + lane));
+      }
+    }
+    return BlockReader::is_zero(any) ? kLowPlaces : places;
+  });
 }
 
 }  // namespace stoker::HWY_NAMESPACE
@@ -305,6 +331,7 @@ HWY_AFTER_NAMESPACE();
 namespace stoker {
 
 HWY_EXPORT(decode_tiles);
+HWY_EXPORT(decode_blocks);
 
 tiles::Multipliers tiles::multipliers_of(const Quantization& steps) {
   Multipliers multipliers{};
@@ -312,6 +339,14 @@ tiles::Multipliers tiles::multipliers_of(const Quantization& steps) {
     multipliers[k] = static_cast<uint16_t>(steps[k] * kInputScale) * 0x10001U;
   }
   return multipliers;
+}
+
+tiles::Scaling::Scaling(const Quantization& steps) : multipliers(multipliers_of(steps)) {
+  for (size_t k = 0; k < kCoefficients; ++k) largest[k] = kMaxNorm / steps[k] * 0x10001U;
+}
+
+bool tiles::decode(std::span<const Blocks> run, const Scaling& scaling, Lines columns) {
+  return STOKER_DISPATCH(decode_blocks)(run, scaling, columns);
 }
 
 bool tiles::decode(const Run& run, const Multipliers& multipliers, Lines columns) {

@@ -52,6 +52,7 @@ Bytes encode_jpeg(const Pixels& pixels, const JpegOptions& options) {
   info.comp_info[0].h_samp_factor = options.luma_x;
   info.comp_info[0].v_samp_factor = options.luma_y;
   info.restart_interval = options.restart_interval;
+  info.optimize_coding = options.own_codes ? TRUE : FALSE;
   if (options.progressive) jpeg_simple_progression(&info);
   jpeg_start_compress(&info, TRUE);
   for (size_t y = 0; y < info.image_height; ++y) {

@@ -31,6 +31,7 @@ struct JpegOptions {
   int luma_y = 2;
   bool progressive = false;
   int restart_interval = 0;
+  bool own_codes = false;  // Huffman codes made for this picture
 };
 
 Bytes encode_jpeg(const Pixels& pixels, const JpegOptions& options = {});
