@@ -11,6 +11,7 @@ torch's loader and no workers.
 import argparse
 import atexit
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -157,6 +158,7 @@ def main(options):
                 os.dup2(log.fileno(), 2)
             os.environ[SCRATCH] = str(scratch)
             if options.forked:
+                gc.collect()  # copies the pages of all objects, or the exit would pay for that
                 return fit(mode, options.spawned_workers)
             workers = f"--spawned-workers={options.spawned_workers}"
             os.execv(sys.executable, [sys.executable, __file__, workers, mode])
@@ -174,7 +176,7 @@ if __name__ == "__main__":
     parser.add_argument("--limit", type=float, default=2, metavar="SECONDS")
     text = "for each loader; every one imports torch (default: 2, where the other modes have 14)"
     parser.add_argument("--spawned-workers", type=int, default=2, metavar="N", help=text)
-    text = "import once and fork each run, which starts sooner and exits more slowly"
+    text = "import once and fork each run, which starts sooner"
     parser.add_argument("--forked", action="store_true", help=text)
     arguments = parser.parse_args()
     if unknown := set(arguments.modes) - {*MODES, "baseline"}:
