@@ -52,6 +52,14 @@ function(stoker_unity target)
   endforeach()
 endfunction()
 
+# Further arguments are further headers. A build without STOKER_UNITY still shows a missing include.
+function(stoker_precompile target)
+  if(STOKER_UNITY)
+    target_precompile_headers(${target} PRIVATE <algorithm> <chrono> <cmath> <functional> <map>
+                              <memory> <mutex> <string> <vector> <fmt/format.h> ${ARGN})
+  endif()
+endfunction()
+
 # Hidden visibility does not reach the standard library's templates, which another extension built
 # by another compiler may define differently.
 function(stoker_export_only target symbol)

@@ -102,7 +102,7 @@ install_with_brew() {
 
 # With the argument "tests", adds what the C++ tests and benchmarks need.
 install_system_packages() {
-  local apt=(g++ cmake ninja-build python3-dev python3-venv libjpeg-dev libpng-dev libwebp-dev
+  local apt=(g++ cmake make ninja-build python3-dev python3-venv libjpeg-dev libpng-dev libwebp-dev
     zlib1g-dev libssl-dev libxxhash-dev libfmt-dev libcli11-dev nlohmann-json3-dev)
   local brew=(cmake ninja python jpeg-turbo libpng webp highway xxhash openssl fmt cli11
     nlohmann-json)
@@ -183,6 +183,15 @@ build_wheel() {
     SKBUILD_BUILD_TARGETS="_core;stoker_cli" \
     SKBUILD_CMAKE_DEFINE="STOKER_TESTS=$extras;STOKER_BENCHMARKS=$extras;STOKER_WERROR=${STOKER_WERROR:-OFF}" \
     "$python" -m pip wheel -qq --no-build-isolation --no-deps -w "$root/build/wheel" "$root"
+}
+
+# Swaps the wheel for one that holds its own libraries. It needs the group "wheel".
+repair_wheel() {
+  say "Putting the libraries into the wheel"
+  local plain=("$root"/build/wheel/*.whl)
+  "$python" "$root/scripts/repair_wheel.py" "${plain[0]}" "$root/build/wheel/repaired"
+  rm "${plain[0]}"
+  mv "$root"/build/wheel/repaired/*.whl "$root/build/wheel"
 }
 
 install_wheel() { "${pip_install[@]}" --no-deps --force-reinstall "$root"/build/wheel/*.whl; }

@@ -31,8 +31,14 @@ if(STOKER_TOOLS)
   target_sources(stoker PRIVATE $<TARGET_OBJECTS:stoker_tools>)
 endif()
 
-# The sanitizers' builds are unoptimized, and a kernel would call a function for each instruction.
+# The sanitizers' builds are unoptimized, so headers take half of their time. But there a kernel
+# would call a function for each instruction.
 if(STOKER_SANITIZE)
   file(GLOB_RECURSE kernels *_simd.cc)
-  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Debug>:-O1>)
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Debug>:-O1>
+                                                    SKIP_PRECOMPILE_HEADERS ON)
+  stoker_precompile(stoker)
+  if(STOKER_TOOLS)
+    stoker_precompile(stoker_tools <nlohmann/json.hpp>)
+  endif()
 endif()

@@ -9,10 +9,7 @@ stoker_warnings(stoker_tests)
 stoker_unity(stoker_tests)
 # Optimizing the tests takes longer than running them.
 target_compile_options(stoker_tests PRIVATE $<$<CONFIG:Release>:-O0>)
-if(STOKER_UNITY)
-  target_precompile_headers(stoker_tests PRIVATE <algorithm> <chrono> <filesystem> <fstream> <thread>
-                            <fmt/format.h> <gmock/gmock.h> <gtest/gtest.h>)
-endif()
+stoker_precompile(stoker_tests <filesystem> <fstream> <thread> <gmock/gmock.h> <gtest/gtest.h>)
 target_include_directories(stoker_tests PRIVATE .)
 target_link_libraries(
   stoker_tests PRIVATE stoker::stoker GTest::gmock GTest::gtest_main JPEG::JPEG PNG::PNG WebP::webp

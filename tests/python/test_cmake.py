@@ -1,9 +1,11 @@
-"""Stoker as a CMake project: the installed package, and a build that lacks a library."""
+"""Stoker as a CMake project: the installed package, the sdist, a build that lacks a library."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -16,8 +18,8 @@ BUILD = os.environ.get("STOKER_BUILD_DIR")
 pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
 
 
-def run(*command):
-    result = subprocess.run(command, capture_output=True, text=True)
+def run(*command, cwd=None):
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -30,6 +32,32 @@ def test_a_program_builds_against_the_installed_package(tmp_path):
     run("cmake", "-S", ROOT / "tests" / "package", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", build)
     assert run(build / "consumer").strip() == stoker.__version__
+
+
+def test_the_sdist_holds_all_that_a_wheel_is_made_from(tmp_path):
+    make = "import sys, scikit_build_core.build as backend; backend.build_sdist(sys.argv[1])"
+    run(sys.executable, "-c", make, tmp_path, cwd=ROOT)
+    with tarfile.open(tmp_path / f"stoker-{stoker.__version__}.tar.gz") as sdist:
+        held = {ROOT.joinpath(*Path(name).parts[1:]) for name in sdist.getnames()}
+    needed = {ROOT / name for name in ("CMakeLists.txt", "LICENSE", "README.md", "pyproject.toml")}
+    for folder in ("cli", "cmake", "python", "src"):
+        kinds = (".cc", ".cmake", ".h", ".py", ".pyi", ".txt", ".typed")
+        needed |= {path for path in (ROOT / folder).rglob("*") if path.suffix in kinds}
+    assert needed - held == set()
+    assert not any(path.is_relative_to(ROOT / name) for path in held for name in (".venv", "build"))
+
+
+def test_what_the_thread_sanitizer_leaves_out_starts_no_thread():
+    """scripts/test builds for it with STOKER_TOOLS=OFF."""
+    starts = re.compile(r"ThreadGroup|std::(j?thread|async)\b|pthread_create|base/(jobs|parallel)")
+    files = [
+        path
+        for top in ("src/stoker", "tests/cpp")
+        for folder in ("watch", "ledger", "repro")
+        for path in (ROOT / top / folder).rglob("*.cc")
+    ]
+    assert files
+    assert [path for path in files if starts.search(path.read_text("utf-8"))] == []
 
 
 def test_missing_libraries_stop_cmake_with_the_line_that_installs_them(tmp_path):
