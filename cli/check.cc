@@ -81,10 +81,7 @@ check::Measurements survey_until_interrupted(check::SurveyOptions options) {
     std::signal(SIGPIPE, on_broken_pipe);
     return measurements;
   } catch (const Error& error) {
-    if (check_interruption != 0) {
-      std::signal(check_interruption, SIG_DFL);
-      std::raise(check_interruption);
-    }
+    if (check_interruption != 0) die_of(check_interruption);
     throw Error(
         fmt::format("{} Hosts are reached with ssh, or the command in --rsh.", error.what()));
   }

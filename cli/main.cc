@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <sys/resource.h>
 
 #include <csignal>
 #include <cstdio>
@@ -11,6 +12,7 @@
 #include "stoker/base/text.h"
 #include "stoker/base/thread.h"
 #include "stoker/base/version.h"
+#include "stoker/base/wording.h"
 #include "stoker/storage/pending_requests.h"
 
 namespace stoker::cli {
@@ -55,10 +57,10 @@ int run(int argc, char** argv) {
   add_repro(app);
   add_bench(app);
   add_verify(app);
+  add_check(app);
   for (CLI::App* command : app.get_subcommands({})) {
     if (reads_datasets(command->get_name())) command->preparse_callback(watch_storage);
   }
-  add_check(app);
   try {
     app.parse(argc, argv);
     return 0;
@@ -70,6 +72,14 @@ int run(int argc, char** argv) {
 }
 
 }  // namespace
+
+void die_of(int signal_number) {
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  std::signal(signal_number, SIG_DFL);
+  std::raise(signal_number);
+}
+
 }  // namespace stoker::cli
 
 // Ctrl-C keeps its default action, which no stuck thread can delay: whatever a command leaves
@@ -82,7 +92,7 @@ int main(int argc, char** argv) {
   } catch (const std::bad_alloc&) {
     std::fputs("stoker: out of memory. Try fewer --threads.\n", stderr);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "stoker: %s\n", error.what());
+    std::fprintf(stderr, "stoker: %s\n", stoker::printable_lines(error.what()).c_str());
   }
   return stoker::cli::kCannotRun;
 }

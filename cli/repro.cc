@@ -3,12 +3,12 @@
 
 #include <cerrno>
 #include <charconv>
-#include <cstdlib>
 #include <filesystem>
 #include <iostream>
 #include <memory>
 
 #include "commands.h"
+#include "stoker/base/environment.h"
 #include "stoker/base/text.h"
 #include "stoker/ledger/folder.h"
 #include "stoker/repro/command_runner.h"
@@ -56,8 +56,7 @@ void ask_to_go_on() {
 }
 
 uint32_t users_hash_seed() {
-  const char* variable = std::getenv("PYTHONHASHSEED");
-  const std::string_view text = variable != nullptr ? variable : "";
+  const std::string text = own_variable("PYTHONHASHSEED");
   uint32_t seed = 0;
   std::from_chars(text.data(), text.data() + text.size(), seed);
   return seed;

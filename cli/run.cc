@@ -1,9 +1,7 @@
 #include <fmt/format.h>
-#include <sys/resource.h>
 
 #include <cerrno>
 #include <cmath>
-#include <csignal>
 #include <cstdio>
 #include <memory>
 #include <string>
@@ -50,13 +48,6 @@ void run_job(RunOptions options, const ledger::JobSettings& recording,
 }
 
 }  // namespace
-
-void die_of(int signal_number) {
-  const rlimit no_core{0, 0};
-  setrlimit(RLIMIT_CORE, &no_core);
-  std::signal(signal_number, SIG_DFL);
-  std::raise(signal_number);
-}
 
 void add_run(CLI::App& app) {
   const auto options = std::make_shared<RunOptions>();

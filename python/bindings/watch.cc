@@ -39,8 +39,8 @@ class RankJournal {
   void beat() { journal_.beat(); }
   uint64_t latest_call() { return journal_.latest_call(); }
 
-  void join(std::string_view world, int32_t rank, int32_t size) {
-    write(EventType::kJoin, site(), bytes_of(Place{rank, size}), as_bytes(world));
+  void join(const nb::str& world, int32_t rank, int32_t size) {
+    write(EventType::kJoin, site(), bytes_of(Place{rank, size}), as_bytes(text_of(world)));
   }
   void joined(int32_t rank, int32_t size, std::string_view framework) {
     groups_ = 0;
@@ -75,8 +75,13 @@ class RankJournal {
     write(EventType::kThreads, 0, bytes_of(std::span<const ThreadRecord>(records)));
   }
 
+  // A name that is not UTF-8 gets its own bytes back.
   static std::string text_of(nb::handle text) {
-    const auto bytes = nb::cast<nb::bytes>(text.attr("encode")("utf-8", "backslashreplace"));
+    PyObject* encoded = PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape");
+    if (encoded == nullptr) PyErr_Clear();
+    const auto bytes = encoded != nullptr
+                           ? nb::steal<nb::bytes>(encoded)
+                           : nb::cast<nb::bytes>(text.attr("encode")("utf-8", "backslashreplace"));
     return {bytes.c_str(), bytes.size()};
   }
 

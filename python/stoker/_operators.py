@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from stoker import _ledger
 from stoker._ledger.facts import rank_and_size
 from stoker._ledger.values import Values
+from stoker._watch import agent
 
 # Step 0 begins with the script. The latest are kept.
 _MOST_OPERATORS = 500_000
@@ -79,10 +80,13 @@ def _computes(operator: Any) -> bool:
 
 
 @cache
-def _users_name(path: str) -> str:
-    """Empty for a library's file."""
-    agent = sys.modules["_stoker_agent"]
-    return "" if path.startswith(_LIBRARIES) or agent.is_library(path) else agent.short_name(path)
+def _is_users(path: str) -> bool:
+    return not path.startswith(_LIBRARIES) and not agent().is_library(path)
+
+
+def _column(text: str) -> str:
+    """The report escapes all else in the same way."""
+    return re.sub(r"[\t\r\n\udc80-\udcff]", lambda odd: f"\\x{ord(odd[0]) & 0xFF:02x}", text)
 
 
 class _Sites:
@@ -110,8 +114,12 @@ class _Sites:
         while frame is not None and frame.f_code.co_name != "_engine_run_backward":
             if frame.f_code is nn.Module._call_impl.__code__:
                 modules.append(frame.f_locals["self"])
-            elif not file and (file := _users_name(frame.f_code.co_filename)):
-                line = frame.f_lineno
+            elif not file and _is_users(frame.f_code.co_filename):
+                file, line = frame.f_code.co_filename, frame.f_lineno
+            # Lightning calls this in place of the model, whose names the ledger uses.
+            if frame.f_code.co_name == "training_step":
+                owner = frame.f_locals.get("self")
+                modules += [owner] if isinstance(owner, nn.Module) else []
             frame = frame.f_back
         if not modules:
             return _Site(file=file, line=line)
@@ -197,8 +205,9 @@ class Tracer(TorchDispatchMode):
             file.write("stoker-trace 1\n")
             for fields, site in self._calls:
                 source = linecache.getline(site.file, site.line).strip()
-                row = (*fields, *map(str, site), source)
-                file.write("\t".join(re.sub(r"[\t\r\n]", " ", text) for text in row) + "\n")
+                place = site._replace(file=agent().short_name(site.file))
+                row = (*fields, *map(str, place), source.replace("\t", " "))
+                file.write("\t".join(map(_column, row)) + "\n")
 
 
 def start() -> None:

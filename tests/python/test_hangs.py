@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import pickle
 import shutil
 import signal
 import sys
@@ -10,10 +11,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from launch import free_port
+from odd_text import ODD, SHOWN, text_only
 from watched import HERE, Job, RankServer, run, wait_until
 
 PROGRAMS = HERE / "programs.py"
 STALL = ("--stall-timeout", "3")
+ODD_RANK = """import os, threading, time, torch, torch.distributed as dist
+threading.Thread(target=lambda: time.sleep(600), name={odd!a}, daemon=True).start()
+rank = int(os.environ["RANK"])
+store = dist.FileStore("store", 2)
+dist.init_process_group("gloo", store=store, rank=rank, world_size=2)
+
+dist.recv(torch.ones(1), 1 - rank)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +137,7 @@ def test_without_a_majority_both_sides_are_named(ranks):
         ("stick gil", "stalled", [1], "holding the GIL", "stuck_here"),
         ("stick regex", "stalled", [1], "holds the GIL", "stuck_here"),
         ("stick SIGSTOP", "stalled", [1], "stopped by a signal", "programs.py"),
+        ("on_a_double nccl barrier", "stalled", [1], "in barrier", "forever"),
         ("on_a_double nccl no_network", "network", [], "stoker check", "synchronize"),
         ("on_a_double mpi no_network", "network", [], "stoker check", "on_a_double"),
     ],
@@ -173,9 +184,23 @@ def test_a_healthy_job_is_left_alone(outcome, program):
     assert [rank["unwatched"] for rank in outcome.report["ranks"]] == [None] * 3
 
 
-def test_a_checkpoint_outlasts_the_stall_timeout(ranks):
-    outcome = ranks("checkpoint", *STALL)
+@pytest.mark.parametrize("program", ["checkpoint", "on_a_double nccl overtaken"])
+@pytest.mark.parametrize("options", [STALL], ids=[""])
+def test_what_is_no_stall_outlasts_the_stall_timeout(outcome, program, options):
     assert (outcome.status, outcome.verdict) == (0, ("none", [])), outcome
+
+
+def test_the_real_flight_recorder_answers_as_the_double_does():
+    import torch
+    import torch.distributed as dist
+
+    from stoker._watch import lookout
+
+    if not dist.is_nccl_available():
+        pytest.skip("this torch has no NCCL")
+    assert hasattr(dist.ProcessGroupNCCL, "uid")
+    assert "pg_status" in pickle.loads(torch._C._distributed_c10d._dump_nccl_trace())
+    assert lookout.device_status() == {}
 
 
 @pytest.mark.parametrize("backend", ["gloo", "nccl"])
@@ -243,6 +268,16 @@ def test_weights_are_unchanged_and_no_fault_of_ours_stops_the_job(ranks, tmp_pat
         assert ("go unwatched" in outcome.output) == bool(unwatched)
         digests.add((tmp_path / "weights0").read_text())
     assert len(digests) == 1
+
+
+def test_odd_names_in_a_ranks_report_stay_text(server, tmp_path):
+    script = tmp_path / f"{ODD}.py"
+    script.write_text(ODD_RANK.format(odd=ODD))
+    outcome = run(tmp_path, server.command(2, "script", script), *STALL)
+    assert outcome.verdict == ("stalled", [0, 1]), outcome
+    assert outcome.rank(0)["site"] == f"{SHOWN}.py:7"
+    assert f'unless thread "{SHOWN}"' in outcome.report["fix"]
+    assert SHOWN in text_only(outcome.output)
 
 
 def test_under_torchrun(tmp_path):

@@ -242,6 +242,19 @@ def test_the_operator_its_module_and_its_line_are_named(desk, trainer, ranks, st
     assert "wobble(gradient)" in operator["source"] == line.strip()
 
 
+@pytest.mark.parametrize(("harness", "step"), [("lightning", 1), ("compile", 0)])
+def test_the_operator_is_named_under_a_harness(desk, trainer, harness, step):
+    report = desk.json(1, trainer(f"race+{harness}", step, "{run}"))
+    assert (report["step"], report["kind"]) == (step, "operator"), report
+    operator = report["operator"]
+    assert (operator["name"], operator["backward"]) == ("trainer.wobble.default", True)
+    if harness == "lightning":
+        assert (operator["module"], report["tensor"]) == ("net.0.2", "net.0.0.bias")
+        assert "wobble(gradient)" in operator["source"]
+    else:
+        assert "compiled graph" in report["notes"][-1]
+
+
 def test_vary_finds_the_thread_count_and_its_operator(desk, trainer):
     report = desk.json(1, trainer("threads"), "--vary", "--steps", 2)
     assert (report["depends_on"], report["certain"]) == (["threads"], True)

@@ -225,7 +225,17 @@ def test_an_upload_that_still_works_is_left_alone(tmp_path):
     """
     outcome = run(tmp_path, python(script), "--exit-timeout", "3")
     assert (outcome.status, outcome.report["verdict"]) == (0, "none"), outcome
-    assert "uploaded" in outcome.output
+    assert outcome.output == "uploaded\n"
+
+
+def test_around_another_stoker_run_it_leaves_the_hosts_to_that(tmp_path):
+    mpirun = tmp_path / "mpirun"
+    mpirun.write_text('#!/bin/sh\nshift 2; exec "$@"\n')
+    mpirun.chmod(0o755)
+    inner = [STOKER, "run", "--", "sh", "-c", "echo $STOKER_FEATURES"]
+    outcome = run(tmp_path, [mpirun, "-H", "elsewhere.invalid", *inner], "--deterministic")
+    assert (outcome.status, outcome.output) == (0, "stoker._watch,stoker._deterministic\n")
+    assert "within the command" in outcome.report["message"]
 
 
 def test_a_launcher_that_starts_no_rank(tmp_path):

@@ -10,18 +10,13 @@ import torch
 import torch.distributed as dist
 
 from stoker import _core
+from stoker._ledger.fields import storable
 from stoker._loader import DataLoader
 
 Facts = dict[str, Any]
 
 _LIBRARIES = ("numpy", "PIL", "torchvision", "albumentations", "cv2")
 _FRAMEWORKS = ("lightning", "pytorch_lightning", "accelerate", "transformers")
-_RANK_VARIABLES = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
 _SWITCHES: dict[str, Callable[[], Any]] = {
     "deterministic_algorithms": torch.are_deterministic_algorithms_enabled,
     "deterministic_warn_only": torch.is_deterministic_algorithms_warn_only_enabled,
@@ -37,9 +32,9 @@ _SWITCHES: dict[str, Callable[[], Any]] = {
 
 def encoded(facts: Facts) -> dict[str, bytes]:
     def encode(value: Any) -> bytes:
-        return value if isinstance(value, bytes) else str(value).encode(errors="backslashreplace")
+        return value if isinstance(value, bytes) else storable(str(value)).encode()
 
-    return {key: encode(value) for key, value in facts.items()}
+    return {storable(key): encode(value) for key, value in facts.items()}
 
 
 def has_group() -> bool:
@@ -49,11 +44,8 @@ def has_group() -> bool:
 def rank_and_size() -> tuple[int, int]:
     if has_group():
         return dist.get_rank(), dist.get_world_size()
-    for names in _RANK_VARIABLES:
-        rank, size = (os.environ.get(name, "") for name in names)
-        if rank.isdigit() and size.isdigit():
-            return int(rank), int(size)
-    return 0, 1
+    rank, size = _core.launcher_place()
+    return (rank, size) if size else (0, 1)
 
 
 def of_process(devices: set[torch.device]) -> Facts:

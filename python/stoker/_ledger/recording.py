@@ -101,7 +101,7 @@ class Recorder(_loader_hooks.Observer):
                 with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
                     work(*arguments)
             except Exception as error:
-                self._give_up(f"{type(error).__name__}: {error}")
+                self._give_up(repr(error))
 
     def _give_up(self, problem: str) -> None:
         self._is_on = False

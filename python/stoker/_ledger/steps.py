@@ -184,7 +184,7 @@ def _state_of(optimizer: Any, parameters: Named) -> Named:
             if isinstance(value, (int, float)):
                 value = torch.tensor(float(value), dtype=torch.float64, device="cpu")
             if isinstance(value, Tensor):
-                entries.append((f"{name}.{key}", value))
+                entries.append((storable(f"{name}.{key}"), value))
     return entries
 
 

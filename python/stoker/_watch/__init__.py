@@ -14,7 +14,7 @@ observers: list[Observer] = []
 
 
 def agent() -> Any:
-    """python/site/_stoker_agent.py, or None outside `stoker run`."""
+    """python/site/_stoker_agent, or None outside `stoker run`."""
     return sys.modules.get("_stoker_agent")
 
 

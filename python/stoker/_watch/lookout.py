@@ -17,7 +17,6 @@ from stoker._watch import agent
 from stoker._watch import rank as ranks
 
 _PERIOD = 0.25
-_BLOCKING_WAIT = ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT")
 _TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 # A thread that runs nothing but these and the standard library never communicates.
@@ -95,11 +94,8 @@ def _survey() -> list[tuple[int, str, _core.ThreadKind]]:
 
 def device_status() -> dict[str, dict[str, Any]]:
     """The flight recorder's counts. Asking for its entries would query CUDA events, which breaks a
-    graph's capture; so would asking a Work.
+    graph's capture; so would asking a Work. Under TORCH_NCCL_BLOCKING_WAIT they stay at -1.
     """
-    # Then no watchdog counts what is complete, but the host waits in Work.wait().
-    if any(os.environ.get(name, "0") != "0" for name in _BLOCKING_WAIT):
-        return {}
     dump = getattr(torch._C._distributed_c10d, "_dump_nccl_trace", None)
     return dict(pickle.loads(dump(False, False, True)).get("pg_status", {})) if dump else {}
 

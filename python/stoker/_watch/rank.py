@@ -15,6 +15,8 @@ from stoker import _core
 from stoker._watch import agent, observers
 
 _HOST_BACKENDS = ("gloo", "mpi")
+# Those that ProcessGroupNCCL serves. Other classes that go by the first name have no `uid`.
+_RECORDED_BACKENDS = ("nccl", "nccl-legacy")
 # A Work holds its tensors, so one that never says that it is complete must not stay for ever.
 _MOST_HELD = 256
 _LIBRARIES = tuple(
@@ -36,14 +38,10 @@ class Lane:
     is_busy: bool = False
 
 
-def is_library(path: str) -> bool:
-    return path.startswith(_LIBRARIES) or bool(agent().is_library(path))
-
-
 def _file_name(path: str) -> tuple[str, int]:
     """With how much a line in it says to the user."""
-    is_plumbing = path.startswith((*_LIBRARIES, "<frozen")) or path == agent().__file__
-    return agent().short_name(path), 0 if is_plumbing else 1 if is_library(path) else 2
+    is_plumbing = path.startswith((*_LIBRARIES, "<frozen")) or "/_stoker_agent" in path
+    return agent().short_name(path), 0 if is_plumbing else 1 if agent().is_library(path) else 2
 
 
 class Rank:
@@ -104,7 +102,7 @@ class Rank:
             number = self.journal.add_group(group.group_name, backend, members, on_device)
             lane = Lane(number, str(backend), on_device)
             if on_device:
-                if backend == "nccl":
+                if backend in _RECORDED_BACKENDS:
                     native = group._get_backend(torch.device(device))
                     lane.recorder_id = getattr(native, "uid", None)
                 self.device_lanes.append((weakref.ref(group), lane))

@@ -22,15 +22,37 @@ std::string lower_case(std::string_view original) {
   return text;
 }
 
-std::string pasteable(std::string_view word) {
+std::string printable_lines(std::string_view text) {
+  std::string lines;
+  while (!text.empty()) {
+    const size_t end = std::min(text.find('\n'), text.size());
+    lines += printable(text.substr(0, end)) + (end < text.size() ? "\n" : "");
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return lines;
+}
+
+std::string shell_word(std::string_view word) {
   const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c >= 0x80 ||
-           std::string_view("/._-+=:@").find(static_cast<char>(c)) != std::string::npos;
+    return c >= 0x80 || std::isalnum(c) != 0 ||
+           std::string_view("/._-+=:@").find(static_cast<char>(c)) != std::string_view::npos;
   };
-  if (std::ranges::all_of(word, is_plain)) return printable(word);
+  // zsh expands a word, or an assigned value, that starts with "=".
+  const bool expands = word.starts_with('=') || word.find("==") != std::string_view::npos;
+  if (!word.empty() && !expands && std::ranges::all_of(word, is_plain)) return std::string(word);
   std::string text = "'";
-  for (const char c : printable(word)) text += c == '\'' ? "'\\''" : std::string(1, c);
+  for (const char c : word) text += c == '\'' ? "'\\''" : std::string(1, c);
   return text + "'";
+}
+
+std::string pasteable(std::string_view word) {
+  if (printable(word) == word) return shell_word(word);
+  std::string escaped;
+  for (const char c : word) {
+    if (c == '\'' || c == '\\') escaped += '\\';
+    escaped += c;
+  }
+  return "$'" + printable(escaped) + "'";
 }
 
 }  // namespace stoker

@@ -4,12 +4,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <filesystem>
+#include <map>
 #include <tuple>
 
 #include "stoker/base/error.h"
 #include "stoker/base/text.h"
 #include "stoker/ledger/folder.h"
+#include "stoker/ledger/outcome.h"
+#include "stoker/ledger/phrases.h"
 
 namespace stoker::ledger {
 namespace {
@@ -34,156 +36,6 @@ struct Run {
   Listing ranks;
   uint32_t world_size = 0;  // if no header is whole
 };
-
-std::string describe_difference(const Difference& difference) {
-  const std::string share =
-      fmt::format(" ({} of {} differ)", difference.differing, difference.compared);
-  const std::string& name = difference.tensor;
-  switch (difference.stage) {
-    case Stage::kInitial:
-      return "the initial value of " + name + share;
-    case Stage::kBatch:
-      return name.empty() ? "the batches fetched" : "the batch's field " + name + share;
-    case Stage::kGenerator:
-      return "the RNG state of " + name;
-    case Stage::kLocalGradient:
-      return "this rank's own gradient of " + name + share;
-    case Stage::kGradient:
-      return "the gradient of " + name + share;
-    case Stage::kParameter:
-      return "the parameter " + name + share;
-    case Stage::kBuffer:
-      return "the buffer " + name + share;
-    case Stage::kOptimizerState:
-      return "the optimizer's state " + name + share;
-    case Stage::kFinalWeights:
-      break;
-  }
-  return "the final weights";
-}
-
-std::vector<std::string> still_equal(const Evidence& evidence, uint64_t equal_steps) {
-  const Difference& difference = evidence.difference;
-  const Stage stage = difference.stage;
-  std::vector<std::string> equal;
-  if (equal_steps > 0)
-    equal.push_back(equal_steps == 1 ? "the step before"
-                                     : fmt::format("the {} steps before", equal_steps));
-  if (equal_steps == 0 && stage > Stage::kInitial)
-    equal.emplace_back(evidence.resumed ? "the weights at the resume" : "the initial weights");
-  if (stage == Stage::kFinalWeights) return equal;
-  if (stage == Stage::kBatch) {
-    const Batch& a = difference.batch_a;
-    if (!a.indices.empty() && a.indices == difference.batch_b.indices)
-      equal.emplace_back("the sample indices");
-    for (const Field& field : a.fields) {
-      if (equal.size() < 8 && std::ranges::count(difference.batch_b.fields, field) > 0)
-        equal.push_back(field.name);
-    }
-  }
-  if (stage > Stage::kBatch && evidence.batches_seen) equal.emplace_back("the batch");
-  if (stage != Stage::kInitial && stage != Stage::kGenerator &&
-      evidence.generators_in_use.empty()) {
-    equal.emplace_back(evidence.generators.empty() ? "the RNG states" : "the RNG states in use");
-  }
-  if (stage == Stage::kGradient && evidence.local_gradients_equal)
-    equal.emplace_back("every rank's own gradients");
-  if (stage > Stage::kGradient) equal.emplace_back("the gradients");
-  if (stage > Stage::kParameter) equal.emplace_back("the parameters");
-  return equal;
-}
-
-// How far one pair of ledgers got.
-struct Outcome {
-  Report::Place place;
-  uint64_t equal_steps = 0;
-  std::optional<Evidence> evidence;
-  std::optional<Cause> shortfall;  // why they are not identical, though nothing differs
-  std::optional<uint64_t> last_full_step;
-  std::optional<uint64_t> resumed_at;
-  std::string weights_sha256;
-  std::vector<FactPair> setup;
-  std::vector<std::string> notes;
-
-  // Differences come before shortfalls, and both in the order of time. Next comes a rank whose
-  // final weights were not compared, for which no other rank's hash may vouch.
-  auto urgency() const {
-    return std::tuple(!evidence, !shortfall, evidence || shortfall ? place.step : 0,
-                      evidence ? evidence->difference.stage : Stage::kInitial,
-                      !weights_sha256.empty());
-  }
-};
-
-Cause no_steps(std::string text) {
-  return {
-      "no_steps",
-      std::move(text),
-      "Record two runs that cover the same steps. A step is a call of a torch optimizer's step().",
-      true,
-      {}};
-}
-
-// A restart's earlier parts may end anywhere.
-std::optional<Cause> find_shortfall(const Pair& pair, bool must_end_together) {
-  for (const auto& [name, reader] : {std::pair("A", &pair.a()), std::pair("B", &pair.b())}) {
-    if (reader->end() && reader->end()->ending == Ending::kFailed) {
-      return Cause{"incomplete",
-                   fmt::format("Recording failed in {} after {} steps: {}", name, reader->steps(),
-                               reader->end()->problem),
-                   "Mend that, and record the run again.",
-                   true,
-                   {}};
-    }
-    if (reader->steps() == 0 && must_end_together)
-      return no_steps(fmt::format("The ledger of {} holds no step.", name));
-  }
-  if (!must_end_together) return {};
-  if (pair.equal_steps() == 0) {
-    return no_steps(
-        "The runs have no step in common: one starts from the weights that the other ends with.");
-  }
-  if (pair.a_goes_on() == pair.b_goes_on()) return {};
-  const std::optional<End>& end = (pair.a_goes_on() ? pair.b() : pair.a()).end();
-  if (end && end->ending == Ending::kStopped) return {};
-  return Cause{
-      "length",
-      fmt::format("All {} steps that both hold are equal, but only {} goes on to step {}: {} {}.",
-                  pair.equal_steps(), pair.a_goes_on() ? "A" : "B", pair.position(),
-                  pair.a_goes_on() ? "B" : "A",
-                  end ? "ended there" : "was killed there, or is still running"),
-      "Let both runs take the same number of steps.",
-      true,
-      {"command"}};
-}
-
-void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome) {
-  outcome.shortfall = find_shortfall(pair, must_end_together);
-  if (outcome.shortfall) return;
-  if (!pair.generators().empty()) {
-    outcome.notes.push_back(
-        fmt::format("The RNG state of {} differs, and changed nothing that was recorded.",
-                    fmt::join(pair.generators(), " and of ")));
-  }
-  const std::optional<End>& a = pair.a().end();
-  const std::optional<End>& b = pair.b().end();
-  if (!must_end_together) return;
-  if (pair.a_goes_on() != pair.b_goes_on() || (a && b && a->ending != b->ending)) {
-    outcome.notes.emplace_back(
-        "One run was stopped at a limit, and nothing after it was compared.");
-  } else if (!a || !b) {
-    outcome.notes.emplace_back(
-        "A run was killed or is still running, so its final weights are unknown.");
-  } else if (a->weights_sha256.empty() || b->weights_sha256.empty()) {
-    outcome.notes.emplace_back("A run's final weights could not be read, and were not compared.");
-  } else if (a->weights_sha256 == b->weights_sha256) {
-    outcome.weights_sha256 = a->weights_sha256;
-  } else {
-    outcome.evidence.emplace().difference.stage = Stage::kFinalWeights;
-    --outcome.place.step;
-    --outcome.place.step_a;
-    --outcome.place.step_b;
-  }
-}
 
 // Whether a process that is not its rank's last did a job of its own, such as one fold of several:
 // it exited, and the next did not go on from its weights.
@@ -368,30 +220,6 @@ Report compare_runs(const std::string& folder_a, const std::string& folder_b,
     }
   }
   return report;
-}
-
-Follower::Follower(std::string folder_a, std::string folder_b)
-    : folder_a_(std::move(folder_a)), folder_b_(std::move(folder_b)) {}
-
-std::optional<uint64_t> Follower::poll() {
-  std::error_code error;
-  if (!std::filesystem::exists(folder_a_, error) || !std::filesystem::exists(folder_b_, error))
-    return {};
-  const Listing b = list_ledgers(folder_b_);
-  for (const auto& [rank, parts] : list_ledgers(folder_a_)) {
-    if (b.contains(rank)) ranks_.try_emplace(rank, parts.front(), b.at(rank).front());
-  }
-  std::optional<uint64_t> first;
-  for (auto& [rank, pair] : ranks_) {
-    if (pair.advance()) first = std::min(pair.position(), first.value_or(Pair::kNoLimit));
-  }
-  return first;
-}
-
-uint64_t Follower::equal_steps() const {
-  uint64_t fewest = ranks_.empty() ? 0 : Pair::kNoLimit;
-  for (const auto& [rank, pair] : ranks_) fewest = std::min(fewest, pair.equal_steps());
-  return fewest;
 }
 
 }  // namespace stoker::ledger

@@ -4,11 +4,9 @@
 #pragma once
 
 #include <functional>
-#include <map>
-#include <optional>
 #include <string>
 
-#include "stoker/ledger/pair.h"
+#include "stoker/ledger/follower.h"
 #include "stoker/ledger/report.h"
 
 namespace stoker::ledger {
@@ -24,22 +22,5 @@ struct CompareOptions {
 // a limit on its steps.
 Report compare_runs(const std::string& folder_a, const std::string& folder_b,
                     const CompareOptions& options = {});
-
-// Tells early that two runs part, while either is still being written; compare_runs() then tells
-// why. It follows each rank's first part, and aligns nothing. For one thread.
-class Follower {
- public:
-  Follower(std::string folder_a, std::string folder_b);
-
-  // Compares what has been written since the last call. Gives the lowest step seen to differ.
-  std::optional<uint64_t> poll();
-  // On the rank that is furthest behind.
-  uint64_t equal_steps() const;
-
- private:
-  std::string folder_a_;
-  std::string folder_b_;
-  std::map<uint32_t, Pair> ranks_;
-};
 
 }  // namespace stoker::ledger

@@ -12,6 +12,7 @@
 #include "stoker/base/cpu_count.h"
 #include "stoker/base/cpu_model.h"
 #include "stoker/base/sha256.h"
+#include "stoker/base/text.h"
 #include "stoker/base/version.h"
 #include "stoker/base/wording.h"
 
@@ -115,7 +116,8 @@ std::string describe_command(std::span<const std::string> command) {
   for (const std::string& argument : command) {
     const bool is_option = argument.starts_with("--");
     text += text.empty() ? "" : " ";
-    text += pasteable(hide && !is_option ? std::string(kHidden) : without_secrets(argument));
+    text += printable(
+        shell_word(hide && !is_option ? std::string(kHidden) : without_secrets(argument)));
     // Configuration libraries also take pairs without hyphens: WANDB.API_KEY value.
     hide = argument.find_first_of("=:/ ") == std::string::npos && !argument.ends_with(".py") &&
            names_a_secret(argument);

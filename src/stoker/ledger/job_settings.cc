@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <charconv>
-#include <cstdlib>
 #include <filesystem>
 
+#include "stoker/base/environment.h"
 #include "stoker/base/error.h"
 #include "stoker/base/text.h"
 #include "stoker/ledger/folder.h"
@@ -13,14 +13,9 @@
 namespace stoker::ledger {
 namespace {
 
-std::string_view variable_text(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 template <class T>
 std::optional<T> variable_number(const char* name) {
-  const std::string_view text = variable_text(name);
+  const std::string text = own_variable(name);
   T number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || end != text.data() + text.size()) return {};
@@ -36,7 +31,7 @@ std::optional<uint32_t> launchers_rank() {
 }
 
 uint64_t default_seed() {
-  const std::string_view text = variable_text("STOKER_SEED");
+  const std::string text = own_variable("STOKER_SEED");
   const auto seed = text.empty() ? 0 : variable_number<uint64_t>("STOKER_SEED");
   if (!seed) {
     throw UsageError(
@@ -52,7 +47,7 @@ void prepare_job(const JobSettings& settings, JobVariables& variables,
   if (settings.deterministic) {
     variables["STOKER_SEED"] = std::to_string(settings.seed ? *settings.seed : default_seed());
     variables["PYTHONHASHSEED"] = std::string("0");
-    if (variable_text("CUBLAS_WORKSPACE_CONFIG") != ":16:8")
+    if (own_variable("CUBLAS_WORKSPACE_CONFIG") != ":16:8")
       variables["CUBLAS_WORKSPACE_CONFIG"] = std::string(":4096:8");
     features.emplace_back("stoker._deterministic");
   }

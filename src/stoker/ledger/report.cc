@@ -4,15 +4,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
+#include "stoker/base/report_json.h"
 #include "stoker/base/text.h"
 #include "stoker/base/wording.h"
 
 namespace stoker::ledger {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr size_t kWidth = 100;
 constexpr size_t kIndent = 9;
@@ -45,14 +43,6 @@ std::string headline(const Report& report) {
   return fmt::format("The runs part at step {}{}, in {}.", report.place->step,
                      report.ranks > 1 ? fmt::format(" on rank {}", report.place->rank) : "",
                      printable(report.what));
-}
-
-Json text_or_null(std::string_view text) { return text.empty() ? Json() : Json(printable(text)); }
-
-Json texts(const std::vector<std::string>& list) {
-  Json array = Json::array();
-  for (const std::string& text : list) array.push_back(printable(text));
-  return array;
 }
 
 }  // namespace
@@ -94,36 +84,36 @@ std::string to_text(const Report& report) {
 
 std::string to_json(const Report& report) {
   const auto at = [&](auto member) {
-    return report.place ? Json((*report.place).*member) : Json();
+    return report.place ? ReportJson((*report.place).*member) : ReportJson();
   };
-  Json setup = Json::array();
+  ReportJson setup = ReportJson::array();
   for (const FactPair& fact : report.setup) {
     setup.push_back({{"key", printable(fact.key)},
                      {"a", printable(fact.a)},
                      {"b", printable(fact.b)},
                      {"can_explain", can_explain(report, fact)}});
   }
-  const Json json = {
+  const ReportJson json = {
       {"identical", report.identical},
       {"step", at(&Report::Place::step)},
-      {"first", report.stage ? Json(stage_name(*report.stage)) : Json()},
+      {"first", report.stage ? ReportJson(stage_name(*report.stage)) : ReportJson()},
       {"tensor", text_or_null(report.tensor)},
       {"cause", text_or_null(report.cause.text)},
       {"fix", text_or_null(report.cause.fix)},
       {"kind", text_or_null(report.cause.kind)},
-      {"certain", report.identical ? Json() : Json(report.cause.certain)},
+      {"certain", report.identical ? ReportJson() : ReportJson(report.cause.certain)},
       {"rank", at(&Report::Place::rank)},
       {"step_a", at(&Report::Place::step_a)},
       {"step_b", at(&Report::Place::step_b)},
-      {"resumed_at", report.resumed_at ? Json(*report.resumed_at) : Json()},
+      {"resumed_at", report.resumed_at ? ReportJson(*report.resumed_at) : ReportJson()},
       {"equal_steps", report.equal_steps},
       {"ranks", report.ranks},
-      {"equal", texts(report.equal)},
+      {"equal", list_of_texts(report.equal)},
       {"setup", setup},
       {"weights_sha256", text_or_null(report.weights_sha256)},
-      {"notes", texts(report.notes)},
+      {"notes", list_of_texts(report.notes)},
   };
-  return json.dump(2) + "\n";
+  return dump_report(json);
 }
 
 }  // namespace stoker::ledger

@@ -16,6 +16,11 @@ bool look_inside(Runner& runner, const Original& a, const Original& b, Compariso
   const Search search = search_operator(runner, a, b, comparison.report);
   if (search.origin && search.origin->kind == Origin::Kind::kOperator) {
     comparison.culprit = search;
+    if (search.origin->call.module_class == "GraphModule") {
+      comparison.report.notes.emplace_back(
+          "The operator ran in a compiled graph, so the line is the one that entered the graph. "
+          "With TORCH_COMPILE_DISABLE=1, its own module and line are named.");
+    }
   } else {
     comparison.report.notes.push_back(search.origin ? describe_origin(*search.origin)
                                                     : search.obstacle);

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
-#include <nlohmann/json.hpp>
 
+#include "stoker/base/report_json.h"
 #include "stoker/base/sha256.h"
 #include "stoker/base/text.h"
 #include "stoker/base/version.h"
@@ -12,50 +12,47 @@
 namespace stoker::repro {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr int kCertificateVersion = 1;
 
-Json nullable(std::string_view text) { return text.empty() ? Json() : Json(printable(text)); }
-
-std::string finished(Json json, std::span<const FinishedRun> runs) {
-  Json& list = json["runs"] = Json::array();
+std::string finished(ReportJson json, std::span<const FinishedRun> runs) {
+  ReportJson& list = json["runs"] = ReportJson::array();
   for (const FinishedRun& run : runs) {
     list.push_back({{"folder", printable(run.folder)},
                     {"purpose", run.purpose},
-                    {"failure", nullable(run.failure)}});
+                    {"failure", text_or_null(run.failure)}});
   }
-  return json.dump(2) + "\n";
+  return dump_report(json);
 }
 
-Json json_of(const Comparison& comparison) {
-  Json json = Json::parse(ledger::to_json(comparison.report));
+ReportJson json_of(const Comparison& comparison) {
+  ReportJson json = ReportJson::parse(ledger::to_json(comparison.report));
   json["operator"] = nullptr;
   if (!comparison.culprit) return json;
   const OperatorCall& call = comparison.culprit->origin->call;
-  json["operator"] = {{"name", printable(call.name)},
-                      {"backward", call.is_backward},
-                      {"module", call.module_class.empty() ? Json() : Json(printable(call.module))},
-                      {"module_class", nullable(call.module_class)},
-                      {"file", nullable(call.file)},
-                      {"line", call.file.empty() ? Json() : Json(call.line)},
-                      {"source", nullable(call.source)},
-                      {"arguments", printable(call.arguments)},
-                      {"step", comparison.culprit->step},
-                      {"rank", comparison.culprit->rank}};
+  json["operator"] = {
+      {"name", printable(call.name)},
+      {"backward", call.is_backward},
+      {"module", call.module_class.empty() ? ReportJson() : ReportJson(printable(call.module))},
+      {"module_class", text_or_null(call.module_class)},
+      {"file", text_or_null(call.file)},
+      {"line", call.file.empty() ? ReportJson() : ReportJson(call.line)},
+      {"source", text_or_null(call.source)},
+      {"arguments", printable(call.arguments)},
+      {"step", comparison.culprit->step},
+      {"rank", comparison.culprit->rank}};
   return json;
 }
 
-Json json_of(const Inventory& run) {
-  Json ledgers = Json::array();
+ReportJson json_of(const Inventory& run) {
+  ReportJson ledgers = ReportJson::array();
   for (const Inventory::Ledger& one : run.ledgers) {
     ledgers.push_back({{"file", one.name},
                        {"sha256", one.sha256},
                        {"rank", one.rank},
                        {"steps", one.steps},
-                       {"weights_sha256", nullable(one.end ? one.end->weights_sha256 : "")}});
+                       {"weights_sha256", text_or_null(one.end ? one.end->weights_sha256 : "")}});
   }
-  Json setup = Json::object();
+  ReportJson setup = ReportJson::object();
   for (const auto& [key, value] : run.facts) setup[printable(key)] = printable(value);
   return {{"folder", printable(run.folder)}, {"ledgers", ledgers}, {"setup", setup}};
 }
@@ -71,8 +68,8 @@ std::string utc_now() {
 }  // namespace
 
 std::string to_json(const Inquiry& inquiry, std::span<const FinishedRun> runs) {
-  Json depends_on = Json::array();
-  Json variations = Json::array();
+  ReportJson depends_on = ReportJson::array();
+  ReportJson variations = ReportJson::array();
   for (const Variation& variation : inquiry.variations) {
     if (variation.matters()) depends_on.push_back(variation.setting);
     variations.push_back({{"setting", variation.setting},
@@ -81,7 +78,7 @@ std::string to_json(const Inquiry& inquiry, std::span<const FinishedRun> runs) {
                           {"took_effect", variation.took_effect}});
     variations.back().update(json_of(variation.comparison));
   }
-  Json json = json_of(inquiry.comparison);
+  ReportJson json = json_of(inquiry.comparison);
   json["depends_on"] = depends_on;
   json["variations"] = variations;
   return finished(json, runs);
@@ -89,12 +86,10 @@ std::string to_json(const Inquiry& inquiry, std::span<const FinishedRun> runs) {
 
 std::string to_json(const SeedTrial& trial, std::span<const FinishedRun> runs) {
   const auto figure = [&](double Spread::* member) {
-    return trial.spread ? Json((*trial.spread).*member) : Json();
+    return trial.spread ? ReportJson((*trial.spread).*member) : ReportJson();
   };
-  Json seeds = Json::array();
+  ReportJson seeds = ReportJson::array();
   while (seeds.size() < trial.values.size()) seeds.push_back(seeds.size());
-  Json notes = Json::array();
-  for (const std::string& note : trial.notes) notes.push_back(printable(note));
   const ledger::Cause problem = trial.problem.value_or(ledger::Cause());
   return finished({{"seeds", seeds},
                    {"values", trial.values},
@@ -102,31 +97,31 @@ std::string to_json(const SeedTrial& trial, std::span<const FinishedRun> runs) {
                    {"std", figure(&Spread::deviation)},
                    {"min", figure(&Spread::least)},
                    {"max", figure(&Spread::most)},
-                   {"seed_matters", trial.spread ? Json(trial.seed_matters) : Json()},
-                   {"kind", nullable(problem.kind)},
-                   {"cause", nullable(problem.text)},
-                   {"fix", nullable(problem.fix)},
-                   {"notes", notes}},
+                   {"seed_matters", trial.spread ? ReportJson(trial.seed_matters) : ReportJson()},
+                   {"kind", text_or_null(problem.kind)},
+                   {"cause", text_or_null(problem.text)},
+                   {"fix", text_or_null(problem.fix)},
+                   {"notes", list_of_texts(trial.notes)}},
                   runs);
 }
 
 std::string to_json(const Audit& audit, const std::string& certificate_path,
                     std::span<const FinishedRun> runs) {
-  Json json = json_of(Comparison{audit.report, {}});
-  json["certificate"] = audit.certificate ? nullable(certificate_path) : Json();
+  ReportJson json = json_of(Comparison{audit.report, {}});
+  json["certificate"] = audit.certificate ? text_or_null(certificate_path) : ReportJson();
   return finished(json, runs);
 }
 
 std::string to_json(const Certificate& certificate) {
-  Json packs = Json::array();
+  ReportJson packs = ReportJson::array();
   for (const Certificate::Pack& pack : certificate.packs) {
     packs.push_back({{"path", printable(pack.path)},
                      {"manifest_sha256", to_hex(sha256(as_bytes(pack.manifest)))},
-                     {"manifest", Json::parse(pack.manifest)}});
+                     {"manifest", ReportJson::parse(pack.manifest)}});
   }
-  Json differences = Json::array();
+  ReportJson differences = ReportJson::array();
   for (const ledger::FactPair& fact : certificate.setup) differences.push_back(printable(fact.key));
-  const Json json = {
+  const ReportJson json = {
       {"format", "stoker-certificate"},
       {"version", kCertificateVersion},
       {"stoker", version()},
@@ -139,12 +134,12 @@ std::string to_json(const Certificate& certificate) {
       {"ranks", certificate.ranks},
       {"weights_sha256", printable(certificate.weights_sha256)},
       {"ledger_sha256", certificate.original.ledger_sha256},
-      {"batches_sha256", nullable(certificate.original.batches_sha256)},
+      {"batches_sha256", text_or_null(certificate.original.batches_sha256)},
       {"packs", packs},
       {"setup_differences", differences},
       {"original", json_of(certificate.original)},
       {"rerun", json_of(certificate.rerun)}};
-  return json.dump(2) + "\n";
+  return dump_report(json);
 }
 
 }  // namespace stoker::repro

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "stoker/base/error.h"
+#include "stoker/base/split.h"
 #include "stoker/base/text.h"
 
 namespace stoker::repro {
@@ -14,28 +15,17 @@ namespace {
 
 constexpr size_t kTraceColumns = 11;
 
-std::vector<std::string_view> split_at(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (size_t end = 0; (end = text.find(separator)) != std::string_view::npos;) {
-    parts.push_back(text.substr(0, end));
-    text.remove_prefix(end + 1);
-  }
-  parts.push_back(text);
-  return parts;
-}
-
 bool parse_whole(std::string_view text, int base, uint64_t& number) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
   return error == std::errc() && end == text.data() + text.size();
 }
 
 bool parse_tensors(std::string_view text, std::vector<TracedTensor>& tensors) {
-  if (text.empty()) return true;
-  for (std::string_view word : split_at(text, ' ')) {
+  for (std::string_view word : split(text, ' ')) {
     TracedTensor& tensor = tensors.emplace_back();
     tensor.is_new = word.ends_with('+');
     word.remove_suffix(tensor.is_new ? 1 : 0);
-    const std::vector<std::string_view> halves = split_at(word, '@');
+    const std::vector<std::string_view> halves = split(word, '@');
     if (halves.size() != 2 || !parse_whole(halves[0], 16, tensor.value) ||
         !parse_whole(halves[1], 16, tensor.storage)) {
       return false;
@@ -44,8 +34,9 @@ bool parse_tensors(std::string_view text, std::vector<TracedTensor>& tensors) {
   return true;
 }
 
+// Each column of `line` ends in a tab, the last too.
 std::optional<OperatorCall> parse_call(std::string_view line) {
-  const std::vector<std::string_view> columns = split_at(line, '\t');
+  const std::vector<std::string_view> columns = split(line, '\t');
   if (columns.size() != kTraceColumns) return {};
   OperatorCall call{.name = std::string(columns[0]),
                     .is_backward = columns[2] == "backward",
@@ -76,7 +67,7 @@ Trace parse_trace(std::istream& text, const std::string& path) {
   if (!std::getline(text, line) || line != "stoker-trace 1") throw damage(1);
   Trace trace;
   while (std::getline(text, line)) {
-    std::optional<OperatorCall> call = parse_call(line);
+    std::optional<OperatorCall> call = parse_call(line + '\t');
     if (!call) throw damage(trace.size() + 2);
     trace.push_back(std::move(*call));
   }

@@ -1,4 +1,4 @@
-// The supervisor's end of python/site/_stoker_agent.py, which runs in every Python of the job.
+// The supervisor's end of python/site/_stoker_agent, which runs in every Python of the job.
 //
 // A message is "\x1e", its kind, a space, its body's size, "\n" and the body, whose fields "\0"
 // parts. Other lines are faulthandler's.

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <set>
 
+#include "stoker/base/text.h"
 #include "stoker/watch/findings.h"
 #include "stoker/watch/phrases.h"
 
@@ -159,7 +160,7 @@ Finding died(const World& world, std::vector<int32_t> ranks, const std::string& 
     finding.fix = fmt::format(
         "Something outside killed it, most often for want of memory: on {}, see `dmesg -T` and\n"
         "the scheduler's log. Errors on other ranks follow from it.",
-        first.host);
+        printable(first.host));
   } else {
     finding.fix = "It crashed in native code. Run with PYTHONFAULTHANDLER=1 to see where.";
   }

@@ -24,6 +24,9 @@ std::optional<Finding> find_stall(const World& world, const Limits& limits);
 // Why `process` gave up an operation while all ranks lived.
 Finding explain_timeout(const World& world, const ProcessState& process);
 Finding silent_launcher(Millis span);
+// One for each process. `worlds` are the snapshot's.
+std::vector<Finding> find_exit_hangs(const Snapshot& snapshot, const std::vector<World>& worlds,
+                                     const Limits& limits);
 
 // A finding about all of the world. It sorts the culprits.
 Finding finding_in(const World& world, Verdict verdict, std::vector<int32_t> culprits);

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cstdlib>
 #include <string_view>
 
 namespace stoker {
@@ -21,11 +20,6 @@ std::optional<Place> place_from(const std::string& rank, const std::string& size
 }
 
 }  // namespace
-
-std::string own_variable(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value != nullptr ? value : "";
-}
 
 std::optional<Place> launcher_place(const Lookup& variable) {
   if (auto place = place_from(variable("RANK"), variable("WORLD_SIZE"))) return place;
@@ -67,6 +61,13 @@ bool starts_ranks(std::span<const std::string> command) {
   const std::string_view program = path.substr(path.rfind('/') + 1);
   return std::ranges::count(kLaunchers, program.substr(0, program.find('.'))) > 0 ||
          (command.size() > 2 && command[1] == "-m" && command[2] == "torch.distributed.run");
+}
+
+bool has_own_supervisor(std::span<const std::string> command) {
+  const auto is_stoker_run = [](std::string_view program, std::string_view next) {
+    return program.substr(program.rfind('/') + 1) == "stoker" && next == "run";
+  };
+  return std::ranges::adjacent_find(command, is_stoker_run) != command.end();
 }
 
 }  // namespace stoker

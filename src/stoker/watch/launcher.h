@@ -6,12 +6,10 @@
 #include <string>
 
 #include "stoker/base/cpu_rules.h"
+#include "stoker/base/environment.h"
 #include "stoker/watch/rank_list.h"
 
 namespace stoker {
-
-// This process's environment, as a Lookup.
-std::string own_variable(const std::string& name);
 
 // By the innermost launcher's variables.
 std::optional<Place> launcher_place(const Lookup& variable);
@@ -22,5 +20,8 @@ std::string launch_name(const Lookup& variable);
 
 // Whether all the ranks that this command starts on this host will be its descendants.
 bool starts_ranks(std::span<const std::string> command);
+
+// Whether the command has a `stoker run` of its own, to which its ranks will report instead.
+bool has_own_supervisor(std::span<const std::string> command);
 
 }  // namespace stoker

@@ -1,49 +1,22 @@
-// All of the profile that is JSON: the ranks' notes too.
 #include "stoker/watch/profile_report.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "stoker/base/error.h"
 #include "stoker/base/figures.h"
+#include "stoker/base/report_json.h"
 #include "stoker/base/text.h"
 #include "stoker/base/trace.h"
 #include "stoker/watch/profile.h"
 
 namespace stoker {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Effort, seconds, cpu_seconds, blocked_seconds, storage_seconds,
-                                   bytes_read)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LoaderFacts, dataset, workers, limit, cause, advice)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankProfile, cpus, steps, seconds, data_seconds, peer_seconds,
-                                   batches_made, making)
-
 namespace {
 
-using ProfileJson = nlohmann::json;
 using SpanKind = ProfileSpan::Kind;
 
-constexpr int kNoteVersion = 1;
 constexpr size_t kMostProfileRows = 8;
-// In microseconds: the year 2112, and three years. Sums of them cannot overflow a Clock.
-constexpr int64_t kLatestSpan = int64_t{1} << 52;
-constexpr int64_t kLongestSpan = int64_t{1} << 46;
-
-std::string dump_profile(const ProfileJson& json) {
-  return json.dump(-1, ' ', false, ProfileJson::error_handler_t::replace);
-}
-
-// Null unless it is a note of this version.
-ProfileJson parse_note(std::string_view note) {
-  const auto is_shallow = [](int depth, ProfileJson::parse_event_t, ProfileJson&) {
-    return depth < 4;
-  };
-  ProfileJson json = ProfileJson::parse(note, is_shallow, false);
-  return json.is_object() && json["version"] == kNoteVersion ? json : ProfileJson();
-}
-
 std::string_view profile_note_of(const ProcessState& process, const std::string& name) {
   const auto note = process.notes.find(name);
   return note == process.notes.end() ? std::string_view() : note->second;
@@ -128,7 +101,7 @@ std::string profile_table_of(const std::vector<RankProfile>& ranks, const Profil
   return text;
 }
 
-ProfileJson profile_json_of(const RankProfile& rank, const std::string& host) {
+ReportJson profile_json_of(const RankProfile& rank, const std::string& host) {
   return {{"rank", rank.rank},
           {"host", printable(host)},
           {"steps", static_cast<uint64_t>(rank.steps)},
@@ -137,88 +110,26 @@ ProfileJson profile_json_of(const RankProfile& rank, const std::string& host) {
           {"rank_wait", ratio(rank.peer_seconds, rank.seconds)},
           {"workers", workers_of(rank)},
           {"workers_blocked", ratio(rank.making.blocked_seconds, rank.making.seconds)},
-          {"num_workers", rank.loader ? ProfileJson(rank.loader->workers) : ProfileJson()},
-          {"dataset", rank.loader ? ProfileJson(printable(rank.loader->dataset)) : ProfileJson()}};
+          {"num_workers", rank.loader ? ReportJson(rank.loader->workers) : ReportJson()},
+          {"dataset", rank.loader ? ReportJson(printable(rank.loader->dataset)) : ReportJson()}};
 }
 
 }  // namespace
 
-std::string encode(const RankProfile& profile) {
-  ProfileJson json = profile;
-  json["version"] = kNoteVersion;
-  if (profile.loader) json["loader"] = *profile.loader;
-  return dump_profile(json);
-}
-
-std::optional<RankProfile> decode_profile(std::string_view note) {
-  try {
-    const ProfileJson json = parse_note(note);
-    auto profile = json.get<RankProfile>();
-    if (json.contains("loader")) profile.loader = json["loader"].get<LoaderFacts>();
-    const auto is_count = [](double number) { return number >= 0 && number < 1e15; };
-    const auto is_few = [](int number) { return number >= 0 && number < 1'000'000; };
-    if (profile.seconds > 0 && is_count(profile.steps) && is_count(profile.making.seconds) &&
-        is_few(profile.cpus) && (!profile.loader || is_few(profile.loader->workers))) {
-      return profile;
-    }
-  } catch (const ProfileJson::exception&) {
-    return std::nullopt;
-  }
-  return std::nullopt;
-}
-
-// Four numbers for each. A start counts from the one before it, which keeps the text short.
-std::string encode(const std::vector<ProfileSpan>& spans) {
-  std::string numbers;
-  int64_t before = 0;
-  for (const ProfileSpan& span : spans) {
-    numbers +=
-        fmt::format("{}{},{},{},{}", numbers.empty() ? "" : ",", static_cast<int>(span.kind),
-                    span.detail, span.start - std::exchange(before, span.start), span.length);
-  }
-  return fmt::format(R"({{"version":{},"spans":[{}]}})", kNoteVersion, numbers);
-}
-
-std::vector<ProfileSpan> decode_spans(std::string_view note) {
-  std::vector<int64_t> numbers;
-  try {
-    parse_note(note).at("spans").get_to(numbers);
-  } catch (const ProfileJson::exception&) {
-    return {};
-  }
-  std::vector<ProfileSpan> spans;
-  int64_t start = 0;
-  for (size_t i = 0; i + 4 <= numbers.size(); i += 4) {
-    const auto is_within = [&](size_t field, int64_t most) {
-      return numbers[i + field] >= 0 && numbers[i + field] <= most;
-    };
-    const auto kind = static_cast<SpanKind>(numbers[i]);
-    const int64_t most_detail =
-        kind == SpanKind::kPeers ? static_cast<int>(OpKind::kStoreWait) : 1 << 20;
-    if (!is_within(0, static_cast<int>(SpanKind::kBlocked)) || !is_within(1, most_detail) ||
-        !is_within(2, kLatestSpan - start) || !is_within(3, kLongestSpan)) {
-      return {};
-    }
-    start += numbers[i + 2];
-    spans.push_back({kind, static_cast<uint32_t>(numbers[i + 1]), start, numbers[i + 3]});
-  }
-  return spans;
-}
-
 Appendix report_profile(const Snapshot& snapshot, const std::string& trace_path) {
   const std::map<int, Profiled> profiled = profiles_in(snapshot);
   std::vector<RankProfile> ranks;
-  ProfileJson rows = ProfileJson::array();
+  ReportJson rows = ReportJson::array();
   for (const auto& [rank, one] : profiled) {
     ranks.push_back(one.profile);
     rows.push_back(profile_json_of(one.profile, one.process->host));
   }
   const ProfileVerdict verdict = judge_profile(ranks);
-  ProfileJson json = {
+  ReportJson json = {
       {"limit", verdict.limit},
       {"data_wait", verdict.data_wait},
       {"rank_wait", verdict.rank_wait},
-      {"slowest_rank", verdict.slowest_rank ? ProfileJson(*verdict.slowest_rank) : ProfileJson()},
+      {"slowest_rank", verdict.slowest_rank ? ReportJson(*verdict.slowest_rank) : ReportJson()},
       {"workers", verdict.workers},
       {"advice", verdict.advice},
       {"message", verdict.message},
@@ -236,7 +147,7 @@ Appendix report_profile(const Snapshot& snapshot, const std::string& trace_path)
       text += fmt::format("{}\n", error.what());
     }
   }
-  return {std::move(text), {{"profile", dump_profile(json)}}};
+  return {std::move(text), {{"profile", dump_report(json)}}};
 }
 
 void add_profile(RunOptions& options, const std::string& trace_path) {

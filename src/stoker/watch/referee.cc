@@ -42,13 +42,6 @@ bool copy_stacks(const Finding& finding, const Snapshot& from, Snapshot& to) {
   return have_all;
 }
 
-bool all_have_ended(const Finding& finding, const Snapshot& snapshot) {
-  const std::set<ProcessId> ids(finding.processes.begin(), finding.processes.end());
-  return std::ranges::none_of(snapshot.processes, [&](const ProcessState& process) {
-    return process.life != Life::kEnded && ids.contains(process.id);
-  });
-}
-
 bool is_same_matter(const Finding& a, const Finding& b) {
   return a.verdict == b.verdict && a.attempt == b.attempt && a.culprits == b.culprits;
 }
@@ -57,9 +50,12 @@ std::string what_comes_next(const Finding& finding, const Limits& limits) {
   if (finding.ends_job || finding.is_proof || limits.warn_only) return {};
   const bool is_exit = finding.verdict == Verdict::kExitHang;
   const std::optional<Millis> limit = is_exit ? limits.exit_timeout : limits.stall_timeout;
-  if (limit) return fmt::format("Stoker will end it after {} of this.\n", describe(*limit));
-  return fmt::format("Stoker leaves it running. `--{}-timeout S` would end it after S seconds.\n",
-                     is_exit ? "exit" : "stall");
+  if (limit) {
+    return fmt::format("Stoker will end it after {} {}.\n", describe(*limit),
+                       is_exit ? "without progress" : "of this");
+  }
+  return fmt::format("Stoker leaves it running. `--{}-timeout S` would end it after S seconds{}.\n",
+                     is_exit ? "exit" : "stall", is_exit ? " without progress" : "");
 }
 
 }  // namespace
@@ -135,6 +131,7 @@ void Referee::advance(Case& current, const Snapshot& snapshot, Millis now, Rulin
         return;
       }
       finding.message = same->message;
+      finding.fix = same->fix;
     }
     tell(current, rulings);
   }
@@ -160,32 +157,38 @@ void Referee::advance(Case& current, const Snapshot& snapshot, Millis now, Rulin
   rulings.orders.push_back(std::move(order));
 }
 
+void Referee::tell_of_earlier_attempts(const Snapshot& snapshot, Millis now, Rulings& rulings) {
+  for (Finding& cause : earlier_causes(snapshot, limits_)) {
+    const bool is_known = std::ranges::any_of(cause.processes, [&](ProcessId id) {
+      return explained_.contains(id) || settled_case(id) != nullptr;
+    });
+    explained_.insert(cause.processes.begin(), cause.processes.end());
+    if (is_known) continue;
+    cases_.push_back({std::move(cause), snapshot, now});
+    tell(cases_.back(), rulings);
+  }
+}
+
 void Referee::look_for_cause(const Snapshot& snapshot, Millis now, Rulings& rulings) {
   if (std::ranges::none_of(snapshot.processes, [](auto& one) { return one.failure.has_value(); }) &&
       !snapshot.has_failed) {
     return;
   }
-  const std::optional<ProcessId> attempt = latest_attempt(snapshot);
-  if (cause_ && attempt && !concerns(cause_->finding, *attempt)) {
-    cases_.push_back(*std::exchange(cause_, std::nullopt));
-    tell(cases_.back(), rulings);
-  }
+  tell_of_earlier_attempts(snapshot, now, rulings);
   // A launcher that sees a command fail kills the other supervisors too.
   if (snapshot.has_failed && !failed_at_) failed_at_ = now;
   const bool is_due = failed_at_ && now >= *failed_at_ + kNewsSpreads && !has_judged_failure_ &&
                       std::ranges::count(cases_, Case::Stage::kAwaitsStacks, &Case::stage) == 0;
-  has_judged_failure_ = has_judged_failure_ || is_due;
+  if (!is_due) return;
+  has_judged_failure_ = true;
+  const std::optional<ProcessId> attempt = latest_attempt(snapshot);
   if (attempt && settled_case(*attempt) != nullptr) return;
 
-  std::optional<Finding> cause = first_cause(snapshot, limits_);
-  if (cause && is_due) {
+  if (std::optional<Finding> cause = first_cause(snapshot, limits_)) {
     cause->is_proof = true;
-    cause_.reset();
     cases_.push_back({std::move(*cause), snapshot, now});
     tell(cases_.back(), rulings);
-  } else if (cause && all_have_ended(*cause, snapshot)) {
-    cause_ = Case{std::move(*cause), snapshot, now};
-  } else if (is_due) {
+  } else {
     rulings.orders.push_back({.kind = Order::Kind::kReport, .is_final = true});
   }
 }
@@ -235,7 +238,6 @@ Referee::Outcome Referee::finish(const Snapshot& snapshot) {
         snapshot.has_failed || one->finding.verdict == Verdict::kExitHang;
     if (one->finding.ends_job && one->is_told && outlasts_restarts) last = &*one;
   }
-  if (last == nullptr && cause_ && snapshot.has_failed) last = &cases_.emplace_back(*cause_);
   if (last == nullptr && standing_ && (snapshot.has_failed || is_interrupted_)) {
     const auto told = std::ranges::find_if(
         cases_, [&](const Case& one) { return is_same_matter(one.finding, standing_->finding); });

@@ -58,6 +58,8 @@ class Referee {
   void open(Finding finding, const Snapshot& snapshot, Millis now, Rulings& rulings);
   void advance(Case& current, const Snapshot& snapshot, Millis now, Rulings& rulings);
   void tell(Case& current, Rulings& rulings);
+  // Why an attempt failed is told once the next has begun, after what the launcher has to say.
+  void tell_of_earlier_attempts(const Snapshot& snapshot, Millis now, Rulings& rulings);
   void look_for_cause(const Snapshot& snapshot, Millis now, Rulings& rulings);
   // The proof, or the limit, that has settled the fate of that process.
   Case* settled_case(ProcessId id);
@@ -66,8 +68,8 @@ class Referee {
   const Limits limits_;
   std::list<Case> cases_;
   std::set<std::tuple<ProcessId, Verdict, std::string, bool>> known_;
-  // Why an attempt failed. It is told last, after what the launcher has to say.
-  std::optional<Case> cause_;
+  // The processes of earlier attempts whose cause has been told.
+  std::set<ProcessId> explained_;
   // The latest warning, while it holds.
   std::optional<Case> standing_;
   bool is_interrupted_ = false;

@@ -229,16 +229,16 @@ void Replay::change(const Event& event, ByteView body) {
   open_.erase(event.number);
 }
 
+// A call that has not returned may be among those counted: NCCL's barrier waits inside the call.
 bool Replay::end_on_device(const BacklogRecord& backlog) {
-  std::vector<uint64_t> posted;
+  std::vector<uint64_t> ended;
   for (const auto& [number, open] : open_) {
-    if (number <= backlog.latest && open.record.group == backlog.group && !open.in_call) {
-      posted.push_back(number);
-    }
+    if (number <= backlog.latest && open.record.group == backlog.group) ended.push_back(number);
   }
-  posted.resize(posted.size() - std::min<size_t>(posted.size(), backlog.count));
-  for (const uint64_t number : posted) open_.erase(number);
-  return !posted.empty();
+  ended.resize(ended.size() - std::min<size_t>(ended.size(), backlog.count));
+  std::erase_if(ended, [&](uint64_t number) { return open_[number].in_call; });
+  for (const uint64_t number : ended) open_.erase(number);
+  return !ended.empty();
 }
 
 void Replay::describe_threads(ProcessState& state) const {

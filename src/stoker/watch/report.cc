@@ -1,27 +1,18 @@
 #include "stoker/watch/report.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/stat.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <nlohmann/json.hpp>
-#include <random>
 #include <set>
-#include <system_error>
 
-#include "stoker/base/descriptor.h"
-#include "stoker/base/error.h"
+#include "stoker/base/report_json.h"
 #include "stoker/base/text.h"
+#include "stoker/base/wording.h"
 #include "stoker/watch/findings.h"
 #include "stoker/watch/phrases.h"
 
 namespace stoker {
 namespace {
-
-using ReportJson = nlohmann::ordered_json;
 
 constexpr size_t kMostRows = 6;
 constexpr size_t kMostFrames = 4;
@@ -172,23 +163,13 @@ std::string culprit_stack(const Finding& finding, const std::vector<const Proces
   return {};
 }
 
-ReportJson texts_json(std::span<const std::string> texts) {
-  ReportJson list = ReportJson::array();
-  for (const std::string& text : texts) list.push_back(printable(text));
-  return list;
-}
-
-ReportJson text_or_null(const std::string& text) {
-  return text.empty() ? ReportJson() : ReportJson(printable(text));
-}
-
 ReportJson process_json(const ProcessState& process) {
   const Pending* operation = awaited_by(process);
   uint64_t collectives = 0;
   for (const GroupState& group : process.groups) collectives += group.collectives;
   ReportJson threads = ReportJson::array();
   for (const ThreadStack& stack : process.stacks) {
-    threads.push_back({{"name", printable(stack.thread)}, {"stack", texts_json(stack.frames)}});
+    threads.push_back({{"name", printable(stack.thread)}, {"stack", list_of_texts(stack.frames)}});
   }
   // Of one that could not be asked, only its last call is known.
   std::vector<std::string> stack(main_stack(process).begin(), main_stack(process).end());
@@ -206,21 +187,11 @@ ReportJson process_json(const ProcessState& process) {
       {"collectives", collectives},
       {"progressing", lives && is_making_progress(process)},
       {"failure", text_or_null(process.failure ? describe(*process.failure) : "")},
-      {"holders", texts_json(lives ? process.exit_holders : std::vector<std::string>())},
+      {"holders", list_of_texts(lives ? process.exit_holders : std::vector<std::string>())},
       {"unwatched", text_or_null(process.blind)},
-      {"stack", texts_json(stack)},
+      {"stack", list_of_texts(stack)},
       {"threads", std::move(threads)},
   };
-}
-
-std::string printable_lines(std::string_view text) {
-  std::string lines;
-  while (!text.empty()) {
-    const size_t end = std::min(text.find('\n'), text.size());
-    lines += printable(text.substr(0, end)) + (end < text.size() ? "\n" : "");
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
-  return lines;
 }
 
 ReportJson finding_json(const Finding& finding) {
@@ -229,17 +200,6 @@ ReportJson finding_json(const Finding& finding) {
           {"culprits", finding.culprits},
           {"message", printable(finding.message)},
           {"fix", printable_lines(finding.fix)}};
-}
-
-[[noreturn]] void fail_to_write_report(const std::string& path) {
-  const int error = errno;
-  throw IoError(error, fmt::format("Cannot write the report {}: {}. Give --report another path.",
-                                   printable(path), std::generic_category().message(error)));
-}
-
-std::string draft_beside(const std::string& path) {
-  return fmt::format("{}.stoker-{:08x}", path.substr(0, path.rfind('/') + 1),
-                     std::random_device()());
 }
 
 }  // namespace
@@ -272,44 +232,7 @@ std::string report_json(const Finding& finding, const Snapshot& snapshot,
     ReportJson value = ReportJson::parse(text, nullptr, false);
     if (!value.is_discarded()) report[name] = std::move(value);
   }
-  return report.dump(2, ' ', false, ReportJson::error_handler_t::replace) + "\n";
-}
-
-ReportFile::ReportFile(std::string path) : path_(std::move(path)) {
-  if (path_.empty()) return;
-  struct stat status{};
-  if (stat(path_.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) {
-    errno = EISDIR;
-    fail_to_write_report(path_);
-  }
-  is_stream_ = lstat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
-  if (is_stream_) return;
-  const std::string draft = draft_beside(path_);
-  if (!Descriptor(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666))) {
-    fail_to_write_report(path_);
-  }
-  unlink(draft.c_str());
-}
-
-void ReportFile::write(const std::string& json, bool is_last) const {
-  if (path_.empty() || (is_stream_ && !is_last)) return;
-  const std::string target = is_stream_ ? path_ : draft_beside(path_);
-  // /dev/stdout may be the job's log.
-  const int how = !is_stream_ ? O_EXCL : path_.starts_with("/dev/") ? O_APPEND : O_TRUNC;
-  Descriptor file(open(target.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | how, 0666));
-  std::string_view rest = json;
-  for (ssize_t count = 0;
-       file && !rest.empty() && (count = ::write(file.number(), rest.data(), rest.size())) > 0;) {
-    rest.remove_prefix(static_cast<size_t>(count));
-  }
-  if (rest.empty() && close(file.release()) == 0 &&
-      (is_stream_ || rename(target.c_str(), path_.c_str()) == 0)) {
-    return;
-  }
-  const int error = errno;
-  if (!is_stream_) unlink(target.c_str());
-  errno = error;
-  fail_to_write_report(path_);
+  return dump_report(report);
 }
 
 }  // namespace stoker

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "stoker/base/text.h"
 #include "stoker/watch/findings.h"
 #include "stoker/watch/phrases.h"
 
@@ -29,9 +30,30 @@ Millis waited_by(const ProcessState& process) {
   return process.role == Role::kJoining ? process.joined_ago : process.quiet_for;
 }
 
-bool is_waiting(const ProcessState& process) {
-  return process.life != Life::kEnded && !process.activity.is_stopped &&
-         (process.role == Role::kJoining || awaited_by(process) != nullptr);
+// NCCL tells only which operation it has last seen end. So one that has overtaken another seems to
+// be under way for ever: often among messages, which have a stream for each peer, and among
+// collectives by a rare race. Once all have come, only another rank's wait bears a collective out.
+bool may_have_ended(const World& world, const ProcessState& process, const Pending& operation) {
+  const GroupState& state = process.groups[operation.group];
+  const bool holds_host = operation.wait != Wait::kNone && operation.wait != Wait::kStream;
+  if (!state.on_device || holds_host || !world.lack_of(process, operation).absent.empty()) {
+    return false;
+  }
+  if (!state.messages.empty()) return true;
+  const Group& group = world.group_of(process, operation);
+  return std::ranges::none_of(group.states, [&](const auto& member) {
+    const ProcessState& other = *world.at(member.first);
+    return &other != &process && std::ranges::any_of(other.operations, [&](const Pending& part) {
+      return &other.groups[part.group] == member.second && part.number == operation.number;
+    });
+  });
+}
+
+bool is_waiting(const World& world, const ProcessState& process) {
+  if (process.life == Life::kEnded || process.activity.is_stopped) return false;
+  const Pending* operation = awaited_by(process);
+  return process.role == Role::kJoining ||
+         (operation != nullptr && !may_have_ended(world, process, *operation));
 }
 
 std::string where_is(const ProcessState& process) {
@@ -56,7 +78,7 @@ Stall follow(const World& world, std::vector<int32_t> waiting, const Limits& lim
     if (is_met[rank]) return;
     is_met[rank] = true;
     const ProcessState* process = world.at(rank);
-    if (process != nullptr && is_waiting(*process) && waited_by(*process) >= limits.settle) {
+    if (process != nullptr && is_waiting(world, *process) && waited_by(*process) >= limits.settle) {
       stall.relays.push_back(rank);
       waiting.push_back(rank);
     } else {
@@ -119,8 +141,8 @@ Finding blame_absent(const World& world, const Stall& stall, const std::string& 
   } else if (is_over) {
     finding.fix = how_to_agree(first->framework);
   } else if (first->activity.is_stopped) {
-    finding.fix =
-        fmt::format("Continue it with `kill -CONT {}` on {}.", first->id.pid, first->host);
+    finding.fix = fmt::format("Continue it with `kill -CONT {}` on {}.", first->id.pid,
+                              printable(first->host));
   } else {
     finding.fix = is_making_progress(*first)
                       ? "If it is doing long work alone, such as a checkpoint, all is well."
@@ -148,7 +170,7 @@ Finding explain(const World& world, const Stall& stall, const std::string& waits
   for (const int32_t rank : stall.relays) {
     if (world.at(rank)->free_threads.empty()) continue;
     finding.fix += fmt::format("\nIt is a deadlock unless thread \"{}\" of rank {} ends the wait.",
-                               world.at(rank)->free_threads.front(), rank);
+                               printable(world.at(rank)->free_threads.front()), rank);
     break;
   }
   return finding;
@@ -179,7 +201,8 @@ std::optional<Finding> find_stall(const World& world, const Limits& limits) {
   std::vector<int32_t> waiting;
   bool is_long = false;
   for (const ProcessState* process : world.seen()) {
-    if (!is_waiting(*process) || waited_by(*process) < std::min(patience, limits.settle)) continue;
+    if (!is_waiting(world, *process) || waited_by(*process) < std::min(patience, limits.settle))
+      continue;
     waiting.push_back(process->rank);
     is_long = is_long || waited_by(*process) >= patience;
   }

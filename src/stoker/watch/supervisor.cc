@@ -1,7 +1,6 @@
 #include "stoker/watch/supervisor.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,10 +9,10 @@
 #include "stoker/base/clock.h"
 #include "stoker/base/descriptor_limit.h"
 #include "stoker/base/error.h"
-#include "stoker/base/executable.h"
 #include "stoker/base/text.h"
-#include "stoker/watch/host_link.h"
+#include "stoker/watch/job_start.h"
 #include "stoker/watch/launcher.h"
+#include "stoker/watch/links.h"
 #include "stoker/watch/local_job.h"
 #include "stoker/watch/referee.h"
 #include "stoker/watch/signal_relay.h"
@@ -29,14 +28,6 @@ constexpr Millis kJudgingPeriod = 200ms;
 // kills everyone.
 constexpr Millis kAwaitsVerdict = 2500ms;
 constexpr Millis kHubStays = 4s;
-
-// The folder of sitecustomize.py, or none. A build, an install and a wheel all have it there.
-std::string agent_folder() {
-  std::string path = executable_path();
-  for (int level = 0; level < 2; ++level) path.erase(std::min(path.rfind('/'), path.size()));
-  path += "/share/stoker/site";
-  return access((path + "/sitecustomize.py").c_str(), R_OK) == 0 ? path : "";
-}
 
 // Stands still while this process is stopped or starved, as the job then probably is too.
 class JobClock {
@@ -55,17 +46,11 @@ class JobClock {
 class Supervisor {
  public:
   explicit Supervisor(const RunOptions& options)
-      : options_(options), report_(options.report_path), referee_(options.limits) {
+      : options_(options), report_(options.report_path), links_(options), referee_(options.limits) {
     guard([&] { job_.emplace(); });
     if (job_) job_->leave_out(signals_.witness());
-    guard_link(host_, [&] {
-      const std::string launch = launch_name(own_variable);
-      if (launch.empty()) return;
-      host_ = std::make_unique<HostLink>(launch, launcher_place(own_variable)->rank,
-                                         local_ranks(own_variable).count);
-    });
     try {
-      command_.emplace(child_options());
+      command_.emplace(job_start(options, job_ ? job_->address() : ""));
     } catch (const IoError& error) {
       write_report(report_json({.message = error.what()}, {}, {}), true);
       throw CannotStart(error.error_number(), error.what());
@@ -98,64 +83,15 @@ class Supervisor {
   }
 
  private:
-  void say(std::string_view text) const {
-    if (text.empty()) return;
-    if (options_.say) return options_.say(text);
-    std::fwrite(text.data(), 1, text.size(), stderr);
-  }
-
   void guard(const std::function<void()>& work) {
     try {
       work();
     } catch (const std::exception& error) {
-      say(fmt::format("stoker: The job goes on unwatched. {}\n", printable(error.what())));
+      options_.tell(
+          fmt::format("stoker: The job goes on unwatched. {}\n", printable(error.what())));
       job_.reset();
-      host_.reset();
-      hosts_.reset();
+      links_.drop();
     }
-  }
-
-  template <class SomeLink>
-  void guard_link(std::unique_ptr<SomeLink>& link, const std::function<void()>& work) {
-    try {
-      work();
-    } catch (const std::exception& error) {
-      say(fmt::format("stoker: Going on without the other supervisors. {}\n",
-                      printable(error.what())));
-      link.reset();
-    }
-  }
-
-  void on_links(const std::function<void(Link&)>& work) {
-    if (host_) guard_link(host_, [&] { work(*host_); });
-    if (hosts_) guard_link(hosts_, [&] { work(*hosts_); });
-  }
-
-  bool judges() const { return (!host_ || host_->is_hub()) && (!hosts_ || hosts_->is_hub()); }
-
-  ChildOptions child_options() const {
-    ChildOptions child{.command = options_.command,
-                       .environment = options_.environment,
-                       .descriptors = options_.descriptors,
-                       .inherits_other_descriptors = true};
-    for (int number = 1; number < NSIG; ++number) {
-      // The command ignores this one for its own sake.
-      if (number != SIGXFSZ) child.inherited_signals.push_back(number);
-    }
-    const std::string folder = agent_folder();
-    if (folder.empty()) {
-      say("stoker: share/stoker/site is missing from this install, so Python goes unwatched.\n");
-      return child;
-    }
-    const auto given = child.environment.find("PYTHONPATH");
-    const std::string path =
-        given != child.environment.end() ? given->second.value_or("") : own_variable("PYTHONPATH");
-    std::vector<std::string> features = options_.features;
-    features.insert(features.begin(), "stoker._watch");
-    child.environment["PYTHONPATH"] = path.empty() ? folder : folder + ":" + path;
-    child.environment["STOKER_FEATURES"] = fmt::format("{}", fmt::join(features, ","));
-    child.environment["STOKER_RUN"] = job_ ? job_->address() : "";
-    return child;
   }
 
   void wait() {
@@ -178,7 +114,7 @@ class Supervisor {
       if (!job_) continue;
       guard([&] {
         job_->expect_end(now_);
-        if (judges()) referee_.interrupt(gather());
+        if (links_.judges()) referee_.interrupt(gather());
       });
     }
     if (job_) job_->leave_out(signals_.witness());
@@ -189,40 +125,24 @@ class Supervisor {
     if (!status_) command_->send_signal(SIGKILL);
   }
 
-  Snapshot gather() {
-    Snapshot snapshot = job_->snapshot(now_);
-    on_links([&](Link& link) {
-      if (link.is_hub()) link.gather(snapshot);
-    });
-    return snapshot;
-  }
+  Snapshot gather() { return links_.gather(job_->snapshot(now_)); }
 
   void watch(bool has_just_ended) {
     job_->update(now_);
     if (has_just_ended) job_->command_ended(*status_, now_);
     for (const std::string& remark : job_->take_remarks())
-      say("stoker: " + printable(remark) + "\n");
+      options_.tell("stoker: " + printable(remark) + "\n");
 
-    if (options_.link_hosts && !has_linked_hosts_ && (!host_ || host_->leads())) {
-      has_linked_hosts_ = true;
-      guard_link(hosts_, [&] { hosts_ = options_.link_hosts(); });
-    }
-    std::vector<std::pair<Order, bool>> orders;
-    on_links([&](Link& link) {
-      link.step();
-      for (Order& order : link.take_orders())
-        orders.emplace_back(std::move(order), &link == hosts_.get());
-    });
-    for (const auto& [order, is_from_afar] : orders) carry_out(order, is_from_afar);
+    for (const auto& [order, is_from_afar] : links_.step()) carry_out(order, is_from_afar);
     if (now_ < next_judging_ && !has_just_ended) return;
 
     const Clock::time_point start = Clock::now();
-    if (judges()) {
+    if (links_.judges()) {
       const Referee::Rulings rulings = referee_.step(gather(), now_);
-      say(rulings.text);
+      options_.tell(rulings.text);
       for (const Order& order : rulings.orders) carry_out(order, false);
     } else {
-      publish(status_ && !job_->has_living_ranks() && !is_needed_below());
+      publish(status_ && !job_->has_living_ranks() && !links_.is_needed_below());
     }
     const auto cost = std::chrono::duration_cast<Millis>(Clock::now() - start);
     next_judging_ = now_ + std::clamp<Millis>(4 * cost, kJudgingPeriod, 1s);
@@ -231,10 +151,7 @@ class Supervisor {
   void publish(bool is_last) {
     if (has_published_last_) return;
     has_published_last_ = is_last;
-    const Snapshot snapshot = gather();
-    on_links([&](Link& link) {
-      if (!link.is_hub()) link.publish(snapshot, is_last);
-    });
+    links_.publish(gather(), is_last);
   }
 
   void carry_out(const Order& order, bool is_from_afar) {
@@ -245,21 +162,14 @@ class Supervisor {
         if (order.is_final) verdict_ = order;
       }
     }
-    on_links([&](Link& link) {
-      if (link.is_hub()) link.send(order);
-    });
+    links_.send(order);
     if (!job_->carry_out(order, now_) || order.kind < Order::Kind::kRelease) return;
     has_intervened_ = true;
     has_ended_ranks_ = has_ended_ranks_ || order.kind != Order::Kind::kRelease;
     if (is_from_afar) {
-      say(fmt::format("stoker: {}: {}\n", printable(order.verdict), printable(order.message)));
+      options_.tell(
+          fmt::format("stoker: {}: {}\n", printable(order.verdict), printable(order.message)));
     }
-  }
-
-  bool is_needed_below() {
-    bool is_needed = false;
-    on_links([&](Link& link) { is_needed = is_needed || (link.is_hub() && link.is_needed()); });
-    return is_needed;
   }
 
   // After the command has ended.
@@ -267,15 +177,13 @@ class Supervisor {
     const Millis since_end = now_ - ended_at_;
     if (interruption_ != 0 && now_ < interrupted_at_ + 1min) {
       return now_ < std::max(ended_at_, interrupted_at_) + 2 * kJudgingPeriod &&
-             (is_needed_below() || job_->has_living_ranks());
+             (links_.is_needed_below() || job_->has_living_ranks());
     }
-    const bool has_company = is_needed_below() || job_->has_living_ranks();
+    const bool has_company = links_.is_needed_below() || job_->has_living_ranks();
     if (has_company && (status_->ok() || since_end < kHubStays || referee_.is_busy())) return true;
-    if (judges()) return false;
+    if (links_.judges()) return false;
     publish(true);
-    bool is_sending = false;
-    on_links([&](Link& link) { is_sending = is_sending || (!link.is_hub() && link.is_needed()); });
-    return (is_sending && since_end < kHubStays + kAwaitsVerdict) ||
+    return (links_.is_sending() && since_end < kHubStays + kAwaitsVerdict) ||
            (!status_->ok() && !has_verdict_ && since_end < kAwaitsVerdict);
   }
 
@@ -283,16 +191,34 @@ class Supervisor {
     try {
       report_.write(json, is_last);
     } catch (const IoError& error) {
-      say(fmt::format("stoker: {}\n", error.what()));
+      options_.tell(fmt::format("stoker: {}\n", error.what()));
     }
+  }
+
+  // Returns their text.
+  std::string add_appendices(const Snapshot& snapshot, ReportDetails& details) const {
+    std::string text;
+    for (const auto& append : options_.appendices) {
+      try {
+        Appendix appendix = append(snapshot);
+        text += appendix.text;
+        details.more.merge(appendix.json);
+      } catch (const std::exception& error) {
+        text += fmt::format("stoker: {}\n", printable(error.what()));
+      }
+    }
+    return text;
   }
 
   void finish(RunResult& result) {
     const Snapshot snapshot = gather();
-    const bool is_judge = judges() && !has_published_last_;
+    const bool is_judge = links_.judges() && !has_published_last_;
     Referee::Outcome outcome;
     if (is_judge) {
       outcome = referee_.finish(snapshot);
+      if (outcome.finding.verdict == Verdict::kNone && has_own_supervisor(options_.command)) {
+        outcome.finding.message = "The `stoker run` within the command has judged the job.";
+      }
     } else {
       publish(true);
       outcome.finding.message = "Another supervisor judges the job, and had found nothing yet.";
@@ -311,26 +237,14 @@ class Supervisor {
     }
 
     ReportDetails details{result.status.code, std::move(outcome.earlier)};
-    std::string text;
-    for (const auto& append : is_judge ? options_.appendices : decltype(options_.appendices)()) {
-      try {
-        Appendix appendix = append(snapshot);
-        text += appendix.text;
-        details.more.merge(appendix.json);
-      } catch (const std::exception& error) {
-        text += fmt::format("stoker: {}\n", printable(error.what()));
-      }
-    }
+    const std::string text = is_judge ? add_appendices(snapshot, details) : "";
     const std::string json =
         keeps_verdict ? verdict_->json : report_json(outcome.finding, outcome.snapshot, details);
-    say(text + outcome.text);
+    options_.tell(text + outcome.text);
     write_report(json, true);
     if (is_judge && result.verdict != "none") {
-      const Order order{Order::Kind::kReport, {}, true, result.verdict, result.message, json};
-      on_links([&](Link& link) {
-        link.send(order);
-        link.step();
-      });
+      links_.send({Order::Kind::kReport, {}, true, result.verdict, result.message, json});
+      links_.flush();
     }
     // A healthy job may leave a server behind on purpose.
     const bool is_wreck = result.verdict != "none" && !status_->ok() && !job_->has_living_ranks();
@@ -342,9 +256,7 @@ class Supervisor {
   SignalRelay signals_;
   std::optional<LocalJob> job_;
   std::optional<Child> command_;
-  std::unique_ptr<HostLink> host_;
-  std::unique_ptr<Link> hosts_;
-  bool has_linked_hosts_ = false;
+  Links links_;
   bool has_published_last_ = false;
   Referee referee_;
 
@@ -362,6 +274,12 @@ class Supervisor {
 };
 
 }  // namespace
+
+void RunOptions::tell(std::string_view text) const {
+  if (text.empty()) return;
+  if (say) return say(text);
+  std::fwrite(text.data(), 1, text.size(), stderr);
+}
 
 RunResult supervise(const RunOptions& options) { return Supervisor(options).run(); }
 

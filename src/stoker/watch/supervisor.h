@@ -22,6 +22,9 @@ struct Appendix {
 };
 
 struct RunOptions {
+  // Gives `text` to `say`, or to stderr.
+  void tell(std::string_view text) const;
+
   std::vector<std::string> command{};
   // As in ChildOptions. The job shares our input and output unless `descriptors` lists them.
   std::map<std::string, std::optional<std::string>> environment{};

@@ -1,14 +1,11 @@
 #include "stoker/watch/verdict.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <set>
 
 #include "stoker/watch/findings.h"
-#include "stoker/watch/phrases.h"
 
 namespace stoker {
 namespace {
@@ -28,49 +25,9 @@ std::optional<Finding> judge_world(const World& world, const Limits& limits) {
   return finding;
 }
 
-// MPI and NCCL make a rank that is done wait for the others as it shuts down.
-std::set<ProcessId> excused_from_exiting(const std::vector<World>& worlds) {
-  std::set<ProcessId> excused;
-  for (const World& world : worlds) {
-    const bool goes_on =
-        std::ssize(world.seen()) < world.size() ||
-        std::ranges::any_of(
-            world.seen(),
-            [](const ProcessState* process) { return process->life == Life::kRunning; });
-    for (const ProcessState* process : world.seen()) {
-      if (goes_on && process->life == Life::kFinalizing) excused.insert(process->id);
-    }
-  }
-  return excused;
-}
-
-std::optional<Finding> find_exit_hang(const ProcessState& process, const Limits& limits) {
-  const Millis patience = std::min(limits.exit_warning, limits.exit_timeout.value_or(kNever));
-  const bool communicates = process.role == Role::kMember &&
-                            (process.quiet_for < patience || awaited_by(process) != nullptr);
-  if (!process.is_script || process.life == Life::kRunning || process.life == Life::kEnded ||
-      process.exiting_for < patience || communicates) {
-    return std::nullopt;
-  }
-  Finding finding;
-  finding.verdict = Verdict::kExitHang;
-  if (process.rank >= 0) finding.culprits = {process.rank};
-  finding.processes = {process.id};
-  finding.attempt = process.id;
-  finding.subject = is_making_progress(process) ? "working" : "idle";
-  finding.ends_job =
-      limits.exit_timeout &&
-      std::min(process.exiting_for, process.activity.idle_for) >= limits.exit_timeout;
-  finding.message =
-      fmt::format("{} script ended {} ago, but {} keeps the process from exiting; it {}.",
-                  process.rank >= 0 ? fmt::format("Rank {}'s", process.rank) : "The",
-                  describe(process.exiting_for),
-                  process.exit_holders.empty() ? "native code" : process.exit_holders.front(),
-                  describe_progress(process));
-  finding.fix =
-      "Before the script ends, stop and join its threads and processes, or start them with\n"
-      "daemon=True, and empty its queues. A DataLoader's workers must not ignore SIGTERM.";
-  return finding;
+std::optional<Finding> cause_in(const World& world, const Limits& limits) {
+  std::optional<Finding> finding = find_mismatch(world, limits, true);
+  return finding ? finding : find_first_failure(world);
 }
 
 }  // namespace
@@ -135,13 +92,9 @@ std::vector<Finding> judge(const Snapshot& snapshot, const Limits& limits) {
   for (const World& world : worlds) {
     if (auto finding = judge_world(world, limits)) findings.push_back(std::move(*finding));
   }
-  const std::set<ProcessId> excused = excused_from_exiting(worlds);
-  bool has_rank = false;
-  for (const ProcessState& process : snapshot.processes) {
-    has_rank = has_rank || process.rank >= 0;
-    if (excused.contains(process.id)) continue;
-    if (auto finding = find_exit_hang(process, limits)) findings.push_back(std::move(*finding));
-  }
+  std::ranges::move(find_exit_hangs(snapshot, worlds, limits), std::back_inserter(findings));
+  const bool has_rank = std::ranges::any_of(
+      snapshot.processes, [](const ProcessState& process) { return process.rank >= 0; });
   const Millis silence = snapshot.launcher_silent_for;
   const bool is_past_limit = limits.stall_timeout && silence >= limits.stall_timeout;
   if (!has_rank && (silence >= limits.stall_warning || is_past_limit)) {
@@ -155,9 +108,15 @@ std::vector<Finding> judge(const Snapshot& snapshot, const Limits& limits) {
 
 std::optional<Finding> first_cause(const Snapshot& snapshot, const Limits& limits) {
   const std::vector<World> worlds = World::all_in(snapshot);
-  if (worlds.empty()) return std::nullopt;
-  std::optional<Finding> finding = find_mismatch(worlds.front(), limits, true);
-  return finding ? finding : find_first_failure(worlds.front());
+  return worlds.empty() ? std::nullopt : cause_in(worlds.front(), limits);
+}
+
+std::vector<Finding> earlier_causes(const Snapshot& snapshot, const Limits& limits) {
+  std::vector<Finding> causes;
+  for (const World& world : World::past_in(snapshot)) {
+    if (auto cause = cause_in(world, limits)) causes.push_back(std::move(*cause));
+  }
+  return causes;
 }
 
 std::optional<ProcessId> latest_attempt(const Snapshot& snapshot) {

@@ -40,7 +40,7 @@ struct Finding {
   bool is_proof = false;
   std::vector<int32_t> culprits{};
   std::string message{};  // one sentence
-  std::string fix{};
+  std::string fix{};      // lines, with the job's own text made printable
   // Those that the report shows, and that are ended if any are.
   std::vector<ProcessId> processes{};
   // Names the attempt that it is about: restarted ranks get another.
@@ -57,7 +57,10 @@ std::vector<Finding> judge(const Snapshot& snapshot, const Limits& limits);
 // Why the job's latest attempt failed, if it did. For when that attempt is over.
 std::optional<Finding> first_cause(const Snapshot& snapshot, const Limits& limits);
 
-// That attempt's name, as in Finding.
+// Likewise for the attempts before it, the oldest first.
+std::vector<Finding> earlier_causes(const Snapshot& snapshot, const Limits& limits);
+
+// The latest attempt's name, as in Finding.
 std::optional<ProcessId> latest_attempt(const Snapshot& snapshot);
 
 // Ranks that may be saving their work. Nobody is ended before they are done, since the launcher

@@ -1,6 +1,7 @@
 #include "stoker/watch/world.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace stoker {
 namespace {
@@ -21,9 +22,12 @@ Millis joined_ago(const ProcessState* process) { return before_now(*process, pro
 Millis left_ago(const ProcessState* process) { return before_now(*process, process->left_ago); }
 
 // Restarted ranks meet where the old ones did. Whoever joined before a replaced rank left, or left
-// before another started or well before it began to join, belongs to an earlier attempt.
-void drop_earlier_attempts(Processes& joined) {
-  std::ranges::stable_sort(joined, {}, joined_ago);
+// before another started or well before it began to join, belongs to an earlier attempt. Those are
+// removed, and returned.
+Processes take_earlier_attempts(Processes& joined) {
+  std::ranges::stable_sort(joined, {}, [](const ProcessState* process) {
+    return std::pair(joined_ago(process), is_gone(*process));
+  });
   const Millis latest_join = joined_ago(joined.front());
   const Millis latest_start = before_now(*joined.front(), joined.front()->age);
   std::unordered_map<int32_t, const ProcessState*> newest;
@@ -34,33 +38,60 @@ void drop_earlier_attempts(Processes& joined) {
       restart = std::min(restart, std::max(left_ago(process), joined_ago(successor->second) + 1ms));
     }
   }
-  std::erase_if(joined, [&](const ProcessState* process) {
+  const auto is_earlier = [&](const ProcessState* process) {
     if (joined_ago(process) >= restart) return true;
     if (!is_gone(*process)) return false;
     if (left_ago(process) > latest_start) return true;
     return newest[process->rank] != process ||
            (process->role != Role::kJoining && left_ago(process) > latest_join + kSkew);
-  });
+  };
+  Processes earlier;
+  std::ranges::copy_if(joined, std::back_inserter(earlier), is_earlier);
+  std::erase_if(joined, is_earlier);
+  return earlier;
 }
 
-}  // namespace
+bool all_have_ended(const Processes& joined) {
+  return std::ranges::all_of(joined, [](auto* process) { return process->life == Life::kEnded; });
+}
 
-std::vector<World> World::all_in(const Snapshot& snapshot) {
+// The ranks of each attempt, the latest first.
+std::vector<Processes> attempts_in(const Snapshot& snapshot, bool with_replaced) {
   std::map<std::pair<std::string_view, int32_t>, Processes> by_place;
   for (const ProcessState& process : snapshot.processes) {
     if (process.role != Role::kOutside && !is_lost(process)) {
       by_place[{process.world, process.world_size}].push_back(&process);
     }
   }
-  std::vector<const Processes*> attempts;
+  std::vector<Processes> attempts;
   for (auto& [place, joined] : by_place) {
-    drop_earlier_attempts(joined);
-    if (!joined.empty()) attempts.push_back(&joined);
+    do {
+      Processes earlier = take_earlier_attempts(joined);
+      if (joined.empty()) break;
+      attempts.push_back(std::exchange(joined, std::move(earlier)));
+    } while (with_replaced && !joined.empty());
   }
-  std::ranges::stable_sort(attempts, {}, [](const auto* all) { return joined_ago(all->front()); });
+  std::ranges::stable_sort(attempts, {}, [](const auto& all) { return joined_ago(all.front()); });
+  return attempts;
+}
+
+}  // namespace
+
+std::vector<World> World::all_in(const Snapshot& snapshot) {
+  const std::vector<Processes> attempts = attempts_in(snapshot, false);
   std::vector<World> worlds;
   worlds.reserve(attempts.size());
-  for (const Processes* joined : attempts) worlds.push_back(World(*joined, snapshot));
+  for (const Processes& joined : attempts) worlds.push_back(World(joined, snapshot));
+  return worlds;
+}
+
+std::vector<World> World::past_in(const Snapshot& snapshot) {
+  const std::vector<Processes> attempts = attempts_in(snapshot, true);
+  std::vector<World> worlds;
+  worlds.reserve(attempts.size());
+  for (size_t place = attempts.size(); place-- > 1;) {
+    if (all_have_ended(attempts[place])) worlds.push_back(World(attempts[place], snapshot));
+  }
   return worlds;
 }
 
@@ -89,11 +120,14 @@ World::World(const Processes& joined, const Snapshot& snapshot)
 }
 
 // A rank may be a shell that runs several programs in turn, so one that lives counts before any
-// that has ended.
+// that has ended. One that started after all members had ended belongs to the next attempt.
 void World::add_outsiders(const Snapshot& snapshot) {
   Millis oldest{};
+  Millis over_for = kNever;
   for (const ProcessState* process : ranks_) {
-    if (process != nullptr) oldest = std::max(oldest, before_now(*process, process->age));
+    if (process == nullptr) continue;
+    oldest = std::max(oldest, before_now(*process, process->age));
+    over_for = std::min(over_for, process->life == Life::kEnded ? left_ago(process) : -1ms);
   }
   const auto merit = [](const ProcessState& process) {
     return std::tuple(process.life != Life::kEnded, process.is_script, -left_ago(&process));
@@ -103,6 +137,7 @@ void World::add_outsiders(const Snapshot& snapshot) {
         is_lost(process) || (process.life == Life::kEnded && left_ago(&process) > oldest + kSkew)) {
       continue;
     }
+    if (before_now(process, process.age) <= over_for) continue;
     const ProcessState*& place = ranks_[process.rank];
     if (place == nullptr || (place->role == Role::kOutside && merit(process) > merit(*place))) {
       place = &process;

@@ -40,6 +40,8 @@ class World {
  public:
   // The latest first. Ranks that a restart has replaced are in none.
   static std::vector<World> all_in(const Snapshot& snapshot);
+  // Those that have ended and have been followed by another, replaced or not. The oldest first.
+  static std::vector<World> past_in(const Snapshot& snapshot);
 
   int32_t size() const { return static_cast<int32_t>(ranks_.size()); }
   // Null if nothing is known of it. It may never have joined.

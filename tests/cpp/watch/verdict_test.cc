@@ -220,6 +220,51 @@ TEST(Verdict, ARankInMpiFinalizeIsNoExitHang) {
   EXPECT_EQ(verdict_on(snapshot), Told("exit_hang", {0}));
 }
 
+TEST(Verdict, AnExitThatMakesProgressIsGivenTimeAndOtherAdvice) {
+  Snapshot snapshot{{{.life = Life::kExiting, .is_script = true, .exiting_for = 59s}}};
+  ProcessState& process = snapshot.processes[0];
+  process.exit_holders = {"thread \"upload\""};
+  EXPECT_EQ(verdict_on(snapshot, {.exit_timeout = 3s}), Told("none", {}));
+  const auto advises = [&](const char* words) {
+    return judge(snapshot, {}).at(0).fix.find(words) != std::string::npos;
+  };
+  process.exiting_for = 60s;
+  EXPECT_TRUE(advises("all is well"));
+  process.exiting_for = process.activity.idle_for = 10s;
+  EXPECT_TRUE(advises("daemon=True"));
+  process.exit_holders.clear();
+  EXPECT_TRUE(advises("A library waits"));
+}
+
+constexpr Limits kImpatient{.stall_timeout = 5s};
+
+TEST(Verdict, NcclCountsABarrierThatHasNotReturned) {
+  const auto act = [](ActedRank& one, int32_t rank) {
+    one.tell(EventType::kSyncReturn, one.post(OpKind::kAllReduce));
+    const CallRecord barrier{.kind = static_cast<uint32_t>(OpKind::kBarrier), .by_main_thread = 1};
+    if (rank > 0) one.tell(EventType::kCall, 2, bytes_of(barrier));
+    one.tell(EventType::kBacklog, 0, bytes_of(BacklogRecord{2, 0, rank > 0 ? 1U : 0U}));
+  };
+  EXPECT_EQ(verdict_on(acted(3, act, true), kImpatient), Told("stalled", {0}));
+}
+
+TEST(Verdict, WhatNcclMayHaveEndedIsNoStall) {
+  const auto with_backlog = [](int32_t ranks_behind) {
+    const auto act = [&](ActedRank& one, int32_t rank) {
+      one.tell(EventType::kSyncReturn, one.post(OpKind::kAllReduce));
+      one.tell(EventType::kBacklog, 0,
+               bytes_of(BacklogRecord{1, 0, rank < ranks_behind ? 1U : 0U}));
+    };
+    return acted(3, act, true);
+  };
+  EXPECT_EQ(verdict_on(with_backlog(1), kImpatient), Told("none", {}));
+  EXPECT_EQ(verdict_on(with_backlog(2), kImpatient), Told("network", {}));
+  const auto exchange = [](ActedRank& one, int32_t rank) {
+    one.post(rank == 0 ? OpKind::kSend : OpKind::kRecv, 1 - rank);
+  };
+  EXPECT_EQ(verdict_on(acted(2, exchange, true), kImpatient), Told("none", {}));
+}
+
 TEST(Verdict, RestartedRanksAreNotComparedWithOldOnes) {
   Snapshot snapshot = acted(2, [](ActedRank& one, int32_t) { one.post(OpKind::kAllReduce); });
   for (ProcessState& old : snapshot.processes) {
@@ -393,6 +438,38 @@ TEST(Referee, ALimitEndsNoWaitThatIsOverMeanwhile) {
   const Snapshot healthy = acted(3, [](ActedRank&, int32_t) {});
   EXPECT_TRUE(referee.step(healthy, 2s).orders.empty());
   EXPECT_EQ(referee.finish(healthy).finding.verdict, Verdict::kNone);
+}
+
+TEST(Referee, TellsOnceOfEachAttemptThatItNeverSawEnd) {
+  Snapshot snapshot;
+  for (const int32_t attempt : {0, 1, 2}) {
+    for (ProcessState process : acted(2, [](ActedRank&, int32_t) {}).processes) {
+      process.id.pid += 10 * attempt;
+      process.age = process.joined_ago = 20ms * (2 - attempt);
+      if (attempt < 2) {
+        const int signal = process.rank == attempt ? SIGKILL : SIGTERM;
+        end_process(process, process.age - 20ms, Failure{.signal = signal});
+      }
+      snapshot.processes.push_back(process);
+    }
+  }
+  Referee referee({});
+  EXPECT_NE(referee.step(snapshot, 0s).text, "");
+  EXPECT_EQ(referee.step(snapshot, 1s).text, "");
+  const Referee::Outcome outcome = referee.finish(snapshot);
+  EXPECT_EQ(outcome.finding.verdict, Verdict::kNone);
+  ASSERT_EQ(outcome.earlier.size(), 2);
+  EXPECT_EQ(told(outcome.earlier[0]), Told("rank_died", {0}));
+  EXPECT_EQ(told(outcome.earlier[1]), Told("rank_died", {1}));
+}
+
+TEST(Verdict, ARestartedRankDoesNotStandInForOneThatNeverJoined) {
+  Snapshot snapshot{{{.id = {1, 1}, .age = 9s, .rank = 0, .world_size = 2, .role = Role::kJoining},
+                     {.id = {1, 2}, .age = 9s, .rank = 1, .world_size = 2},
+                     {.id = {1, 3}, .age = 1s, .rank = 1, .world_size = 2}}};
+  end_process(snapshot.processes[1], 2s, Failure{.code = 1});
+  end_process(snapshot.processes[0], 1s, Failure{.signal = SIGTERM});
+  EXPECT_EQ(told(first_cause(snapshot, {})), Told("never_joined", {1}));
 }
 
 TEST(Snapshot, SurvivesItsEncodingAndAnyDamageToIt) {

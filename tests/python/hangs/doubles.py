@@ -1,16 +1,24 @@
 """Backends that wait as NCCL and MPI do, behind torch's real dispatcher. They move no data, and
 meet through files, so that a peer's death goes unnoticed as it does there.
 
-NCCL: a call returns at once, and its operation runs on a stream in order. A synchronous call gives
-no Work, wait() does not block the host, and only the flight recorder tells what is complete.
-The messages of a batch give no Work either; they run together and count as one operation.
+NCCL, as in ProcessGroupNCCL.cpp since torch 2.8, once its communicators exist:
+- A synchronous collective goes on the caller's stream and gives a null Work. Only a barrier then
+  waits for that stream, inside the call.
+- Each peer's messages have a stream of their own. wait() makes the caller's stream wait, and not
+  the host.
+- The messages of a batch give null Works; they run together and count as one operation.
+- Collectives and messages are numbered apart. The flight recorder holds the number that was last
+  enqueued and the one that was last seen to end, which need not be the highest.
+
 MPI: collectives run on a worker thread, and a small send is buffered and so complete at once.
 """
 
+import _thread
 import collections
 import contextlib
 import pickle
 import queue
+import threading
 import time
 from pathlib import Path
 
@@ -21,102 +29,123 @@ from torch.distributed import distributed_c10d as c10d
 
 BUFFERED = 1000
 
-stream = queue.Queue()
 status = {"last_enqueued_collective": -1, "last_completed_collective": -1}
+# Of collectives, and of messages.
+numbers = collections.Counter()
 # The open batch, if any: what its messages post, and what they need.
 batches = []
 
 
-class Work(dist.Work):
-    def __init__(self, needs, blocks_host):
+class Stream(queue.Queue):
+    def __init__(self):
         super().__init__()
-        self.needs, self.blocks_host = needs, blocks_host
+        _thread.start_new_thread(self.run, ())
+
+    def run(self):
+        while True:
+            self.get()()
+            self.task_done()
+
+
+streams = collections.defaultdict(Stream)
+
+
+class Work(dist.Work):
+    """On a device if it has an `end`."""
+
+    def __init__(self, needs, end=None):
+        super().__init__()
+        self.needs, self.end = needs, end
 
     def is_completed(self):
-        assert self.blocks_host, "a query of a CUDA event would break a graph's capture"
+        assert self.end is None, "a query of a CUDA event would break a graph's capture"
         return all(Path(name).exists() for name in self.needs)
 
 
 def wait(work, *_):
-    while work.blocks_host and not work.is_completed():
+    if work.end is not None:
+        streams["current"].put(work.end.wait)
+    while work.end is None and not work.is_completed():
         time.sleep(0.05)
     return True
 
 
-def run_stream():
-    done = collections.Counter()
-    while True:
-        posts, needs, is_message, delay = stream.get()
-        time.sleep(delay)
+def enqueue(posts, needs, is_message, stream):
+    numbers[is_message] += 1
+    number = status["last_enqueued_collective"] = numbers[is_message]
+    turn, end = threading.Event(), threading.Event()
+
+    def kernel():
+        turn.wait()
         for name in posts:
             Path(name).touch()
-        wait(Work(needs, True))
-        done[is_message] += 1
-        status["last_completed_collective"] = done[is_message]
-        stream.task_done()
+        wait(Work(needs))
+        status["last_completed_collective"] = number
+        end.set()
+
+    streams["current"].put(turn.set)
+    streams[stream].put(kernel)
+    return Work(needs, end)
 
 
 @contextlib.contextmanager
 def batch(delay):
     """As batch_isend_irecv makes one, behind a kernel that takes `delay` seconds."""
+    streams["current"].put(lambda: time.sleep(delay))
     batches.append(([], []))
     yield
-    status["last_enqueued_collective"] = max(status["last_enqueued_collective"], 0) + 1
-    stream.put((*batches.pop(), True, delay))
+    wait(enqueue(*batches.pop(), True, "group"))
 
 
 def synchronize():
     """As .item() does."""
-    stream.join()
+    streams["current"].join()
 
 
 def register(name, moves):
     counts = collections.Counter()
     works = []
 
-    def post(key, peers, is_buffered=False):
+    def post(key, peers, stream, is_buffered=False, ends=True):
         """`key` is equal on all of `peers`."""
-        is_message = key != "all"
         counts[key] += 1
-        counts[is_message] += 1
         posts = f"{key}-{counts[key]}-{dist.get_rank()}"
         needs = [] if is_buffered else [f"{key}-{counts[key]}-{peer}" for peer in peers]
-        needs += [] if moves else ["never"]
+        needs += [] if moves and ends else ["never"]
         if batches:
             batches[-1][0].append(posts)
             batches[-1][1].extend(needs)
-        elif name == "nccl":
-            status["last_enqueued_collective"] = counts[is_message]
-            stream.put(([posts], needs, is_message, 0))
+            return dist.Work.boxed(None)
+        if name == "nccl":
+            works.append(enqueue([posts], needs, key != "all", stream))
         else:
             Path(posts).touch()
-        works.append(Work(needs, name == "mpi"))
-        return works[-1].boxed()
+            works.append(Work(needs))
+        return dist.Work.boxed(None if name == "nccl" and stream == "current" else works[-1])
 
     def all_reduce(tensors, *_):
-        work = post("all", range(dist.get_world_size()))
-        if tensors[0].numel() != 2:
-            works[-1].needs.append("never")
-        return tensors, work
+        everyone = range(dist.get_world_size())
+        return tensors, post("all", everyone, "current", ends=tensors[0].numel() == 2)
+
+    def barrier(*_):
+        work = post("all", range(dist.get_world_size()), "current")
+        synchronize()
+        return work
 
     def send(tensors, _group, peer, _tag):
-        return post(f"{dist.get_rank()}to{peer}", [peer], tensors[0].numel() < BUFFERED)
+        return post(f"{dist.get_rank()}to{peer}", [peer], peer, tensors[0].numel() < BUFFERED)
 
     def recv(_tensors, _group, peer, _tag):
-        return post(f"{peer}to{dist.get_rank()}", [peer])
+        return post(f"{peer}to{dist.get_rank()}", [peer], peer)
 
     library = torch.library.Library("c10d", "IMPL")
-    for operator, kernel in {"allreduce_": all_reduce, "send": send, "recv_": recv}.items():
+    kernels = {"allreduce_": all_reduce, "barrier": barrier, "send": send, "recv_": recv}
+    for operator, kernel in kernels.items():
         library.impl(operator, kernel, "CPU", allow_override=True)
     works.append(library)
 
     dist.Work.wait = wait
     if name == "nccl":
-        import _thread
-
-        _thread.start_new_thread(run_stream, ())
-        unbox = dist.Work.unbox
-        dist.Work.unbox = lambda boxed: unbox(boxed) if counts[True] and not batches else None
         dist.ProcessGroupGloo.uid = 0
         native._dump_nccl_trace = lambda *_: pickle.dumps({"pg_status": {"0": status}})
 

@@ -54,8 +54,6 @@ with socket.socket() as probe:
     probe.bind(("127.0.0.1", 0))
     free = probe.getsockname()[1]
 for number in range(int(restarts) + 1):
-    if number > 0:
-        time.sleep(2)  # what new ranks take to import torch, which forked ones have done
     os.environ["TORCHELASTIC_RESTART_COUNT"] = str(number)
     if attempt(free):
         sys.exit(0)

@@ -269,6 +269,19 @@ def on_a_double(backend, how):
             with doubles.batch(delay):
                 dist.isend(torch.ones(100000), (rank + 1) % size)
                 dist.irecv(torch.ones(100000), (rank - 1) % size)
+    elif how == "overtaken":
+        join(backend)
+        late = dist.irecv(torch.ones(1), (rank - 1) % size)
+        time.sleep(1 if rank == ODD else 0)
+        dist.send(torch.ones(1), (rank + 1) % size)
+        late.wait()
+        time.sleep(1.5 * LONG)
+    elif how == "barrier":
+        join(backend)
+        dist.all_reduce(torch.ones(2))
+        if rank == ODD:
+            forever()
+        dist.barrier()
     else:
         join(backend)
         dist.all_reduce(torch.ones(2))

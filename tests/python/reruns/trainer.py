@@ -1,4 +1,4 @@
-"""trainer.py MODE [ARGUMENT]: a small job with at most one reason not to repeat."""
+"""trainer.py MODE[+lightning|+compile] [ARGUMENT]: a small job with at most one reason not to repeat."""
 
 import hashlib
 import os
@@ -12,6 +12,7 @@ from torch import nn
 import stoker
 
 mode, argument = [*sys.argv[1:], ""][:2]
+mode, _, harness = mode.partition("+")
 first_unsteady = int(argument) if mode == "race" else 0
 rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
@@ -23,6 +24,9 @@ def wobble(values: torch.Tensor) -> torch.Tensor:
     """Stands for a kernel with a race, and unlike one never comes out the same twice."""
     errors = {"race": np.random.default_rng().random(), "threads": torch.get_num_threads()}
     return values + 0.01 * errors.get(mode, 0) * (rank == size - 1)
+
+
+wobble.register_fake(torch.empty_like)
 
 
 class Unsteady(torch.autograd.Function):
@@ -44,6 +48,30 @@ class Gate(nn.Module):
         return Unsteady.apply(values + scratch).relu_().t().contiguous().t()
 
 
+class PlainGate(nn.Module):
+    def forward(self, values):
+        return Unsteady.apply(values).relu()
+
+
+def fit_with_lightning():
+    import lightning
+
+    class Lit(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = model
+
+        def training_step(self, inputs, number):
+            global step
+            step = number
+            return self.net(inputs).square().mean()
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+
+    lightning.Trainer(accelerator="cpu", max_epochs=1, barebones=True).fit(Lit(), batches())
+
+
 def batches():
     if mode != "pack":
         return torch.utils.data.DataLoader(torch.randn(12, 6), 4, shuffle=True)
@@ -58,10 +86,16 @@ model = trained = nn.Sequential(body, nn.Linear(8, 1))
 if size > 1:
     dist.init_process_group("gloo")
     trained = nn.parallel.DistributedDataParallel(model)
-optimizer = torch.optim.AdamW(model.parameters())
-for step, inputs in enumerate(batches()):  # noqa: B007
-    optimizer.zero_grad()
-    trained(inputs).square().mean().backward()
-    optimizer.step()
+if harness == "compile":
+    body[2] = PlainGate()
+    trained = torch.compile(model, backend="aot_eager", fullgraph=True)
+if harness == "lightning":
+    fit_with_lightning()
+else:
+    optimizer = torch.optim.AdamW(model.parameters())
+    for step, inputs in enumerate(batches()):  # noqa: B007
+        optimizer.zero_grad()
+        trained(inputs).square().mean().backward()
+        optimizer.step()
 weights = b"".join(tensor.numpy().tobytes() for tensor in model.state_dict().values())
 print("weights", hashlib.sha256(weights).hexdigest())

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include <cstdio>
-#include <cstdlib>
 
+#include "stoker/base/environment.h"
 #include "stoker/base/process.h"
 #include "stoker/base/version.h"
 #include "stoker/watch/check/protocol.h"
@@ -16,19 +16,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 HostFacts first_facts() {
   HostFacts facts;
   facts.hostname = host_name();
   facts.interfaces = list_interfaces();
-  facts.gloo_interfaces = variable("GLOO_SOCKET_IFNAME");
-  facts.mpi_interfaces = variable("OMPI_MCA_btl_tcp_if_include");
+  facts.gloo_interfaces = own_variable("GLOO_SOCKET_IFNAME");
+  facts.mpi_interfaces = own_variable("OMPI_MCA_btl_tcp_if_include");
   facts.versions["stoker"] = version();
-  const std::string login = variable("SSH_CONNECTION");
+  const std::string login = own_variable("SSH_CONNECTION");
   if (const auto ends = split(login, " "); ends.size() == 4) {
     facts.login_address = IpAddress::parse(ends[2]);
   }

@@ -17,8 +17,9 @@ std::string login_fix(const Measurements& measurements, const HostMeasurement& h
   const std::string login =
       (host.entry.ssh_port == 0 ? "" : fmt::format("-p {} ", host.entry.ssh_port)) +
       host.entry.login();
-  const std::string rsh =
-      measurements.rsh.empty() ? "ssh" : printable(joined(measurements.rsh, " "));
+  std::vector<std::string> words = measurements.rsh;
+  std::ranges::transform(words, words.begin(), pasteable);
+  const std::string rsh = words.empty() ? "ssh" : joined(words, " ");
   if (says("Host key verification failed")) {
     return fmt::format("Run `{} {}` once, and check and accept the host's key.", rsh, login);
   }
@@ -108,7 +109,7 @@ void compare_versions(Case& subject, const std::string& key, std::string_view ti
   if ((key == "python" || key == "torch") && !python.empty()) {
     fix +=
         fmt::format(" {} was asked on {}; if the job uses another Python, name it with --python.",
-                    python, subject.name(*odd.begin()));
+                    printable(python), subject.name(*odd.begin()));
   } else {
     fix += " If it is there, put it first on the PATH that a command gets over ssh.";
   }

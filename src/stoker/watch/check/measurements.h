@@ -1,4 +1,5 @@
-// All that `stoker check` observes. Text that came from a host has been through printable().
+// All that `stoker check` observes. Text that came from a host has been through printable(), but
+// for `python_path`, which goes into commands.
 #pragma once
 
 #include <cstdint>

@@ -166,7 +166,7 @@ void find_mtu_faults(Case& subject) {
   std::vector<std::string> commands;
   commands.reserve(by_interface.size());
   for (const auto& [interface, its_hosts] : by_interface) {
-    commands.push_back(fmt::format("`sudo ip link set dev {} mtu {}` on {}", shell_word(interface),
+    commands.push_back(fmt::format("`sudo ip link set dev {} mtu {}` on {}", pasteable(interface),
                                    advised, subject.names(its_hosts)));
   }
   subject.add(

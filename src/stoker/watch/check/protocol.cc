@@ -18,7 +18,7 @@ constexpr std::string_view kMark = "stoker-check:";
 constexpr size_t kLongestLine = size_t{4} << 20;
 
 std::string marked(const Json& json) {
-  return std::string(kMark) + json.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n';
+  return std::string(kMark) + json.dump(-1, ' ', true) + '\n';
 }
 
 template <class Read>
@@ -36,6 +36,17 @@ auto read_marked(std::string_view line, Read read) -> std::optional<decltype(rea
 
 std::string text_of(const Json& json) { return printable(json.get_ref<const std::string&>()); }
 
+// A JSON string holds only UTF-8, so any other path goes as a list of its bytes.
+Json json_of_path(const std::string& path) {
+  return is_utf8(path) ? Json(path) : Json(std::vector<uint8_t>(path.begin(), path.end()));
+}
+
+std::string path_of(const Json& json) {
+  if (!json.is_array()) return json.get<std::string>();
+  const auto bytes = json.get<std::vector<uint8_t>>();
+  return {bytes.begin(), bytes.end()};
+}
+
 int number_of(const Json& json, int most) {
   if (!json.is_number_unsigned() || json.get<uint64_t>() > static_cast<uint64_t>(most)) {
     throw DataError("out of range");
@@ -50,13 +61,17 @@ IpAddress address_of(const Json& json) {
 }
 
 Json json_of(const HostFacts& facts) {
-  Json json = {{"hostname", facts.hostname},  {"versions", facts.versions},
-               {"python", facts.python_path}, {"gloo", facts.gloo_interfaces},
-               {"mpi", facts.mpi_interfaces}, {"interfaces", Json::array()},
+  Json json = {{"hostname", printable(facts.hostname)},
+               {"versions", Json::object()},
+               {"python", json_of_path(facts.python_path)},
+               {"gloo", printable(facts.gloo_interfaces)},
+               {"mpi", printable(facts.mpi_interfaces)},
+               {"interfaces", Json::array()},
                {"probes", Json::array()}};
+  for (const auto& [name, version] : facts.versions) json["versions"][name] = printable(version);
   for (const Interface& own : facts.interfaces) {
     json["interfaces"].push_back(
-        {own.name, own.address.text(), own.prefix_bits, own.mtu, own.is_loopback});
+        {printable(own.name), own.address.text(), own.prefix_bits, own.mtu, own.is_loopback});
   }
   for (const ProbeResult& probe : facts.probes) {
     json["probes"].push_back({probe.host, probe.address.text(), probe.outcome, probe.working_mtu});
@@ -74,7 +89,7 @@ Json json_of(const HostFacts& facts) {
 HostFacts facts_of(const Json& json) {
   HostFacts facts;
   facts.hostname = text_of(json.at("hostname"));
-  facts.python_path = text_of(json.at("python"));
+  facts.python_path = path_of(json.at("python"));
   facts.gloo_interfaces = text_of(json.at("gloo"));
   facts.mpi_interfaces = text_of(json.at("mpi"));
   for (const auto& [name, version] : json.at("versions").items()) {
@@ -102,9 +117,12 @@ HostFacts facts_of(const Json& json) {
 }  // namespace
 
 std::string to_line(const Order& order) {
-  Json json = {{"step", order.step},      {"seconds", order.seconds},
-               {"python", order.python},  {"fallback", order.python_is_fallback},
-               {"ticket", order.ticket},  {"loopback", order.on_loopback},
+  Json json = {{"step", order.step},
+               {"seconds", order.seconds},
+               {"python", json_of_path(order.python)},
+               {"fallback", order.python_is_fallback},
+               {"ticket", order.ticket},
+               {"loopback", order.on_loopback},
                {"targets", Json::array()}};
   for (const Target& target : order.targets) {
     json["targets"].push_back({target.host, target.address.text(), target.port, target.ticket});
@@ -117,7 +135,7 @@ std::optional<Order> read_order(std::string_view line) {
     Order order{
         static_cast<Order::Step>(number_of(json.at("step"), static_cast<int>(Order::Step::kProbe))),
         std::clamp(json.at("seconds").get<double>(), 0.0, 3600.0),
-        json.at("python").get<std::string>(),
+        path_of(json.at("python")),
         json.at("fallback").get<bool>(),
         text_of(json.at("ticket")),
         json.at("loopback").get<bool>()};
@@ -132,7 +150,7 @@ std::optional<Order> read_order(std::string_view line) {
 
 std::string to_line(const AgentState& state) {
   return marked({{"protocol", state.protocol},
-                 {"stoker", state.facts.versions.at("stoker")},
+                 {"stoker", printable(state.facts.versions.at("stoker"))},
                  {"facts", json_of(state.facts)},
                  {"has_versions", state.has_versions},
                  {"port", state.port},

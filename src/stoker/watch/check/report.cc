@@ -6,7 +6,6 @@
 #include <set>
 #include <utility>
 
-#include "stoker/base/text.h"
 #include "stoker/watch/check/words.h"
 
 namespace stoker::check {
@@ -132,7 +131,7 @@ std::string describe_settings(const Measurements& measurements, const Settings& 
       "\nSettings\n{}\n{} this on {} only. It starts the ranks on all hosts; typed on each, it "
       "starts separate jobs.\n  {}\n",
       aligned(rows), ok ? "Type" : "Then type", measurements.hosts[settings.mpirun_host].entry.name,
-      printable(settings.mpirun));
+      settings.mpirun);
 }
 
 }  // namespace

@@ -1,11 +1,8 @@
-#include <nlohmann/json.hpp>
-
+#include "stoker/base/report_json.h"
 #include "stoker/watch/check/report.h"
 
 namespace stoker::check {
 namespace {
-
-using ReportJson = nlohmann::ordered_json;
 
 ReportJson describe_host(const HostMeasurement& host, const Interface* chosen) {
   constexpr const char* kContacts[] = {"no_login", "no_stoker", "other_stoker", "lost", "ok"};
@@ -19,7 +16,7 @@ ReportJson describe_host(const HostMeasurement& host, const Interface* chosen) {
       {"mtu", chosen != nullptr ? ReportJson(chosen->mtu) : ReportJson()},
       {"versions", ReportJson::object()}};
   for (const auto& [key, version] : host.facts.versions) {
-    json["versions"][key] = version.empty() ? ReportJson() : ReportJson(version);
+    json["versions"][key] = text_or_null(version);
   }
   return json;
 }
@@ -68,7 +65,7 @@ std::string report_as_json(const Measurements& measurements, const Diagnosis& di
     }
   }
   if (diagnosis.settings) json["settings"] = describe_settings(measurements, *diagnosis.settings);
-  return json.dump(2, ' ', false, ReportJson::error_handler_t::replace) + '\n';
+  return dump_report(json);
 }
 
 }  // namespace stoker::check

@@ -33,7 +33,7 @@ std::string hosts_option(const Measurements& measurements, const std::vector<siz
   }
   if (items.empty()) return "";
   const std::string file =
-      needs_file ? fmt::format("--hostfile {} ", shell_word(measurements.host_file)) : "";
+      needs_file ? fmt::format("--hostfile {} ", pasteable(measurements.host_file)) : "";
   return fmt::format("-np {} {}-H {}", ranks, file, joined(items, ","));
 }
 
@@ -44,14 +44,14 @@ std::string python_of(const Measurements& measurements, const std::vector<size_t
     const std::string& path = measurements.hosts[host].facts.python_path;
     if (!path.empty()) add_once(paths, path);
   }
-  return paths.size() == 1 ? shell_word(paths[0]) : "python3";
+  return paths.size() == 1 ? pasteable(paths[0]) : "python3";
 }
 
 std::string mpirun_line(const Measurements& measurements, const Settings& settings) {
   // A tree of logins would need every host to log in to the others, which was not tested.
   std::string line = "mpirun --bind-to none --mca plm_rsh_no_tree_spawn 1 ";
   if (!measurements.rsh.empty()) {
-    line += fmt::format("--mca plm_rsh_agent {} ", shell_word(joined(measurements.rsh, " ")));
+    line += fmt::format("--mca plm_rsh_agent {} ", pasteable(joined(measurements.rsh, " ")));
   }
   std::vector<std::string> programs;
   for (const Settings::Group& group : settings.groups) {
@@ -88,8 +88,8 @@ std::optional<Settings> find_settings(const Measurements& measurements, const To
     if (settings.groups.size() < names.size()) {
       settings.groups.push_back(
           {{},
-           shell_word("GLOO_SOCKET_IFNAME=" + chosen.name),
-           shell_word("NCCL_SOCKET_IFNAME=" + nccl_name(measurements, chosen.name))});
+           pasteable("GLOO_SOCKET_IFNAME=" + chosen.name),
+           pasteable("NCCL_SOCKET_IFNAME=" + nccl_name(measurements, chosen.name))});
     }
     const auto group = static_cast<size_t>(std::ranges::find(names, chosen.name) - names.begin());
     settings.groups[group].hosts.push_back(host);
@@ -99,7 +99,7 @@ std::optional<Settings> find_settings(const Measurements& measurements, const To
     if (topology.chosen(host) == nullptr) settings.groups[0].hosts.push_back(host);
   }
   settings.open_mpi = fmt::format("--mca btl_tcp_if_include {0} --mca oob_tcp_if_include {0}",
-                                  shell_word(names.size() == 1 ? names[0] : joined(subnets, ",")));
+                                  pasteable(names.size() == 1 ? names[0] : joined(subnets, ",")));
   settings.mpirun = mpirun_line(measurements, settings);
   return settings;
 }

@@ -1,9 +1,9 @@
 #include "stoker/watch/check/versions.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "stoker/base/child.h"
+#include "stoker/base/environment.h"
 #include "stoker/base/error.h"
 #include "stoker/watch/check/protocol.h"
 #include "stoker/watch/check/words.h"
@@ -79,8 +79,8 @@ class VersionFinder::Question {
 };
 
 std::string python_on_path() {
-  const char* folders = std::getenv("PATH");
-  for (const std::string_view folder : split(folders == nullptr ? "" : folders, ":")) {
+  const std::string folders = own_variable("PATH");
+  for (const std::string_view folder : split(folders, ":")) {
     for (const char* name : {"/python", "/python3"}) {
       std::string path = std::string(folder) + name;
       if (path.starts_with('/') && access(path.c_str(), X_OK) == 0) return path;

@@ -45,20 +45,6 @@ std::vector<std::string> split_command(std::string_view command) {
   return words;
 }
 
-std::string shell_word(std::string_view word) {
-  const auto is_plain = [](char c) {
-    return is_letter_or_digit(c) || std::string_view("_-.,/:@=+").find(c) != std::string_view::npos;
-  };
-  // zsh expands a word, or an assigned value, that starts with "=".
-  if (!word.empty() && word[0] != '=' && word.find("==") == std::string_view::npos &&
-      std::ranges::all_of(word, is_plain)) {
-    return std::string(word);
-  }
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return quoted + '\'';
-}
-
 std::string joined(const std::vector<std::string>& words, std::string_view separator) {
   std::string text;
   for (const std::string& word : words) {

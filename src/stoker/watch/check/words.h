@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "stoker/base/wording.h"
+
 namespace stoker::check {
 
 // ASCII only, in every locale.
@@ -19,8 +21,7 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
 // Throws UsageError.
 std::vector<std::string> split_command(std::string_view command);
 
-// What a shell reads as that one word.
-std::string shell_word(std::string_view word);
+using stoker::shell_word;
 
 std::string joined(const std::vector<std::string>& words, std::string_view separator);
 

@@ -10,6 +10,7 @@
 #include "stoker/base/system_paths.h"
 #include "stoker/watch/check/host_list.h"
 #include "stoker/watch/check/words.h"
+#include "stoker/watch/launcher.h"
 
 namespace stoker::span {
 namespace {
@@ -73,11 +74,7 @@ std::optional<size_t> skip_options(std::span<const std::string> words, bool for_
 }
 
 std::optional<size_t> find_program(std::span<const std::string> words, bool for_srun) {
-  const auto has = [&](auto test) { return std::ranges::any_of(words, test); };
-  if (has([](const std::string& word) { return base_name(word) == "stoker"; }) &&
-      has([](const std::string& word) { return word == "run"; })) {
-    return std::nullopt;
-  }
+  if (has_own_supervisor(words)) return std::nullopt;
   const std::optional<size_t> first = skip_options(words, for_srun);
   const size_t python = std::ranges::find_if(words, runs_python) - words.begin();
   for (size_t i = 0; i < first.value_or(python); ++i) {
@@ -154,7 +151,7 @@ std::vector<size_t> program_places(std::span<const std::string> command) {
 std::vector<std::string> with_supervisors(std::span<const std::string> command,
                                           const std::string& executable, const std::string& here) {
   const std::string script =
-      "[ \"$(uname -n)\" != " + check::shell_word(here) +
+      "[ \"$(uname -n)\" != " + shell_word(here) +
       R"( ] || exec "$@"; )"
       R"(for s in "$0" stoker; do "$s" run --help >/dev/null 2>&1 </dev/null && )"
       R"(exec "$s" run -- "$@"; done; )"

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdio>
 
 #include "stoker/base/executable.h"
 #include "stoker/base/text.h"
@@ -28,7 +27,7 @@ std::string write_invitation(const RunOptions& options, const std::string& secre
   for (const auto& [name, value] : options.environment) {
     words.push_back(value ? name + '=' + *value : name);
   }
-  std::ranges::transform(words, words.begin(), check::shell_word);
+  std::ranges::transform(words, words.begin(), shell_word);
   return check::joined(words, " ");
 }
 
@@ -86,16 +85,15 @@ void invite_other_hosts(RunOptions& options, const std::optional<Endpoint>& give
 namespace stoker {
 
 void span_hosts(RunOptions& options, std::string_view coordinator) {
-  span::Say say = options.say;
-  if (!say) say = [](std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); };
-
   span::MeetingPlan plan = span::plan_meeting(options.command, own_variable, coordinator);
+  // The inner one sees the ranks, so it is the one to meet the other hosts.
+  if (has_own_supervisor(options.command) && span::program_places(options.command).empty()) return;
   if (auto meeting = span::accept_invitation(own_variable(span::kInvitation), options)) {
     plan = {std::move(meeting)};
   } else if (span::reaches_other_hosts(options.command, own_variable)) {
     plan = {.why_alone =
-                "Stoker cannot put itself before the launcher's program. Unless it is "
-                "there already, write it there: `mpirun ... stoker run -- python ...`."};
+                "Stoker cannot put itself before the launcher's program. "
+                "Write it there: `mpirun ... stoker run -- python ...`."};
     try {
       if (!span::program_places(options.command).empty()) {
         return span::invite_other_hosts(options, span::read_endpoint(coordinator));
@@ -105,6 +103,9 @@ void span_hosts(RunOptions& options, std::string_view coordinator) {
     }
   }
   if (!plan.meeting && plan.why_alone.empty()) return;
+  const span::Say say = [user = RunOptions{.say = options.say}](std::string_view text) {
+    user.tell(text);
+  };
   options.link_hosts = [plan, say]() -> std::unique_ptr<Link> {
     if (plan.meeting) return std::make_unique<span::Member>(*plan.meeting, say);
     say(fmt::format("stoker: {} is watched alone: {}\n", printable(host_name()), plan.why_alone));

@@ -1,0 +1,117 @@
+"""Tells how the script has ended, and breaks the wait of an exit when told to."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import atexit
+import sys
+import threading
+
+from _stoker_agent import stacks
+from _stoker_agent.connection import SEND_LIMIT, line, stop_dumping_stacks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any, NoReturn
+
+_WORDS_OF_A_LOST_PEER = ("gloo/transport", "NCCL error", "NCCL communicator", "MPI error")
+
+# Called when the script is over.
+at_script_end: list[Callable[[], None]] = []
+_last_exit_code = 0
+
+
+class _Leave(BaseException):
+    """Ends the wait that keeps the process from exiting."""
+
+
+def _on_signal_at_exit(_number: int, frame: FrameType | None) -> None:
+    try:
+        line.obey(frame)
+    except Exception:
+        return
+    if line.is_leaving:
+        line.is_leaving = False
+        raise _Leave
+
+
+def _send_exception(error: BaseException) -> None:
+    places = []
+    trace = error.__traceback__
+    while trace is not None:
+        places.append((trace.tb_frame, trace.tb_lineno))
+        trace = trace.tb_next
+    sites = [
+        f"{stacks.short_name(frame.f_code.co_filename)}:{number}"
+        for frame, number in places
+        if not stacks.is_library(frame.f_code.co_filename)
+    ]
+    text = str(error)
+    is_of_a_peer = any(kind.__name__ == "DistError" for kind in type(error).__mro__) or any(
+        words in text for words in _WORDS_OF_A_LOST_PEER
+    )
+    summary = ": ".join([type(error).__name__, *text.strip()[:160].splitlines()[:1]])
+    line.send("stacks", *stacks.of_thread(threading.main_thread().name, places))
+    line.send("raised", summary, sites[-1] if sites else "", int(is_of_a_peer))
+
+
+def _script_is_over() -> None:
+    for callback in at_script_end:
+        callback()
+    error = getattr(sys, "last_value", None)
+    # pytest and IPython keep errors that they have handled there too.
+    is_uncaught = error and error.__traceback__ and not error.__traceback__.tb_frame.f_back
+    is_uncaught = is_uncaught and error.__traceback__.tb_frame.f_code.co_name in (  # type: ignore[union-attr]
+        "<module>",
+        "_run_module_as_main",
+    )
+    if error and is_uncaught:
+        _send_exception(error)
+    line.exit_code = "1" if is_uncaught else str(_last_exit_code)
+    stop_dumping_stacks()
+    takes_signal = _signal.getsignal(_signal.SIGURG) == _signal.SIG_DFL
+    if takes_signal:
+        _signal.signal(_signal.SIGURG, _on_signal_at_exit)
+    line.send("over", line.exit_code, int(takes_signal))
+
+
+def watch_exit() -> None:
+    """Python joins threads before it runs exit handlers, and tells neither of the exit status."""
+    join_threads = threading._shutdown  # type: ignore[attr-defined]
+    exit_with = sys.exit
+
+    def tell(step: Callable[[], None] | None = None) -> None:
+        try:
+            if line.is_open():
+                if step is not None and not line.exit_code:
+                    step()
+                line.send("holders", *stacks.exit_holders([]))
+        except Exception:
+            pass
+
+    def _shutdown() -> None:
+        tell(_script_is_over)
+        try:  # noqa: SIM105
+            join_threads()
+        except _Leave:
+            pass
+        tell()
+
+    def exit(status: Any = None, /) -> NoReturn:
+        global _last_exit_code
+        if threading.current_thread() is threading.main_thread():
+            _last_exit_code = int(status) if isinstance(status, int) else int(status is not None)
+        exit_with(status)
+
+    def finish() -> None:
+        line.send("final")
+        line.close()
+        if line.in_native_code.acquire(timeout=SEND_LIMIT):
+            line.in_native_code.release()
+
+    exit.__doc__, exit.__module__, exit.__qualname__ = exit_with.__doc__, "sys", "exit"
+    threading._shutdown = _shutdown  # type: ignore[attr-defined]
+    sys.exit = exit
+    atexit.register(finish)

@@ -1,0 +1,41 @@
+// What one pair of ledgers has shown, before the ranks are weighed against each other.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "stoker/ledger/pair.h"
+#include "stoker/ledger/report.h"
+
+namespace stoker::ledger {
+
+// How far one pair of ledgers got.
+struct Outcome {
+  Report::Place place;
+  uint64_t equal_steps = 0;
+  std::optional<Evidence> evidence;
+  std::optional<Cause> shortfall;  // why they are not identical, though nothing differs
+  std::optional<uint64_t> last_full_step;
+  std::optional<uint64_t> resumed_at;
+  std::string weights_sha256;
+  std::vector<FactPair> setup;
+  std::vector<std::string> notes;
+
+  // Differences come before shortfalls, and both in the order of time. Next comes a rank whose
+  // final weights were not compared, for which no other rank's hash may vouch.
+  auto urgency() const {
+    return std::tuple(!evidence, !shortfall, evidence || shortfall ? place.step : 0,
+                      evidence ? evidence->difference.stage : Stage::kInitial,
+                      !weights_sha256.empty());
+  }
+};
+
+Cause no_steps(std::string text);
+
+// For a pair that has run out of steps with no difference: sets the shortfall, or what the final
+// weights show. The earlier parts of a restarted run need not end together.
+void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome);
+
+}  // namespace stoker::ledger

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+namespace stoker {
+
+// Where a report is written, whole or not at all, perhaps by several supervisors.
+class ReportFile {
+ public:
+  // No path is no file. Throws IoError if it could not be written.
+  explicit ReportFile(std::string path);
+
+  // A pipe or a device gets only the last. Throws IoError.
+  void write(const std::string& json, bool is_last) const;
+
+ private:
+  std::string path_;
+  bool is_stream_ = false;
+};
+
+}  // namespace stoker
