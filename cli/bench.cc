@@ -9,6 +9,7 @@
 
 #include "commands.h"
 #include "progress.h"
+#include "source_options.h"
 #include "stoker/base/cpu_count.h"
 #include "stoker/base/figures.h"
 #include "stoker/base/mount.h"
@@ -156,12 +157,9 @@ void add_bench(CLI::App& app) {
       ->required()
       ->type_name("");
   command->add_flag("--json", arguments->json, "Print the result for programs");
-  command->add_option("--size", options.image_side, "The side of the crops (default: 224)")
-      ->type_name("N")
-      ->check(CLI::Range(1, 4096).description(""));
-  command->add_option("--threads", options.threads, "Decoding threads (default: one for each CPU)")
-      ->type_name("N")
-      ->check(CLI::Range(1, 4096).description(""));
+  add_number(*command, "--size", options.image_side, 4096, "The side of the crops (default: 224)");
+  add_number(*command, "--threads", options.threads, kMostThreads,
+             "Decoding threads (default: one for each CPU)");
   command->add_option("--seconds", arguments->seconds, "About how long to measure (default: 5)")
       ->type_name("S")
       ->check(CLI::Range(0.1, 3600.0).description(""));

@@ -13,6 +13,7 @@
 #include "stoker/base/thread.h"
 #include "stoker/base/version.h"
 #include "stoker/base/wording.h"
+#include "stoker/dataset/shortage.h"
 #include "stoker/storage/pending_requests.h"
 
 namespace stoker::cli {
@@ -89,6 +90,8 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     return stoker::cli::run(argc, argv);
+  } catch (const stoker::MemoryShortage& error) {
+    std::fprintf(stderr, "stoker: %s\n", error.what());
   } catch (const std::bad_alloc&) {
     std::fputs("stoker: out of memory. Try fewer --threads.\n", stderr);
   } catch (const std::exception& error) {

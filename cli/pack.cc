@@ -80,14 +80,6 @@ void pack(const PackArguments& arguments) {
   }
 }
 
-template <class T>
-CLI::Option* add_number(CLI::App& command, const std::string& name, T& value, int most,
-                        const std::string& description) {
-  return command.add_option(name, value, description)
-      ->type_name("N")
-      ->check(CLI::Range(1, most).description(""));
-}
-
 }  // namespace
 
 void add_pack(CLI::App& app) {
@@ -117,9 +109,9 @@ void add_pack(CLI::App& app) {
   add_classes_option(command, arguments->source);
   add_number(command, "--shard-samples", options.shard_samples, 1'000'000'000,
              fmt::format("Samples in a shard (default: {})", options.shard_samples));
-  add_number(command, "--threads", options.threads, 4096,
+  add_number(command, "--threads", options.threads, kMostThreads,
              "Threads that encode (default: one for each CPU)");
-  add_number(command, "--readers", options.readers, 4096,
+  add_number(command, "--readers", options.readers, kMostThreads,
              fmt::format("Reads in flight (default: {})", options.readers));
   command.footer(
       "Example:\n"

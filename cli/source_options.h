@@ -19,4 +19,15 @@ void add_classes_option(CLI::App& command, OpenOptions& options);
 OpenedImages open_with_progress(const std::vector<std::string>& paths, OpenOptions options,
                                 bool quiet = false);
 
+constexpr int kMostThreads = 4096;
+
+// An option that takes a number from 1 to `most`.
+template <class T>
+CLI::Option* add_number(CLI::App& command, const std::string& name, T& value, int most,
+                        const std::string& description) {
+  return command.add_option(name, value, description)
+      ->type_name("N")
+      ->check(CLI::Range(1, most).description(""));
+}
+
 }  // namespace stoker::cli

@@ -64,11 +64,8 @@ void add_verify(CLI::App& app) {
       ->type_name("");
   command.add_flag("--json", arguments->json, "Print the report as JSON");
   add_field_options(command, arguments->options.fields);
-  command
-      .add_option("--threads", arguments->options.threads,
-                  "Threads that decode (default: one for each CPU)")
-      ->type_name("N")
-      ->check(CLI::Range(1, 4096).description(""));
+  add_number(command, "--threads", arguments->options.threads, kMostThreads,
+             "Threads that decode (default: one for each CPU)");
   command.footer(
       "Example:\n"
       "  stoker verify imagenet/train\n"

@@ -3,6 +3,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "bindings.h"
@@ -37,7 +39,24 @@ struct Catalog {
 // File names are bytes on this side, and os.fsdecode's strings on the other.
 std::vector<std::string> strings_of(const std::vector<nb::bytes>& names);
 
+inline nb::bytes python_bytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
+
+// A pack or tars, and warnings about them. `show` is as run_with_progress() takes it.
+std::pair<Catalog, std::vector<std::string>> shards_catalog(const std::vector<std::string>& paths,
+                                                            const OpenOptions& options,
+                                                            nb::handle show);
+
+// Returns a warning if the cache cannot be used, since that costs only time.
+std::string use_cache(Catalog& catalog, const nb::bytes& folder, std::optional<uint64_t> budget);
+
+void bind_opening(nb::module_& module, nb::class_<Catalog>& catalog);
+void bind_pickling(nb::class_<Catalog>& catalog);
 void bind_packing(nb::module_& module);
+
+// From a NumPy array in the machine's byte order.
+Labels labels_of(nb::handle array);
+
+nb::object all_labels(const Catalog& catalog);
 
 // Any number of rows of `labels`, as an array.
 nb::object wrap_labels(const Labels& labels, Bytes rows);

@@ -202,6 +202,7 @@ class Catalog:
         paths: list[bytes],
         image_field: bytes,
         label_field: bytes | None,
+        classes: list[bytes] | None,
         cache: bytes,
         show: Callable[[int, int], None] | None,
     ) -> tuple[Catalog, list[str]]:

@@ -199,7 +199,8 @@ class Shards(NativeDataset):
 
     For tars, `path` is a file, a folder, a pattern such as "train-{000..099}.tar", or a list of
     those. `image_field` and `label_field` say which of a sample's members to take, as "left.jpg"
-    and "json:label" do; with `label_field=None` every label is -1.
+    and "json:label" do; with `label_field=None` every label is -1. `classes` names the labels in
+    order; tars that hold only folders of images then get their labels as in ImageFolder.
     """
 
     def __init__(
@@ -209,6 +210,7 @@ class Shards(NativeDataset):
         *,
         image_field: str | None = None,
         label_field: str | None = "cls",
+        classes: Iterable[str | int] | None = None,
         cache: CachePlace = None,
         cache_size: CacheSize = None,
         exif_transpose: bool = False,
@@ -221,9 +223,10 @@ class Shards(NativeDataset):
         image = b"" if image_field is None else _field("image_field", image_field)
         label = None if label_field is None else _field("label_field", label_field)
         chosen = Cache.choose(cache, cache_size)
+        names = None if classes is None else _class_names(classes)
         with Progress("indexed", "tars") as show:
             catalog, problems = _core.Catalog.of_shards(
-                paths, image, b"" if label == b"cls" else label, chosen.folder, show
+                paths, image, b"" if label == b"cls" else label, names, chosen.folder, show
             )
         for problem in problems:
             warnings.warn(problem, stacklevel=2)

@@ -140,6 +140,27 @@ def test_desktop_litter_is_ignored_and_folders_are_classes(tar):
     assert_samples(dataset, [(picture(2), 1), (picture(1), 0)])
 
 
+def test_classes_give_folders_their_labels_and_name_those_of_members(tar, pack):
+    write_tar(tar, {"dog/1.jpg": picture(1), "ant/2.jpg": picture(2)})
+    with pytest.warns(UserWarning, match="folders are the classes"):
+        dataset = stoker.Shards(tar, classes=["dog", "cat", "ant"])
+    for each in (dataset, pickle.loads(pickle.dumps(dataset))):
+        assert each.class_to_idx == {"dog": 0, "cat": 1, "ant": 2}
+        assert_samples(each, [(picture(1), 0), (picture(2), 2)])
+    with pytest.raises(stoker.UsageError, match="not among the 1 given classes: ant"):
+        stoker.Shards(tar, classes=["dog"])
+
+    write_tar(tar, numbered([2, 0]))
+    assert stoker.Shards(tar, classes=["a", "b", "c"]).classes == ["a", "b", "c"]
+    with pytest.raises(stoker.UsageError, match="a whole number from 0 to 1"):
+        stoker.Shards(tar, classes=["a", "b"])
+
+    own = stoker.Shards(pack).classes
+    assert stoker.Shards(pack, classes=own).classes == own
+    with pytest.raises(stoker.UsageError, match="classes are fixed"):
+        stoker.Shards(pack, classes=own[::-1])
+
+
 def test_fields_have_any_case_and_strays_are_counted(tar):
     members = {"1.JPG": picture(1), "1.CLS": b"1", "2.Jpeg": picture(2), "2.cls": b"2"}
     write_tar(

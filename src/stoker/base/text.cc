@@ -10,6 +10,14 @@ namespace {
 
 bool is_surrogate(char32_t c) { return c >= 0xd800 && c <= 0xdfff; }
 
+bool is_control(char32_t c) { return c < 0x20 || (c >= 0x7f && c < 0xa0); }
+
+// Unicode's line breaks, and what reorders the text around it.
+bool moves_text(char32_t c) {
+  return c == 0x61c || c == 0x200e || c == 0x200f || (c >= 0x2028 && c <= 0x202e) ||
+         (c >= 0x2066 && c <= 0x2069);
+}
+
 }  // namespace
 
 char32_t take_code_point(std::string_view& text) {
@@ -46,7 +54,7 @@ std::string printable(std::string_view text) {
     std::string_view character = text;
     const char32_t c = take_code_point(text);
     character.remove_suffix(text.size());
-    if (c < 0x20 || (c >= 0x7f && c < 0xa0) || is_surrogate(c)) {
+    if (is_control(c) || moves_text(c) || is_surrogate(c)) {
       for (const char byte : character) {
         result += fmt::format("\\x{:02x}", static_cast<uint8_t>(byte));
       }

@@ -11,12 +11,16 @@ namespace stoker {
 ArrayStore::ArrayStore(std::shared_ptr<const uint8_t> pixels, const Layout& layout)
     : pixels_(std::move(pixels)), layout_(layout) {
   const Size size = layout.size;
-  if ((layout.channels != 1 && layout.channels != 3) || size.width < 1 || size.height < 1 ||
-      size.area() > kMaxPixels) {
+  if (layout.channels != 1 && layout.channels != 3) {
     throw UsageError(fmt::format(
         "The images have height {}, width {} and {} channels. They must be N x H x W x C with 1 "
         "or 3 channels; for N x C x H x W, pass images.transpose(0, 2, 3, 1).",
         size.height, size.width, layout.channels));
+  }
+  try {
+    check_pixel_count(size.width, size.height);
+  } catch (const ImageError& error) {
+    throw UsageError(fmt::format("Each image of the array {}.", error.what()));
   }
 }
 

@@ -13,9 +13,9 @@ namespace stoker {
 // does.
 class Cacheable {
  public:
-  // Says where the image lies, for a store whose name() does not. A later image there supersedes
-  // it.
-  virtual std::optional<uint64_t> key(uint64_t /*index*/) const { return std::nullopt; }
+  // Says where the image lies. A later image there supersedes it.
+  virtual uint64_t key(uint64_t index) const = 0;
+
   // The version as of now, with no image bytes read. Nothing if the image is gone.
   virtual std::optional<uint64_t> version(uint64_t index) const = 0;
   // As ImageStore::read. Returns the version of what it read, or nothing if that must not be kept.

@@ -97,7 +97,7 @@ void CachedStore::read(uint64_t index, Bytes& out) const {
   Checked& known = checked(index);
   if (read_kept(known.place, known.tag, out)) return;
 
-  const uint64_t key = key_of(index);
+  const uint64_t key = versions_.key(index);
   if (const Place place = cache_->find(key); place != Place::kNowhere) {
     const std::optional<uint64_t> version = versions_.version(index);
     if (version && read_kept(place, cache_tag(key, *version), out)) {
@@ -111,12 +111,12 @@ void CachedStore::read(uint64_t index, Bytes& out) const {
 std::optional<Extent> CachedStore::extent(uint64_t index) const {
   if (checked(index).place != Place::kNowhere) return std::nullopt;
   const std::optional<Extent> extent = source_->extent(index);
-  return extent && cache_->find(key_of(index)) == Place::kNowhere ? extent : std::nullopt;
+  return extent && cache_->find(versions_.key(index)) == Place::kNowhere ? extent : std::nullopt;
 }
 
 void CachedStore::finish_read(uint64_t index, Bytes& bytes) const {
   source_->finish_read(index, bytes);
-  note_miss(key_of(index), versions_.version(index), bytes);
+  note_miss(versions_.key(index), versions_.version(index), bytes);
 }
 
 void CachedStore::check(uint64_t index, ByteView bytes) const {
@@ -137,11 +137,6 @@ std::unique_ptr<Source> CachedStore::open(uint64_t index, ByteView bytes) const 
     return open_tiles_of(index, image);
   }
   return source_->open(index, image);
-}
-
-uint64_t CachedStore::key_of(uint64_t index) const {
-  const std::optional<uint64_t> key = versions_.key(index);
-  return key ? *key : hash64(as_bytes(name(index)));
 }
 
 CachedStore::Tally& CachedStore::tally() const {
@@ -182,7 +177,7 @@ std::unique_ptr<Source> CachedStore::open_and_keep(uint64_t index, uint64_t tag,
   }
 
   // Room for the largest tiles, or a full cache would have every miss encoded in vain.
-  const uint64_t key = key_of(index);
+  const uint64_t key = versions_.key(index);
   const bool is_jpeg = format_of(image) == Format::kJpeg;
   if (!cache_->has_room(key, is_jpeg ? 2 * image.size() + 1024 : image.size())) {
     tally().full = true;

@@ -54,7 +54,6 @@ class CachedStore final : public ImageStore {
   struct Tally;
   struct Checked;
 
-  uint64_t key_of(uint64_t index) const;
   Tally& tally() const;
   Checked& checked(uint64_t index) const;
   bool read_kept(Place place, uint64_t tag, Bytes& out) const;

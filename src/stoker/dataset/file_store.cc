@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "stoker/base/hash.h"
 #include "stoker/base/text.h"
 #include "stoker/dataset/bad_image.h"
 #include "stoker/image/decode.h"
@@ -24,6 +25,8 @@ std::string FileStore::name(uint64_t index) const { return printable(path(index)
 void FileStore::read(uint64_t index, Bytes& out) const {
   read_file(files_, path(index), kMaxImageBytes, out);
 }
+
+uint64_t FileStore::key(uint64_t index) const { return hash64(as_bytes(path(index))); }
 
 std::optional<uint64_t> FileStore::version(uint64_t index) const {
   const FileStatus status = files_.current_status(path(index));

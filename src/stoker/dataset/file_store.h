@@ -29,6 +29,7 @@ class FileStore final : public ImageStore, public Cacheable {
   std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override;
   DataError explain(uint64_t index, const ImageError& error) const override;
 
+  uint64_t key(uint64_t index) const override;
   // From the file's size and times.
   std::optional<uint64_t> version(uint64_t index) const override;
   std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const override;

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "stoker/base/error.h"
+#include "stoker/base/integer_in.h"
 #include "stoker/base/text.h"
 
 namespace stoker {
@@ -29,14 +29,6 @@ std::string in_quotes(std::string_view text) {
   constexpr size_t kMostShown = 40;
   return fmt::format("\"{}{}\"", printable(text.substr(0, kMostShown)),
                      text.size() > kMostShown ? "..." : "");
-}
-
-template <class T>
-std::optional<T> integer_in(std::string_view digits) {
-  T number = 0;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  if (error != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
-  return number;
 }
 
 // What lies between `open` and `close` after `key` in NumPy's description.

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "stoker/base/text.h"
+#include "stoker/base/wording.h"
 #include "stoker/dataset/image_folder.h"
 #include "stoker/dataset/pack_layout.h"
 #include "stoker/dataset/pack_reader.h"
@@ -71,11 +72,13 @@ Survey survey(FileSystem& files, const std::string& folder) {
 }
 
 OpenedImages of_pack(const std::string& path, const OpenOptions& options, FileSystem& files) {
-  if (options.classes) {
-    throw UsageError(fmt::format("{} is a pack, whose classes are fixed. Leave out the classes.",
-                                 printable(path)));
-  }
   Pack pack = open_pack(path, files, /*needs_all_shards=*/!options.on_problem);
+  if (options.classes && *options.classes != pack.classes) {
+    throw UsageError(fmt::format(
+        "{} is a pack, whose classes are fixed, and they differ from the given ones. Leave out "
+        "the classes, or pack the source anew with them.",
+        printable(path)));
+  }
   return {OpenedImages::Kind::kPack, {pack.path}, pack.store,    pack.labels,
           std::move(pack.classes),   {},          pack.shrunk_to};
 }
@@ -98,9 +101,9 @@ std::optional<OpenedImages> open_whole(const std::string& path, const Survey& fo
   try {
     OpenedImages images = of_folder(path, options, files);
     images.warnings.push_back(fmt::format(
-        "{0} holds both folders of images and tars. The tars are left out; to read them instead, "
-        "name them: '{0}/*.tar'.",
-        printable(path)));
+        "{} holds both folders of images and tars. The tars are left out; to read them instead, "
+        "name them: {}.",
+        printable(path), pasteable(join_path(path, "*.tar"))));
     return images;
   } catch (const UsageError&) {
     return std::nullopt;

@@ -7,6 +7,7 @@
 #include "stoker/base/hash.h"
 #include "stoker/base/jobs.h"
 #include "stoker/dataset/pack_manifest.h"
+#include "stoker/dataset/shortage.h"
 #include "stoker/storage/path.h"
 
 namespace stoker {
@@ -29,6 +30,8 @@ void check_shard(FileSystem& files, const FileRecord& record, BadShard& shard,
       shard.problem = damaged_pack(shard.path, "its checksum is wrong").what();
     }
   } catch (const Error& error) {
+    const auto* refusal = dynamic_cast<const IoError*>(&error);
+    if (refusal != nullptr && is_shortage(*refusal)) throw;
     shard.problem = error.what();
     shard.is_lost = true;
   }

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cerrno>
 #include <condition_variable>
 #include <deque>
 #include <exception>
@@ -13,14 +12,10 @@
 #include "stoker/dataset/bad_image.h"
 #include "stoker/dataset/cacheable.h"
 #include "stoker/dataset/cached_store.h"
+#include "stoker/dataset/shortage.h"
 #include "stoker/dataset/store_view.h"
 
 namespace stoker {
-
-struct StoredImage {
-  const ImageStore* store;
-  uint64_t index;
-};
 
 namespace {
 
@@ -28,22 +23,11 @@ namespace {
 constexpr uint64_t kMaxHeldBytes = uint64_t{192} << 20;
 constexpr uint64_t kMaxHeldSamples = 8192;
 
-// The process lacks something, and the file may be fine: nobody should be told to remove it.
-bool is_shortage(const IoError& error) {
-  const int number = error.error_number();
-  return number == EMFILE || number == ENFILE || number == ENOMEM;
-}
-
-// The store that holds the image itself: a cache's bytes are no image file.
-StoredImage innermost(const ImageStore& store, uint64_t index) {
-  if (const auto* view = dynamic_cast<const StoreView*>(&store)) {
-    const StoreView::Place place = view->place_of(index);
-    return innermost(view->part(place.part), place.index);
-  }
-  if (const auto* cached = dynamic_cast<const CachedStore*>(&store)) {
-    return innermost(cached->source(), index);
-  }
-  return {&store, index};
+// A cache's bytes are no image file.
+StoredImage original_of(const ImageStore& store, uint64_t index) {
+  const StoredImage image = behind_views(store, index);
+  const auto* cached = dynamic_cast<const CachedStore*>(image.store);
+  return cached != nullptr ? behind_views(cached->source(), image.index) : image;
 }
 
 }  // namespace
@@ -100,7 +84,7 @@ class PackEncoder::Work {
     if (stopping_) return false;
     Request& request = requests_.front();
     const bool stamps_only = request.stamps_only;
-    Job job{claimed_++, innermost(*store_, request.next++)};
+    Job job{claimed_++, original_of(*store_, request.next++)};
     if (request.next == request.end) requests_.pop_front();
     if (may_read()) can_read_.notify_one();
     lock.unlock();
@@ -175,6 +159,8 @@ class PackEncoder::Work {
       }
       job.sample.member = marked_member(error.what());
       job.sample.is_unreadable = true;
+    } catch (const std::bad_alloc&) {
+      throw MemoryShortage::for_image(job.image.store->name(job.image.index));
     }
     return false;
   }

@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <nlohmann/json.hpp>
 #include <optional>
 
 #include "stoker/base/hash.h"
+#include "stoker/base/integer_in.h"
 #include "stoker/base/text.h"
 #include "stoker/base/version.h"
 
@@ -24,10 +24,7 @@ constexpr size_t kDigits = 16;
 std::string hex(uint64_t number) { return fmt::format("{:016x}", number); }
 
 std::optional<uint64_t> from_hex(std::string_view digits) {
-  uint64_t number = 0;
-  const auto result = std::from_chars(digits.data(), digits.data() + digits.size(), number, 16);
-  if (result.ptr != digits.data() + digits.size()) return std::nullopt;
-  return number;
+  return integer_in<uint64_t>(digits, 16);
 }
 
 std::string sealed(std::string_view text) {

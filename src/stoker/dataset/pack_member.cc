@@ -7,6 +7,7 @@
 
 #include "stoker/base/hash.h"
 #include "stoker/dataset/bad_image.h"
+#include "stoker/dataset/shortage.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/encode.h"
 #include "stoker/image/format.h"
@@ -109,6 +110,8 @@ PackMember make_member(const ImageStore& store, uint64_t index, Bytes bytes,
     return marked_member(problem_of(error));
   } catch (const DecoderError& error) {
     throw DecoderError(fmt::format("{}: {}", store.name(index), error.what()));
+  } catch (const std::bad_alloc&) {
+    throw MemoryShortage::for_image(store.name(index));
   }
 }
 

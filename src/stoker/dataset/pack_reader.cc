@@ -61,7 +61,7 @@ class PackStore final : public ImageStore, public ShardFiles, public Cacheable {
   }
 
   // Joined datasets may have the same paths, and a pack made anew should leave no entry behind.
-  std::optional<uint64_t> key(uint64_t index) const override {
+  uint64_t key(uint64_t index) const override {
     return hash64(as_bytes(fmt::format("{}:{}", folder_, index)));
   }
 

@@ -1,10 +1,10 @@
 #include "stoker/dataset/pack_share.h"
 
 #include <array>
-#include <charconv>
 #include <cstdlib>
-#include <string_view>
 #include <utility>
+
+#include "stoker/base/integer_in.h"
 
 namespace stoker {
 namespace {
@@ -12,10 +12,7 @@ namespace {
 // -1 unless the variable is a number.
 int number_in(const char* variable) {
   const char* value = std::getenv(variable);
-  const std::string_view text = value == nullptr ? "" : value;
-  int number = -1;
-  const char* end = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
-  return end == text.data() + text.size() ? number : -1;
+  return integer_in<int>(value == nullptr ? "" : value).value_or(-1);
 }
 
 }  // namespace

@@ -20,6 +20,7 @@
 #include "stoker/dataset/shard_crew.h"
 #include "stoker/storage/byte_count.h"
 #include "stoker/storage/path.h"
+#include "stoker/storage/read_allowance.h"
 
 namespace stoker {
 namespace {
@@ -36,8 +37,9 @@ void check_arguments(const ImageStore& store, const Labels& labels,
                                  classes.size(), classes.size() - 1));
   }
   if (const uint64_t least = divide_up(store.size(), kMaxShards); options.shard_samples < least) {
-    throw UsageError(fmt::format("A shard of this pack must hold {} or more samples, not {}.",
-                                 least, options.shard_samples));
+    throw UsageError(fmt::format(
+        "A shard of this pack must hold {} or more samples, not {}: a pack has at most {} shards.",
+        least, options.shard_samples, kMaxShards));
   }
   if (options.threads < 0 || options.readers < 1) {
     throw UsageError(fmt::format("Cannot pack on {} threads with {} readers.", options.threads,
@@ -192,7 +194,7 @@ void spot_check(const std::shared_ptr<const ImageStore>& store,
                 const PackOptions& options, const PackReport& report) {
   constexpr uint64_t kSpots = 256;
   constexpr int kSpotThreads = 4;
-  PackEncoder encoder(store, options.encoding, kSpotThreads, options.readers);
+  PackEncoder encoder(store, options.encoding, kSpotThreads, affordable_threads(options.readers));
   const uint64_t stride = divide_up(entries.size(), kSpots);
   std::vector<uint64_t> spots;
   for (uint64_t i = 0; i < entries.size(); ++i) {

@@ -11,6 +11,7 @@
 #include "stoker/base/hash.h"
 #include "stoker/dataset/pack_encoder.h"
 #include "stoker/dataset/shard_writer.h"
+#include "stoker/storage/read_allowance.h"
 
 namespace stoker {
 namespace {
@@ -39,7 +40,7 @@ class Crew {
         report_(report),
         receipts_(divide_up(labels.size(), options.shard_samples)),
         encoder_(std::move(store), options.encoding, at_most(threads_for(options), labels.size()),
-                 at_most(options.readers, labels.size())) {}
+                 at_most(affordable_threads(options.readers), labels.size())) {}
 
   std::optional<std::vector<PackReceipt>> run() {
     note_earlier_receipts();

@@ -75,4 +75,11 @@ DataError StoreView::explain(uint64_t index, const ImageError& error) const {
   return pass_on(&ImageStore::explain, index, error);
 }
 
+StoredImage behind_views(const ImageStore& store, uint64_t index) {
+  const auto* view = dynamic_cast<const StoreView*>(&store);
+  if (view == nullptr) return {&store, index};
+  const StoreView::Place place = view->place_of(index);
+  return behind_views(view->part(place.part), place.index);
+}
+
 }  // namespace stoker

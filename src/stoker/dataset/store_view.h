@@ -51,4 +51,12 @@ class StoreView final : public ImageStore {
   std::vector<uint64_t> selection_;
 };
 
+struct StoredImage {
+  const ImageStore* store;
+  uint64_t index;
+};
+
+// The store under any views that holds the image, and its index there.
+StoredImage behind_views(const ImageStore& store, uint64_t index);
+
 }  // namespace stoker

@@ -14,6 +14,7 @@
 #include "stoker/base/wording.h"
 #include "stoker/dataset/label_column.h"
 #include "stoker/dataset/label_member.h"
+#include "stoker/storage/byte_count.h"
 #include "stoker/storage/tar_reader.h"
 
 namespace stoker {
@@ -164,7 +165,7 @@ class Scanner {
 
   void read_label(Member& member) {
     if (member.header.size > kMaxLabelBytes) {
-      member.label_problem = fmt::format("is too large for a label: {} bytes", member.header.size);
+      member.label_problem = too_large(member.header.size, kMaxLabelBytes);
       return;
     }
     const ByteView content = reader_.content(member.header);
@@ -292,6 +293,13 @@ class Scanner {
 };
 
 }  // namespace
+
+bool looks_like_image(std::string_view name) {
+  static const auto* const extensions = new Strings(fields_in(kImageFields));
+  const size_t dot = name.rfind('.');
+  return dot != std::string_view::npos && has(*extensions, lower_case(name.substr(dot + 1))) &&
+         !is_ignored_member(name);
+}
 
 TarScan scan_tar(const ReadableFile& file, const std::string& path, const TarFields& fields,
                  const std::function<void()>& on_member) {

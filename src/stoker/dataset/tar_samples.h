@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "stoker/dataset/tar_index.h"
@@ -25,6 +26,9 @@ struct TarScan {
   TarIndex index;
   std::vector<std::string> problems;  // printable: a sentence that names the tar, and a next step
 };
+
+// Whether a member or file of this name may be a sample's image, under some choice of fields.
+bool looks_like_image(std::string_view name);
 
 // `on_member` is called often, and may throw anything but a DataError to cancel. Throws IoError.
 TarScan scan_tar(const ReadableFile& file, const std::string& path, const TarFields& fields,

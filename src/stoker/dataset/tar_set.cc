@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <memory>
 #include <set>
@@ -15,7 +16,10 @@
 #include "stoker/dataset/image_folder.h"
 #include "stoker/dataset/index_limit.h"
 #include "stoker/dataset/label_column.h"
+#include "stoker/dataset/pack_index.h"
+#include "stoker/dataset/shortage.h"
 #include "stoker/dataset/tar_indexer.h"
+#include "stoker/storage/read_allowance.h"
 
 namespace stoker {
 namespace {
@@ -25,23 +29,29 @@ using Tars = std::vector<IndexedTar>;
 
 // They mostly wait for storage.
 constexpr int kIndexingThreads = 32;
+// Its claim, and then the tar or the kept index with its lock.
+constexpr int kFilesWhileIndexing = 3;
 
 struct Indexing {
   TarIndexer indexer;
   Strings paths;
   bool lists_problems;
   std::vector<TarIndexer::Result> results = std::vector<TarIndexer::Result>(paths.size());
+  std::atomic<uint64_t> bytes = 0;
 
   void index(uint64_t number, TarIndexer::IfBusy if_busy, const std::atomic<bool>& cancelled) {
     TarIndexer::Result& result = results[number];
     try {
-      if (!result.is_done) result = indexer.index(paths[number], if_busy, cancelled);
+      result = indexer.index(paths[number], if_busy, cancelled);
     } catch (const IoError& error) {
-      if (!lists_problems || paths.size() == 1) throw;
+      if (!lists_problems || paths.size() == 1 || is_shortage(error)) throw;
       result.is_done = true;
       result.problems = {error.what()};
     }
     if (!lists_problems && !result.problems.empty()) throw DataError(result.problems.front());
+    const TarIndex& found = result.tar.index;
+    check_index_size(paths[number],
+                     bytes += found.entries.size() * sizeof(TarEntry) + found.names.blob().size());
   }
 };
 
@@ -49,11 +59,12 @@ struct Indexing {
 // Adds the paths of tars with problems to `faulty`.
 Tars index_tars(const Strings& paths, const OpenOptions& options, FileSystem& files,
                 std::set<std::string>& faulty) {
-  const auto indexing = std::make_shared<Indexing>(
-      Indexing{TarIndexer(files, options.cache, options.fields, options.takes_gzip), paths,
-               options.on_problem != nullptr});
-  const int threads =
-      paths[0].ends_with("gz") ? std::min(kIndexingThreads, 2 * process_cpus()) : kIndexingThreads;
+  const std::shared_ptr<Indexing> indexing(
+      new Indexing{TarIndexer(files, options.cache, options.fields, options.takes_gzip), paths,
+                   options.on_problem != nullptr});
+  const int threads = affordable_threads(
+      paths[0].ends_with("gz") ? std::min(kIndexingThreads, 2 * process_cpus()) : kIndexingThreads,
+      kFilesWhileIndexing);
   for (const auto if_busy : {TarIndexer::IfBusy::kSkip, TarIndexer::IfBusy::kWait}) {
     std::vector<uint64_t> pending;
     for (uint64_t i = 0; i < paths.size(); ++i) {
@@ -71,13 +82,9 @@ Tars index_tars(const Strings& paths, const OpenOptions& options, FileSystem& fi
         });
   }
   Tars tars;
-  uint64_t bytes = 0;
   for (TarIndexer::Result& result : indexing->results) {
     for (const std::string& problem : result.problems) options.on_problem(problem);
     if (!result.problems.empty()) faulty.insert(result.tar.path);
-    const TarIndex& index = result.tar.index;
-    bytes += index.entries.size() * sizeof(TarEntry) + index.names.blob().size();
-    check_index_size(result.tar.path, bytes);
     tars.push_back(std::move(result.tar));
   }
   return tars;
@@ -193,7 +200,15 @@ OpenedImages open_tars(const Strings& paths, const OpenOptions& options, FileSys
     label_by_folder(images, options.classes);
     images.warnings.push_back(warning_on_no_labels(images));
   }
-  if (has_labels && options.classes) images.classes = *options.classes;
+  if (has_labels && options.classes) {
+    images.classes = *options.classes;
+    if (faulty.empty() && !labels_fit_classes(images.labels, images.classes.size())) {
+      throw UsageError(fmt::format(
+          "With {} given classes, each label in the tars must be a whole number from 0 to {}. Name "
+          "every class, or leave out the classes.",
+          images.classes.size(), images.classes.size() - 1));
+    }
+  }
   return images;
 }
 

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <utility>
 
+#include "stoker/base/hash.h"
 #include "stoker/base/text.h"
 #include "stoker/dataset/bad_image.h"
 #include "stoker/dataset/cacheable.h"
@@ -39,15 +40,12 @@ class TarStore final : public ImageStore, public ShardFiles, public Cacheable {
     return std::string(tars_[number].index.names[index - starts_[number]]);
   }
 
-  std::string name(uint64_t index) const override {
-    return printable(fmt::format("{} in {}", relative_path(index), tars_[tar_of(index)].path));
-  }
+  std::string name(uint64_t index) const override { return printable(whereabouts(index)); }
 
   void read(uint64_t index, Bytes& out) const override {
     const Extent place = place_of(index);
     if (place.size > kMaxImageBytes) {
-      throw DataError(fmt::format("{} is too large: it holds {} bytes, and the limit is {}.",
-                                  name(index), place.size, format_bytes(kMaxImageBytes)));
+      throw DataError(fmt::format("{} {}.", name(index), too_large(place.size, kMaxImageBytes)));
     }
     out.reset(place.size);
     if (read_span(place.shard, place.offset, out.span()) != place.size) throw changed(place.shard);
@@ -64,6 +62,8 @@ class TarStore final : public ImageStore, public ShardFiles, public Cacheable {
     if (tars_[shard].index.is_gzip) return gzip_tar(shard)->read(offset, out);
     return plain_.read(shard, offset, out);
   }
+
+  uint64_t key(uint64_t index) const override { return hash64(as_bytes(whereabouts(index))); }
 
   std::optional<uint64_t> version(uint64_t index) const override {
     const size_t number = tar_of(index);
@@ -93,6 +93,10 @@ class TarStore final : public ImageStore, public ShardFiles, public Cacheable {
  private:
   size_t tar_of(uint64_t index) const {
     return static_cast<size_t>(std::ranges::upper_bound(starts_, index) - starts_.begin()) - 1;
+  }
+
+  std::string whereabouts(uint64_t index) const {
+    return fmt::format("{} in {}", relative_path(index), tars_[tar_of(index)].path);
   }
 
   Extent place_of(uint64_t index) const {

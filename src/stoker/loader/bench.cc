@@ -14,6 +14,7 @@
 #include "stoker/dataset/file_store.h"
 #include "stoker/loader/pass.h"
 #include "stoker/loader/read_policy.h"
+#include "stoker/storage/read_allowance.h"
 #include "stoker/transform/flip.h"
 #include "stoker/transform/resize.h"
 #include "stoker/transform/to_tensor.h"
@@ -212,7 +213,8 @@ class Bench {
 
   // By steps, since a full depth of reads would take a thin link minutes to clear.
   void measure_bandwidth() {
-    for (int depth = 1; !figures_.saturated; depth = std::min(4 * depth, kMostReaders)) {
+    const int deepest = affordable_threads(kMostReaders);
+    for (int depth = 1; !figures_.saturated; depth = std::min(4 * depth, deepest)) {
       const double before = reader_->samples_read;
       const double seconds = repeat(&Reader::read, depth, options_.time / (depth == 1 ? 6 : 3));
       const double rate = (reader_->samples_read - before) / seconds;
@@ -222,7 +224,7 @@ class Bench {
         figures_.read_samples_per_second = rate;
         figures_.reads_at_once = depth;
       }
-      if (depth == kMostReaders) break;
+      if (depth == deepest) break;
     }
     figures_.bytes_per_sample = ratio(reader_->bytes_read, reader_->samples_read);
   }

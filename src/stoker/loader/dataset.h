@@ -7,6 +7,7 @@
 
 #include "stoker/dataset/image_store.h"
 #include "stoker/dataset/labels.h"
+#include "stoker/dataset/shortage.h"
 #include "stoker/loader/sample.h"
 #include "stoker/transform/transform.h"
 
@@ -48,6 +49,8 @@ class Dataset {
       throw images_->explain(index, error);
     } catch (const UsageError& error) {
       throw UsageError(images_->name(index) + ": " + error.what());
+    } catch (const std::bad_alloc&) {
+      throw MemoryShortage::for_image(images_->name(index));
     }
   }
 

@@ -13,6 +13,7 @@
 #include "stoker/dataset/file_store.h"
 #include "stoker/dataset/pack_layout.h"
 #include "stoker/dataset/pack_reader.h"
+#include "stoker/dataset/tar_samples.h"
 #include "stoker/image/decode.h"
 #include "stoker/storage/open_files.h"
 #include "stoker/storage/path.h"
@@ -26,18 +27,10 @@ constexpr uint64_t kEnoughImages = 50'000;
 // A folder without images is given up after this many times the limit.
 constexpr int kLongestSearch = 4;
 
-bool ends_with_any(std::string_view path, std::initializer_list<std::string_view> endings) {
+bool is_gzip_name(const std::string& path) {
   const std::string name = lower_case(path);
-  return std::ranges::any_of(endings, [&](std::string_view end) { return name.ends_with(end); });
+  return name.ends_with(".tgz") || name.ends_with(".tar.gz");
 }
-
-bool is_image_name(const std::string& path) {
-  return !std::string_view(path).substr(path.rfind('/') + 1).starts_with("._") &&
-         ends_with_any(path, {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".ppm", ".pgm", ".tif",
-                              ".tiff", ".gif", ".avif"});
-}
-
-bool is_gzip_name(const std::string& name) { return ends_with_any(name, {".tgz", ".tar.gz"}); }
 
 // When to stop looking.
 class Search {
@@ -124,7 +117,7 @@ Excerpt excerpt_of_tars(std::vector<std::string> tars, const Search& search, Fil
     double part = 1;
     while (const std::optional<TarMember> member = reader.next()) {
       if (member->kind != MemberKind::kFile || member->size > kMaxImageBytes) continue;
-      if (is_image_name(member->name)) places.push_back({tar, member->offset, member->size});
+      if (looks_like_image(member->name)) places.push_back({tar, member->offset, member->size});
       if (!search.is_over(places.size())) continue;
       part = ratio(static_cast<double>(member->offset + member->size),
                    static_cast<double>(file->size()));
@@ -162,7 +155,7 @@ Excerpt excerpt_of_folder(const std::string& root, const Search& search, FileSys
       const std::string name = entry->path().filename();
       const std::string path = folder.empty() ? name : join_path(folder, name);
       std::error_code ignored;
-      if (is_image_name(name)) {
+      if (looks_like_image(name)) {
         images.add(path);
       } else if (folder.empty() && (name.ends_with(".tar") || is_gzip_name(name))) {
         tars.push_back(join_path(root, name));

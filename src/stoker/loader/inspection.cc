@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <numeric>
 
 #include "stoker/base/cpu_count.h"
 #include "stoker/dataset/bad_image.h"
+#include "stoker/dataset/shortage.h"
 #include "stoker/image/decode.h"
 #include "stoker/loader/read_ahead.h"
 
@@ -115,10 +115,10 @@ class Inspection {
     } catch (const DecoderError& error) {
       return {Outcome::kUnchecked, error.what(), size};
     } catch (const IoError& error) {
-      const int number = error.error_number();
-      // The process lacks something, and the file may be fine.
-      if (number == EMFILE || number == ENFILE || number == ENOMEM) throw;
+      if (is_shortage(error)) throw;
       return {Outcome::kUnreadable, problem_of(error), size};
+    } catch (const std::bad_alloc&) {
+      throw MemoryShortage::for_image(store.name(index));
     }
   }
 

@@ -97,10 +97,14 @@ struct Pipeline::Shared {
         job.stored[row] = std::move(desk.bytes);
         return;
       }
+      if (job.stacker.lacks_memory()) return;
       desk.decoding.count(desk.bytes.view());
       dataset.draw(
           job.request.indices[row], desk.bytes.view(), job.request.keys[row],
           [&](Canvas& canvas) { job.stacker.add(row, canvas); }, replacer != nullptr);
+    } catch (const std::bad_alloc&) {
+      const std::string name = dataset.images()->name(job.request.indices[row]);
+      job.stacker.fail(row, std::make_exception_ptr(MemoryShortage::for_image(name)));
     } catch (...) {
       replace_or_fail(job, row, std::current_exception());
     }

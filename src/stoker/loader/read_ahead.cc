@@ -1,18 +1,34 @@
 #include "stoker/loader/read_ahead.h"
 
 #include <algorithm>
+#include <limits>
 #include <unordered_map>
 #include <utility>
+
+#include "stoker/dataset/file_store.h"
+#include "stoker/dataset/store_view.h"
+#include "stoker/storage/read_allowance.h"
 
 namespace stoker {
 namespace {
 
-// The file may have changed since. NFS trusts what it has cached for as long.
+// A shard may have changed since. NFS trusts what it has cached for as long.
 constexpr std::chrono::seconds kGuessLifetime{60};
 constexpr uint64_t kReadPerGuessed = 8;
 
 // Buffers only grow. One that a rare large file has blown up would take the budget of many.
 bool is_oversized(const Bytes& bytes) { return bytes.capacity() > 4 * bytes.size() + (256 << 10); }
+
+struct FileImage {
+  FileImage(const ImageStore& store, uint64_t number) {
+    const StoredImage image = behind_views(store, number);
+    files = dynamic_cast<const FileStore*>(image.store);
+    index = image.index;
+  }
+
+  const FileStore* files;  // null unless the image is a file that is read in place
+  uint64_t index;
+};
 
 bool claim(Read& read) { return !read.claimed.exchange(true, std::memory_order_relaxed); }
 
@@ -34,6 +50,7 @@ ReadAhead::ReadAhead(std::shared_ptr<const ImageStore> store, size_t budget,
                      std::shared_ptr<WorkMeter> work)
     : store_(std::move(store)),
       budget_(budget),
+      most_in_process_(affordable_threads(std::numeric_limits<int>::max())),
       work_(work ? std::move(work) : std::make_shared<WorkMeter>()),
       planner_(*store_),
       policy_(store_->reads_are_cheap()) {}
@@ -110,7 +127,8 @@ std::shared_ptr<ReadGroup> ReadAhead::take_expected(const BatchRequest& request)
     expected_rows_ -= group->rows.size();
     guessed_bytes_ -= group->guessed_bytes;
     if (group == wanted && Clock::now() - *group->expected < kGuessLifetime) {
-      group->next = 0;  // for the repeats
+      group->next = 0;  // for the repeats and the checks
+      for (ReadGroup::Row& row : group->rows) check_again(row.read());
       return group;
     }
     for (ReadGroup::Row& row : group->rows) charge(row.read(), 0);
@@ -118,6 +136,15 @@ std::shared_ptr<ReadGroup> ReadAhead::take_expected(const BatchRequest& request)
     if (group == wanted && !parked_) break;
   }
   return nullptr;
+}
+
+// A reader then compares the file's version, which takes one short request.
+void ReadAhead::check_again(Read& read) {
+  if (read.guess != Read::Guess::kEarly) return;
+  read.guess = Read::Guess::kDue;
+  if (!read.done) return;  // Its reader sees to it.
+  read.claimed = read.done = false;
+  charge(read, 0);
 }
 
 bool ReadAhead::fetch(ReadGroup& group, size_t row, Desk& desk) {
@@ -228,6 +255,8 @@ void ReadAhead::read_until_surplus() {
       --idle_readers_;
       continue;
     }
+    if (!may_add_read(readers_ - 1)) break;
+    const ReadUnderWay counted;
     const uint64_t index = group->indices[group->next];
     ReadGroup::Row& row = group->rows[group->next++];
     const bool is_early = queue_.empty();
@@ -238,6 +267,7 @@ void ReadAhead::read_until_surplus() {
     if (is_early && !group->is_certain) {
       group->guessed_bytes += size;
       guessed_bytes_ += size;
+      if (FileImage(*store_, index).files != nullptr) row.alone.guess = Read::Guess::kEarly;
     }
     charge(row.read(), size);
     start_readers();
@@ -248,18 +278,25 @@ void ReadAhead::read_until_surplus() {
 
 void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, BlockMeter& meter,
                         ReadMeter& reading, std::unique_lock<std::mutex>& lock) {
-  Bytes bytes;
-  if (!spares_.empty()) {
+  const Read::Guess guess = read.guess;
+  std::optional<uint64_t> version = read.version;
+  Bytes bytes = std::move(read.bytes);
+  if (bytes.empty() && !spares_.empty()) {
     bytes = std::move(spares_.back());
     spares_.pop_back();
     spare_bytes_ -= bytes.capacity();
   }
   lock.unlock();
   std::exception_ptr error;
+  bool is_current = false;
   reading.start();
   meter.start();
   try {
-    if (run == nullptr) {
+    if (guess != Read::Guess::kNo) {
+      const FileImage file(*store_, index);
+      is_current = version && version == file.files->version(file.index);
+      if (!is_current) version = file.files->read_version(file.index, bytes);
+    } else if (run == nullptr) {
       store_->read(index, bytes);
     } else {
       bytes.reset(run->span.size);
@@ -268,19 +305,23 @@ void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, BlockMet
   } catch (...) {
     error = std::current_exception();
     bytes.reset(0);
+    version.reset();
   }
   const Clock::duration blocked = meter.stop();
-  reading.stop(blocked, bytes.size(), [&] { return store_->name(index); });
+  const size_t moved = is_current ? 0 : bytes.size();
+  reading.stop(blocked, moved, [&] { return store_->name(index); });
   lock.lock();
 
   policy_.record(blocked);
-  bytes_read_ += bytes.size();
+  bytes_read_ += moved;
   if (run == nullptr) {
     usual_size_ = usual_size_ == 1 ? bytes.size() + 1 : (7 * usual_size_ + bytes.size()) / 8 + 1;
   }
   // A read that is no longer charged belongs to a guess that was dropped.
   if (read.charge > 0) charge(read, bytes.capacity());
   read.bytes = std::move(bytes);
+  read.version = version;
+  if (read.guess != guess) return perform(read, index, run, meter, reading, lock);
   read.error = std::move(error);
   read.done = true;
   arrival_of(read).notify_all();
@@ -289,9 +330,15 @@ void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, BlockMet
   start_readers();
 }
 
+// Each may hold a file open.
+bool ReadAhead::may_add_read(int readers) const {
+  return readers < kAssuredReaders || !ReadUnderWay::reach(most_in_process_);
+}
+
 // Readers start each other, as a tree, and only while all have work.
 void ReadAhead::start_readers() {
   if (cancelled_ || idle_readers_ > 0 || readers_ >= policy_.readers() || !group_to_read()) return;
+  if (!may_add_read(readers_)) return;
   try {
     for (const int most = std::min(readers_ + 2, policy_.readers()); readers_ < most; ++readers_) {
       threads_.start("stoker-read", [self = shared_from_this()] { self->read_until_surplus(); });

@@ -51,7 +51,8 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
 
   // Says that the request will be enqueued after those expected so far, or unless `is_certain`
   // that it probably will. Readers of slow storage turn to it when they have nothing else to do. A
-  // wrong guess changes no result, and wastes at most an eighth of what they have read.
+  // wrong guess changes no result, and wastes at most an eighth of what they have read. A file that
+  // is rewritten before it is enqueued is read again.
   void expect(const BatchRequest& request, bool is_certain);
   size_t rows_expected() const;
 
@@ -73,6 +74,8 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
                ReadMeter& reading, std::unique_lock<std::mutex>& lock);
   std::shared_ptr<ReadGroup> take_expected(const BatchRequest& request);
   std::shared_ptr<ReadGroup> group_to_read();
+  void check_again(Read& read);
+  bool may_add_read(int readers) const;
   void start_readers();
   void charge(Read& read, size_t bytes);
   void recycle(Bytes bytes);
@@ -80,6 +83,7 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
 
   const std::shared_ptr<const ImageStore> store_;
   const size_t budget_;
+  const int most_in_process_;  // reads, of all loaders together
   const std::shared_ptr<WorkMeter> work_;
   const ThreadGroup threads_;
   // These two are the consumer's.

@@ -22,6 +22,10 @@ struct Read {
   Bytes bytes;  // of a run that failed: none
   std::exception_ptr error;
   size_t charge = 0;  // what it takes of the budget
+  // For a file that is read on a guess, and so may be rewritten before its batch is asked for.
+  enum class Guess : uint8_t { kNo, kEarly, kDue };
+  Guess guess = Guess::kNo;
+  std::optional<uint64_t> version;  // of `bytes`
 };
 
 // The request for several neighbours in a shard, which may belong to different batches.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "stoker/storage/open_files.h"
+#include "stoker/storage/read_allowance.h"
 
 namespace stoker {
 namespace {
@@ -26,8 +26,8 @@ constexpr int kRecent = 16;
 
 // Each reader may hold a file open.
 ReadPolicy::ReadPolicy(bool reads_are_cheap)
-    : fewest_(reads_are_cheap ? 0 : 2),
-      most_(static_cast<int>(std::clamp<size_t>(descriptor_limit() / 4, 2, kMostReaders))),
+    : fewest_(reads_are_cheap ? 0 : kAssuredReaders),
+      most_(affordable_threads(kMostReaders)),
       readers_(fewest_) {}
 
 size_t ReadPolicy::rows_ahead() const {

@@ -4,6 +4,9 @@
 
 #include <utility>
 
+#include "stoker/dataset/shortage.h"
+#include "stoker/storage/byte_count.h"
+
 namespace stoker {
 namespace {
 
@@ -22,12 +25,23 @@ TensorFormat Stacker::format_for(const Layout& layout) const {
           .bypass_cache = rows_ * layout.bytes() > kMostCachedBytes};
 }
 
+Buffer Stacker::acquire(const Layout& layout) const {
+  try {
+    return pool_.acquire(rows_ * layout.bytes());
+  } catch (const std::bad_alloc&) {
+    throw MemoryShortage(fmt::format(
+        "There is not enough memory for a batch of {} images of {}, which takes {}. Lower "
+        "batch_size or prefetch_factor, or make the images smaller.",
+        rows_, layout.describe(), format_bytes(rows_ * layout.bytes())));
+  }
+}
+
 void Stacker::allocate(const Layout& layout) {
   const std::lock_guard lock(mutex_);
   if (allocated_) return;
   layout_ = layout;
   try {
-    buffer_ = pool_.acquire(rows_ * layout.bytes());
+    buffer_ = acquire(layout);
   } catch (...) {
     allocation_error_ = std::current_exception();
   }
@@ -41,15 +55,21 @@ void Stacker::add(size_t row, Canvas& canvas) {
   }
   const Layout layout{canvas.shape(), options_.dtype.value_or(canvas.dtype())};
   if (!allocated_) allocate(layout);
-  if (layout == layout_ && buffer_) {
-    canvas.write(buffer_->data() + row * layout.bytes(), format_for(layout));
-    return;
-  }
-  // The batch is probably lost, but whether this row is damaged too decides which error it gets.
+  if (layout != layout_ || !buffer_) return add_misfit(row, layout, canvas);
+  canvas.write(buffer_->data() + row * layout.bytes(), format_for(layout));
+  // A store for each row would take the cache line from the other threads.
+  if (!buffer_has_a_row_.load(std::memory_order_relaxed)) buffer_has_a_row_ = true;
+}
+
+// The batch is probably lost, but whether this row is damaged too decides which error it gets.
+void Stacker::add_misfit(size_t row, const Layout& layout, Canvas& canvas) {
   Bytes scratch(layout.bytes());
   canvas.write(scratch.data(), format_for(layout));
   const std::lock_guard lock(mutex_);
-  misfits_[row] = {layout, std::move(scratch)};
+  if (layout == layout_) lacks_memory_ = true;
+  misfits_differ_ |= !misfits_.empty() && misfits_.begin()->second.layout != layout;
+  const bool is_lost = lacks_memory_ || buffer_has_a_row_ || misfits_differ_;
+  misfits_[row] = {layout, is_lost ? Bytes() : std::move(scratch)};
 }
 
 void Stacker::fail(size_t row, std::exception_ptr error) {
@@ -59,6 +79,7 @@ void Stacker::fail(size_t row, std::exception_ptr error) {
 
 ImageStack Stacker::finish(const std::function<std::string(size_t row)>& name_of_row) {
   const std::lock_guard lock(mutex_);
+  if (lacks_memory_) std::rethrow_exception(std::exchange(allocation_error_, nullptr));
   if (errors_.empty() && misfits_.empty()) {
     return {std::move(buffer_), layout_.shape, format_for(layout_)};
   }
@@ -75,9 +96,8 @@ ImageStack Stacker::finish(const std::function<std::string(size_t row)>& name_of
     }
   }
   const Layout layout = layout_of(0);
-  if (layout == layout_) std::rethrow_exception(std::exchange(allocation_error_, nullptr));
   // An image sized the buffer, and then proved bad and was replaced.
-  Buffer buffer = pool_.acquire(rows_ * layout.bytes());
+  Buffer buffer = acquire(layout);
   for (const auto& [row, misfit] : misfits_) {
     std::memcpy(buffer->data() + row * layout.bytes(), misfit.pixels.data(), layout.bytes());
   }

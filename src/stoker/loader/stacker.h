@@ -32,6 +32,8 @@ class Stacker {
   // Throws what the canvas throws; the row must then be failed, or added anew.
   void add(size_t row, Canvas& canvas);
   void fail(size_t row, std::exception_ptr error);
+  // True once the batch is certain to fail for want of memory. Later rows may then be left out.
+  bool lacks_memory() const { return lacks_memory_.load(std::memory_order_relaxed); }
 
   // Once, after every row is added or failed. Throws for the first row that failed or whose shape
   // is not the first row's.
@@ -52,10 +54,12 @@ class Stacker {
   // A row that is not in the buffer.
   struct Misfit {
     Layout layout;
-    Bytes pixels;
+    Bytes pixels;  // none once the batch is certain to fail
   };
 
   void allocate(const Layout& layout);
+  void add_misfit(size_t row, const Layout& layout, Canvas& canvas);
+  Buffer acquire(const Layout& layout) const;
   TensorFormat format_for(const Layout& layout) const;
 
   const size_t rows_;
@@ -69,6 +73,9 @@ class Stacker {
   Layout layout_;
   Buffer buffer_;
   std::exception_ptr allocation_error_;
+  std::atomic<bool> lacks_memory_ = false;
+  std::atomic<bool> buffer_has_a_row_ = false;
+  bool misfits_differ_ = false;                  // guarded by mutex_
   std::map<size_t, Misfit> misfits_;             // guarded by mutex_
   std::map<size_t, std::exception_ptr> errors_;  // guarded by mutex_
 };

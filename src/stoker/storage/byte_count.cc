@@ -15,4 +15,9 @@ std::string format_bytes(uint64_t count) {
   return fmt::format("{:.1f} {}", amount, kUnits[unit]);
 }
 
+std::string too_large(uint64_t size, uint64_t limit) {
+  return fmt::format("is too large: it holds {} bytes, and the limit is {}", size,
+                     format_bytes(limit));
+}
+
 }  // namespace stoker

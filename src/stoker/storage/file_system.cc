@@ -11,8 +11,7 @@ namespace stoker {
 void read_file(FileSystem& files, const std::string& path, uint64_t max_size, Bytes& out) {
   const auto file = files.open(path);
   if (file->size() > max_size) {
-    throw DataError(fmt::format("{} is too large: it holds {} bytes, and the limit is {}.",
-                                printable(path), file->size(), format_bytes(max_size)));
+    throw DataError(fmt::format("{} {}.", printable(path), too_large(file->size(), max_size)));
   }
   out.reset(file->size());
   out.resize(file->read(0, out.span()));

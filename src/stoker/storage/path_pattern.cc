@@ -4,11 +4,12 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <charconv>
+#include <cstdlib>
 #include <optional>
 #include <utility>
 
 #include "stoker/base/error.h"
+#include "stoker/base/integer_in.h"
 #include "stoker/base/text.h"
 #include "stoker/storage/path.h"
 
@@ -21,29 +22,27 @@ constexpr size_t kMaxPaths = 1'000'000;
 constexpr std::string_view kWildcards = "*?[";
 constexpr size_t kNone = std::string_view::npos;
 
-std::optional<int> number_in(std::string_view digits) {
-  int number = 0;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  if (error != std::errc() || end != digits.data() + digits.size() || number < 0) {
-    return std::nullopt;
-  }
-  return number;
+void check_path_count(std::string_view pattern, size_t count) {
+  if (count <= kMaxPaths) return;
+  throw UsageError(fmt::format("{} stands for more than {} paths, which is the limit.",
+                               printable(pattern), kMaxPaths));
 }
 
-// What the text between two braces stands for. At most one more than kMaxPaths.
-Strings choices_of(std::string_view text) {
+// What the text between two braces of the pattern stands for.
+Strings choices_of(std::string_view text, std::string_view pattern) {
   Strings choices;
   const size_t dots = text.find("..");
   const std::string_view from = text.substr(0, dots);
   const std::string_view to = dots == kNone ? "" : text.substr(dots + 2);
-  const std::optional<int> first = number_in(from);
-  const std::optional<int> last = number_in(to);
-  if (first && last) {
+  const std::optional<int> first = integer_in<int>(from);
+  const std::optional<int> last = integer_in<int>(to);
+  if (first && last && *first >= 0 && *last >= 0) {
+    check_path_count(pattern, static_cast<size_t>(std::abs(*last - *first)) + 1);
     const auto is_padded = [](std::string_view end) { return end.size() > 1 && end[0] == '0'; };
     const size_t width = is_padded(from) || is_padded(to) ? std::max(from.size(), to.size()) : 1;
     for (int number = *first;; number += *first < *last ? 1 : -1) {
       choices.push_back(fmt::format("{:0{}}", number, width));
-      if (number == *last || choices.size() > kMaxPaths) return choices;
+      if (number == *last) return choices;
     }
   }
   if (text.find(',') == kNone) return {fmt::format("{{{}}}", text)};
@@ -62,11 +61,8 @@ Strings expand_braces(std::string_view pattern) {
     const size_t close = rest.find('}', open);
     const std::string_view plain = rest.substr(0, close == kNone ? kNone : open);
     const Strings choices =
-        close == kNone ? Strings{""} : choices_of(rest.substr(open + 1, close - open - 1));
-    if (paths.size() * choices.size() > kMaxPaths) {
-      throw UsageError(fmt::format("{} stands for more than {} paths, which is the limit.",
-                                   printable(pattern), kMaxPaths));
-    }
+        close == kNone ? Strings{""} : choices_of(rest.substr(open + 1, close - open - 1), pattern);
+    check_path_count(pattern, paths.size() * choices.size());
     Strings longer;
     for (const std::string& path : paths) {
       for (const std::string& choice : choices) {
@@ -119,6 +115,7 @@ Strings expand_pattern(FileSystem& files, std::string_view pattern) {
     }
     const size_t before = paths.size();
     add_matches(files, path.starts_with('/') ? "/" : base, path, paths);
+    check_path_count(pattern, paths.size());
     if (paths.size() == before) {
       throw UsageError(fmt::format("No file matches {}. Check the pattern.",
                                    printable(absolute_path(path, base))));

@@ -3,11 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "stoker/base/error.h"
+#include "stoker/base/integer_in.h"
 #include "stoker/base/text.h"
+#include "stoker/storage/byte_count.h"
 #include "stoker/storage/tar_format.h"
 
 namespace stoker {
@@ -22,11 +23,8 @@ constexpr uint64_t kMaxPadding = uint64_t{4} << 20;
 std::string_view until_zero(std::string_view text) { return text.substr(0, text.find('\0')); }
 
 std::optional<uint64_t> number_in(std::string_view digits, int base) {
-  uint64_t number = 0;
-  const auto [end, error] =
-      std::from_chars(digits.data(), digits.data() + digits.size(), number, base);
-  if (error != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
-  return number <= kMaxOffset ? std::optional(number) : std::nullopt;
+  const std::optional<uint64_t> number = integer_in<uint64_t>(digits, base);
+  return number <= kMaxOffset ? number : std::nullopt;
 }
 
 // Octal, or GNU's big-endian binary.
@@ -116,7 +114,8 @@ std::optional<TarMember> TarReader::next() {
 
     if (std::string_view("LKxX").find(type) != std::string_view::npos) {
       if (member.size > kMaxExtensionBytes) {
-        reject(fmt::format("is damaged: the extended header at byte {} is too long", start));
+        reject(fmt::format("is damaged: the extended header at byte {} {}", start,
+                           too_large(member.size, kMaxExtensionBytes)));
       }
       const std::string_view text = as_text(content(member));
       if (type == 'L') extensions.name = until_zero(text);

@@ -65,6 +65,9 @@ TEST(Hash, IsXxh3InOnePieceOrMany) {
 TEST(Text, KeepsUtf8AndEscapesTheRest) {
   EXPECT_EQ(printable("кот/고양이.jpg"), "кот/고양이.jpg");
   EXPECT_EQ(printable("caf\xe9\n\x1b"), "caf\\xe9\\x0a\\x1b");
+  EXPECT_EQ(printable("\xc2\x9b\xe2\x80\xa8"), "\\xc2\\x9b\\xe2\\x80\\xa8");
+  EXPECT_EQ(printable("\u202e\u202c"), "\\xe2\\x80\\xae\\xe2\\x80\\xac");
+  EXPECT_EQ(printable("\u200c\u200d"), "\u200c\u200d");  // Persian and emoji need these.
   EXPECT_TRUE(is_utf8("кот"));
   EXPECT_FALSE(is_utf8("\xc0\xaf"));      // too long a form
   EXPECT_FALSE(is_utf8("\xed\xa0\x80"));  // a surrogate

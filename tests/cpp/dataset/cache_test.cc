@@ -191,6 +191,13 @@ TEST_F(CacheEntries, LeaveTheDiskSomeRoom) {
   EXPECT_FALSE(put(cache, 1, 100));
 }
 
+TEST_F(CacheEntries, OverTheLimitAreNotKept) {
+  SampleCache cache = open();
+  const Bytes untouched(size_t{512} << 20);
+  EXPECT_EQ(cache.put(1, 1, untouched.view(), 0), SampleCache::Place::kNowhere);
+  EXPECT_EQ(cache.used(), 0U);
+}
+
 TEST_F(CacheEntries, AreOnlyForTheirUser) {
   open();
   const fs::path own = fs::path(dir.path(in_cache("data"))).parent_path();

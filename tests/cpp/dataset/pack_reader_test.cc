@@ -210,6 +210,14 @@ TEST_F(PackReader, ChecksEachFieldOfTheIndex) {
   }
 }
 
+TEST_F(PackReader, RefusesAnIndexOverTheLimitUnread) {
+  PackManifest manifest = parse_manifest(sound["manifest.json"], "");
+  manifest.index.size = (uint64_t{16} << 30) + 1;
+  put("manifest.json", encode_manifest(manifest));
+  fs::resize_file(dir.path("pack/index.bin"), manifest.index.size);
+  EXPECT_THAT(error(), blames("index.bin", "the limit is 16.0 GiB"));
+}
+
 TEST_F(PackReader, NoticesFilesOfAnotherPack) {
   options.encoding.keep_original = true;
   pack("other");

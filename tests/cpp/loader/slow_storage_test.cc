@@ -1,7 +1,9 @@
 // What slow storage asks for: the order of blocks, runs, guesses at the next epoch, and retries.
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include <cerrno>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <set>
@@ -11,6 +13,7 @@
 #include "stoker/dataset/pack_reader.h"
 #include "stoker/loader/pass.h"
 #include "stoker/storage/pending_requests.h"
+#include "stoker/storage/read_allowance.h"
 #include "stoker/storage/retrying_files.h"
 #include "storage/watched_files.h"
 
@@ -325,6 +328,105 @@ TEST_F(HeadStartTest, AGuessThatFailedIsReadAgain) {
   ASSERT_TRUE(test::eventually([&] { return log->refused > 0; }));
   log->mended = true;
   EXPECT_EQ(epoch(shelved(store), 1), order_of_epoch(1));
+}
+
+// PNG files of one row, on storage that takes two milliseconds to open one.
+class SlowFolderTest : public HeadStartTest {
+ protected:
+  void write_all(int width) const {
+    const Bytes png = test::make_png({width, 1}, 0);
+    for (uint64_t i = 0; i < kSize; ++i) dir.write(name + std::to_string(i), png.view());
+  }
+
+  Dataset dataset() {
+    NameTable names;
+    for (uint64_t i = 0; i < kSize; ++i) names.add(name + std::to_string(i));
+    return shelved(std::make_shared<FileStore>(dir.path(""), std::move(names), *files));
+  }
+
+  // A reader may outlive the test, and needs the files until its end.
+  void TearDown() override {
+    head_start.reset();
+    EXPECT_TRUE(test::eventually([&] { return store.expired(); }));
+  }
+
+  void expect_width(const Dataset& images, int width, std::shared_ptr<WorkMeter> meter = nullptr) {
+    store = images.images();
+    Pass pass(images, schedule, {7}, position,
+              {.threads = 2, .head_start = head_start, .meter = std::move(meter)});
+    while (const std::optional<Batch> batch = pass.next()) {
+      ASSERT_EQ(batch->images.shape.width, width);
+    }
+  }
+
+  test::TempDir dir;
+  std::string name = "image";
+  std::atomic<uint64_t> opens = 0;
+  std::atomic<uint64_t> checks = 0;
+  std::weak_ptr<const ImageStore> store;
+  const std::unique_ptr<FileSystem> files =
+      std::make_unique<test::WatchedFiles>([this](std::string_view request, const std::string&) {
+        if (request == "read") return;
+        std::this_thread::sleep_for(2ms);
+        ++(request == "open" ? opens : checks);
+      });
+};
+
+TEST_F(SlowFolderTest, AFileThatIsRewrittenBetweenEpochsComesAsItIsNow) {
+  const Dataset images = dataset();
+  for (int width = 1; width <= 3; ++width) {
+    write_all(width);
+    opens = 0;
+    expect_width(images, width);
+    ASSERT_TRUE(test::eventually([&] { return opens > kSize + 10; }));
+  }
+}
+
+TEST_F(SlowFolderTest, AFileThatIsUnchangedIsOnlyChecked) {
+  write_all(1);
+  const Dataset images = dataset();
+  expect_width(images, 1);
+  ASSERT_TRUE(test::eventually([&] { return opens > kSize + 100; }));
+  Pipeline pipeline(images, {.threads = 1, .head_start = head_start});
+  Walk walk(Schedule(kSize, schedule), {7}, position);
+  while (std::optional<BatchRequest> request = walk.request()) pipeline.submit(*request);
+  for (uint64_t step = 0; step < kSize / 20; ++step) pipeline.take();
+  EXPECT_GT(checks, 0U);
+  // The decoder reads anew what it gets to before any reader.
+  EXPECT_LT(opens, 2 * kSize + 100);
+}
+
+TEST_F(SlowFolderTest, ATraceHoldsNamesAsText) {
+  name = "\"\n\x1b\xe2\x80\xa8";
+  write_all(1);
+  const auto meter = std::make_shared<WorkMeter>(
+      std::make_shared<TraceFile>(dir.path("trace.json"), TraceFile::Mode::kReplace, "test"));
+  expect_width(dataset(), 1, meter);
+  meter->flush_trace();
+  EXPECT_NE(dir.read("trace.json").find(R"(/\"\\x0a\\x1b\\xe2\\x80\\xa8)"), std::string::npos);
+}
+
+TEST(SlowPass, SharesAQuarterOfTheDescriptorsWithTheOtherLoaders) {
+  rlimit usual = {};
+  ASSERT_EQ(::getrlimit(RLIMIT_NOFILE, &usual), 0);
+  const rlimit low = {64, usual.rlim_max};
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &low), 0);
+  constexpr int kLoaders = 4;
+  const auto store = std::make_shared<test::FakeStore>(400);
+  const auto now = std::make_shared<std::atomic<int>>();
+  store->before_read = [now](uint64_t) {
+    // Each has its decoder and its assured readers, and may race for the last place.
+    EXPECT_LE(++*now, 64 / 4 + kLoaders * (kAssuredReaders + 2));
+    std::this_thread::sleep_for(2ms);
+    --*now;
+  };
+  std::deque<Pass> passes;
+  for (int i = 0; i < kLoaders; ++i) {
+    passes.emplace_back(test::dataset_of(store), ScheduleOptions{.batch_size = 20}, Seed{1},
+                        std::make_shared<Position>(), PipelineOptions{.threads = 1});
+  }
+  for (Pass& pass : passes) EXPECT_EQ(indices_delivered(pass).size(), 400U);
+  ::setrlimit(RLIMIT_NOFILE, &usual);
 }
 
 TEST_F(HeadStartTest, FreesAllWhenItIsDropped) {
