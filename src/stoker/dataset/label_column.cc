@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -29,7 +28,6 @@ void LabelColumn::add(const Labels& labels) {
   if (!std::exchange(has_type_, true)) {
     dtype_ = labels.dtype();
     shape_ = labels.shape();
-    row_size_ = labels.row_size();
   }
   const auto mixes = [](DType dtype) { return dtype == DType::kInt64 || dtype == DType::kFloat64; };
   if (labels.shape() != shape_ ||
@@ -38,7 +36,6 @@ void LabelColumn::add(const Labels& labels) {
                                 describe(labels.dtype(), labels.shape()),
                                 describe(dtype_, shape_)));
   }
-  fill_gap();
   const size_t start = rows_.size();
   rows_.append(labels.rows());
   if (labels.dtype() == dtype_) return;
@@ -46,17 +43,6 @@ void LabelColumn::add(const Labels& labels) {
   dtype_ = DType::kFloat64;
 }
 
-void LabelColumn::add_missing(uint64_t count) { missing_ += count; }
-
-Labels LabelColumn::finish() {
-  fill_gap();
-  return {dtype_, shape_, Bytes(rows_.view())};
-}
-
-void LabelColumn::fill_gap() {
-  const size_t start = rows_.size();
-  rows_.resize(start + std::exchange(missing_, 0) * row_size_);
-  std::ranges::fill(rows_.span().subspan(start), dtype_ == DType::kInt64 ? 0xff : 0);
-}
+Labels LabelColumn::finish() const { return {dtype_, shape_, Bytes(rows_.view())}; }
 
 }  // namespace stoker

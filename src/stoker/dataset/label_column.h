@@ -13,20 +13,14 @@ class LabelColumn {
   // int64 and float64 mix, as float64. For any other difference from the labels so far it adds
   // nothing, and throws a DataError whose text is the rest of a sentence about the new ones.
   void add(const Labels& labels);
-  // Adds labels that stand for none: -1, or zeros where that is of another type.
-  void add_missing(uint64_t count);
 
-  Labels finish();
+  Labels finish() const;
 
  private:
-  void fill_gap();
-
   bool has_type_ = false;
   DType dtype_ = DType::kInt64;
   std::vector<int64_t> shape_;
-  size_t row_size_ = sizeof(int64_t);
   Bytes rows_;
-  uint64_t missing_ = 0;  // after rows_
 };
 
 }  // namespace stoker

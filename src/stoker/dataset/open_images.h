@@ -29,7 +29,7 @@ struct OpenOptions {
   // Both run on the calling thread, and may throw to cancel.
   // If set, it gets each problem of a tar, and the rest is opened. A problem is printable: a line
   // that names the file, and mostly a second with the next step. A pack then opens though shards
-  // are missing: check_pack_shards() lists them.
+  // are missing: check_pack_shards() lists them. If some label is lacking, all are -1.
   std::function<void(const std::string& problem)> on_problem = {};
   // Called ten times a second while tars are indexed.
   std::function<void(uint64_t done, uint64_t tars)> on_progress = {};

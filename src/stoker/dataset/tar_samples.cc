@@ -224,21 +224,19 @@ class Scanner {
     for (const Group* group : samples) {
       const Member* member = group->find(label_fields_);
       if (member == nullptr && !is_cut_) lacking.push_back(group);
-      if (member == nullptr || !add_label(*member, column)) column.add_missing(1);
+      if (member != nullptr) add_label(*member, column);
     }
     report_each(lacking, samples.size(), no_field(label_choices_), kChooseLabel);
     scan_.index.labels = column.finish();
   }
 
-  bool add_label(const Member& member, LabelColumn& column) {
-    if (!is_readable(member)) return false;
+  void add_label(const Member& member, LabelColumn& column) {
+    if (!is_readable(member)) return;
     try {
       if (!member.label) throw DataError(member.label_problem);
       column.add(*member.label);
-      return true;
     } catch (const DataError& error) {
       report(member.header.name, error.what(), kChooseLabel);
-      return false;
     }
   }
 

@@ -22,7 +22,7 @@ struct TarFields {
 };
 
 struct TarScan {
-  // With problems, it has the images that were found, and their labels mean nothing.
+  // With problems, it has the images that were found, and perhaps fewer labels.
   TarIndex index;
   std::vector<std::string> problems;  // printable: a sentence that names the tar, and a next step
 };

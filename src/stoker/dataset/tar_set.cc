@@ -90,11 +90,23 @@ Tars index_tars(const Strings& paths, const OpenOptions& options, FileSystem& fi
   return tars;
 }
 
+// -1 for each image.
+Labels no_labels(const Tars& tars) {
+  uint64_t count = 0;
+  for (const IndexedTar& tar : tars) count += tar.index.entries.size();
+  Bytes rows(count * sizeof(int64_t));
+  std::ranges::fill(rows.span(), 0xff);
+  return {DType::kInt64, {}, std::move(rows)};
+}
+
+// A gap spoils them all: stand-ins as long as one stray array could take all memory.
 Labels join_labels(const Tars& tars, const std::set<std::string>& faulty,
                    const OpenOptions& options) {
   LabelColumn column;
+  uint64_t count = 0;
   for (const IndexedTar& tar : tars) {
     if (tar.index.entries.empty()) continue;
+    count += tar.index.entries.size();
     try {
       if (!tar.index.labels) throw DataError("has no labels, but other tars have");
       column.add(*tar.index.labels);
@@ -105,10 +117,10 @@ Labels join_labels(const Tars& tars, const std::set<std::string>& faulty,
       if (!options.on_problem) throw DataError(problem);
       // A tar's labels may lie past its cut.
       if (tar.index.labels || !faulty.contains(tar.path)) options.on_problem(problem);
-      column.add_missing(tar.index.entries.size());
     }
   }
-  return column.finish();
+  const Labels labels = column.finish();
+  return labels.size() == count ? labels : no_labels(tars);
 }
 
 // As ImageFolder would see the tars unpacked, from the deepest folder that holds all their images.
@@ -179,10 +191,8 @@ OpenedImages open_tars(const Strings& paths, const OpenOptions& options, FileSys
   Tars tars = index_tars(paths, options, files, faulty);
   const bool has_labels =
       std::ranges::any_of(tars, [](const IndexedTar& tar) { return tar.index.labels.has_value(); });
-  LabelColumn none;
-  for (const IndexedTar& tar : tars) none.add_missing(tar.index.entries.size());
   OpenedImages images{OpenedImages::Kind::kTars, paths, nullptr,
-                      has_labels ? join_labels(tars, faulty, options) : none.finish()};
+                      has_labels ? join_labels(tars, faulty, options) : no_labels(tars)};
   images.warnings = warnings_on_left_out(tars);
   for (IndexedTar& tar : tars) {
     tar.index.labels.reset();

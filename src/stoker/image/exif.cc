@@ -77,7 +77,14 @@ std::string inflated(std::string_view compressed) {
   return text;
 }
 
-std::string png_text(std::string_view type, std::string_view chunk) {
+struct PngChunk {
+  std::string_view type;
+  std::string_view content;
+};
+
+std::string png_text(const PngChunk& text_chunk) {
+  const auto [type, chunk] = text_chunk;
+  if (type.empty()) return {};
   const std::string_view rest = after(chunk, '\0');
   if (type == "tEXt") return std::string(rest);
   if (type == "zTXt") return inflated(slice(rest, 1));
@@ -101,7 +108,9 @@ std::string from_raw_profile(std::string_view text) {
 
 Metadata png_metadata(std::string_view file) {
   Metadata found;
-  std::string raw_profile;
+  // Only the last of each counts. Inflating all could take minutes.
+  PngChunk xmp;
+  PngChunk raw_profile;
   for (uint64_t at = 8; at < file.size();) {
     const uint64_t length = number(slice(file, at, 4), true);
     const std::string_view type = slice(file, at + 4, 4);
@@ -109,12 +118,13 @@ Metadata png_metadata(std::string_view file) {
     if (type == "IEND" || (type == "IDAT" && !found.exif.empty())) break;
     if (type == "eXIf") found.exif = chunk;
     if (type == "tEXt" || type == "zTXt" || type == "iTXt") {
-      if (chunk.starts_with("XML:com.adobe.xmp\0"sv)) found.xmp = png_text(type, chunk);
-      if (chunk.starts_with("Raw profile type exif\0"sv)) raw_profile = png_text(type, chunk);
+      if (chunk.starts_with("XML:com.adobe.xmp\0"sv)) xmp = {type, chunk};
+      if (chunk.starts_with("Raw profile type exif\0"sv)) raw_profile = {type, chunk};
     }
     at += 12 + length;
   }
-  if (found.exif.empty()) found.exif = from_raw_profile(raw_profile);
+  found.xmp = png_text(xmp);
+  if (found.exif.empty()) found.exif = from_raw_profile(png_text(raw_profile));
   return found;
 }
 

@@ -99,7 +99,8 @@ std::optional<Difference> compare_batches(const Batch& a, const Batch& b, bool w
   if (a.fields == b.fields) return {};
   Difference found = difference_at(Stage::kBatch);
   const auto check = [&](const Field& field, const Field* other) {
-    if (field.dtype == kText && !with_text) return;
+    const bool is_text = field.dtype == kText && (other == nullptr || other->dtype == kText);
+    if (is_text && !with_text) return;
     ++found.compared;
     if ((other != nullptr && *other == field) || ++found.differing > 1) return;
     found.tensor = field.name;

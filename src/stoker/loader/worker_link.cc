@@ -1,6 +1,20 @@
 #include "stoker/loader/worker_link.h"
 
+#include <cerrno>
+
+#include "stoker/base/error.h"
+
 namespace stoker {
+namespace {
+
+void require_sound_reply(bool is_sound) {
+  if (is_sound) return;
+  throw IoError(EPROTO,
+                "A worker's reply is damaged. Does the dataset write to, or close, a file "
+                "descriptor that it did not open?");
+}
+
+}  // namespace
 
 WorkerLink::WorkerLink(pid_t process, Descriptor socket)
     : process_(process), channel_(std::move(socket)) {
@@ -29,12 +43,14 @@ void WorkerLink::want_only_from(uint64_t ticket) {
 
 void WorkerLink::accept(Frame frame) {
   if (frame.kind == kSegmentFrame) {
+    require_sound_reply(static_cast<bool>(frame.attachment));
     segments_[frame.tag] = std::make_shared<SharedPages>(frame.attachment);
   } else if (frame.kind == kForgetFrame) {
     segments_.erase(frame.tag);
   } else if (frame.kind == kPartsFrame) {
     next_parts_ = borrow(frame.body.view());
   } else {
+    require_sound_reply(frame.kind == kReplyFrame);
     Reply reply{std::move(frame.body), std::exchange(next_parts_, {})};
     if (frame.tag >= board().first_wanted) replies_.push_back(std::move(reply));
   }
@@ -43,11 +59,15 @@ void WorkerLink::accept(Frame frame) {
 std::vector<ReplyPart> WorkerLink::borrow(ByteView places) {
   std::vector<ReplyPart> parts;
   std::map<uint64_t, std::shared_ptr<void>> owners;
+  require_sound_reply(places.size() % sizeof(PartPlace) == 0);
   for (size_t at = 0; at < places.size(); at += sizeof(PartPlace)) {
     const auto place = load<PartPlace>(places.data() + at);
+    require_sound_reply(segments_.contains(place.segment));
+    const std::span<uint8_t> whole = segments_.at(place.segment)->bytes();
+    require_sound_reply(place.offset <= whole.size() && place.size <= whole.size() - place.offset);
     std::shared_ptr<void>& owner = owners[place.segment];
     if (!owner) owner = borrow_segment(place.segment);
-    const auto bytes = segments_.at(place.segment)->bytes().subspan(place.offset, place.size);
+    const auto bytes = whole.subspan(place.offset, place.size);
     if (loans_.size() <= kMostLoans) {
       parts.push_back({bytes, owner});
     } else {

@@ -38,6 +38,8 @@ constexpr uint64_t kPlaceUnit = 64;
 constexpr int kSizeBits = 23;
 constexpr uint64_t kMaxEntryBytes = ((uint64_t{1} << kSizeBits) - 1) * kPlaceUnit;
 constexpr uint64_t kMaxDataBytes = (uint64_t{1} << (64 - kSizeBits)) * kPlaceUnit;
+// A slot's check is short, so a longer entry gets no memory until its trailer agrees.
+constexpr uint64_t kLongestTrustedEntry = uint64_t{8} << 20;
 
 Place place_at(uint64_t offset, uint64_t size) {
   return static_cast<Place>(offset / kPlaceUnit << kSizeBits | size / kPlaceUnit);
@@ -128,15 +130,22 @@ Place SampleCache::find(uint64_t key) const {
 }
 
 std::optional<uint8_t> SampleCache::read(Place place, uint64_t tag, Bytes& out) const {
-  if (length_of(place) == 0) return std::nullopt;
-  out.reset(length_of(place));
+  const uint64_t length = length_of(place);
+  if (length == 0) return std::nullopt;
+  EntryTrailer trailer;
+  const auto is_wanted = [&] { return trailer.tag == tag && entry_size(trailer.size) == length; };
   try {
+    if (length > kLongestTrustedEntry) {
+      data_->read(offset_of(place) + length - sizeof trailer, raw_span(trailer));
+      if (!is_wanted()) return std::nullopt;
+    }
+    out.reset(length);
     if (data_->read(offset_of(place), out.span()) != out.size()) return std::nullopt;
   } catch (const IoError&) {
     return std::nullopt;
   }
-  const auto trailer = load<EntryTrailer>(out.data() + out.size() - sizeof(EntryTrailer));
-  if (trailer.tag != tag || entry_size(trailer.size) != out.size()) return std::nullopt;
+  trailer = load<EntryTrailer>(out.data() + length - sizeof trailer);
+  if (!is_wanted()) return std::nullopt;
   out.resize(trailer.size);
   if (trailer.checksum != trailer.checksum_with(out.view())) return std::nullopt;
   return static_cast<uint8_t>(trailer.extra);
