@@ -14,10 +14,9 @@ from typing import Any
 import numpy as np
 
 import stoker
-from benchmarks.harness import memory
+from benchmarks.harness import memory, report
 from benchmarks.harness.data import copy_jpegs, write_pack
-from benchmarks.harness.report import table
-from benchmarks.harness.trial import PROCESSES
+from benchmarks.harness.trial import in_new_process
 from benchmarks.jobs.recipe.torch_loader import TRANSFORM
 from stoker import transforms as T
 
@@ -48,7 +47,7 @@ CASES = {
 }
 
 
-def megabytes_after_each_epoch(make: Callable[[Path], Any], pack: Path, results: Any) -> None:
+def megabytes_after_each_epoch(make: Callable[[Path], Any], pack: Path) -> list[float]:
     shared_before, loader, sizes = memory.shared_bytes(), make(pack), []
     for epoch in range(EPOCHS):
         for _batch in loader:
@@ -57,15 +56,11 @@ def megabytes_after_each_epoch(make: Callable[[Path], Any], pack: Path, results:
             # Python's first full collection copies, once, the pages shared with forked workers.
             gc.collect()
         sizes.append((memory.tree_bytes() + memory.shared_bytes() - shared_before) / 1e6)
-    results.put(sizes)
+    return sizes
 
 
 def row_of(name: str, pack: Path) -> list[str]:
-    results = PROCESSES.Queue()
-    child = PROCESSES.Process(target=megabytes_after_each_epoch, args=(CASES[name], pack, results))
-    child.start()
-    child.join()
-    sizes = results.get(timeout=1)
+    sizes = in_new_process(megabytes_after_each_epoch, CASES[name], pack)
     early, late = statistics.median(sizes[EARLY]), statistics.median(sizes[LATE])
     return [name, f"{early:.0f}", f"{late:.0f}", f"{late / early:.3f}×"]
 
@@ -73,13 +68,15 @@ def row_of(name: str, pack: Path) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    source = parser.parse_args().folder
+    parser.add_argument("--update-docs", action="store_true", help="put the results in the docs")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="stoker-benchmark-") as scratch:
         folder, pack = Path(scratch, "folder"), Path(scratch, "pack")
-        copy_jpegs(source, folder, 400)
+        copy_jpegs(options.folder, folder, 400)
         write_pack(folder, pack)
         header = ["Loader", "MB, epochs 21-40", "MB, epochs 81-100", "Ratio"]
-        print(table(header, 1, [row_of(name, pack) for name in CASES]))
+        text = report.table(header, 1, [row_of(name, pack) for name in CASES])
+    report.publish_table("memory", text, options.update_docs)
 
 
 if __name__ == "__main__":

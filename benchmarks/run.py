@@ -2,25 +2,22 @@
 
 import argparse
 import json
-import shutil
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import machine, report
+from benchmarks.harness.data import DATA
 from benchmarks.harness.job import Contender, Job
 from benchmarks.harness.runner import run_job
 from benchmarks.jobs import all_jobs
 
 ROOT = Path(__file__).resolve().parents[1]
-DATA = ROOT.parent / "shared" / "data"
-PAGE = ROOT / "docs" / "benchmarks.md"
+HEADLINE_JOB = "imagenet"
 
 
-def parse_options(
-    parser: argparse.ArgumentParser, jobs: list[Job], page: Path
-) -> argparse.Namespace:
+def parse_options(parser: argparse.ArgumentParser, jobs: list[Job]) -> argparse.Namespace:
     add = parser.add_argument
     for source in sorted({job.source for job in jobs if job.source}):
         text = f"default: ../shared/data/{source}"
@@ -35,13 +32,13 @@ def parse_options(
     text = "for the files of results (default: build/benchmark)"
     add("--output", type=Path, default=ROOT / "build" / "benchmark", metavar="FOLDER", help=text)
     add("--results", type=Path, metavar="FILE", help="report an earlier run instead of measuring")
-    add("--update-docs", action="store_true", help=f"put the results in {page.relative_to(ROOT)}")
+    add("--update-docs", action="store_true", help="replace these jobs' results in the docs")
 
     options = parser.parse_args()
     if options.rounds < 1 or options.seconds <= 0:
         parser.error("--rounds and --seconds must be positive")
-    if options.update_docs and (options.jobs or options.contenders):
-        parser.error("--update-docs replaces all the page's figures, so it needs a whole run")
+    if options.update_docs and options.contenders:
+        parser.error("--update-docs replaces a job's whole table, so it needs all its contenders")
     return options
 
 
@@ -80,23 +77,17 @@ def run(jobs: list[Job], options: argparse.Namespace) -> dict[str, Any]:
 def main() -> None:
     jobs = all_jobs()
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
-    options = parse_options(parser, jobs, PAGE)
+    options = parse_options(parser, jobs)
     results = json.loads(options.results.read_text()) if options.results else run(jobs, options)
 
-    options.output.mkdir(parents=True, exist_ok=True)
-    (options.output / "results.json").write_text(json.dumps(results, indent=2) + "\n")
-    text = report.markdown(results)
-    (options.output / "results.md").write_text(text, "utf-8")
+    report.publish_jobs("results", results, options.output, options.update_docs)
     # Imported late, so that matplotlib is no part of the trials' memory.
     from benchmarks.harness import chart
 
     chart.draw(results, options.output / "results.svg")
-    print(f"{text}\nWrote results.json, results.md and results.svg in {options.output}")
-
-    if options.update_docs:
-        shutil.copyfile(options.output / "results.svg", PAGE.with_suffix(".svg"))
-        report.update_page(PAGE, PAGE.with_suffix(".svg").name, text)
-        print(f"Updated {PAGE}")
+    headline = [job for job in results["jobs"] if job["name"] == HEADLINE_JOB]
+    if headline and options.update_docs:
+        chart.draw(results | {"jobs": headline}, report.DOCS / "headline.svg")
 
 
 if __name__ == "__main__":

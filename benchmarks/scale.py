@@ -9,7 +9,8 @@ import os
 import struct
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,10 @@ import xxhash
 from PIL import Image
 
 import stoker
+from benchmarks.harness import report
 from benchmarks.harness.data import write_pack
 from benchmarks.harness.memory import read_sizes
-from benchmarks.harness.report import table
-from benchmarks.harness.trial import PROCESSES
+from benchmarks.harness.trial import in_new_process
 from stoker import transforms as T
 
 CLASSES = [f"n{number:08}" for number in range(1000)]
@@ -81,7 +82,7 @@ def make_pack(place: Path, count: int) -> Path:
     return pack
 
 
-def first_batch(make: Callable[[Any], Any], results: Any) -> None:
+def first_batch(make: Callable[[Any], Any]) -> tuple[float, int]:
     transform = T.Compose([T.RandomResizedCrop(32), T.ToTensor()])
     before, start = read_sizes("/proc/self/status")["VmRSS"], time.perf_counter()
     dataset = make(transform)
@@ -93,18 +94,12 @@ def first_batch(make: Callable[[Any], Any], results: Any) -> None:
     sizes = read_sizes("/proc/self/status")
     # The cache's notes are counted whole, in place of the pages of them that are touched so far.
     notes = CHECKED_BYTES * len(dataset) - sizes["RssShmem"] if dataset.cache_info() else 0
-    results.put((seconds, max(sizes["VmHWM"], sizes["VmRSS"] + notes) - before))
+    return seconds, max(sizes["VmHWM"], sizes["VmRSS"] + notes) - before
 
 
 def measure(make: Callable[[Any], Any]) -> tuple[float, float]:
     """The median seconds and peak bytes of new processes, after one that warms the page cache."""
-    rounds = []
-    for _ in range(1 + ROUNDS):
-        results = PROCESSES.Queue()
-        child = PROCESSES.Process(target=first_batch, args=(make, results))
-        child.start()
-        child.join()
-        rounds.append(results.get(timeout=1))
+    rounds = [in_new_process(first_batch, make) for _ in range(1 + ROUNDS)]
     seconds, size = np.median(rounds[1:], axis=0)
     return float(seconds), float(size)
 
@@ -112,37 +107,40 @@ def measure(make: Callable[[Any], Any]) -> tuple[float, float]:
 def measure_both(count: int) -> dict[str, tuple[float, float]]:
     with tempfile.TemporaryDirectory(prefix="stoker-benchmark-") as scratch:
         folder, cache = make_folder(Path(scratch), count), Path(scratch, "cache")
-        builder = PROCESSES.Process(target=make_pack, args=(Path(scratch), count))
-        builder.start()  # apart, so that the measured processes inherit none of its memory
-        builder.join()
-        pack = Path(scratch, "pack")
+        pack = in_new_process(make_pack, Path(scratch), count)
         return {
-            "Pack": measure(lambda steps: stoker.Shards(pack, steps, cache=False)),
-            "Kept listing": measure(lambda steps: stoker.ImageFolder(folder, steps, cache=cache)),
+            "A pack": measure(partial(stoker.Shards, pack, cache=False)),
+            "A kept listing": measure(partial(stoker.ImageFolder, folder, cache=cache)),
         }
+
+
+def rows_of(name: str, found: dict[int, tuple[float, float]]) -> Iterator[list[str]]:
+    for count in sorted(found.keys() - {SMALL}):
+        seconds, size = found[count]
+        each = (size - found[SMALL][1]) / (count - SMALL)
+        if count == LARGE:
+            growth, met = "", seconds <= MOST_SECONDS and each <= MOST_BYTES
+        else:
+            ratios = seconds / found[LARGE][0], size / found[LARGE][1]
+            growth, met = "{:.1f}×, {:.1f}×".format(*ratios), max(ratios) <= count / LARGE
+        yield [name, f"{count:,}", f"{seconds:.3f}", f"{each:.0f}", growth, report.verdict(met)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="leave out 23 million, and its 3 GB")
-    counts = [LARGE] if parser.parse_args().quick else [LARGE, HUGE]
-    small = measure_both(SMALL)
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--quick", action="store_true", help="leave out 23 million, and its 3 GB")
+    add("--update-docs", action="store_true", help="put the results in the docs")
+    options = parser.parse_args()
+    counts = [SMALL, LARGE] if options.quick else [SMALL, LARGE, HUGE]
     found = {count: measure_both(count) for count in counts}
-    rows = []
-    for name, (_, base) in small.items():
-        for count in counts:
-            seconds, size = found[count][name]
-            each = (size - base) / (count - SMALL)
-            if count == LARGE:
-                verdict = f"at most {MOST_SECONDS} s and {MOST_BYTES} bytes"
-            else:
-                large_seconds, large_size = found[LARGE][name]
-                verdict = (
-                    f"at most {HUGE // LARGE}× of each: {seconds / large_seconds:.1f}× the time, "
-                    f"{size / large_size:.1f}× the memory"
-                )
-            rows.append([name, verdict, f"{count:,}", f"{seconds:.2f}", f"{each:.0f}"])
-    print(table(["Index", "Target", "Samples", "Seconds", "Peak bytes a sample"], 2, rows))
+    rows = [
+        row
+        for name in found[SMALL]
+        for row in rows_of(name, {count: found[count][name] for count in counts})
+    ]
+    header = ["Index", "Samples", "Seconds", "Bytes a sample", "Growth of time, memory", "Met"]
+    report.publish_table("scale", report.table(header, 1, rows), options.update_docs)
 
 
 if __name__ == "__main__":

@@ -6,33 +6,48 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-STOKER_COLOUR, RIVAL_COLOUR = "#d9480f", "#868e96"
+from benchmarks.harness.report import label_of
+
+# The chart has no background, so each colour has to show on a white page and on a black one.
+STOKER_COLOUR, RIVAL_COLOUR, TEXT_COLOUR = "#e8590c", "#99a1aa", "#757d87"
 # The salt makes equal results give equal files.
-STYLE = {"font.size": 10, "svg.fonttype": "none", "svg.hashsalt": "stoker"}
+STYLE = {
+    "font.size": 11,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "stoker",
+    "text.color": TEXT_COLOUR,
+}
 
 
 def draw_panel(axes: Any, job: dict[str, Any]) -> None:
-    rows = job["contenders"]
-    rates = [row["images_per_second"] for row in rows]
-    colours = [RIVAL_COLOUR if row["rival"] else STOKER_COLOUR for row in rows]
-    bars = axes.barh(range(len(rows)), rates, height=0.7, color=colours)
-    axes.bar_label(bars, [f"{rate:,.0f}  ({rate / rates[0]:.1f}×)" for rate in rates], padding=4)
-    axes.set_yticks(range(len(rows)), [row["label"] for row in rows])
-    axes.set(xticks=[], xlim=(0, 1.25 * max(rates)), ylim=(len(rows) - 0.4, -0.6))
-    axes.set_title(job["title"], loc="left", fontsize=11, fontweight="bold")
-    axes.tick_params(length=0)
-    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    baseline = job["contenders"][0]["images_per_second"]
+    rows = sorted(job["contenders"], key=lambda row: row["images_per_second"])
+    for place, row in enumerate(rows):
+        rate = row["images_per_second"]
+        colour = RIVAL_COLOUR if row["rival"] else STOKER_COLOUR
+        axes.barh(place, rate, 0.68, color=colour, alpha=0.45 if row.get("other_pixels") else 1)
+        style = {"va": "center", "textcoords": "offset points"}
+        if not row["rival"]:
+            style |= {"color": STOKER_COLOUR, "weight": "bold"}
+        axes.annotate(label_of(row), (0, place), (-6, 0), ha="right", **style)
+        axes.annotate(f"{rate:,.0f}  ({rate / baseline:.1f}×)", (rate, place), (5, 0), **style)
+    axes.set(xlim=(0, rows[-1]["images_per_second"]), ylim=(-0.5, len(rows) - 0.5))
+    axes.set_axis_off()
 
 
 def draw(results: dict[str, Any], path: Path) -> None:
     jobs, machine = results["jobs"], results["machine"]
     heights = [len(job["contenders"]) for job in jobs]
     with matplotlib.rc_context(STYLE):
-        figure = Figure((9, 0.3 * sum(heights) + 0.5 * len(jobs) + 0.4), layout="constrained")
+        figure = Figure((8, 0.22 * sum(heights) + 0.35 * len(jobs) + 0.3), layout="constrained")
         panels = figure.subplots(len(jobs), squeeze=False, height_ratios=heights)[:, 0]
         for axes, job in zip(panels, jobs, strict=True):
             draw_panel(axes, job)
-        panels[-1].set_xlabel(
-            f"Images a second on {machine['cores']} cores of {machine['processor']}", loc="left"
+            axes.set_title(f"{job['title']}, images a second", loc="left", size=11, weight="bold")
+        note = f"{machine['cores']} cores of {machine['processor']}."
+        if any(row.get("other_pixels") for job in jobs for row in job["contenders"]):
+            note += "  † Computes other pixels than Pillow."
+        panels[-1].annotate(
+            note, (0, 0), (0, -6), "axes fraction", "offset points", va="top", size=9.5
         )
-        figure.savefig(path, metadata={"Date": None})
+        figure.savefig(path, transparent=True, metadata={"Date": None})

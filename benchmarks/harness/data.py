@@ -6,9 +6,16 @@ import sys
 import time
 from pathlib import Path
 
+DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 
-def total_size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+def total_size(path: Path) -> int:
+    return sum(part.stat().st_size for part in (path, *path.rglob("*")) if part.is_file())
+
+
+def labelled_files(folder: Path) -> list[tuple[str, int]]:
+    """Of a folder that copy_jpegs filled, in ImageFolder's order."""
+    return [(str(path), int(path.parent.name)) for path in sorted(folder.glob("*/*.jpg"))]
 
 
 def copy_jpegs(source: Path, folder: Path, count: int) -> tuple[int, int]:

@@ -1,10 +1,11 @@
 """How a job describes itself to the harness."""
 
 import importlib.util
-import platform
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from benchmarks.harness.machine import processor_has
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,14 @@ class Contender:
     workers: int | None = None
     # It is left out where this module is not installed.
     needs: str = "torch"
-    # The only processor architecture that it runs on.
-    on: str | None = None
+    # It is left out where the processor lacks this flag of /proc/cpuinfo.
+    needs_flag: str | None = None
+    # Its pixels are not Pillow's, as benchmarks.pixels checks.
+    other_pixels: bool = False
     environment: dict[str, str] = field(default_factory=dict)
 
     def available(self) -> bool:
-        if self.on not in (None, platform.machine()):
+        if self.needs_flag and not processor_has(self.needs_flag):
             return False
         try:
             return importlib.util.find_spec(self.needs) is not None
@@ -52,6 +55,15 @@ class Prepared:
 
 
 @dataclass(frozen=True)
+class Form:
+    """A folder of JPEGs in another format."""
+
+    label: str
+    # Takes the folder and the path to make.
+    write: Callable[[Path, Path], object]
+
+
+@dataclass(frozen=True)
 class Job:
     name: str
     title: str
@@ -68,3 +80,5 @@ class Job:
     targets: tuple[Target, ...]
     # Of the samples. float32 ones are normalized.
     dtype: str = "float32"
+    # More paths, each made from the prepared "folder" only if a chosen contender reads it.
+    forms: dict[str, Form] = field(default_factory=dict)

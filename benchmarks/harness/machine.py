@@ -11,6 +11,7 @@ from typing import Any
 
 PACKAGES = re.compile(
     "stoker|torch|torchvision|pillow|albumentations|opencv-.*|nvidia-dali.*|webdataset"
+    "|ffcv|grain|spdl"
 )
 
 
@@ -28,6 +29,11 @@ def processor() -> str:
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
     return platform.machine()
+
+
+def processor_has(flag: str) -> bool:
+    info = Path("/proc/cpuinfo")
+    return info.exists() and flag in info.read_text().split()
 
 
 def versions() -> dict[str, str]:

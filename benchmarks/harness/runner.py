@@ -3,13 +3,14 @@
 import os
 import statistics
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from benchmarks.harness.data import total_size
 from benchmarks.harness.job import Contender, Job, Prepared
 from benchmarks.harness.machine import usable_cores
-from benchmarks.harness.trial import Request, Trial, run_trial
+from benchmarks.harness.trial import Request, Trial, in_new_process, run_trial
 
 
 @dataclass
@@ -61,6 +62,7 @@ def summarize(contender: Contender, tuning: list[Trial], trials: list[Trial]) ->
         "name": contender.name,
         "label": f"{contender.label} ({note})" if note else contender.label,
         "rival": contender.rival,
+        "other_pixels": contender.other_pixels,
         "workers": trials[0].workers,
         "images_per_second": statistics.median(rates),
         "cpu_ms_per_image": statistics.median(trial.cpu_ms_per_image for trial in trials),
@@ -70,15 +72,29 @@ def summarize(contender: Contender, tuning: list[Trial], trials: list[Trial]) ->
     }
 
 
+def prepare(job: Job, source: Path, scratch: Path, contenders: list[Contender]) -> Prepared:
+    data = job.prepare(source, scratch)
+    sizes = []
+    for name, form in job.forms.items():
+        if any(contender.data == name for contender in contenders):
+            folder, path = data.paths["folder"], data.paths.setdefault(name, scratch / name)
+            in_new_process(form.write, folder, path)
+            data.figures[name] = total_size(path)
+            sizes.append(f"{form.label} {data.figures[name] / total_size(folder):.2f}×")
+    if sizes:
+        data = replace(data, description=f"{data.description} Sizes: {', '.join(sizes)}.")
+    print(data.description)
+    # Writing the new files back would otherwise slow the first contenders.
+    os.sync()
+    return data
+
+
 def run_job(
     job: Job, source: Path, contenders: list[Contender], rounds: int, seconds: float
 ) -> dict[str, Any]:
     print(f"\n{job.title}")
     with tempfile.TemporaryDirectory(prefix="stoker-benchmark-") as scratch:
-        data = job.prepare(source, Path(scratch))
-        print(data.description)
-        # Writing the new files back would otherwise slow the first contenders.
-        os.sync()
+        data = prepare(job, source, Path(scratch), contenders)
         results = Runner(job, data, seconds).run(contenders, rounds)
     return job_result(job, data, results)
 

@@ -21,6 +21,8 @@ class Stream:
     warm_up_bursts: int = 4
     # Added to the report's description of the contender.
     note: str = ""
+    # For a loader that would leave something behind if its workers were killed.
+    close: Callable[[], object] = lambda: None
 
     @classmethod
     def of_epochs(cls, loader: Iterable[Any], note: str = "") -> "Stream":

@@ -7,10 +7,12 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 import torch
@@ -25,6 +27,8 @@ from benchmarks.harness.steady import Stream, measure
 PROCESSES = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 INSPECTION_SECONDS = 1.0
 MEMORY_INTERVAL = 0.03
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,12 @@ class Trial:
     peak_bytes: int | None = None
 
 
+def in_new_process(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Keeps what it imports and allocates out of this process, and so out of later trials."""
+    with ProcessPoolExecutor(1, PROCESSES) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def cpu_seconds() -> float:
     seconds = time.process_time()
     for child in psutil.Process().children(recursive=True):
@@ -63,14 +73,22 @@ def check_batch(batch: Any, shape: tuple[int, ...], dtype: str = "float32") -> N
     if (images.shape, images.dtype, len(labels)) != (shape, getattr(torch, dtype), shape[0]):
         sys.exit(f"expected {dtype} batches of {shape}, got {images.dtype} {tuple(images.shape)}")
     normalized = dtype != "float32" or -3 < images.min() < 0 < images.max() < 3
-    if not images.is_contiguous() or not normalized:
-        sys.exit("expected contiguous, normalized batches")
+    dense = images.is_contiguous() or images.is_contiguous(memory_format=torch.channels_last)
+    if not dense or not normalized:
+        sys.exit("expected dense, normalized batches")
 
 
 def inspect(stream: Stream, request: Request) -> None:
     deadline = time.perf_counter() + INSPECTION_SECONDS
     check_batch(next(stream.batches), request.batch_shape, request.dtype)
     stream.drain(deadline - time.perf_counter(), bursts=0)
+
+
+def is_worker(process: psutil.Process) -> bool:
+    """Python's resource tracker has to live on, to remove what the workers leave in /dev/shm."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return "multiprocessing.resource_tracker" not in " ".join(process.cmdline())
+    return False
 
 
 def run_child(request: Request, results: Connection) -> None:
@@ -82,10 +100,11 @@ def run_child(request: Request, results: Connection) -> None:
     results.send(Trial(request.workers, timing.rate, cpu_ms, stream.note))
     if request.inspect:
         inspect(stream, request)
+    stream.close()
 
     # An orderly exit would wait for every batch that is under way. torch raises on SIGCHLD.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    workers = psutil.Process().children(recursive=True)
+    workers = [child for child in psutil.Process().children(recursive=True) if is_worker(child)]
     for worker in workers:
         with contextlib.suppress(psutil.NoSuchProcess):  # as a pipe ends with its reader
             worker.kill()

@@ -12,13 +12,12 @@ from typing import Any
 
 from benchmarks.harness import machine, report
 from benchmarks.harness.job import Contender
-from benchmarks.harness.runner import Runner, job_result
+from benchmarks.harness.runner import Runner, job_result, prepare
 from benchmarks.harness.trial import Trial
 from benchmarks.run import ROOT, choose_contenders, parse_options
-from benchmarks.storage.jobs import CACHED, CASES, LOCAL, Case, add
+from benchmarks.storage.jobs import CACHED, CASES, LOCAL, Case
 from benchmarks.storage.mount import mounted
 
-PAGE = ROOT / "docs" / "benchmarks" / "storage.md"
 TOOL = ROOT.parent / "shared" / "tools" / "slowfs.sh"
 # A thin link takes two seconds to fill the read-ahead, which must not blur its share.
 LONGER = 4
@@ -53,11 +52,7 @@ def run_case(case: Case, contenders: list[Contender], options: argparse.Namespac
     job = case.job
     print(f"\n{job.title}")
     with tempfile.TemporaryDirectory(prefix="stoker-benchmark-") as scratch:
-        data = job.prepare(getattr(options, job.source), Path(scratch))
-        for contender in contenders:
-            add(data, contender.data)
-        print(data.description)
-        os.sync()
+        data = prepare(job, getattr(options, job.source), Path(scratch), contenders)
         runner = MountingRunner(job, data, options.seconds, case, options.mount.resolve())
         rows = runner.run(contenders, options.rounds)
 
@@ -78,13 +73,10 @@ def run_case(case: Case, contenders: list[Contender], options: argparse.Namespac
     return job_result(job, data, rows) | {"checks": checks}
 
 
-def markdown(results: dict[str, Any]) -> str:
-    def checks_of(job: dict[str, Any]) -> list[str]:
-        rows = [[*row, "yes" if met else "**no**"] for *row, met in job["checks"]]
-        header = ["Loader", "Figure", "Measured", "Target", "Met"]
-        return [report.table(header, 2, rows)] if rows else []
-
-    return report.markdown(results, checks_of)
+def checks_of(job: dict[str, Any]) -> list[str]:
+    rows = [[*row, report.verdict(met)] for *row, met in job["checks"]]
+    header = ["Loader", "Figure", "Measured", "Target", "Met"]
+    return [report.table(header, 2, rows)] if rows else []
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
@@ -116,16 +108,9 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.storage", description=__doc__)
     text = "the tool that mirrors a folder as slow storage (default: ../shared/tools/slowfs.sh)"
     parser.add_argument("--mount", type=Path, default=TOOL, metavar="TOOL", help=text)
-    options = parse_options(parser, [case.job for case in CASES], PAGE)
+    options = parse_options(parser, [case.job for case in CASES])
     results = json.loads(options.results.read_text()) if options.results else run(options)
-    text = markdown(results)
-    options.output.mkdir(parents=True, exist_ok=True)
-    (options.output / "storage.json").write_text(json.dumps(results, indent=2) + "\n")
-    (options.output / "storage.md").write_text(text, "utf-8")
-    print(f"{text}\nWrote storage.json and storage.md in {options.output}")
-    if options.update_docs:
-        report.update_page(PAGE, None, text)
-        print(f"Updated {PAGE}")
+    report.publish_jobs("storage", results, options.output, options.update_docs, checks_of)
 
 
 if __name__ == "__main__":

@@ -3,13 +3,12 @@
 import io
 import random
 import tarfile
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from benchmarks.harness.data import copy_jpegs, total_size, write_pack
-from benchmarks.harness.job import Contender, Job, Prepared, Target
+from benchmarks.harness.job import Contender, Form, Job, Prepared, Target
 from benchmarks.jobs.photos import PILLOW, SIZE
 from benchmarks.storage.mount import Link
 
@@ -43,15 +42,18 @@ def write_tars(folder: Path, tars: Path) -> None:
                     tar.addfile(member, io.BytesIO(content))
 
 
-MAKERS: dict[str, Callable[[Path, Path], object]] = {
-    "pack": write_pack,
-    "short": lambda folder, pack: write_pack(folder, pack, "--short-side", "320"),
-    "tars": write_tars,
+def write_short_pack(folder: Path, pack: Path) -> None:
+    write_pack(folder, pack, "--short-side", "320")
+
+
+FORMS = {
+    "pack": Form("the pack", write_pack),
+    "short": Form("the pack with `--short-side 320`", write_short_pack),
+    "tars": Form("the tars", write_tars),
 }
 
 
 def prepare(source: Path, scratch: Path, count: int) -> Prepared:
-    """Only the folder. `add` makes the rest, as far as the chosen contenders need it."""
     folder = scratch / "folder"
     originals, _ = copy_jpegs(source, folder, count)
     for surplus in sorted(folder.glob("*/*"))[count:]:
@@ -61,13 +63,6 @@ def prepare(source: Path, scratch: Path, count: int) -> Prepared:
         f"{originals:,} JPEGs of about {size / count / 1e3:.0f} kB, copied to {count:,} files."
     )
     return Prepared({"folder": folder}, description, {"files": count, "folder": size})
-
-
-def add(data: Prepared, name: str) -> None:
-    if name not in data.paths:
-        path = data.paths[name] = data.paths["folder"].with_name(name)
-        MAKERS[name](data.paths["folder"], path)
-        data.figures[name] = total_size(path)
 
 
 def ours(name: str, label: str, script: str, data: str) -> Contender:
@@ -110,6 +105,7 @@ CASES = (
                 Target(FILLING.name, TORCH.name, 1),
                 Target(CACHED.name, LOCAL.name, 0.8),
             ),
+            forms=FORMS,
         ),
         Link(latency_ms=5, megabytes_per_second=1000),
     ),
@@ -123,6 +119,7 @@ CASES = (
             sample_shape=(3, SIZE, SIZE),
             contenders=(TORCH, FOLDER, PACK, SHORT),
             targets=(Target(SHORT.name, TORCH.name, 5),),
+            forms=FORMS,
         ),
         Link(latency_ms=5, megabytes_per_second=110),
         fills_link=(FOLDER.name, PACK.name),

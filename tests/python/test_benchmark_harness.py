@@ -34,10 +34,26 @@ def test_a_missed_target_is_marked():
     assert "| A | B | 17.9× | 18× | **no** |" in report.target_table(job)
 
 
-def test_updating_the_page_replaces_only_its_figures(tmp_path):
+def test_updating_the_docs_replaces_only_the_jobs_that_ran_and_keeps_their_machines(tmp_path):
     page = tmp_path / "page.md"
-    page.write_text(f"Before\n{report.BEGIN}\nold\n{report.END}\nAfter\n")
-    report.update_page(page, "chart.svg", "new\n")
-    text = page.read_text()
-    assert text.startswith("Before\n") and text.endswith("\nAfter\n")
-    assert "new" in text and "(chart.svg)" in text and "old" not in text
+    page.write_text("Before\n<!-- results -->\n<!-- end of results -->\nAfter\n")
+    old = {name: (f"About {name}.\n\n| old {name} |", "On X.") for name in "ABC"}
+    report.update_jobs("results", old, tmp_path)
+    assert page.read_text().count("On X.") == 1
+
+    report.update_jobs("results", {"A": ("| new A |", "On Y.")}, tmp_path)
+    assert page.read_text().split("\n\n") == [
+        "Before\n<!-- results -->",
+        *("### A", "| new A |", "On Y."),
+        *("### B", "About B.", "| old B |", "On X."),
+        *("### C", "About C.", "| old C |", report.AS_ABOVE),
+        "<!-- end of results -->\nAfter\n",
+    ]
+    with pytest.raises(SystemExit, match="<!-- scale -->"):
+        report.rewrite_block("scale", str, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["results", "storage", "pixels", "threads", "memory", "scale"])
+def test_the_docs_have_one_block_for_each_benchmark(name):
+    text = "".join(page.read_text("utf-8") for page in report.DOCS.rglob("*.md"))
+    assert text.count(f"<!-- {name} -->") == text.count(f"<!-- end of {name} -->") == 1

@@ -4,9 +4,15 @@ from typing import Any
 
 import torch
 from nvidia.dali import fn, pipeline_def, types
+from PIL import Image
 
+from benchmarks.harness.data import labelled_files
 from benchmarks.harness.steady import Stream
-from benchmarks.jobs.photos import MEAN, SIZE, STD
+from benchmarks.jobs.photos import MEAN, SIZE, STD, fixed_box
+
+
+def resize(images: Any) -> Any:
+    return fn.resize(images, size=(SIZE, SIZE), interp_type=types.INTERP_LINEAR, antialias=True)
 
 
 @pipeline_def(device_id=None)
@@ -16,9 +22,8 @@ def training_pipeline(folder: Path) -> Any:
     images = fn.decoders.image_random_crop(
         files, random_area=(0.08, 1.0), random_aspect_ratio=(3 / 4, 4 / 3), adjust_orientation=False
     )
-    images = fn.resize(images, size=(SIZE, SIZE), interp_type=types.INTERP_LINEAR, antialias=True)
     images = fn.crop_mirror_normalize(
-        images,
+        resize(images),
         mirror=fn.random.coin_flip(),
         mean=[255 * value for value in MEAN],
         std=[255 * value for value in STD],
@@ -37,3 +42,20 @@ def batches(pipeline: Any) -> Iterator[list[torch.Tensor]]:
 def stream(data: Path, batch_size: int, workers: int) -> Stream:
     pipeline = training_pipeline(data, batch_size=batch_size, num_threads=workers)
     return Stream(batches(pipeline), warm_up_bursts=3)
+
+
+@pipeline_def(device_id=None, batch_size=1, num_threads=1)
+def fixed_pipeline(path: str, box: tuple[int, ...]) -> Any:
+    file, _ = fn.readers.file(files=[path])
+    return resize(
+        fn.decoders.image_slice(
+            file, start=box[:2], shape=box[2:], axis_names="HW", adjust_orientation=False
+        )
+    )
+
+
+def fixed_crops(data: Path) -> Iterator[Any]:
+    for path, _ in labelled_files(data):
+        with Image.open(path) as image:
+            box = fixed_box(image.height, image.width)
+        yield fixed_pipeline(path, box).run()[0].as_array()[0].copy()

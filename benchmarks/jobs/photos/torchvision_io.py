@@ -1,4 +1,6 @@
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from torchvision import datasets, io
@@ -6,7 +8,7 @@ from torchvision.transforms import v2
 
 from benchmarks.harness.steady import Stream
 from benchmarks.harness.torch_stream import torch_stream
-from benchmarks.jobs.photos import MEAN, SIZE, STD
+from benchmarks.jobs.photos import MEAN, SIZE, STD, fixed_box
 
 
 def load(path: str) -> torch.Tensor:
@@ -24,3 +26,10 @@ def stream(data: Path, batch_size: int, workers: int) -> Stream:
         ]
     )
     return torch_stream(datasets.ImageFolder(data, transform, loader=load), batch_size, workers)
+
+
+def fixed_crops(data: Path) -> Iterator[Any]:
+    for image, _ in datasets.ImageFolder(data, loader=load):
+        box = fixed_box(*image.shape[1:])
+        crop = v2.functional.resized_crop(image, *box, [SIZE, SIZE], antialias=True)
+        yield crop.permute(1, 2, 0).numpy()

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <cstdlib>
+#include <memory>
 #include <new>
 
 #ifdef __GLIBC__
@@ -18,13 +19,18 @@ void* allocate_pages(size_t size) {
   size = round_up(size, kHugePageSize);
   void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (pages == MAP_FAILED) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  madvise(pages, size, MADV_HUGEPAGE);
-#endif
+  prefer_huge_pages(pages, size);
   return pages;
 }
 
 void free_pages(void* pages, size_t size) { munmap(pages, round_up(size, kHugePageSize)); }
+
+void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t size) {
+#ifdef MADV_HUGEPAGE
+  if (std::align(kHugePageSize, kHugePageSize, memory, size) == nullptr) return;
+  madvise(memory, size - size % kHugePageSize, MADV_HUGEPAGE);
+#endif
+}
 
 void keep_freed_memory() {
 #ifdef __GLIBC__

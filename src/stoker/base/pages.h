@@ -11,6 +11,10 @@ constexpr size_t kHugePageSize = size_t{2} << 20;
 void* allocate_pages(size_t size);
 void free_pages(void* pages, size_t size);
 
+// For memory from anywhere, before it is filled. Faulting a large table in by small pages takes
+// longer than reading it from the page cache.
+void prefer_huge_pages(void* memory, size_t size);
+
 // Makes glibc's malloc keep what this process frees, up to a limit. It would otherwise return a
 // batch's samples to the system, and fault their pages in again for the next batch. The user's own
 // MALLOC_ variables win. Call it while no other thread allocates.

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <utility>
 
+#include "stoker/base/cpu_count.h"
 #include "stoker/base/error.h"
 #include "stoker/base/parallel.h"
 #include "stoker/base/text.h"
@@ -91,6 +92,8 @@ struct FolderWalk::Folder {
       note(notes.dangling_links);
     } else if (kind == FileKind::kOther) {
       note(notes.special_files);
+    } else if (!image_extension.empty() && name.ends_with(image_extension)) {
+      return true;
     } else if (const std::string extension = extension_of_name(name);
                !is_image_extension(extension)) {
       // A README beside the classes is no lost sample.
@@ -98,6 +101,7 @@ struct FolderWalk::Folder {
     } else if (parent == nullptr) {
       note(notes.images_in_root);
     } else {
+      image_extension = name.substr(name.size() - extension.size());
       return true;
     }
     return false;
@@ -114,7 +118,8 @@ struct FolderWalk::Folder {
   std::string_view entries;  // sorted; in `listed` or in the kept listing
   std::vector<Link> links;
 
-  std::vector<bool> is_image;  // for each entry
+  std::vector<bool> is_image;        // for each entry
+  std::string_view image_extension;  // the last sample's, which the next one mostly shares
   uint64_t images = 0;
   uint64_t name_bytes = 0;
   std::vector<std::string> subfolders;  // their paths
@@ -200,11 +205,11 @@ void FolderWalk::read_from(size_t first) {
     check_index_size(root_, listed_bytes += sizeof(Folder) + folders_[first + i]->entries.size());
   });
   follow_links(first);
+  for_each_in_parallel(count, static_cast<size_t>(rank_cpus()),
+                       [&](size_t i) { folders_[first + i]->sort_out(); });
   for (size_t i = first; i < folders_.size(); ++i) {
-    Folder& folder = *folders_[i];
-    folder.sort_out();
-    images_ += folder.images;
-    name_bytes_ += folder.name_bytes;
+    images_ += folders_[i]->images;
+    name_bytes_ += folders_[i]->name_bytes;
   }
   index_bytes_ = folders_.size() * sizeof(Folder) + name_bytes_ + images_ * 2 * sizeof(uint64_t);
   check_index_size(root_, index_bytes_);

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "stoker/base/error.h"
+#include "stoker/base/pages.h"
 #include "stoker/base/text.h"
 #include "stoker/base/unicode.h"
 #include "stoker/dataset/folder_walk.h"
@@ -96,6 +97,7 @@ ImageFolder list_image_folder(const std::string& root, const ListingOptions& opt
   if (names.size() == 0) refuse_empty(files, absolute_root, notes, folders);
 
   Bytes labels(names.size() * sizeof(int64_t));
+  prefer_huge_pages(labels.data(), labels.size());
   for (uint64_t run = 0, row = 0; run < order.size(); ++run) {
     const auto label = static_cast<int64_t>(label_of[order[run]]);
     for (; row < ends[run]; ++row) store(labels.data() + row * sizeof label, label);

@@ -6,6 +6,7 @@
 
 #include "stoker/base/error.h"
 #include "stoker/base/hash.h"
+#include "stoker/base/pages.h"
 #include "stoker/dataset/index_limit.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/storage/path.h"
@@ -78,7 +79,11 @@ KeptListing::KeptListing(FileSystem& files, const std::string& cache, const std:
   if (folder.empty()) return;
   path_ = join_path(folder, fmt::format("folder-1-{:016x}", hash64(as_bytes(root))));
   try {
-    read_file(files, path_, kMaxIndexBytes, content_);
+    const auto file = files.open(path_);
+    check_index_size(path_, file->size());
+    content_.reset(file->size());
+    prefer_huge_pages(content_.data(), content_.size());
+    content_.resize(file->read(0, content_.span()));
   } catch (const Error&) {
     content_ = Bytes();
   }

@@ -7,7 +7,7 @@
 
 namespace stoker {
 
-// Millions of paths at nine bytes each beyond their text.
+// Millions of paths at two bytes each beyond their text.
 class NameTable {
  public:
   NameTable() = default;
@@ -21,15 +21,19 @@ class NameTable {
   // Returns the memory that add() had reserved.
   void shrink_to_fit();
 
-  uint64_t size() const { return ends_.size(); }
+  uint64_t size() const { return size_; }
   // Valid until the table changes or moves.
   std::string_view operator[](uint64_t index) const;
   // All names, each followed by a zero byte.
   const std::string& blob() const { return blob_; }
 
  private:
+  // Counts the name that starts at this place in the blob.
+  void note(size_t start);
+
   std::string blob_;
-  std::vector<uint64_t> ends_;  // where each name's zero byte is
+  std::vector<uint64_t> starts_;  // of every eighth name; the rest are found from there
+  uint64_t size_ = 0;
 };
 
 }  // namespace stoker

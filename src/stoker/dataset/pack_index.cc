@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <initializer_list>
 #include <limits>
 #include <optional>
 #include <span>
@@ -11,6 +13,8 @@
 #include <utility>
 
 #include "stoker/base/hash.h"
+#include "stoker/base/pages.h"
+#include "stoker/base/parallel.h"
 #include "stoker/dataset/identity.h"
 #include "stoker/dataset/image_store.h"
 #include "stoker/dataset/index_limit.h"
@@ -28,26 +32,44 @@ struct Header {
 };
 static_assert(sizeof(Header) == 40);
 
+constexpr std::string_view kWrongPaths = "it does not hold one path for each sample";
+
 template <class T>
 ByteView bytes_of(const T* values, size_t count = 1) {
   return {reinterpret_cast<const uint8_t*>(values), count * sizeof(T)};
 }
 
-// Reads the file from its start, straight into the tables' memory.
+// Reads straight into the tables' memory. Any number of threads may use it.
 class IndexFile {
  public:
   IndexFile(FileSystem& files, const std::string& path) : path_(path), file_(files.open(path)) {}
 
   uint64_t size() const { return file_->size(); }
-  // Of what has been read.
-  uint64_t checksum() const { return hasher_.finish(); }
 
   template <class T>
-  void read(T* values, size_t count = 1) {
+  void read(uint64_t offset, T* values, size_t count = 1) const {
     const std::span<uint8_t> out(reinterpret_cast<uint8_t*>(values), count * sizeof(T));
-    require(file_->read(offset_, out) == out.size(), "it is cut short");
-    hasher_.add(out);
-    offset_ += out.size();
+    require(file_->read(offset, out) == out.size(), "it is cut short");
+  }
+
+  // A piece at a time, so that each is zeroed and then filled while the CPU's cache holds it.
+  template <class Table>
+  Table read_table(uint64_t offset, size_t count) const {
+    Table table;
+    constexpr size_t kRowSize = sizeof *table.data();
+    table.reserve(count);
+    prefer_huge_pages(table.data(), count * kRowSize);
+    for (size_t done = 0; done < count; done = table.size()) {
+      table.resize(std::min(count, done + kPieceBytes / kRowSize));
+      read(offset + done * kRowSize, table.data() + done, table.size() - done);
+    }
+    return table;
+  }
+
+  // Side by side, unless the file is small. Throws the error of the first in the list that fails.
+  void run(std::initializer_list<std::function<void()>> tasks) const {
+    for_each_in_parallel(tasks.size(), size() > kPieceBytes ? tasks.size() : 1,
+                         [&](size_t i) { tasks.begin()[i](); });
   }
 
   void require(bool condition, std::string_view cause) const {
@@ -56,10 +78,10 @@ class IndexFile {
   [[noreturn]] void reject(std::string_view cause) const { throw damaged_pack(path_, cause); }
 
  private:
+  static constexpr size_t kPieceBytes = size_t{1} << 20;
+
   const std::string& path_;
   std::unique_ptr<ReadableFile> file_;
-  Hasher hasher_;
-  uint64_t offset_ = 0;
 };
 
 DType label_dtype(const Header& header, const IndexFile& file) {
@@ -70,9 +92,7 @@ DType label_dtype(const Header& header, const IndexFile& file) {
   return *dtype;
 }
 
-PackIndex read_tables(IndexFile& file, const PackManifest& manifest) {
-  Header header;
-  file.read(&header);
+PackIndex read_tables(const IndexFile& file, const Header& header, const PackManifest& manifest) {
   file.require(std::ranges::equal(header.magic, kIndexMagic), "it does not start as an index does");
   file.require(header.samples == manifest.samples,
                "its count of samples differs from the manifest's");
@@ -89,27 +109,41 @@ PackIndex read_tables(IndexFile& file, const PackManifest& manifest) {
               file.size(),
       "its tables do not add up to its size");
 
-  std::vector<PackEntry> entries(header.samples);
-  file.read(entries.data(), entries.size());
+  const uint64_t labels_at = sizeof header + header.samples * sizeof(PackEntry);
+  std::vector<PackEntry> entries;
   Bytes labels(header.samples * label_size);
-  file.read(labels.data(), labels.size());
-  std::string paths(header.path_bytes, '\0');
-  file.read(paths.data(), paths.size());
-
-  const uint64_t checksum = file.checksum();
-  uint64_t stored_checksum = 0;
-  file.read(&stored_checksum);
-  file.require(checksum == stored_checksum, "its checksum is wrong");
-  file.require(file.checksum() == manifest.index.checksum,
-               "it is not the index that the manifest was written with");
-  file.require(paths.ends_with('\0') &&
-                   static_cast<uint64_t>(std::ranges::count(paths, '\0')) == header.samples,
-               "it does not hold one path for each sample");
+  NameTable names;
+  file.run({
+      [&] {
+        auto paths = file.read_table<std::string>(labels_at + labels.size(), header.path_bytes);
+        file.require(paths.ends_with('\0'), kWrongPaths);
+        names = NameTable(std::move(paths));
+      },
+      [&] { entries = file.read_table<std::vector<PackEntry>>(sizeof header, header.samples); },
+      [&] {
+        prefer_huge_pages(labels.data(), labels.size());
+        file.read(labels_at, labels.data(), labels.size());
+      },
+  });
 
   std::vector<int64_t> shape;
   if (header.label_length > 0) shape.push_back(static_cast<int64_t>(header.label_length));
-  return {std::move(entries), Labels(dtype, std::move(shape), std::move(labels)),
-          NameTable(std::move(paths))};
+  return {std::move(entries), Labels(dtype, std::move(shape), std::move(labels)), std::move(names)};
+}
+
+void check_checksums(const Header& header, const PackIndex& index, const PackManifest& manifest,
+                     const IndexFile& file) {
+  Hasher hasher;
+  hasher.add(bytes_of(&header));
+  hasher.add(bytes_of(index.entries.data(), index.entries.size()));
+  hasher.add(index.labels.rows());
+  hasher.add(as_bytes(index.paths.blob()));
+  uint64_t stored = 0;
+  file.read(file.size() - sizeof stored, &stored);
+  file.require(hasher.finish() == stored, "its checksum is wrong");
+  hasher.add(stored);
+  file.require(hasher.finish() == manifest.index.checksum,
+               "it is not the index that the manifest was written with");
 }
 
 // Null for a sound entry. Its shard is free from `start` on.
@@ -128,14 +162,15 @@ const char* fault_of(const PackEntry& entry, uint64_t start, uint64_t shard_size
 
 void check_entries(const std::vector<PackEntry>& entries, const PackManifest& manifest,
                    const IndexFile& file) {
-  uint64_t start = 0;
-  for (uint64_t i = 0; i < entries.size(); ++i) {
-    if (i % manifest.shard_samples == 0) start = 0;
-    const uint64_t shard_size = manifest.shards[i / manifest.shard_samples].size;
-    if (const char* fault = fault_of(entries[i], start, shard_size)) {
-      file.reject(fmt::format("sample {} {}", i, fault));
+  uint64_t i = 0;
+  for (const FileRecord& shard : manifest.shards) {
+    const uint64_t end = i + std::min<uint64_t>(manifest.shard_samples, entries.size() - i);
+    for (uint64_t start = 0; i < end; ++i) {
+      if (const char* fault = fault_of(entries[i], start, shard.size)) {
+        file.reject(fmt::format("sample {} {}", i, fault));
+      }
+      start = entries[i].offset + entries[i].size;
     }
-    start = entries[i].offset + entries[i].size;
   }
 }
 
@@ -144,8 +179,9 @@ void check_entries(const std::vector<PackEntry>& entries, const PackManifest& ma
 bool labels_fit_classes(const Labels& labels, uint64_t class_count) {
   if (class_count == 0) return true;
   if (labels.dtype() != DType::kInt64 || !labels.shape().empty()) return false;
-  for (uint64_t i = 0; i < labels.size(); ++i) {
-    if (load<uint64_t>(labels.row(i).data()) >= class_count) return false;
+  const ByteView rows = labels.rows();
+  for (size_t at = 0; at < rows.size(); at += sizeof(uint64_t)) {
+    if (load<uint64_t>(&rows[at]) >= class_count) return false;
   }
   return true;
 }
@@ -177,15 +213,25 @@ FileRecord write_index(FileSystem& files, const std::string& path, const PackInd
 }
 
 PackIndex read_index(FileSystem& files, const std::string& path, const PackManifest& manifest) {
-  IndexFile file(files, path);
+  const IndexFile file(files, path);
   check_size(path, file.size(), manifest.index);
   check_index_size(path, file.size());
-  PackIndex index = read_tables(file, manifest);
-  check_entries(index.entries, manifest, file);
-  file.require(labels_fit_classes(index.labels, manifest.classes.size()),
-               "its labels are not indices of the manifest's classes");
-  file.require(identity_of(index.paths, index.labels) == manifest.identity,
-               "its paths and labels do not give the manifest's identity");
+  Header header;
+  file.read(0, &header);
+  PackIndex index = read_tables(file, header, manifest);
+  file.run({
+      [&] { check_checksums(header, index, manifest, file); },
+      [&] {
+        file.require(index.paths.size() == header.samples, kWrongPaths);
+        check_entries(index.entries, manifest, file);
+        file.require(labels_fit_classes(index.labels, manifest.classes.size()),
+                     "its labels are not indices of the manifest's classes");
+      },
+      [&] {
+        file.require(identity_of(index.paths, index.labels) == manifest.identity,
+                     "its paths and labels do not give the manifest's identity");
+      },
+  });
   return index;
 }
 

@@ -397,6 +397,15 @@ TEST_F(Listing, ErrorsOfAStoreNameTheFile) {
   EXPECT_THAT(message_of<IoError>([&] { store->read(0, bytes); }), HasSubstr(path("a/1.jpg")));
 }
 
+TEST(NameTable, FindsEachNameWhetherAddedOrReadFromABlob) {
+  Strings names;
+  for (size_t i = 0; i < 35; ++i) names.emplace_back(i * 5 % 11, static_cast<char>('A' + i));
+  for (const NameTable& table : {table_of(names), NameTable(table_of(names).blob())}) {
+    ASSERT_EQ(table.size(), names.size());
+    for (size_t i = 0; i < names.size(); ++i) EXPECT_EQ(table[i], names[i]) << i;
+  }
+}
+
 TEST_F(Listing, AStoreIsRebuiltFromItsRootAndNames) {
   const auto store = list().store;
   add({"a/0.jpg"});
