@@ -68,8 +68,10 @@ def leaf_of(dataset: Any) -> Leaf:
         if base is None or not isinstance(dataset, base):
             continue
         if not kind.__module__.startswith("torchvision.datasets."):
+            parent = next(one for one in kind.__mro__ if one.__module__.startswith("torchvision."))
             raise NotNativeError(
-                f"{name} is a subclass of torchvision's, and may compute anything."
+                f"{name} is a subclass of torchvision's, and may compute anything. Use "
+                f"{parent.__name__} itself, with your code in its transform."
             )
         if not (_is_torchvisions(kind.__getitem__) and _is_torchvisions(kind.__len__)):
             raise NotNativeError(f"{name} has been patched, and may compute anything.")

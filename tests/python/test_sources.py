@@ -102,7 +102,10 @@ def grey(path):
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda _: cifar(Brighter), "Brighter is a subclass"),
+        (
+            lambda _: cifar(Brighter),
+            "Brighter is a subclass of torchvision's, and may compute anything. Use CIFAR10 itself",
+        ),
         (lambda _: data.Subset(Relabelled(IMAGES, range(30), EVALUATE), [4, 2]), "__getitem__"),
         (
             lambda root: torchvision.datasets.ImageFolder(root, EVALUATE, loader=grey),
