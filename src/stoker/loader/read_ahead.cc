@@ -281,7 +281,8 @@ void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, BlockMet
   const Read::Guess guess = read.guess;
   std::optional<uint64_t> version = read.version;
   Bytes bytes = std::move(read.bytes);
-  if (bytes.empty() && !spares_.empty()) {
+  // A spare holds another image, which must not pass for a checked file that is empty.
+  if (!version && bytes.empty() && !spares_.empty()) {
     bytes = std::move(spares_.back());
     spares_.pop_back();
     spare_bytes_ -= bytes.capacity();

@@ -51,8 +51,8 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
 
   // Says that the request will be enqueued after those expected so far, or unless `is_certain`
   // that it probably will. Readers of slow storage turn to it when they have nothing else to do. A
-  // wrong guess changes no result, and wastes at most an eighth of what they have read. A file that
-  // is rewritten before it is enqueued is read again.
+  // wrong guess changes no result, and wastes at most an eighth of what they have read. A guessed
+  // file that is rewritten before it is enqueued is read again.
   void expect(const BatchRequest& request, bool is_certain);
   size_t rows_expected() const;
 

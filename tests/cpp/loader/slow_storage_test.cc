@@ -396,6 +396,34 @@ TEST_F(SlowFolderTest, AFileThatIsUnchangedIsOnlyChecked) {
   EXPECT_LT(opens, 2 * kSize + 100);
 }
 
+TEST_F(SlowFolderTest, AnEmptyFileStaysEmptyWhenItIsChecked) {
+  BatchRequest sound;
+  BatchRequest empty;
+  for (uint64_t i = 0; i < 420; ++i) {
+    dir.write(name + std::to_string(i), i < 400 ? "an image" : "");
+    (i < 400 ? sound : empty).indices.push_back(i);
+  }
+  const auto reads = std::make_shared<ReadAhead>(dataset().images(), size_t{1} << 30, nullptr);
+  ReadAhead::Desk desk(*reads->work());
+
+  // Their buffers become the readers' spares.
+  const auto first = reads->enqueue(sound);
+  EXPECT_TRUE(test::eventually([&] { return opens == sound.size(); }));
+  for (size_t row = 0; row < sound.size(); ++row) reads->fetch(*first, row, desk);
+  reads->retire(*first);
+
+  reads->expect(empty, /*is_certain=*/false);
+  EXPECT_TRUE(test::eventually([&] { return opens == sound.size() + empty.size(); }));
+  const auto second = reads->enqueue(empty);
+  EXPECT_TRUE(test::eventually([&] { return checks > 0; }));
+  for (size_t row = 0; row < empty.size(); ++row) {
+    reads->fetch(*second, row, desk);
+    EXPECT_EQ(as_text(desk.bytes.view()), "");
+  }
+  reads->cancel();
+  EXPECT_TRUE(reads->threads().wait(20s));
+}
+
 TEST_F(SlowFolderTest, ATraceHoldsNamesAsText) {
   name = "\"\n\x1b\xe2\x80\xa8";
   write_all(1);
