@@ -31,8 +31,8 @@ _LOCAL = ("_bad_files", "_buffers", "_crew", "_source", "_epoch_watch", "_monito
 class DataLoader:
     """Batches that depend only on the data, the transform, the seed and the epoch.
 
-    The arguments up to `in_order` are torch's; docs/loader.md describes them all. This is no
-    subclass of torch's loader, because frameworks would rebuild it as a stock one.
+    The arguments up to `in_order` are torch's; docs/reference/loader.md describes them all.
+    This is no subclass of torch's loader, because frameworks would rebuild it as a stock one.
     """
 
     _source: Source | None  # of the latest pass or state

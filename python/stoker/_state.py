@@ -1,4 +1,4 @@
-"""The stored form of a loader's position. docs/loader.md describes the fields."""
+"""The stored form of a loader's position. docs/reference/loader.md describes the fields."""
 
 import re
 from collections.abc import Mapping

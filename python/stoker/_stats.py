@@ -23,7 +23,7 @@ _traces: set[bytes] = set()
 
 @dataclass(frozen=True, repr=False)
 class LoaderStats:
-    """Prints as one sentence. docs/stats.md describes the fields."""
+    """Prints as one sentence. docs/reference/stats.md describes the fields."""
 
     limit: Literal["model", "storage_latency", "storage_bandwidth", "decoding", "python", "unknown"]
     waited: float

@@ -1,4 +1,4 @@
-// Keeps a store's images on a local disk, as tiles, while they are used (docs/cache.md).
+// Keeps a store's images on a local disk, as tiles, while they are used (docs/reference/cache.md).
 #pragma once
 
 #include <cstdint>

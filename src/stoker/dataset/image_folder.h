@@ -1,5 +1,5 @@
 // A folder for each class. The order and the labels are torchvision's, and decide users' batches:
-// they never change (docs/packs.md).
+// they never change (docs/reference/datasets.md).
 #pragma once
 
 #include <atomic>

@@ -1,4 +1,4 @@
-// What the folders under a root held when they were last listed (docs/cache.md).
+// What the folders under a root held when they were last listed (docs/formats/cache.md).
 #pragma once
 
 #include <optional>

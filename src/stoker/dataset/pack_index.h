@@ -1,4 +1,4 @@
-// A pack's index.bin (docs/packs.md).
+// A pack's index.bin (docs/formats/pack.md).
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// What the files of a pack have in common (docs/packs.md).
+// What the files of a pack have in common (docs/formats/pack.md).
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// A pack's manifest.json (docs/packs.md).
+// A pack's manifest.json (docs/formats/pack.md).
 #pragma once
 
 #include <cstdint>

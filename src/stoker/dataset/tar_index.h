@@ -1,4 +1,4 @@
-// The samples of one WebDataset tar, and the file that keeps them (docs/datasets.md).
+// The samples of one WebDataset tar, and the file that keeps them (docs/formats/cache.md).
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
 // How a tar's members become samples. The order and the labels decide users' batches: they never
-// change (docs/datasets.md).
+// change (docs/reference/datasets.md).
 #pragma once
 
 #include <functional>

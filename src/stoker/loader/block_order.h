@@ -14,10 +14,10 @@ struct Blocks {
   uint64_t slots = 0;
 };
 
-// A shuffle of 0..size-1 for storage that seeks slowly (docs/storage.md). The blocks are shuffled
-// and put end to end, and each slot of the global batch walks its own stretch of that sequence. So
-// the rows of a batch come from different blocks, and a block is read by one rank. It takes
-// constant time and memory. It decides users' batches, so it never changes.
+// A shuffle of 0..size-1 for storage that seeks slowly (docs/reference/storage.md). The blocks are
+// shuffled and put end to end, and each slot of the global batch walks its own stretch of that
+// sequence. So the rows of a batch come from different blocks, and a block is read by one rank. It
+// takes constant time and memory. It decides users' batches, so it never changes.
 class BlockOrder {
  public:
   // What one slot takes of one block: neighbouring samples, which come in a shuffled order at the

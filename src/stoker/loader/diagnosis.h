@@ -1,4 +1,4 @@
-// What limits a run, as a pure function of its counters. docs/stats.md gives the rules.
+// What limits a run, as a pure function of its counters. docs/reference/stats.md gives the rules.
 #pragma once
 
 #include <cstdint>

@@ -15,8 +15,8 @@ struct Cursor {
   bool operator==(const Cursor&) const = default;
 };
 
-// Where a loader stands, and where its next pass starts (docs/loader.md has the rules). Several
-// passes may be live. One thread at a time may call it.
+// Where a loader stands, and where its next pass starts (docs/reference/loader.md has the rules).
+// Several passes may be live. One thread at a time may call it.
 class Position {
  public:
   // All that a copy in another process needs.

@@ -1,4 +1,4 @@
-// Lists every problem of a folder, a pack or tars in one pass (docs/bad-files.md).
+// Lists every problem of a folder, a pack or tars in one pass (docs/reference/bad-files.md).
 #pragma once
 
 #include <cstdint>

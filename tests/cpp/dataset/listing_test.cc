@@ -421,7 +421,7 @@ TEST_F(Listing, IdentityIsThatOfTheSameListAnywhere) {
   const uint64_t identity = identity_of(*folder.store, folder.labels);
   EXPECT_EQ(identity_of(*elsewhere, folder.labels), identity);
   EXPECT_EQ(identity_of(elsewhere->names(), folder.labels), identity);
-  // The definition in docs/packs.md.
+  // The definition in docs/reference/datasets.md.
   EXPECT_EQ(identity, hash64(as_bytes("\2\0\0\0\0\0\0\0a/1.jpg\0b/1.jpg\0int64\0"s +
                                       std::string(16, '\0') + "\1\0\0\0\0\0\0\0"s)));
 }

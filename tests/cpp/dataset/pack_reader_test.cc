@@ -23,7 +23,7 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
-// Offsets in the index of five samples, from docs/packs.md.
+// Offsets in the index of five samples, from docs/formats/pack.md.
 constexpr size_t kEntries = 40;
 constexpr size_t kEntrySize = 24;
 constexpr size_t kLabels = kEntries + 5 * kEntrySize;
