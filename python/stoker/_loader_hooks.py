@@ -38,10 +38,6 @@ def add_observer(observer: Observer) -> None:
     _observers.append(observer)
 
 
-def remove_observer(observer: Observer) -> None:
-    _observers.remove(observer)
-
-
 def loader_of(iterator: Any) -> Any:
     """None for an iterator of torch's that is older than the first observer."""
     if isinstance(iterator, Batches):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._order import Order
-from stoker._rng import keyed_rngs
+from stoker._rng import KeyedRngs
 
 # How much of a foreign sampler runs on one seed. Users' batches depend on these.
 _INDICES_A_SEED = 4096
@@ -88,7 +88,7 @@ def _seeded(sampler: Any, key: int, chunk: int, copy: bool = False) -> Iterator[
     """Runs a sampler on generators seeded from the epoch's key, and not on the trainer's."""
     items = None
     for number in itertools.count():
-        with keyed_rngs() as seed:
+        with KeyedRngs() as seed:
             seed(_core.child_key(key, number))
             if items is None:
                 # Some batch samplers refill the list that they have just given out.

@@ -103,7 +103,10 @@ _generators = cache(_Generators)
 
 
 class KeyedRngs:
-    """A context, for one thread at a time, after which the generators are as they were."""
+    """`with KeyedRngs() as seed:` gives `seed(key)`, and restores the generators afterwards.
+
+    For one thread at a time.
+    """
 
     def __enter__(self) -> Callable[[int], None]:
         shared = self._shared = _generators()
@@ -164,8 +167,3 @@ class KeyedRngs:
             generator = sys.modules["torch"].default_generator
             self._torch_state, self._torch, found = generator.get_state(), generator, True
         return found
-
-
-def keyed_rngs() -> KeyedRngs:
-    """`with keyed_rngs() as seed:` gives `seed(key)`, and restores the generators afterwards."""
-    return KeyedRngs()

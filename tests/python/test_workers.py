@@ -106,7 +106,7 @@ class TestRandomness:
         assert same_at_any_workers(Calls(sample)) == expected
 
     def test_seeding_never_changes(self):
-        with _rng.keyed_rngs() as seed:
+        with _rng.KeyedRngs() as seed:
             seed(2**64 - 1)
             assert (random.random(), np.random.rand()) == (0.47462035152121873, 0.6813942071937338)
             assert torch.initial_seed() == 2**64 - 1

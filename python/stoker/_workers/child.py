@@ -13,7 +13,7 @@ from collections import deque
 from typing import Any
 
 from stoker import _core
-from stoker._rng import keyed_rngs
+from stoker._rng import KeyedRngs
 from stoker._worker_info import WorkerInfo, set_worker_info
 from stoker._workers.collate import collate_into
 from stoker._workers.failures import READING, SENDING, STARTING, Failure
@@ -121,7 +121,7 @@ class _Worker:
         if not self._initialized:
             self._initialized = True
             if recipe.worker_init_fn is not None:
-                with keyed_rngs() as seed:
+                with KeyedRngs() as seed:
                     seed(key)
                     recipe.worker_init_fn(self._id)
         if plan is None:

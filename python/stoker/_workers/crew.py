@@ -87,12 +87,6 @@ class Crew:
             )
         return RemoteStream(self._lease(None, epoch_key, plan), self._recipe.prefetch, skip)
 
-    def close(self) -> None:
-        """Ends idle workers now, and those of live passes with their pass."""
-        self._persistent = False
-        while self._idle:
-            self._idle.pop().stop()
-
     def _lease(self, fingerprint: Any, epoch_key: int, plan: StreamPlan | None) -> Lease:
         team = self._idle.pop() if self._idle else None
         if team is not None and not (

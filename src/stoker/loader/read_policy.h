@@ -23,8 +23,6 @@ class ReadPolicy {
   size_t rows_ahead() const;
   size_t bytes_ahead() const;
 
-  // The recent mean, of the reads that blocked.
-  Clock::duration latency() const { return latency_; }
   // Whether so many reads take so long that saving a round trip is worth a copy or a guess.
   bool is_slow() const;
 
@@ -36,7 +34,7 @@ class ReadPolicy {
   int most_;
   int readers_;
   int quick_in_a_row_ = 0;
-  Clock::duration latency_{};
+  Clock::duration latency_{};  // the recent mean, of the reads that blocked
   double slow_share_ = 0;
 };
 
