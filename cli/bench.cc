@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <memory>
-#include <nlohmann/json.hpp>
 #include <string>
 
 #include "commands.h"
@@ -13,6 +12,7 @@
 #include "stoker/base/cpu_count.h"
 #include "stoker/base/figures.h"
 #include "stoker/base/mount.h"
+#include "stoker/base/report_json.h"
 #include "stoker/base/text.h"
 #include "stoker/loader/advice.h"
 #include "stoker/storage/measured_files.h"
@@ -120,7 +120,7 @@ void print_bench_text(const BenchResult& result) {
 
 void print_bench_json(const BenchResult& result) {
   const auto& [excerpt, mount, figures, found, setup] = result;
-  const nlohmann::ordered_json report = {
+  const ReportJson report = {
       {"version", 1},
       {"path", printable(setup.path)},
       {"kind", result.kind()},
@@ -143,7 +143,7 @@ void print_bench_json(const BenchResult& result) {
       {"advice", next_step(found, setup)},
       {"message", result.message()},
       {"notes", notes_on(result)}};
-  fmt::print("{}\n", report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+  fmt::print("{}", dump_report(report));
 }
 
 }  // namespace

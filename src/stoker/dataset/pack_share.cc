@@ -1,19 +1,16 @@
 #include "stoker/dataset/pack_share.h"
 
 #include <array>
-#include <cstdlib>
 #include <utility>
 
+#include "stoker/base/environment.h"
 #include "stoker/base/integer_in.h"
 
 namespace stoker {
 namespace {
 
 // -1 unless the variable is a number.
-int number_in(const char* variable) {
-  const char* value = std::getenv(variable);
-  return integer_in<int>(value == nullptr ? "" : value).value_or(-1);
-}
+int number_in(const char* variable) { return integer_in<int>(own_variable(variable)).value_or(-1); }
 
 }  // namespace
 

@@ -1,16 +1,14 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <nlohmann/json.hpp>
 
+#include "stoker/base/report_json.h"
 #include "stoker/base/wording.h"
 #include "stoker/loader/verify.h"
 #include "stoker/storage/byte_count.h"
 
 namespace stoker {
 namespace {
-
-using VerifyJson = nlohmann::ordered_json;
 
 constexpr int kVerifyJsonVersion = 1;
 
@@ -31,11 +29,11 @@ std::string verify_verdict(const VerifyReport& report) {
   return text;
 }
 
-VerifyJson json_of(const DataProblem& problem) {
+ReportJson json_of(const DataProblem& problem) {
   constexpr std::array kKinds = {"bad_image", "io_error", "shard", "no_decoder"};
   return {{"kind", kKinds[static_cast<size_t>(problem.kind)]},
-          {"index", problem.index ? VerifyJson(*problem.index) : VerifyJson()},
-          {"file", problem.index ? VerifyJson(problem.file) : VerifyJson()},
+          {"index", problem.index ? ReportJson(*problem.index) : ReportJson()},
+          {"file", problem.index ? ReportJson(problem.file) : ReportJson()},
           {"message", problem.message}};
 }
 
@@ -60,10 +58,10 @@ std::string summary_of(const VerifyReport& report) {
 
 std::string to_json(const VerifyReport& report) {
   constexpr std::array kKinds = {"folder", "pack", "tars"};
-  VerifyJson json = {
+  ReportJson json = {
       {"version", kVerifyJsonVersion},
       {"ok", report.problems.empty()},
-      {"kind", report.kind ? VerifyJson(kKinds[static_cast<size_t>(*report.kind)]) : VerifyJson()},
+      {"kind", report.kind ? ReportJson(kKinds[static_cast<size_t>(*report.kind)]) : ReportJson()},
       {"samples", report.samples},
       {"classes", report.classes},
       {"bytes", report.bytes},
@@ -71,13 +69,13 @@ std::string to_json(const VerifyReport& report) {
       {"bad", report.bad},
       {"unreadable", report.unreadable},
       {"unchecked", report.unchecked},
-      {"formats", VerifyJson::object()},
+      {"formats", ReportJson::object()},
       {"exif_rotated", report.exif_rotated},
       {"warnings", report.warnings},
-      {"problems", VerifyJson::array()}};
+      {"problems", ReportJson::array()}};
   for (const auto& [name, count] : report.formats) json["formats"][std::string(name)] = count;
   for (const DataProblem& problem : report.problems) json["problems"].push_back(json_of(problem));
-  return json.dump(2, ' ', false, VerifyJson::error_handler_t::replace) + '\n';
+  return dump_report(json);
 }
 
 }  // namespace stoker
