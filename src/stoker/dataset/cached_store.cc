@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "stoker/base/hash.h"
-#include "stoker/image/decode.h"
 #include "stoker/image/format.h"
 #include "stoker/image/tile_encoder.h"
 
@@ -134,7 +133,7 @@ std::unique_ptr<Source> CachedStore::open(uint64_t index, ByteView bytes) const 
   const auto [image, note] = split_note(bytes);
   if (note.origin == CacheNote::Origin::kSource) return open_and_keep(index, note.tag, image);
   if (note.origin == CacheNote::Origin::kCache && format_of(image) == Format::kTiles) {
-    return open_tiles_of(index, image);
+    return ImageStore::open(index, image);
   }
   return source_->open(index, image);
 }
@@ -165,7 +164,7 @@ void CachedStore::note_miss(uint64_t key, std::optional<uint64_t> version, Bytes
 std::unique_ptr<Source> CachedStore::open_and_keep(uint64_t index, uint64_t tag,
                                                    ByteView image) const {
   const auto own = [&](Bytes bytes) -> std::unique_ptr<Source> {
-    std::unique_ptr<Source> source = open_tiles_of(index, bytes.view());
+    std::unique_ptr<Source> source = ImageStore::open(index, bytes.view());
     return std::make_unique<OwningSource>(std::move(bytes), std::move(source));
   };
   // The next epoch's first images are read while this epoch's last wait to be kept.
@@ -199,14 +198,6 @@ std::unique_ptr<Source> CachedStore::open_and_keep(uint64_t index, uint64_t tag,
   checked(index).set(place, tag);
   tally().full = place == Place::kNowhere;
   return source;
-}
-
-std::unique_ptr<Source> CachedStore::open_tiles_of(uint64_t index, ByteView tiles) const {
-  try {
-    return open_image(tiles);
-  } catch (const ImageError& error) {
-    throw explain(index, error);
-  }
 }
 
 }  // namespace stoker

@@ -59,7 +59,6 @@ class CachedStore final : public ImageStore {
   bool read_kept(Place place, uint64_t tag, Bytes& out) const;
   void note_miss(uint64_t key, std::optional<uint64_t> version, Bytes& bytes) const;
   std::unique_ptr<Source> open_and_keep(uint64_t index, uint64_t tag, ByteView image) const;
-  std::unique_ptr<Source> open_tiles_of(uint64_t index, ByteView tiles) const;
 
   const std::shared_ptr<const ImageStore> source_;
   const Cacheable& versions_;

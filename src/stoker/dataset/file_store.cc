@@ -5,7 +5,6 @@
 #include "stoker/base/hash.h"
 #include "stoker/base/text.h"
 #include "stoker/dataset/bad_image.h"
-#include "stoker/image/decode.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
 
@@ -46,14 +45,6 @@ std::optional<uint64_t> FileStore::read_version(uint64_t index, Bytes& out) cons
   out.resize(file->read(0, out.span()));
   if (!is_settled || out.size() != stamp.size) return std::nullopt;
   return hash_of(stamp);
-}
-
-std::unique_ptr<Source> FileStore::open(uint64_t index, ByteView bytes) const {
-  try {
-    return open_image(bytes);
-  } catch (const ImageError& error) {
-    throw explain(index, error);
-  }
 }
 
 DataError FileStore::explain(uint64_t index, const ImageError& error) const {

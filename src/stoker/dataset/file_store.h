@@ -26,7 +26,6 @@ class FileStore final : public ImageStore, public Cacheable {
   std::string name(uint64_t index) const override;
   void read(uint64_t index, Bytes& out) const override;
   bool reads_are_cheap() const override { return false; }
-  std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override;
   DataError explain(uint64_t index, const ImageError& error) const override;
 
   uint64_t key(uint64_t index) const override;

@@ -69,8 +69,8 @@ class ImageStore {
   }
 
   // Checks what read() gave and opens it. Only computation. `bytes` must outlive the source.
-  // Throws a DataError that names the file.
-  virtual std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const = 0;
+  // Throws a DataError that names the file. By default the bytes are an image file.
+  virtual std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const;
   // For an error that the source throws later: the same with the file's name and a next step.
   virtual DataError explain(uint64_t index, const ImageError& error) const = 0;
 };

@@ -12,7 +12,6 @@
 #include "stoker/base/text.h"
 #include "stoker/dataset/bad_image.h"
 #include "stoker/dataset/cacheable.h"
-#include "stoker/image/decode.h"
 #include "stoker/storage/byte_count.h"
 #include "stoker/storage/gzip_file.h"
 #include "stoker/storage/open_files.h"
@@ -76,14 +75,6 @@ class TarStore final : public ImageStore, public ShardFiles, public Cacheable {
     read(index, out);
     const IndexedTar& tar = tars_[tar_of(index)];
     return tar.is_settled ? std::optional(hash_of(tar.stamp)) : std::nullopt;
-  }
-
-  std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override {
-    try {
-      return open_image(bytes);
-    } catch (const ImageError& error) {
-      throw explain(index, error);
-    }
   }
 
   DataError explain(uint64_t index, const ImageError& error) const override {

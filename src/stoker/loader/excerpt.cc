@@ -14,7 +14,6 @@
 #include "stoker/dataset/pack_layout.h"
 #include "stoker/dataset/pack_reader.h"
 #include "stoker/dataset/tar_samples.h"
-#include "stoker/image/decode.h"
 #include "stoker/storage/open_files.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/path_pattern.h"
@@ -85,13 +84,6 @@ class TarExcerpt final : public ImageStore, public ShardFiles {
     return open_.read(shard, offset, out);
   }
 
-  std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override {
-    try {
-      return open_image(bytes);
-    } catch (const ImageError& error) {
-      throw explain(index, error);
-    }
-  }
   DataError explain(uint64_t index, const ImageError& error) const override {
     return DataError(fmt::format("{} {}.", name(index), error.what()));
   }

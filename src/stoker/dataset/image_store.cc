@@ -1,0 +1,15 @@
+#include "stoker/dataset/image_store.h"
+
+#include "stoker/image/decode.h"
+
+namespace stoker {
+
+std::unique_ptr<Source> ImageStore::open(uint64_t index, ByteView bytes) const {
+  try {
+    return open_image(bytes);
+  } catch (const ImageError& error) {
+    throw explain(index, error);
+  }
+}
+
+}  // namespace stoker
