@@ -54,7 +54,7 @@ class Finisher:
 
 
 class MapPass:
-    """In a forked child it goes on with an executor of its own."""
+    """In a forked child, or after Ctrl-C in a hand-over, it goes on with a new executor."""
 
     def __init__(
         self,
@@ -71,18 +71,27 @@ class MapPass:
         self._submitted: deque[Request] = deque()
         self._executor: Executor | None = None
         self._process = os.getpid()
+        # Whether the executor holds just what is submitted and not started. Ctrl-C leaves it false.
+        self._in_step = True
+        self._lost_order = False  # Ctrl-C has ended the generators behind `requests`.
         # The oldest submitted batch, if its copy to the device has begun.
         self._started: Callable[[], Any] | None = None
 
     def next(self, timeout: float) -> Delivery | None:
+        if self._lost_order:
+            raise _core.UsageError(
+                "This pass was interrupted inside its sampler, and cannot go on. For the rest of "
+                "its epoch, call loader.load_state_dict(loader.state_dict()) and iterate again."
+            )
         if not self._submitted and self._upcoming is None:
             return None
         executor = self._fed_executor()
         if self._started is None:
             executor.wait(timeout)
-            self._started = self._finisher.start(lambda: self._take(executor, timeout))
+            self._start(executor, timeout)
             self._fed_executor()
         result, self._started = self._started, None
+        assert result is not None
         request = self._submitted.popleft()
         last = not self._submitted and self._upcoming is None
         try:
@@ -100,7 +109,7 @@ class MapPass:
         if last:
             self.walk.stop()
         elif self._finisher.overlaps and executor.ready():
-            self._started = self._finisher.start(lambda: self._take(executor, timeout))
+            self._start(executor, timeout)
         return Delivery(batch, request, last, padded)
 
     def close(self) -> None:
@@ -108,28 +117,44 @@ class MapPass:
         if executor is not None:
             executor.close()
 
+    def _start(self, executor: Executor, timeout: float) -> None:
+        self._in_step = False
+        self._started = self._finisher.start(lambda: self._take(executor, timeout))
+        self._in_step = True
+
     def _take(self, executor: Executor, timeout: float) -> Any:
         taken = executor.take(timeout)
         batch, self._replacements = taken if isinstance(taken, Mended) else (taken, [])
         return batch
 
     def _fed_executor(self) -> Executor:
-        if self._executor is None or self._process != os.getpid():
+        if self._executor is None or self._process != os.getpid() or not self._in_step:
+            self._in_step = False
+            self.close()
             self._executor, self._process, self._started = self._make_executor(), os.getpid(), None
             for request in self._submitted:
                 self._executor.submit(request)
+            self._in_step = True
         while self._upcoming is not None and (
             len(self._submitted) < 2 or self._executor.wants_more()
         ):
+            self._in_step = False
             self._executor.submit(self._upcoming)
             self._submitted.append(self._upcoming)
-            self._upcoming = None  # in case the sampler raises
-            self._upcoming = next(self._requests, None)
+            self._upcoming, self._in_step = None, True  # None in case the sampler raises
+            self._upcoming = self._next_request()
         while self._upcoming is None and self._executor.wants_guess():
             if (guess := self.walk.guess()) is None:
                 break
             self._executor.expect(Request(*guess))
         return self._executor
+
+    def _next_request(self) -> Request | None:
+        try:
+            return next(self._requests, None)
+        except BaseException as error:
+            self._lost_order = not isinstance(error, Exception)
+            raise
 
 
 class StreamPass:

@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
-from batches import augment, shuffled
+from batches import augment, one_pass, rows, shuffled
 
 import stoker
 
@@ -209,6 +209,40 @@ def test_a_timeout_loses_no_batch(image):
     assert loader.state_dict()["delivered"] == 0
     loader.timeout = 0
     assert next(batches)[1].tolist() == [7]
+
+
+def test_ctrl_c_after_a_batch_is_taken_loses_no_batch(folder, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    dataset = stoker.ImageFolder(folder, augment())
+    batches = shuffled(dataset).with_info()
+    first = rows(*next(batches))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("stoker._executors.mended", interrupt)
+        next(batches)
+    assert [first, *(rows(*item) for item in batches)] == one_pass(shuffled(dataset))
+
+
+def test_ctrl_c_in_a_sampler_does_not_pass_for_the_end_of_the_epoch():
+    interruptions = [KeyboardInterrupt]
+
+    class Sampler:
+        def __iter__(self):
+            for index in range(40):
+                if index == 20 and interruptions:
+                    raise interruptions.pop()
+                yield [index]
+
+    loader = stoker.DataLoader(range(40), batch_sampler=Sampler(), seed=5, output="numpy")
+    batches, seen = iter(loader), []
+    with pytest.raises(KeyboardInterrupt):
+        for batch in batches:
+            seen += batch.tolist()
+    with pytest.raises(stoker.UsageError, match="interrupted inside its sampler"):
+        next(batches)
+    loader.load_state_dict(loader.state_dict())
+    assert seen + [batch.item() for batch in loader] == list(range(40))
 
 
 def test_other_threads_run_during_a_wait_but_cannot_share_it(image):
