@@ -87,8 +87,8 @@ class Reader {
       const std::lock_guard lock(mutex);
       ++samples_read;
       bytes_read += static_cast<double>(bytes.size());
-      if (held.size() >= kMostHeldImages || bytes_read > kMostHeldBytes) return;
-      held.push_back({index, Bytes(bytes.view())});
+      const bool has_room = held.size() < kMostHeldImages && bytes_read <= kMostHeldBytes;
+      if (has_room || held.empty()) held.push_back({index, Bytes(bytes.view())});
     });
   }
 

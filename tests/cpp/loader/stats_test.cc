@@ -346,6 +346,37 @@ TEST(Bench, GivesUpOnDeadStorage) {
   dead = false;
 }
 
+// The first read gives 65 MiB. Were all so large, the deepest reads would take gigabytes.
+class HugeAtFirst final : public ImageStore {
+ public:
+  uint64_t size() const override { return 100; }
+  std::string relative_path(uint64_t index) const override { return name(index); }
+  std::string name(uint64_t index) const override { return std::to_string(index); }
+  bool reads_are_cheap() const override { return true; }
+
+  void read(uint64_t /*index*/, Bytes& out) const override {
+    std::string file(as_text(jpeg_.view()));
+    if (!was_read_.exchange(true)) file.resize(size_t{65} << 20);
+    out = Bytes(as_bytes(file));
+  }
+
+  DataError explain(uint64_t index, const ImageError& error) const override {
+    return DataError(name(index) + " " + error.what());
+  }
+
+ private:
+  const Bytes jpeg_ = make_jpeg({16, 16}, 1);
+  mutable std::atomic<bool> was_read_ = false;
+};
+
+TEST(Bench, DecodesAnImageThatIsLargerThanAllItWouldHold) {
+  const Excerpt excerpt = {.store = std::make_shared<const HugeAtFirst>(), .place = "there"};
+  const BenchFigures figures =
+      bench(excerpt, {.threads = 1, .image_side = 8, .time = 10ms}, system_files());
+  EXPECT_GT(figures.decoded_samples_per_second, 0);
+  EXPECT_EQ(figures.problem, "");
+}
+
 TEST(Bench, StopsLookingAtAFolderWhenTimeIsUp) {
   const TempDir dir;
   for (const char* name : {"a/1.jpg", "a/2.JPG", "b/1.png", "b/._1.png", "c/d/1.jpg", "c/x.txt"}) {
