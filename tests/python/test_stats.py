@@ -271,6 +271,12 @@ def test_bench_measures_each_kind(folder, pack, tmp_path, kind):
     assert report["message"].endswith(report["advice"] + ".")
 
 
+def test_bench_passes_over_what_macos_leaves_beside_tars(folder, tmp_path):
+    tars = tars_of(folder, tmp_path / "tars")
+    (tars / "._0.tar").write_bytes(b"\x00\x05\x16\x07".ljust(4096, b"x"))
+    assert json.loads(bench(tars, "--json").stdout)["kind"] == "tars"
+
+
 def test_bench_goes_on_past_a_bad_file_and_keeps_its_name_as_text(tmp_path):
     root = photographs(tmp_path / "new\nline", 1, (64, 64))
     (root / "a" / "\x1b[2J.jpg").write_text("<html>")

@@ -31,6 +31,11 @@ bool is_gzip_name(const std::string& path) {
   return name.ends_with(".tgz") || name.ends_with(".tar.gz");
 }
 
+// Hidden ones are no shards: macOS writes a ._0.tar beside 0.tar.
+bool is_listed_tar(const std::string& name) {
+  return !name.starts_with('.') && (name.ends_with(".tar") || is_gzip_name(name));
+}
+
 // When to stop looking.
 class Search {
  public:
@@ -149,7 +154,7 @@ Excerpt excerpt_of_folder(const std::string& root, const Search& search, FileSys
       std::error_code ignored;
       if (looks_like_image(name)) {
         images.add(path);
-      } else if (folder.empty() && (name.ends_with(".tar") || is_gzip_name(name))) {
+      } else if (folder.empty() && is_listed_tar(name)) {
         tars.push_back(join_path(root, name));
       } else if (!name.starts_with('.') && entry->is_directory(ignored)) {
         folders.push_back(path);
