@@ -15,6 +15,7 @@
 namespace stoker {
 
 inline std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+inline nb::bytes python_bytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
 
 // Throws UsageError for a name that is no DType's.
 DType parse_dtype(std::string_view name);

@@ -3,7 +3,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -38,8 +37,6 @@ struct Catalog {
 
 // File names are bytes on this side, and os.fsdecode's strings on the other.
 std::vector<std::string> strings_of(const std::vector<nb::bytes>& names);
-
-inline nb::bytes python_bytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
 
 // A pack or tars, and warnings about them. `show` is as run_with_progress() takes it.
 std::pair<Catalog, std::vector<std::string>> shards_catalog(const std::vector<std::string>& paths,

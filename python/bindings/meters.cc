@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "arrays.h"
 #include "stoker/base/error.h"
 #include "stoker/base/mount.h"
 #include "stoker/base/text.h"
@@ -19,8 +20,6 @@ using namespace nb::literals;
 constexpr std::chrono::seconds kLookForHungerEvery{2};
 
 thread_local Clock::duration time_asleep{};
-
-std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 // Times the Python steps of batches.
 class PythonMeter {
@@ -107,7 +106,8 @@ nb::dict stats_of(const LoopHandle& self, const Setup& setup) {
 std::string remote_file_system(const nb::bytes& path) {
   const auto mount = std::make_shared<Mount>();
   const ThreadGroup thread;
-  thread.start("stoker-open", [mount, place = text_of(path)] { *mount = mount_of(place); });
+  thread.start("stoker-open",
+               [mount, place = std::string(view_of(path))] { *mount = mount_of(place); });
   const bool told = wait_interruptibly([&](auto limit) { return thread.wait(limit); }, 2);
   return told && mount->is_remote() ? printable(mount->type) : "";
 }
@@ -123,7 +123,7 @@ void bind_setup(nb::module_& module) {
   nb::class_<Setup>(module, "Setup")
       .def(nb::init<>())
       .def_rw("data", &Setup::data)
-      .def("set_path", [](Setup& self, const nb::bytes& path) { self.path = text_of(path); })
+      .def("set_path", [](Setup& self, const nb::bytes& path) { self.path = view_of(path); })
       .def_rw("file_system", &Setup::file_system)
       .def_rw("samples", &Setup::samples)
       .def_rw("shrunk_to", &Setup::shrunk_to)
@@ -151,7 +151,7 @@ void bind_work_meter(nb::module_& module) {
           "__init__",
           [](MeterHandle* self, const nb::bytes& trace, bool replace, std::string_view process) {
             const auto mode = replace ? TraceFile::Mode::kReplace : TraceFile::Mode::kJoin;
-            auto file = std::make_shared<TraceFile>(text_of(trace), mode, process);
+            auto file = std::make_shared<TraceFile>(std::string(view_of(trace)), mode, process);
             new (self) MeterHandle{std::make_shared<WorkMeter>(std::move(file))};
           },
           "trace"_a, "replace"_a, "process"_a)
@@ -186,8 +186,7 @@ void bind_work_meter(nb::module_& module) {
   module.def(
       "trace_path_of_rank",
       [](const nb::bytes& path, int rank) {
-        const std::string own = trace_path_of_rank(text_of(path), rank);
-        return nb::bytes(own.data(), own.size());
+        return python_bytes(trace_path_of_rank(std::string(view_of(path)), rank));
       },
       "path"_a, "rank"_a);
 }

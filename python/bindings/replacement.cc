@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include "arrays.h"
 #include "stoker/loader/bad_file_log.h"
 
 namespace stoker {
@@ -20,7 +21,7 @@ nb::list wrap_bad_files(const std::vector<BadFile>& files) {
 
 std::shared_ptr<const Replacer> replacer_of(const std::optional<nb::bytes>& candidates) {
   if (!candidates) return nullptr;
-  const ByteView bytes = as_bytes({candidates->c_str(), candidates->size()});
+  const ByteView bytes = as_bytes(view_of(*candidates));
   std::vector<uint64_t> indices(bytes.size() / sizeof(uint64_t));
   for (size_t i = 0; i < indices.size(); ++i) {
     indices[i] = load<uint64_t>(&bytes[i * sizeof(uint64_t)]);
