@@ -92,7 +92,7 @@ def pack(
 
 
 def _classes(leaves: list[Leaf]) -> list[bytes]:
-    """None unless all parts have the same."""
+    """Empty unless all parts have the same."""
     names = [list(getattr(leaf.dataset, "classes", ())) for leaf in leaves]
     if any(other != names[0] for other in names):
         return []

@@ -27,7 +27,7 @@ struct Job {
   const std::shared_ptr<ReadGroup> reads;
   Stacker stacker;
   Replacements replacements;
-  StoredRows stored;  // in its place, where the pipeline only reads
+  StoredRows stored;  // in the stacker's place, where the pipeline only reads
   // On a cache line of their own: all the above is read for every row.
   alignas(128) std::atomic<size_t> next_row = 0;
   std::atomic<size_t> unfinished;

@@ -42,7 +42,7 @@ struct Setup {
   int cpus = 1;
   int threads = 1;
 
-  // The first Python step, dataset class or collate_fn. Empty if the core makes whole batches.
+  // The Python steps, dataset class or collate_fn, by name. Empty if the core makes whole batches.
   std::string python_step = {};
   std::string python_sampler = {};
   int workers = 0;
