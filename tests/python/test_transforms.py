@@ -83,6 +83,18 @@ def test_steps_are_callable_as_torchvisions_are(mode):
     assert ours[0](image).mode == mode
 
 
+@pytest.mark.parametrize("name", ["RandAugment", "TrivialAugmentWide", "AutoAugment"])
+def test_a_tensor_gets_torchvisions_own_edges(name):
+    tensor = V.PILToTensor()(IMAGE)
+
+    def result(library, seed):
+        torch.manual_seed(seed)
+        return getattr(library, name)(interpolation=V.InterpolationMode.BILINEAR)(tensor)
+
+    for seed in range(30):
+        assert torch.equal(result(T, seed), result(V, seed))
+
+
 def test_a_call_follows_torchs_seed():
     def crop(seed):
         torch.manual_seed(seed)

@@ -1,6 +1,6 @@
 """What all steps share: they hold arguments, and can be called on one sample."""
 
-from dataclasses import dataclass, fields
+from dataclasses import Field, dataclass, fields
 from types import ModuleType
 from typing import Any
 
@@ -42,13 +42,14 @@ class Transform:
                 "Install torchvision for other inputs."
             )
         arguments = {
-            field.name: _for_torchvision(field.name, getattr(self, field.name), library)
+            field.name: _for_torchvision(field, getattr(self, field.name), library)
             for field in fields(own)
         }
         return getattr(library, own.__name__)(**arguments)(image)
 
 
-def _for_torchvision(name: str, argument: Any, library: ModuleType) -> Any:
+def _for_torchvision(field: Field[Any], argument: Any, library: ModuleType) -> Any:
+    name = field.name
     value = getattr(argument, "value", argument)
     if name == "interpolation":
         return library.InterpolationMode(value if isinstance(value, str) else filter_of(value).name)
@@ -57,7 +58,7 @@ def _for_torchvision(name: str, argument: Any, library: ModuleType) -> Any:
     if name == "dtype":
         return getattr(optional_module("torch"), dtype_name(argument))
     if name in ("brightness", "contrast", "saturation", "hue", "fill") and argument is None:
-        return 0
+        return field.default  # On tensors, RandAugment's fill of None is not one of 0.
     return argument
 
 
