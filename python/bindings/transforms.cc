@@ -20,25 +20,15 @@ using namespace nb::literals;
 
 using Pixels = nb::ndarray<const uint8_t, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
 
-// The result, and whether it is a tensor (CHW) or an image (HWC).
 nb::tuple run(const Compose& transform, const std::function<std::unique_ptr<Source>()>& open,
               uint64_t key) {
-  Bytes values;
-  Shape shape;
-  TensorFormat format;
+  Sample sample;
   without_gil([&] {
     Canvas canvas(open());
     transform.apply(canvas, Key(key));
-    shape = canvas.shape();
-    format = {.dtype = canvas.dtype(), .channels_last = !canvas.is_tensor()};
-    values.reset(shape.elements() * size_of(format.dtype));
-    canvas.write(values.data(), format);
+    sample = Sample::of(canvas);
   });
-  std::vector<size_t> sides = {static_cast<size_t>(shape.height), static_cast<size_t>(shape.width)};
-  sides.insert(format.channels_last ? sides.end() : sides.begin(), shape.channels);
-  uint8_t* data = values.data();
-  return nb::make_tuple(wrap_array(data, format.dtype, sides, owner_of(std::move(values))),
-                        !format.channels_last);
+  return wrap_sample(std::move(sample));
 }
 
 nb::tuple run_on_pixels(const Compose& transform, const Pixels& pixels, uint64_t key) {
