@@ -59,23 +59,10 @@ void ResizeLongSide::change(Canvas& canvas, Key /*key*/) const {
 RandomResizedCrop::RandomResizedCrop(Size size, Range scale, Range ratio, Filter filter)
     : ImageTransform("RandomResizedCrop"),
       size_(checked_size(size, name())),
-      scale_(scale),
-      ratio_(ratio),
-      filter_(filter) {
-  const bool is_scale = scale.first >= 0 && scale.first <= scale.second && scale.second <= 1e9;
-  if (!is_scale) {
-    throw UsageError(fmt::format(
-        "RandomResizedCrop got scale=({}, {}); it must be (least, most), and not negative.",
-        scale.first, scale.second));
-  }
-  const bool is_ratio = ratio.first >= 1e-9 && ratio.first <= ratio.second && ratio.second <= 1e9;
-  if (!is_ratio) {
-    throw UsageError(
-        fmt::format("RandomResizedCrop got ratio=({}, {}); it must be (least, most), and above 0.",
-                    ratio.first, ratio.second));
-  }
-  log_ratio_ = {portable_log(ratio.first), portable_log(ratio.second)};
-}
+      scale_(checked_range(scale, {0, 1e9}, name(), "scale")),
+      ratio_(checked_range(ratio, {1e-9, 1e9}, name(), "ratio")),
+      log_ratio_(portable_log(ratio.first), portable_log(ratio.second)),
+      filter_(filter) {}
 
 Box RandomResizedCrop::draw(Size image, Key key) const {
   Random random(key);
