@@ -12,25 +12,20 @@ namespace {
 constexpr double kLn2High = 0x1.62e42feep-1;
 constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
 
-// The sine of x plus so many quarter turns.
-double turned_sine(double x, int quarters) {
-  // pi / 2 in three parts, likewise.
+}  // namespace
+
+double portable_sin(double x) {
+  // pi / 2 in three parts, as ln 2 is in two.
   const int turns = round_half_even(x / (std::numbers::pi / 2));
   const double rest =
       ((x - turns * 0x1.921fb544p0) - turns * 0x1.0b4611a6p-34) - turns * 0x1.3198a2e037073p-69;
-  const int quadrant = (turns + quarters) & 3;
+  const int quadrant = turns & 3;
   const bool is_cosine = quadrant % 2 == 1;
   double sum = 1;
   for (int n = is_cosine ? 20 : 21; n >= 2; n -= 2) sum = 1 - sum * (rest * rest / (n * (n - 1)));
   if (!is_cosine) sum *= rest;
   return quadrant < 2 ? sum : -sum;
 }
-
-}  // namespace
-
-double portable_sin(double x) { return turned_sine(x, 0); }
-
-double portable_cos(double x) { return turned_sine(x, 1); }
 
 double portable_exp(double x) {
   const int doublings = round_half_even(x / std::numbers::ln2);

@@ -12,7 +12,6 @@ double portable_log(double x);
 
 // For |x| below a million.
 double portable_sin(double x);
-double portable_cos(double x);
 
 // Python's round(): to the nearest integer, and to the even one on a tie. Saturates; x is not NaN.
 int round_half_even(double x);
