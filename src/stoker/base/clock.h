@@ -7,6 +7,10 @@ namespace stoker {
 
 using Clock = std::chrono::steady_clock;
 
+inline double seconds_of(std::chrono::nanoseconds time) {
+  return std::chrono::duration<double>(time).count();
+}
+
 // A moment in the life of the calling thread.
 struct ThreadTimes {
   // Costs two system calls.

@@ -5,19 +5,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <string>
 
 #include "stoker/base/cpu_rules.h"
+#include "stoker/base/environment.h"
 #include "stoker/base/system_paths.h"
 
 namespace stoker {
 namespace {
-
-std::string read_variable(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value != nullptr ? value : "";
-}
 
 int affinity_of([[maybe_unused]] pid_t process, int otherwise) {
 #ifdef __linux__
@@ -42,6 +36,6 @@ CpuFacts cpu_facts() {
 
 int process_cpus() { return cpu_share(cpu_facts(), {}); }
 
-int rank_cpus() { return cpu_share(cpu_facts(), local_ranks(read_variable)); }
+int rank_cpus() { return cpu_share(cpu_facts(), local_ranks(own_variable)); }
 
 }  // namespace stoker

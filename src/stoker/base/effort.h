@@ -8,10 +8,6 @@
 
 namespace stoker {
 
-inline double seconds_of(std::chrono::nanoseconds time) {
-  return std::chrono::duration<double>(time).count();
-}
-
 // Sums over stretches of work. Whatever is not `blocked` was computing or waiting for a CPU.
 struct Effort {
   double seconds = 0;

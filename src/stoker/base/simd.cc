@@ -5,8 +5,8 @@
 
 #include <array>
 #include <atomic>
-#include <cstdlib>
 
+#include "stoker/base/environment.h"
 #include "stoker/base/error.h"
 #include "stoker/base/text.h"
 
@@ -65,10 +65,7 @@ std::vector<std::string> simd_targets() {
 }
 
 std::string_view simd_target() {
-  if (chosen.load() == nullptr) {
-    const char* wanted = std::getenv("STOKER_SIMD");  // NOLINT(concurrency-mt-unsafe)
-    choose(wanted != nullptr ? wanted : "", "STOKER_SIMD");
-  }
+  if (chosen.load() == nullptr) choose(own_variable("STOKER_SIMD"), "STOKER_SIMD");
   return chosen.load()->name;
 }
 

@@ -5,12 +5,12 @@
 
 #include <atomic>
 #include <csignal>
-#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <vector>
 
 #include "stoker/base/clock.h"
+#include "stoker/base/environment.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/format.h"
 #include "stoker/image/pillow_helper.h"
@@ -26,8 +26,8 @@ constexpr auto kFailureLasts = 5s;
 
 std::vector<std::string> interpreters(const PillowOptions& options) {
   if (!options.python.empty()) return {options.python};
-  const char* chosen = std::getenv("STOKER_PILLOW_PYTHON");
-  if (chosen != nullptr && *chosen != '\0') return {chosen};
+  const std::string chosen = own_variable("STOKER_PILLOW_PYTHON");
+  if (!chosen.empty()) return {chosen};
   return {"python3", "python"};
 }
 
@@ -66,7 +66,7 @@ class HelperPool {
         if (!lost.status) {
           throw ImageError(
               fmt::format("is a {} that Pillow did not finish in {:g} seconds, which is the limit",
-                          format, std::chrono::duration<double>(patience).count()));
+                          format, seconds_of(patience)));
         }
         if (is_retry) blame(*lost.status, format);
       }

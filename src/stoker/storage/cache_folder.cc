@@ -4,28 +4,23 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
-#include <cstdlib>
 
+#include "stoker/base/environment.h"
 #include "stoker/base/error.h"
 #include "stoker/base/system_paths.h"
 #include "stoker/base/text.h"
+#include "stoker/base/wording.h"
 #include "stoker/storage/path.h"
 
 namespace stoker {
 namespace {
 
-std::string_view cache_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 // Empty for a user without a home.
 std::string default_cache() {
-  const std::string_view caches = cache_variable("XDG_CACHE_HOME");
+  const std::string caches = own_variable("XDG_CACHE_HOME");
   if (caches.starts_with('/')) return join_path(caches, "stoker");
-  const std::string_view home = cache_variable("HOME");
+  const std::string home = own_variable("HOME");
   return home.starts_with('/') ? join_path(join_path(home, caches_in_home()), "stoker") : "";
 }
 
@@ -41,10 +36,8 @@ std::optional<uint64_t> parse_cache_size(std::string_view text) {
     if (i > number.find('.')) divisor *= 10;
   }
 
-  std::string unit;
-  for (const char c : text.substr(number.size())) {
-    if (c != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  }
+  std::string unit = lower_case(text.substr(number.size()));
+  std::erase(unit, ' ');
   if (!unit.empty() && unit != "b") {
     const size_t power = std::string_view("kmgtp").find(unit[0]);
     const std::string rest = unit.substr(1);
@@ -61,24 +54,24 @@ std::optional<uint64_t> parse_cache_size(std::string_view text) {
 }  // namespace
 
 std::string chosen_cache(std::string_view cache) {
-  if (cache.empty()) cache = cache_variable("STOKER_CACHE");
-  if (cache.empty()) return {};
+  const std::string place = cache.empty() ? own_variable("STOKER_CACHE") : std::string(cache);
+  if (place.empty()) return {};
   // No shell has seen a value that comes from a job's description or a container's.
-  const std::string_view home = cache_variable("HOME");
-  if (cache.starts_with("~/") && !home.empty()) {
-    return absolute_path(join_path(home, cache.substr(2)));
+  const std::string home = own_variable("HOME");
+  if (place.starts_with("~/") && !home.empty()) {
+    return absolute_path(join_path(home, place.substr(2)));
   }
-  return absolute_path(cache);
+  return absolute_path(place);
 }
 
 std::optional<uint64_t> chosen_cache_size(std::string_view size) {
   const char* const setting = size.empty() ? "STOKER_CACHE_SIZE" : "cache_size";
-  if (size.empty()) size = cache_variable(setting);
-  if (size.empty()) return std::nullopt;
-  if (const std::optional<uint64_t> bytes = parse_cache_size(size)) return bytes;
+  const std::string text = size.empty() ? own_variable(setting) : std::string(size);
+  if (text.empty()) return std::nullopt;
+  if (const std::optional<uint64_t> bytes = parse_cache_size(text)) return bytes;
   throw UsageError(fmt::format(
       R"({} is "{}", which is no size. Give a number of bytes, or one with a unit, as in "500GB".)",
-      setting, printable(size)));
+      setting, printable(text)));
 }
 
 std::string own_cache_folder(FileSystem& files, const std::string& cache) {

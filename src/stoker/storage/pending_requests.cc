@@ -79,8 +79,8 @@ PendingRequest::~PendingRequest() {
 }
 
 std::string Stall::describe() const {
-  return fmt::format("The storage has not answered for {:.1f} seconds about {}.",
-                     std::chrono::duration<double>(time).count(), printable(path));
+  return fmt::format("The storage has not answered for {:.1f} seconds about {}.", seconds_of(time),
+                     printable(path));
 }
 
 std::optional<Stall> longest_stall() { return longest_stall_after(kFree, {}); }

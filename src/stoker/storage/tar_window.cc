@@ -1,7 +1,6 @@
 #include "stoker/storage/tar_window.h"
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
 #include "stoker/base/clock.h"
@@ -25,7 +24,7 @@ ByteView TarWindow::view(uint64_t offset, size_t size) {
     const Clock::time_point began = Clock::now();
     bytes.resize(file_.read(offset, bytes.span()));
     buffer_ = std::move(bytes);
-    last_seconds_ = std::chrono::duration<double>(Clock::now() - began).count();
+    last_seconds_ = seconds_of(Clock::now() - began);
     start_ = offset;
     reaches_end_ = buffer_.size() < wanted;
   }
