@@ -12,7 +12,7 @@
 namespace stoker {
 namespace {
 
-[[noreturn]] void fail(int error) {
+[[noreturn]] void cannot_talk(int error) {
   throw IoError(error, "Cannot talk to another process: " + std::generic_category().message(error) +
                            ". Use fewer workers, or raise the limit (see ulimit -a).");
 }
@@ -50,7 +50,7 @@ bool Channel::flush() {
         send_bytes(socket_, oldest.bytes.view().subspan(oldest.sent), oldest.attachment);
     if (count < 0) {
       if (must_wait(errno)) return false;
-      if (!peer_has_gone(errno)) fail(errno);
+      if (!peer_has_gone(errno)) cannot_talk(errno);
       queue_.clear();
       break;
     }
@@ -69,9 +69,9 @@ void Channel::hang_up() {
 bool Channel::fill(std::span<uint8_t> part) {
   while (received_ < part.size()) {
     Arrival arrival = receive_bytes(socket_, part.subspan(received_));
-    if (arrival.lost_attachment) fail(EMFILE);
+    if (arrival.lost_attachment) cannot_talk(EMFILE);
     if (arrival.size < 0 && must_wait(errno)) return false;
-    if (arrival.size < 0 && !peer_has_gone(errno)) fail(errno);
+    if (arrival.size < 0 && !peer_has_gone(errno)) cannot_talk(errno);
     if (arrival.size <= 0) {
       at_end_ = true;
       return false;
@@ -86,7 +86,7 @@ bool Channel::fill(std::span<uint8_t> part) {
 std::optional<Frame> Channel::receive() {
   if (!has_header_) {
     if (!fill({reinterpret_cast<uint8_t*>(&header_), sizeof header_})) return std::nullopt;
-    if (header_.inline_size > kLongestInline) fail(EPROTO);
+    if (header_.inline_size > kLongestInline) cannot_talk(EPROTO);
     has_header_ = true;
     incoming_.body.reset(header_.inline_size);
   }

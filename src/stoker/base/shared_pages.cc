@@ -15,7 +15,7 @@
 namespace stoker {
 namespace {
 
-[[noreturn]] void fail(size_t size) {
+[[noreturn]] void cannot_share(size_t size) {
   const int error = errno;
   throw IoError(error, fmt::format("Cannot share {} bytes between processes: {}. Use fewer workers "
                                    "or smaller batches, or raise the limit (see ulimit -a).",
@@ -47,17 +47,17 @@ constexpr int kPopulate = 0;
 
 Descriptor make_shared_memory(size_t size) {
   Descriptor memory = nameless_file();
-  if (!memory || ftruncate(memory.number(), static_cast<off_t>(size)) != 0) fail(size);
+  if (!memory || ftruncate(memory.number(), static_cast<off_t>(size)) != 0) cannot_share(size);
   return memory;
 }
 
 SharedPages::SharedPages(const Descriptor& memory, Faults faults) {
   struct stat status{};
-  if (fstat(memory.number(), &status) != 0) fail(0);
+  if (fstat(memory.number(), &status) != 0) cannot_share(0);
   const auto size = static_cast<size_t>(status.st_size);
   const int flags = MAP_SHARED | (faults == Faults::kUpFront ? kPopulate : 0);
   void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, memory.number(), 0);
-  if (pages == MAP_FAILED) fail(size);
+  if (pages == MAP_FAILED) cannot_share(size);
   bytes_ = {static_cast<uint8_t*>(pages), size};
 }
 
