@@ -1,4 +1,4 @@
-// Timelines in Chrome's JSON format, which ui.perfetto.dev opens. docs/stats.md describes the file.
+// Timelines in Chrome's JSON format, which ui.perfetto.dev opens (docs/reference/stats.md).
 #pragma once
 
 #include <sys/types.h>

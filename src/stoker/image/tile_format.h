@@ -1,4 +1,4 @@
-// What the encoder and the decoder of tiles share. docs/tiles.md is the specification.
+// What the encoder and the decoder of tiles share. docs/formats/tiles.md is the specification.
 #pragma once
 
 #include <array>

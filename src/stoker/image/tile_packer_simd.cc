@@ -1,4 +1,4 @@
-// Packs 16 blocks into a tile, as docs/tiles.md lays it out.
+// Packs 16 blocks into a tile, as docs/formats/tiles.md lays it out.
 #include "stoker/base/simd_config.h"
 #include "stoker/image/tile_kernel.h"
 

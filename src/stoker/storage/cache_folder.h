@@ -1,4 +1,4 @@
-// Where Stoker keeps what it can make again (docs/cache.md).
+// Where Stoker keeps what it can make again (docs/reference/cache.md).
 #pragma once
 
 #include <cstdint>

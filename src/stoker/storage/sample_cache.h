@@ -1,4 +1,4 @@
-// Byte strings on a local disk, shared by all processes of a user (docs/cache.md).
+// Byte strings on a local disk, shared by all processes of a user (docs/formats/cache.md).
 #pragma once
 
 #include <atomic>
