@@ -5,7 +5,6 @@
 #include <exception>
 #include <mutex>
 
-#include "stoker/base/error.h"
 #include "stoker/base/thread.h"
 
 namespace stoker {

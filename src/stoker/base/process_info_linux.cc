@@ -56,8 +56,9 @@ std::vector<int> numbered_entries(const std::string& folder) {
   DIR* listing = opendir(folder.c_str());
   if (listing == nullptr) return numbers;
   while (const dirent* entry = readdir(listing)) {
-    if (const uint64_t number = leading_number(entry->d_name))
+    if (const uint64_t number = leading_number(entry->d_name)) {
       numbers.push_back(static_cast<int>(number));
+    }
   }
   closedir(listing);
   return numbers;

@@ -40,8 +40,9 @@ Image extend(const Image& image, Box box, PaddingMode mode, Colour fill) {
   const bool constant = mode == PaddingMode::kConstant;
   std::vector<std::pair<int, int>> copies;  // to and from, for the other columns
   for (int x = 0; x < box.width && !constant; ++x) {
-    if (x < begin || x >= end)
+    if (x < begin || x >= end) {
       copies.emplace_back(x, mirror_image(box.left + x, image.width(), mode));
+    }
   }
 
   for (int c = 0; c < image.channels(); ++c) {

@@ -139,8 +139,9 @@ static_assert(kHelperScript.size() <= 4096, "the script must fit the smallest pi
 // As an argument, the script would fill the screen in `ps`.
 Descriptor pipe_of_script() {
   Pipe pipe = Pipe::open();
-  if (write(pipe.writer.number(), kHelperScript.data(), kHelperScript.size()) < 0)
+  if (write(pipe.writer.number(), kHelperScript.data(), kHelperScript.size()) < 0) {
     cannot_connect(errno);
+  }
   return std::move(pipe.reader);
 }
 

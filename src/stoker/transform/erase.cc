@@ -59,8 +59,9 @@ void RandomErasing::apply(Canvas& canvas, Key key) const {
   const Form form = after(canvas.form());
   const std::optional<Box> box = draw(canvas.size(), key);
   if (!box) return;
-  if (form.stage != Form::Stage::kFloats)
+  if (form.stage != Form::Stage::kFloats) {
     return paint(canvas, *box, colour_of(*value_, canvas, kStep));
+  }
   if (value_) return canvas.patch(*box, values_of(*value_, canvas, kStep));
   std::vector<float> noise(box->size().area() * canvas.shape().channels);
   Random random(key.child(0));

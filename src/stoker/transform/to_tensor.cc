@@ -61,8 +61,9 @@ Form ToDtype::after(Form form) const {
     throw UsageError("A change of dtype needs a tensor; put ToImage() before it.");
   }
   if (scale_ != ValueMap::Scale::kNone) return {Stage::kFloats, form.patched};
-  if (form.stage == Stage::kFloats)
+  if (form.stage == Stage::kFloats) {
     throw UsageError("Stoker does not turn floats back into bytes.");
+  }
   return form;
 }
 
