@@ -28,7 +28,7 @@ struct Evidence {
 };
 
 struct Cause {
-  std::string kind;  // one of those that docs/repeat.md lists
+  std::string kind;  // one of those that docs/reference/diff.md lists
   std::string text;
   std::string fix;
   bool certain = false;  // the ledgers prove `text`

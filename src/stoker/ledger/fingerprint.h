@@ -1,6 +1,6 @@
 // A 64-bit summary of a tensor's bytes in row-major order, whatever its strides. It needs only
-// integer sums, so that an accelerator can compute the same value; docs/ledger.md defines it. It
-// finds accidents, not forgeries. Changing it changes the format.
+// integer sums, so that an accelerator can compute the same value; docs/formats/ledger.md defines
+// it. It finds accidents, not forgeries. Changing it changes the format.
 #pragma once
 
 #include <cstdint>

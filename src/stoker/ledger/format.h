@@ -1,5 +1,5 @@
-// The bytes of a ledger, as docs/ledger.md specifies them. Decoding takes any bytes, and throws
-// DataError with a phrase that the reader completes.
+// The bytes of a ledger, as docs/formats/ledger.md specifies them. Decoding takes any bytes, and
+// throws DataError with a phrase that the reader completes.
 #pragma once
 
 #include <array>

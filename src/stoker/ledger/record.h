@@ -1,4 +1,4 @@
-// What a ledger holds. docs/ledger.md specifies how it is stored.
+// What a ledger holds. docs/formats/ledger.md specifies how it is stored.
 #pragma once
 
 #include <array>

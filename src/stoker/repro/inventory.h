@@ -1,4 +1,4 @@
-// What a run's ledgers hold, in the digests that docs/repro.md defines.
+// What a run's ledgers hold, in the digests that docs/reference/repro.md defines.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-// The outcomes for programs, as docs/repro.md specifies them. Each text ends in a newline.
+// The outcomes for programs, as docs/reference/repro.md specifies them. Each ends in a newline.
 #pragma once
 
 #include "stoker/repro/audit.h"

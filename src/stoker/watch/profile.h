@@ -1,4 +1,4 @@
-// Where a job's time goes, for `stoker run --profile`. docs/stats.md gives the rules.
+// Where a job's time goes, for `stoker run --profile`. docs/reference/stats.md gives the rules.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// A finding, for people and as JSON. docs/hangs.md specifies the fields.
+// A finding, for people and as JSON. docs/reference/run.md specifies the fields.
 #pragma once
 
 #include <map>

@@ -19,7 +19,7 @@ struct Message {
 
 // Messages between two holders of one key. A message that is forged, changed, repeated, reordered
 // or taken from another connection ends this one, and is never delivered. Nothing is hidden.
-// docs/hosts.md has the format. No call blocks; one thread at a time may call it.
+// docs/formats/link.md has the format. No call blocks; one thread at a time may call it.
 class SealedConnection {
  public:
   static constexpr size_t kLongestBody = size_t{64} << 20;
