@@ -64,9 +64,9 @@ void launch(Input& in) {
 
   starts_ranks(command);
   const std::vector<size_t> places = span::program_places(command);
-  expect(
-      span::with_supervisors(command, "stoker", "h1").size() == command.size() + 4 * places.size(),
-      "each program is within the command, and gets one supervisor");
+  expect(span::with_supervisors(command, "stoker", "h1", false).size() ==
+             command.size() + 4 * places.size(),
+         "each program is within the command, and gets one supervisor");
   accepts<UsageError>([&] {
     const auto meeting = span::plan_meeting(command, variable, coordinator).meeting;
     expect(!meeting || (!meeting->hosts.empty() && meeting->port != 0), "a meeting has a place");

@@ -12,6 +12,7 @@
 #include "stoker/watch/span/coordinator.h"
 #include "stoker/watch/span/member.h"
 #include "stoker/watch/span/remote_ranks.h"
+#include "stoker/watch/span/span_hosts.h"
 
 namespace stoker::check {
 namespace {
@@ -263,6 +264,17 @@ TEST(RemoteRanks, AreSupervisedOnlyWhereTheProgramIsCertain) {
   EXPECT_TRUE(reaches("mpirun -H localhost,elsewhere.invalid python a.py"));
   EXPECT_FALSE(reaches("mpirun -H localhost:4 python a.py --host elsewhere.invalid"));
   EXPECT_FALSE(reaches("mpirun -np 4 python a.py"));
+}
+
+TEST(RemoteRanks, AreNeverEndedUnderWarnOnly) {
+  const auto command_with = [](bool warn_only) {
+    RunOptions options{.command = check::split_command("srun -N 2 python a.py"),
+                       .limits = {.warn_only = warn_only}};
+    span_hosts(options, "127.0.0.1");
+    return check::joined(options.command, " ");
+  };
+  EXPECT_NE(command_with(true).find(R"(run --warn-only -- "$@")"), std::string::npos);
+  EXPECT_NE(command_with(false).find(R"(run -- "$@")"), std::string::npos);
 }
 
 // Repeats `step` until it is true.

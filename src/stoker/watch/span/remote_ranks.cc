@@ -149,12 +149,15 @@ std::vector<size_t> program_places(std::span<const std::string> command) {
 }
 
 std::vector<std::string> with_supervisors(std::span<const std::string> command,
-                                          const std::string& executable, const std::string& here) {
+                                          const std::string& executable, const std::string& here,
+                                          bool warn_only) {
   const std::string script =
       "[ \"$(uname -n)\" != " + shell_word(here) +
       R"( ] || exec "$@"; )"
       R"(for s in "$0" stoker; do "$s" run --help >/dev/null 2>&1 </dev/null && )"
-      R"(exec "$s" run -- "$@"; done; )"
+      R"(exec "$s" run )" +
+      (warn_only ? "--warn-only " : "") +
+      R"(-- "$@"; done; )"
       R"sh(echo "stoker: Stoker is not installed on $(uname -n), so a rank goes unwatched." >&2; )sh"
       R"(exec "$@")";
   const std::vector<size_t> places = program_places(command);
