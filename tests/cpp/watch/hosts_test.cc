@@ -48,6 +48,11 @@ TEST(HostList, NamesTheLineThatItCannotRead) {
   }
 }
 
+TEST(SplitCommand, ReadsBackslashesAsAShellDoes) {
+  EXPECT_EQ(joined(split_command(R"(ssh -l "CORP\me" "a\"\\\$" 'b\c' d\ e)"), "|"),
+            R"(ssh|-l|CORP\me|a"\$|b\c|d e)");
+}
+
 // Healthy hosts h1, h2... on 10.0.0.0/24, until a test changes them.
 struct Cluster {
   explicit Cluster(size_t count) {

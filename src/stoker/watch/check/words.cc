@@ -8,6 +8,14 @@
 #include "stoker/base/text.h"
 
 namespace stoker::check {
+namespace {
+
+// `quote` is the one that is open, or 0.
+bool can_be_escaped(char c, char quote) {
+  return quote == 0 || (quote == '"' && (c == '$' || c == '`' || c == '"' || c == '\\'));
+}
+
+}  // namespace
 
 std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
   std::vector<std::string_view> pieces;
@@ -31,7 +39,7 @@ std::vector<std::string> split_command(std::string_view command) {
     }
     if (!in_word) words.emplace_back();
     in_word = true;
-    if (c == '\\' && quote != '\'' && i + 1 < command.size()) {
+    if (c == '\\' && i + 1 < command.size() && can_be_escaped(command[i + 1], quote)) {
       words.back() += command[++i];
     } else if (quote == 0 ? c == '\'' || c == '"' : c == quote) {
       quote = quote == 0 ? c : '\0';
