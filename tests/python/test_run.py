@@ -200,6 +200,12 @@ def test_every_kind_of_end_keeps_its_status(tmp_path, end, status):
     assert (outcome.status, outcome.report["verdict"]) == (status, "exit_hang"), outcome
 
 
+def test_an_exception_counts_even_if_it_is_false(tmp_path):
+    end = "class Errors(Exception): __len__ = lambda self: 0\nraise Errors"
+    outcome = run(tmp_path, python(PRELUDE + HOLDERS['thread "mailer"'] + "\n" + end), *EXIT)
+    assert outcome.report["ranks"][0]["failure"].startswith("raised Errors"), outcome
+
+
 def test_without_a_limit_an_exit_hang_is_only_named(tmp_path):
     script = python(PRELUDE + HOLDERS['thread "mailer"'])
     with Job(tmp_path, script, ["--exit-warning", "1"]) as job:

@@ -57,19 +57,23 @@ def _send_exception(error: BaseException) -> None:
     line.send("raised", summary, sites[-1] if sites else "", int(is_of_a_peer))
 
 
+def _uncaught_error() -> BaseException | None:
+    """pytest and IPython keep errors that they have handled in sys.last_value too."""
+    error: BaseException | None = getattr(sys, "last_value", None)
+    if error is None or error.__traceback__ is None:
+        return None
+    frame = error.__traceback__.tb_frame
+    is_script = frame.f_code.co_name in ("<module>", "_run_module_as_main")
+    return error if is_script and frame.f_back is None else None
+
+
 def _script_is_over() -> None:
     for callback in at_script_end:
         callback()
-    error = getattr(sys, "last_value", None)
-    # pytest and IPython keep errors that they have handled there too.
-    is_uncaught = error and error.__traceback__ and not error.__traceback__.tb_frame.f_back
-    is_uncaught = is_uncaught and error.__traceback__.tb_frame.f_code.co_name in (  # type: ignore[union-attr]
-        "<module>",
-        "_run_module_as_main",
-    )
-    if error and is_uncaught:
+    error = _uncaught_error()
+    if error is not None:
         _send_exception(error)
-    line.exit_code = "1" if is_uncaught else str(_last_exit_code)
+    line.exit_code = str(_last_exit_code) if error is None else "1"
     stop_dumping_stacks()
     takes_signal = _signal.getsignal(_signal.SIGURG) == _signal.SIG_DFL
     if takes_signal:
