@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "bindings.h"
+#include "stoker/base/environment.h"
 #include "stoker/base/error.h"
 #include "stoker/watch/journal.h"
 #include "stoker/watch/launcher.h"

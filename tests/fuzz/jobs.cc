@@ -5,6 +5,7 @@
 #include "stoker/watch/profile_report.h"
 #include "stoker/watch/referee.h"
 #include "stoker/watch/replay.h"
+#include "stoker/watch/report.h"
 
 namespace stoker::fuzz {
 namespace {

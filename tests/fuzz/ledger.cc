@@ -10,6 +10,7 @@
 #include "scratch.h"
 #include "stoker/ledger/compare.h"
 #include "stoker/ledger/folder.h"
+#include "stoker/ledger/follower.h"
 #include "stoker/repro/explanation.h"
 #include "stoker/repro/json.h"
 #include "target.h"

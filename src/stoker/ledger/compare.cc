@@ -1,7 +1,6 @@
 #include "stoker/ledger/compare.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

@@ -6,7 +6,6 @@
 #include <functional>
 #include <string>
 
-#include "stoker/ledger/follower.h"
 #include "stoker/ledger/report.h"
 
 namespace stoker::ledger {

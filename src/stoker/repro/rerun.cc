@@ -7,6 +7,7 @@
 #include "stoker/base/clock.h"
 #include "stoker/ledger/compare.h"
 #include "stoker/ledger/folder.h"
+#include "stoker/ledger/follower.h"
 
 namespace stoker::repro {
 namespace {

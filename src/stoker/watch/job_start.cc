@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <csignal>
 
+#include "stoker/base/environment.h"
 #include "stoker/base/executable.h"
 #include "stoker/watch/check/words.h"
-#include "stoker/watch/launcher.h"
 
 namespace stoker {
 namespace {

@@ -6,7 +6,6 @@
 #include <string>
 
 #include "stoker/base/cpu_rules.h"
-#include "stoker/base/environment.h"
 #include "stoker/watch/rank_list.h"
 
 namespace stoker {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "stoker/base/environment.h"
 #include "stoker/base/text.h"
 #include "stoker/watch/launcher.h"
 

@@ -7,6 +7,7 @@
 
 #include "stoker/base/text.h"
 #include "stoker/watch/phrases.h"
+#include "stoker/watch/report.h"
 
 namespace stoker {
 namespace {

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "stoker/watch/link.h"
-#include "stoker/watch/report.h"
 #include "stoker/watch/verdict.h"
 
 namespace stoker {

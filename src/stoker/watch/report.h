@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "stoker/watch/report_file.h"
 #include "stoker/watch/verdict.h"
 
 namespace stoker {

@@ -15,6 +15,8 @@
 #include "stoker/watch/links.h"
 #include "stoker/watch/local_job.h"
 #include "stoker/watch/referee.h"
+#include "stoker/watch/report.h"
+#include "stoker/watch/report_file.h"
 #include "stoker/watch/signal_relay.h"
 
 namespace stoker {

@@ -7,6 +7,7 @@
 
 #include "stoker/base/error.h"
 #include "stoker/base/text.h"
+#include "stoker/ledger/follower.h"
 #include "stoker/ledger/writer.h"
 #include "support/temp_dir.h"
 

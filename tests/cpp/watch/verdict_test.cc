@@ -11,6 +11,7 @@
 #include "stoker/base/random.h"
 #include "stoker/watch/referee.h"
 #include "stoker/watch/replay.h"
+#include "stoker/watch/report.h"
 
 namespace stoker {
 namespace {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "stoker/base/environment.h"
 #include "stoker/base/executable.h"
 #include "stoker/base/text.h"
 #include "stoker/watch/check/words.h"
