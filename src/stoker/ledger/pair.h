@@ -37,7 +37,6 @@ class Pair {
   // The step at which they differ, or else the next to compare, as the longer history counts.
   uint64_t position() const { return alignment_.skipped() + equal_steps_; }
   uint64_t equal_steps() const { return equal_steps_; }
-  const Alignment& alignment() const { return alignment_; }
   const Reader& a() const { return a_.reader; }
   const Reader& b() const { return b_.reader; }
   // Whether the run has a step at position().

@@ -17,7 +17,6 @@ class Reader {
   // error. Throws DataError for any other damage, UsageError for another version, and IoError.
   bool next(Step& step);
 
-  const std::string& path() const { return path_; }
   // These three tell what has been read so far.
   const std::optional<Header>& header() const { return header_; }
   const Facts& facts() const { return facts_; }

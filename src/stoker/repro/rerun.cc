@@ -54,13 +54,11 @@ bool has_restarts(const ledger::Listing& listing) {
 
 }  // namespace
 
-std::optional<ledger::Reader> read_start(const std::string& folder, uint64_t steps) {
+std::optional<ledger::Reader> read_start(const std::string& folder) {
   const ledger::Listing listing = ledger::list_ledgers(folder);
   if (listing.empty()) return {};
   ledger::Reader reader(listing.begin()->second.front());
-  for (ledger::Step step; reader.steps() < steps && reader.next(step);) {
-  }
-  if (reader.steps() == 0) return {};
+  if (ledger::Step step; !reader.next(step)) return {};
   return reader;
 }
 

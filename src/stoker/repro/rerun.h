@@ -7,8 +7,8 @@
 
 namespace stoker::repro {
 
-// The lowest rank's first ledger, read up to its `steps`-th step. None if it has no step.
-std::optional<ledger::Reader> read_start(const std::string& folder, uint64_t steps = 1);
+// The lowest rank's first ledger, read up to its first step. None if it has no step.
+std::optional<ledger::Reader> read_start(const std::string& folder);
 // A fact as it was in the first step; empty if there is none.
 std::string first_fact(const std::string& folder, std::string_view key);
 

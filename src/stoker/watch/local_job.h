@@ -43,7 +43,6 @@ class LocalJob {
   void kill_all(Millis now);
 
   bool has_living_ranks() const;
-  bool is_ending() const { return !doomed_.empty(); }
   // The status of a script whose process had to be killed as it exited.
   std::optional<int> lost_status() const { return lost_status_; }
 

@@ -21,8 +21,6 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
 // Throws UsageError.
 std::vector<std::string> split_command(std::string_view command);
 
-using stoker::shell_word;
-
 std::string joined(const std::vector<std::string>& words, std::string_view separator);
 
 // "a, b and c". A long list ends in "and 9 more".
