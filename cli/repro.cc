@@ -2,13 +2,13 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <charconv>
 #include <filesystem>
 #include <iostream>
 #include <memory>
 
 #include "commands.h"
 #include "stoker/base/environment.h"
+#include "stoker/base/integer_in.h"
 #include "stoker/base/text.h"
 #include "stoker/ledger/folder.h"
 #include "stoker/repro/command_runner.h"
@@ -56,10 +56,7 @@ void ask_to_go_on() {
 }
 
 uint32_t users_hash_seed() {
-  const std::string text = own_variable("PYTHONHASHSEED");
-  uint32_t seed = 0;
-  std::from_chars(text.data(), text.data() + text.size(), seed);
-  return seed;
+  return integer_in<uint32_t>(own_variable("PYTHONHASHSEED")).value_or(0);
 }
 
 int status_of(const ledger::Report& report) {

@@ -2,37 +2,32 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <filesystem>
 
 #include "stoker/base/environment.h"
 #include "stoker/base/error.h"
+#include "stoker/base/integer_in.h"
 #include "stoker/base/text.h"
 #include "stoker/ledger/folder.h"
 
 namespace stoker::ledger {
 namespace {
 
-template <class T>
-std::optional<T> variable_number(const char* name) {
-  const std::string text = own_variable(name);
-  T number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return {};
-  return number;
+std::optional<uint32_t> variable_number(const char* name) {
+  return integer_in<uint32_t>(own_variable(name));
 }
 
 // Within a launcher, each rank has a supervisor, and a quicker rank may have begun its ledger.
 std::optional<uint32_t> launchers_rank() {
   for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
-    if (const auto rank = variable_number<uint32_t>(name)) return rank;
+    if (const auto rank = variable_number(name)) return rank;
   }
   return {};
 }
 
 uint64_t default_seed() {
   const std::string text = own_variable("STOKER_SEED");
-  const auto seed = text.empty() ? 0 : variable_number<uint64_t>("STOKER_SEED");
+  const auto seed = text.empty() ? 0 : integer_in<uint64_t>(text);
   if (!seed) {
     throw UsageError(
         fmt::format("STOKER_SEED is \"{}\". Set it to a whole number from 0 up.", printable(text)));
@@ -53,8 +48,8 @@ void prepare_job(const JobSettings& settings, JobVariables& variables,
   }
   if (settings.folder.empty()) return;
   // A launcher's restart goes on in the same folder, in a further part.
-  const bool is_restart = variable_number<uint32_t>("TORCHELASTIC_RESTART_COUNT") > 0U ||
-                          variable_number<uint32_t>("SLURM_RESTART_COUNT") > 0U;
+  const bool is_restart = variable_number("TORCHELASTIC_RESTART_COUNT") > 0U ||
+                          variable_number("SLURM_RESTART_COUNT") > 0U;
   variables["STOKER_RECORD"] = is_restart ? std::filesystem::absolute(settings.folder).string()
                                           : prepare_folder(settings.folder, launchers_rank());
   variables["STOKER_RECORD_EVERY"] = std::to_string(settings.every);

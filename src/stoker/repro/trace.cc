@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <fstream>
 #include <optional>
 
 #include "stoker/base/error.h"
+#include "stoker/base/integer_in.h"
 #include "stoker/base/split.h"
 #include "stoker/base/text.h"
 
@@ -15,21 +15,16 @@ namespace {
 
 constexpr size_t kTraceColumns = 11;
 
-bool parse_whole(std::string_view text, int base, uint64_t& number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
-  return error == std::errc() && end == text.data() + text.size();
-}
-
 bool parse_tensors(std::string_view text, std::vector<TracedTensor>& tensors) {
   for (std::string_view word : split(text, ' ')) {
-    TracedTensor& tensor = tensors.emplace_back();
-    tensor.is_new = word.ends_with('+');
-    word.remove_suffix(tensor.is_new ? 1 : 0);
+    const bool is_new = word.ends_with('+');
+    word.remove_suffix(is_new ? 1 : 0);
     const std::vector<std::string_view> halves = split(word, '@');
-    if (halves.size() != 2 || !parse_whole(halves[0], 16, tensor.value) ||
-        !parse_whole(halves[1], 16, tensor.storage)) {
-      return false;
-    }
+    if (halves.size() != 2) return false;
+    const auto value = integer_in<uint64_t>(halves[0], 16);
+    const auto storage = integer_in<uint64_t>(halves[1], 16);
+    if (!value || !storage) return false;
+    tensors.push_back({*value, *storage, is_new});
   }
   return true;
 }
@@ -38,19 +33,20 @@ bool parse_tensors(std::string_view text, std::vector<TracedTensor>& tensors) {
 std::optional<OperatorCall> parse_call(std::string_view line) {
   const std::vector<std::string_view> columns = split(line, '\t');
   if (columns.size() != kTraceColumns) return {};
+  const auto source_line = integer_in<uint64_t>(columns[9]);
+  if (!source_line) return {};
   OperatorCall call{.name = std::string(columns[0]),
                     .is_backward = columns[2] == "backward",
                     .arguments = std::string(columns[3]),
                     .module = std::string(columns[6]),
                     .module_class = std::string(columns[7]),
                     .file = std::string(columns[8]),
+                    .line = *source_line,
                     .source = std::string(columns[10])};
   if (columns[1] == "random") call.kind = OperatorCall::Kind::kRandom;
   if (columns[1] == "uninitialized") call.kind = OperatorCall::Kind::kUninitialized;
-  if (!parse_tensors(columns[4], call.inputs) || !parse_tensors(columns[5], call.outputs) ||
-      !parse_whole(columns[9], 10, call.line)) {
+  if (!parse_tensors(columns[4], call.inputs) || !parse_tensors(columns[5], call.outputs))
     return {};
-  }
   return call;
 }
 

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <csignal>
 
 #include "stoker/base/error.h"
+#include "stoker/base/integer_in.h"
 #include "stoker/base/process_info.h"
 #include "stoker/watch/launcher.h"
 
@@ -20,13 +20,6 @@ constexpr size_t kMostDumpedThreads = 256;
 // The lookout thread beats four times a second while it can get the GIL.
 constexpr Millis kLongestBeat = 2s;
 constexpr Millis kOrderLasts = 2min;
-
-template <class T>
-T parsed_or_zero(std::string_view text) {
-  T number{};
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number;
-}
 
 std::vector<std::string> fields_of(std::string_view body, size_t most) {
   std::vector<std::string> fields;
@@ -94,7 +87,7 @@ void Agent::read_messages(Millis now) {
     size_t size = 0;
     if (line.starts_with('\x1e')) {
       const std::string_view kind = line.substr(1, line.find(' ') - 1);
-      size = parsed_or_zero<size_t>(line.substr(line.find(' ') + 1));
+      size = integer_in<size_t>(line.substr(line.find(' ') + 1)).value_or(0);
       if (size > rest.size() - end - 1) break;
       take_message(kind, fields_of(rest.substr(end + 1, size), kind == "note" ? 2 : 0), now);
     } else {
@@ -116,7 +109,7 @@ void Agent::take_message(std::string_view kind, std::vector<std::string> fields,
       return found == fields.end() ? "" : found->substr(name.size() + 1);
     });
   } else if (kind == "journal" && attachment_ && !journal_) {
-    lookout_ = parsed_or_zero<uint64_t>(field(0));
+    lookout_ = integer_in<uint64_t>(field(0)).value_or(0);
     beat_at_ = now;
     try {
       journal_ = std::make_unique<JournalReader>(std::exchange(attachment_, {}));
@@ -135,7 +128,7 @@ void Agent::take_message(std::string_view kind, std::vector<std::string> fields,
   } else if (kind == "over") {
     life_ = Life::kExiting;
     over_at_ = now;
-    script_status_ = parsed_or_zero<int>(field(0)) & 0xff;
+    script_status_ = integer_in<int>(field(0)).value_or(0) & 0xff;
     takes_signal_ = field(1) == "1";
     lookout_ = 0;
     if (!exception_) stacks_.clear();

@@ -7,6 +7,7 @@
 
 #include "stoker/base/figures.h"
 #include "stoker/base/text.h"
+#include "stoker/base/wording.h"
 
 namespace stoker {
 namespace {
@@ -85,9 +86,9 @@ Words about_loader(const RankProfile& rank) {
   return {fmt::format("{} computing for {}", who, cost),
           loader.workers < rank.cpus
               ? fmt::format("{}, or use {}", more_workers(rank, rank.cpus), native)
-              : fmt::format("more workers will not help on {} CPU{}, so make the samples cheaper "
+              : fmt::format("more workers will not help on {}, so make the samples cheaper "
                             "or use {}",
-                            rank.cpus, rank.cpus == 1 ? "" : "s", native)};
+                            counted(rank.cpus, "CPU"), native)};
 }
 
 Words about_slow_rank(const RankProfile& slow, const std::vector<RankProfile>& ranks, double lag) {

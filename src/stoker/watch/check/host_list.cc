@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <initializer_list>
 
 #include "stoker/base/error.h"
+#include "stoker/base/integer_in.h"
 #include "stoker/base/network.h"
 #include "stoker/base/text.h"
 #include "stoker/watch/check/words.h"
@@ -32,14 +32,12 @@ bool is_plain_name(std::string_view name) {
 }
 
 int read_number(std::string_view text, std::string_view what, int least) {
-  int number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size() || number < least ||
-      number > kMostSlots) {
+  const std::optional<int> number = integer_in<int>(text);
+  if (!number || *number < least || *number > kMostSlots) {
     throw UsageError(fmt::format("{} must be a whole number from {} to {}, not {}.", what, least,
                                  kMostSlots, shown(text)));
   }
-  return number;
+  return *number;
 }
 
 std::string read_user(std::string_view user) {
