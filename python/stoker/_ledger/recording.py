@@ -133,9 +133,8 @@ class Recorder(_loader_hooks.Observer):
             iterator._stoker_is_ahead = any(code.co_filename == file for code in _callers())
         indices = sample_indices(given)
         entry = iterator._stoker_number, indices, fields_of(batch, len(indices))
-        if (
-            iterator._stoker_is_ahead
-        ):  # Accelerate hands a batch out once it has asked for the next.
+        # Accelerate hands a batch out once it has asked for the next.
+        if iterator._stoker_is_ahead:
             iterator._stoker_held = entry
         else:
             self._steps.add_batch(*entry)

@@ -23,22 +23,25 @@ _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 _QUIET_PACKAGES = tuple(
     f"/{name}/"
     for name in (
-        *(
-            "torch/utils/data",
-            "torch/utils/tensorboard",
-            "torch/_inductor",
-            "torch/multiprocessing",
-        ),
-        *("tqdm", "rich", "tensorboard", "tensorboardX", "wandb", "mlflow", "comet_ml", "neptune"),
-        *(
-            "clearml",
-            "sentry_sdk",
-            "fsspec",
-            "huggingface_hub",
-            "urllib3",
-            "grpc",
-            "stoker/_workers",
-        ),
+        "stoker/_workers",
+        "torch/_inductor",
+        "torch/multiprocessing",
+        "torch/utils/data",
+        "torch/utils/tensorboard",
+        "clearml",
+        "comet_ml",
+        "fsspec",
+        "grpc",
+        "huggingface_hub",
+        "mlflow",
+        "neptune",
+        "rich",
+        "sentry_sdk",
+        "tensorboard",
+        "tensorboardX",
+        "tqdm",
+        "urllib3",
+        "wandb",
     )
 )
 # An idle thread of these may yet call the script's code, when a timer or a client says so.
@@ -49,8 +52,13 @@ _EVENT_LOOPS = tuple(
 _WAITING_FILES = tuple(
     _TORCH + name
     for name in (
-        *("autograd/", "nn/parallel/distributed.py", "distributed/utils.py", "distributed/fsdp/"),
-        *("distributed/algorithms/", "distributed/tensor/", "distributed/_functional_collectives"),
+        "autograd/",
+        "distributed/_functional_collectives",
+        "distributed/algorithms/",
+        "distributed/fsdp/",
+        "distributed/tensor/",
+        "distributed/utils.py",
+        "nn/parallel/distributed.py",
     )
 )
 

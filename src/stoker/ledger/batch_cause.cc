@@ -191,14 +191,14 @@ class Judge {
           false,
           {"loader"}};
     }
-    return {"labels",
-            "Only the labels differ, and so does Python's hash seed: the classes were numbered in "
-            "the order of a set.",
-            "Number the classes from sorted(set(names)), or set PYTHONHASHSEED before Python "
-            "starts, as "
-            "`stoker run --deterministic` does. Setting it in the script comes too late.",
-            false,
-            {"python.hash", "env.PYTHONHASHSEED"}};
+    return {
+        "labels",
+        "Only the labels differ, and so does Python's hash seed: the classes were numbered in "
+        "the order of a set.",
+        "Number the classes from sorted(set(names)), or set PYTHONHASHSEED before Python starts, "
+        "as `stoker run --deterministic` does. Setting it in the script comes too late.",
+        false,
+        {"python.hash", "env.PYTHONHASHSEED"}};
   }
 
   Cause content(const Rows& rows, bool indexed) const {
@@ -239,16 +239,14 @@ class Judge {
               {"library.", "loader"}};
     }
     if (rows.labels_differ) {
-      return {
-          "data",
-          "Inputs and labels both differ, so these are other samples: the dataset lists or splits "
-          "its files in another order (an unsorted os.listdir() or glob, a set, an unseeded split "
-          "or "
-          "shuffle), or has changed.",
-          "Sort the list of files, seed any split or shuffle, and start with `stoker run "
-          "--deterministic`.",
-          false,
-          {"loader", "python.hash", "env.PYTHONHASHSEED"}};
+      return {"data",
+              "Inputs and labels both differ, so these are other samples: the dataset lists or "
+              "splits its files in another order (an unsorted os.listdir() or glob, a set, an "
+              "unseeded split or shuffle), or has changed.",
+              "Sort the list of files, seed any split or shuffle, and start with `stoker run "
+              "--deterministic`.",
+              false,
+              {"loader", "python.hash", "env.PYTHONHASHSEED"}};
     }
     return {
         "generator",
@@ -258,8 +256,7 @@ class Judge {
             start,
             setting("dataset_path") ? " Or the data differs: it comes from another folder." : ""),
         "Give that generator a seed, as in numpy.random.default_rng(0), or draw from the global "
-        "ones: "
-        "numpy.random.seed() and torch.manual_seed() do not reach it.",
+        "ones: numpy.random.seed() and torch.manual_seed() do not reach it.",
         false,
         {"loader"}};
   }

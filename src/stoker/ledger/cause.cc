@@ -42,8 +42,7 @@ Cause initial_cause(const Evidence& evidence) {
   }
   cause.text =
       "The initial weights differ although torch's seed ends up the same: the model was built "
-      "before "
-      "the seed was set, from another generator or in another order, or loaded from another "
+      "before the seed was set, from another generator or in another order, or loaded from another "
       "checkpoint.";
   for (const char* key : {"torch.version", "cpu.capability"}) {
     if (const auto fact = first_differing(evidence, key)) {
@@ -74,8 +73,7 @@ Cause reduction_cause(const Evidence& evidence) {
   }
   cause.text = fmt::format(
       "The gradient reduction differs: every rank computed the same gradients in both runs, and "
-      "DDP's "
-      "all-reduce added them in another order, which follows its buckets ({}).",
+      "DDP's all-reduce added them in another order, which follows its buckets ({}).",
       describe(*layout));
   if (evidence.resumed && layout->key == "ddp.buckets_rebuilt") {
     cause.text += " A new DDP rebuilds its buckets only after its first step.";
@@ -128,8 +126,7 @@ Cause kernel_cause(const Evidence& evidence, std::string_view what) {
   if (value_of(evidence.facts_a, "switch.deterministic_algorithms") == "True") {
     cause.text = fmt::format(
         "Deterministic algorithms are on, and still something {}: an extension's kernel, a "
-        "generator "
-        "of the model's own, or the order of a set.",
+        "generator of the model's own, or the order of a set.",
         what);
     cause.fix = "Run `stoker repro`, which names the operator, and replace or seed it.";
   }
@@ -218,9 +215,8 @@ Cause generator_cause(const Evidence& evidence) {
                 "or something drew from it after it was restored.",
                 name),
             "Save stoker.rng_state() in the checkpoint, and call stoker.set_rng_state(state) last "
-            "of all "
-            "before training goes on. From the middle of an epoch, use stoker.DataLoader and its "
-            "state_dict() too.",
+            "of all before training goes on. From the middle of an epoch, use stoker.DataLoader "
+            "and its state_dict() too.",
             false,
             {}};
   }
@@ -278,11 +274,9 @@ Cause find_cause(const Evidence& evidence) {
   }
   return {"final_weights",
           "All recorded steps are equal and the final weights are not: they were changed after the "
-          "last "
-          "step, or in tensors that --every left out.",
+          "last step, or in tensors that --every left out.",
           "Record both runs without --every. If the steps are still equal, look at what the script "
-          "does "
-          "after training.",
+          "does after training.",
           false,
           {"command"}};
 }

@@ -95,11 +95,9 @@ void find_firewalls(Case& subject) {
   if (!culprits.targets.empty()) {
     fix = fmt::format(
         "On {0}, accept TCP on all ports from {1}: `sudo ufw allow from {2}`, or `sudo "
-        "firewall-cmd "
-        "--zone=trusted --add-source={2}`, or `sudo nft insert rule FAMILY TABLE CHAIN {3} saddr "
-        "{2} "
-        "accept` for each input chain in `sudo nft list chains`; in a cloud, in the security group "
-        "too. ",
+        "firewall-cmd --zone=trusted --add-source={2}`, or `sudo nft insert rule FAMILY TABLE "
+        "CHAIN {3} saddr {2} accept` for each input chain in `sudo nft list chains`; in a cloud, "
+        "in the security group too. ",
         subject.names(culprits.targets), listed(networks), networks[0],
         networks[0].find(':') == std::string::npos ? "ip" : "ip6");
   }
@@ -278,8 +276,7 @@ void find_loopback_names(Case& subject) {
   if (const Interface* own = subject.topology.chosen(first)) {
     fix += fmt::format(
         ", and MASTER_ADDR={} in place of a name. Or give each name its real address in "
-        "/etc/hosts: "
-        "on {}, `{} {}`",
+        "/etc/hosts: on {}, `{} {}`",
         subject.diagnosis.settings->master_address, subject.name(first), own->address.text(),
         subject.host(first).facts.hostname);
   }
