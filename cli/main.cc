@@ -6,6 +6,7 @@
 #include <exception>
 #include <new>
 #include <string>
+#include <string_view>
 #include <thread>
 
 #include "commands.h"
@@ -31,7 +32,7 @@ std::string describe_wrong_usage(const CLI::App* app, const CLI::Error& error) {
                      printable(unknown.front()));
 }
 
-bool reads_datasets(const std::string& command) {
+bool reads_datasets(std::string_view command) {
   return command == "pack" || command == "verify" || command == "bench";
 }
 
@@ -93,7 +94,8 @@ int main(int argc, char** argv) {
   } catch (const stoker::MemoryShortage& error) {
     std::fprintf(stderr, "stoker: %s\n", error.what());
   } catch (const std::bad_alloc&) {
-    std::fputs("stoker: out of memory. Try fewer --threads.\n", stderr);
+    const bool has_threads = argc > 1 && stoker::cli::reads_datasets(argv[1]);
+    std::fprintf(stderr, "stoker: out of memory.%s\n", has_threads ? " Try fewer --threads." : "");
   } catch (const std::exception& error) {
     std::fprintf(stderr, "stoker: %s\n", stoker::printable_lines(error.what()).c_str());
   }

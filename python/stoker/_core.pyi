@@ -301,12 +301,18 @@ class Position:
 
 class Walk:
     def __init__(self, schedule: Schedule, seed: tuple[int, int], position: Position) -> None: ...
-    epoch: int
-    offset: int
-    repeats: bool
-    chosen: bool
-    sampler_key: int
-    workers_key: int
+    @property
+    def epoch(self) -> int: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def repeats(self) -> bool: ...
+    @property
+    def chosen(self) -> bool: ...
+    @property
+    def sampler_key(self) -> int: ...
+    @property
+    def workers_key(self) -> int: ...
     def keys_from(self, first: int, count: int, step: int) -> tuple[NDArray[Any], int]:
         """The keys of the samples at these positions, and of their batch."""
     def request(self) -> Any:

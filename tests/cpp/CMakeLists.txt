@@ -1,6 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 if(NOT STOKER_TOOLS)
-  file(GLOB_RECURSE tool_tests watch/*.cc ledger/*.cc repro/*.cc)
+  file(GLOB_RECURSE tool_tests watch/*.cc ledger/*.cc repro/*.cc loader/golden_test.cc)
   list(REMOVE_ITEM sources ${tool_tests})
 endif()
 

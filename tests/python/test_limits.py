@@ -90,8 +90,10 @@ def jpeg_of_side(side):
 
 def jpeg_of_scans(count):
     content = picture(0, progressive=True)
-    last_scan = content[content.rindex(b"\xff\xda") : -2]
-    return content[:-2] + last_scan * count + content[-2:]
+    # A later scan refines what came before, and is damage if it comes twice.
+    start = content.index(b"\xff\xda")
+    end = content.index(b"\xff\xc4", start)
+    return content[:start] + content[start:end] * count + content[start:]
 
 
 def padded(path, size):
@@ -235,7 +237,6 @@ def test_an_array(shape, cause):
         T.Resize(30_000),
         T.RandomResizedCrop(30_000),
         T.CenterCrop(30_000),
-        T.RandomCrop(8, padding=15_000),
         T.RandomCrop(30_000, pad_if_needed=True),
     ],
     ids=lambda step: type(step).__name__,
@@ -243,6 +244,11 @@ def test_an_array(shape, cause):
 def test_the_result_of_a_transform(folder, step):
     text = refusal(lambda: load(stoker.ImageFolder(folder, step)))
     assert re.match(r"UsageError: .*0000\.jpg: .* from 1 to 536870912 in all", text)
+
+
+def test_padding_that_is_cropped_away_takes_no_memory(folder):
+    dataset = stoker.ImageFolder(folder, T.RandomCrop(8, padding=15_000))
+    assert refusal(lambda: load(dataset)) == "Nothing was refused."
 
 
 def test_a_batch_that_does_not_fit():

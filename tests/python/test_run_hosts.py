@@ -76,15 +76,17 @@ def test_a_firewall_that_lets_no_rank_start_is_the_network(tmp_path):
 
 
 def test_a_healthy_job_keeps_its_output_and_outlives_a_missing_stoker(tmp_path):
-    # h3 has no working Stoker.
+    # h3 has no working Stoker. A repaired wheel's command finds its libraries two folders up.
     script = f"""
-        cp {STOKER} stoker; mv $RSH $RSH.real
+        mkdir -p copy/bin; cp {STOKER} copy/bin; ln -s "$(dirname {STOKER})/../../stoker.libs"
+        mv $RSH $RSH.real
         echo '#!/bin/sh
             host=$1; shift
-            [ $host != h3 ] || set -- "mount --bind /bin/false $PWD/stoker;" "$@"
+            [ $host != h3 ] || set -- "mount --bind /bin/false $PWD/copy/bin/stoker;" "$@"
             exec $0.real $host "$@"' >$RSH; chmod +x $RSH
         PATH=/usr/bin:/bin:/usr/sbin:/sbin
-        timeout 400 ./stoker run -- {MPIRUN} -H h1,h2,h3 sh -c 'echo $(hostname) "$0"' "a  b"
+        timeout 400 copy/bin/stoker run -- {MPIRUN} -H h1,h2,h3 \
+            sh -c 'echo $(hostname) "$0"' "a  b"
     """
     done = in_lab("none", script, tmp_path)
     assert (done.returncode, sorted(done.stdout.splitlines())) == (

@@ -101,7 +101,9 @@ class Reader {
       if (!extent && folder == nullptr) return;
       const auto file = extent ? nullptr : files_.open(folder->path(index));
       const double opening = seconds_of(Clock::now() - started.wall);
-      Bytes bytes(std::clamp<uint64_t>(extent ? extent->size : file->size(), 1, kMaxImageBytes));
+      const uint64_t length = extent ? extent->size : file->size();
+      if (length > kMaxImageBytes) return;  // read() refuses it by name.
+      Bytes bytes(std::max<uint64_t>(length, 1));
       const auto time = [&](size_t size) {
         const Clock::time_point before = Clock::now();
         const std::span<uint8_t> out = bytes.span().first(size);

@@ -1,4 +1,4 @@
-"""trainer.py MODE[+lightning|+compile] [ARGUMENT]: a small job with at most one reason not to repeat."""
+"""trainer.py MODE[+lightning|+compile] [ARGUMENT]: a job with at most one reason not to repeat."""
 
 import hashlib
 import os
