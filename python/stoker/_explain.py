@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from stoker import _core
+from stoker._albumentations import advice
 from stoker._leaves import Leaf
 from stoker._order import Order
-from stoker._plan import advice
 from stoker._sources import Source, nested_datasets
 
 

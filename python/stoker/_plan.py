@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from stoker import _core
-from stoker._albumentations import advice as advice
 from stoker.transforms._recognize import UnknownStepError, flatten, native_step, split
 
 

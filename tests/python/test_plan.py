@@ -18,8 +18,9 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker import transforms as T
+from stoker._albumentations import advice
 from stoker._images import wrap_sample
-from stoker._plan import advice, plan
+from stoker._plan import plan
 
 # Or importing it asks the internet for its latest version.
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
@@ -200,7 +201,8 @@ def test_planning_imports_nothing():
     script = """
         import sys
         from stoker import transforms as T
-        from stoker._plan import advice, plan
+        from stoker._albumentations import advice
+        from stoker._plan import plan
         steps = [T.RandAugment(), T.ToImage(), T.ToDtype("float32"), T.Resize(3), print]
         assert len(plan(T.Compose(steps)).python) == 2 and advice(print) is None
         assert not {"torch", "torchvision", "albumentations", "PIL"} & set(sys.modules)
