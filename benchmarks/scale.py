@@ -28,7 +28,7 @@ from stoker import transforms as T
 CLASSES = [f"n{number:08}" for number in range(1000)]
 SMALL, LARGE, HUGE = 23_000, 2_300_000, 23_000_000
 MOST_SECONDS, MOST_BYTES = 2, 100
-ROUNDS = 3
+ROUNDS = 8
 # What a cache adds once each sample has been used.
 CHECKED_BYTES = 16
 
@@ -98,10 +98,10 @@ def first_batch(make: Callable[[Any], Any]) -> tuple[float, int]:
 
 
 def measure(make: Callable[[Any], Any]) -> tuple[float, float]:
-    """The median seconds and peak bytes of new processes, after one that warms the page cache."""
-    rounds = [in_new_process(first_batch, make) for _ in range(1 + ROUNDS)]
-    seconds, size = np.median(rounds[1:], axis=0)
-    return float(seconds), float(size)
+    """The least seconds and the median peak of new processes, after one that warms the caches."""
+    in_new_process(first_batch, make)
+    seconds, sizes = zip(*(in_new_process(first_batch, make) for _ in range(ROUNDS)), strict=True)
+    return min(seconds), float(np.median(sizes))
 
 
 def measure_both(count: int) -> dict[str, tuple[float, float]]:
