@@ -183,7 +183,8 @@ TEST_F(Workers, StopKillsOnlyThoseThatStay) {
   start(2);
   ask("stick");
   pool_.stop();
-  EXPECT_EQ(WTERMSIG(status_of(0)), SIGKILL);
+  int status = status_of(0);  // macOS's macros take its address.
+  EXPECT_EQ(WTERMSIG(status), SIGKILL);
   EXPECT_EQ(status_of(1), 0);
   EXPECT_THROW(pool_.submit(0, {}), UsageError);
 }

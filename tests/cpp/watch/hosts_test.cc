@@ -301,12 +301,17 @@ std::pair<Connection, Connection> connected_pair() {
 
 // What the answerer takes from a caller of two messages, whose bytes the network may change.
 std::string delivered(const char* caller_secret, const std::function<void(std::string&)>& change) {
-  auto [caller_end, near] = connected_pair();
-  auto [far, answerer_end] = connected_pair();
+  // Named apart, since older clangs cannot capture a structured binding.
+  auto callers_line = connected_pair();
+  auto answerers_line = connected_pair();
+  auto& near = callers_line.second;
+  auto& far = answerers_line.first;
   using Side = SealedConnection::Side;
-  SealedConnection caller(std::move(caller_end), meeting_key(caller_secret, ""), Side::kCaller);
-  SealedConnection answerer(std::move(answerer_end), meeting_key("right", ""), Side::kAnswerer);
-  step_until([&, &near = near, &far = far] {
+  SealedConnection caller(std::move(callers_line.first), meeting_key(caller_secret, ""),
+                          Side::kCaller);
+  SealedConnection answerer(std::move(answerers_line.second), meeting_key("right", ""),
+                            Side::kAnswerer);
+  step_until([&] {
     answerer.receive();
     far.exchange(40);
     near.send(std::exchange(far.incoming(), {}));
@@ -316,7 +321,7 @@ std::string delivered(const char* caller_secret, const std::function<void(std::s
   });
   caller.send(1, "a");
   caller.send(1, "b");
-  step_until([&near = near] {
+  step_until([&] {
     near.exchange(180);
     return near.incoming().size() == 180;
   });
