@@ -174,6 +174,26 @@ void sealed_messages(Input& in) {
   expect(count == sent.size() || !wire.starts_with(original), "all that was sent arrives");
 }
 
+// All that a stranger without the key can send, from the greeting on.
+void stranger_bytes(Input& in) {
+  using Side = span::SealedConnection::Side;
+  auto [ours, theirs] = joined_sockets();
+  span::SealedConnection connection(Connection(std::move(ours)), {},
+                                    in.flag() ? Side::kCaller : Side::kAnswerer);
+  for (int count = 0; count < 16 && !in.empty(); ++count) {
+    put_bytes(theirs.number(), in.piece());
+    expect(!connection.receive(), "a stranger's message never arrives");
+  }
+}
+
+Seeds stranger_seeds() {
+  const std::string greeting = "STOKER\x01\n" + std::string(32, 'r');
+  const std::string header = "\x08\0\0\0\0"s + std::string(32, 's');
+  return {'\0' + pieces({greeting, header, std::string(40, 'b')}),
+          '\1' + pieces({greeting.substr(0, 5), greeting.substr(5) + header}),
+          '\0' + pieces({"GET / HTTP/1.1\r\n\r\n", greeting})};
+}
+
 void worker_frames(Input& in) {
   auto [ours, theirs] = joined_sockets();
   const int socket = theirs.number();
@@ -209,6 +229,7 @@ Target messages_target() {
            {"agent", agent_stream, agent_seeds},
            {"profile", profile_notes, profile_seeds},
            {"sealed", sealed_messages, noise},
+           {"stranger", stranger_bytes, stranger_seeds},
            {"worker", worker_frames, noise}}};
 }
 

@@ -1,6 +1,7 @@
 // What harnesses demand beyond the absence of a crash. A broken promise throws std::logic_error.
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -16,15 +17,24 @@ void expect_printable(std::string_view text);
 
 void expect_json(std::string_view text);
 
+// The calls of accepts() so far, by their result.
+struct Outcomes {
+  int64_t accepted = 0;
+  int64_t refused = 0;
+};
+inline Outcomes outcomes;
+
 // False if `call` throws a `Refusal`, whose message must be printable. Other exceptions pass.
 template <class Refusal = Error, class Call>
 bool accepts(const Call& call) {
   try {
     call();
+    ++outcomes.accepted;
     return true;
   } catch (const Refusal& error) {
     expect(*error.what() != '\0', "an error has a message");
     expect_printable(error.what());
+    ++outcomes.refused;
     return false;
   }
 }

@@ -315,7 +315,7 @@ def soak(root, rounds, size):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--samples", type=int, default=900, help="in each dataset")
+    parser.add_argument("--samples", type=int, default=1000, help="in each dataset")
     parser.add_argument("--descriptors", type=int, default=256, help="as ulimit -n")
     arguments = parser.parse_args()
     if arguments.rounds < 2:

@@ -1,4 +1,4 @@
-"""Past each limit of docs/limits.md, a refusal that names it, with little memory and time."""
+"""Past the limits of docs/limits.md, a refusal that names it, with little memory and time."""
 
 import io
 import multiprocessing
@@ -277,6 +277,22 @@ def test_threads_and_workers(folder):
     assert "Ask for fewer threads" in refusal(lambda: load(dataset, threads=4096))
     assert "4096" in output_of("verify", folder, "--threads=4097", status=2)
     assert "Ask for fewer threads" in output_of("verify", folder, "--threads=4096", status=2)
+
+
+def test_hosts(tmp_path):
+    (tmp_path / "hosts").write_text("".join(f"h{number}.invalid\n" for number in range(1025)))
+    text = output_of("check", "--hostfile", tmp_path / "hosts", "--rsh=false", status=2)
+    assert "more than 1024 hosts. Check them in parts." in text
+
+
+def test_a_recorded_batch_is_cut_at_its_limits():
+    from stoker._ledger.fields import fields_of
+
+    assert len(fields_of({f"key {number}": 1 for number in range(5000)}, 0)) == 4096
+    nested = [np.zeros(1)]
+    for depth in range(1, 9):
+        assert len(fields_of(nested, 0)) == (depth <= 6)
+        nested = [nested]
 
 
 def with_few_descriptors(spare):

@@ -17,7 +17,7 @@ using Python = Findings::Python;
 
 // The size of tiles against their JPEG's, and how many times faster they load (docs/benchmarks.md).
 constexpr double kTileGrowth = 1.3;
-constexpr double kTileSpeedup = 5;
+constexpr double kTileSpeedup = 4;
 // What a shrunk photograph takes for each pixel of its short side's square.
 constexpr double kShrunkBytesPerPixel = 0.5;
 

@@ -76,6 +76,14 @@ TEST_F(CacheEntries, ThatManyWritersPutAreAllKeptOnce) {
   EXPECT_EQ(later.used(), size_of_files());
 }
 
+TEST_F(CacheEntries, OverTheLimitAreLeftOutUnread) {
+  SampleCache cache = open(8 * kAmple);
+  const Bytes huge(size_t{512} << 20);
+  EXPECT_EQ(cache.put(key_number(0), 0, huge.view(), 6), Place::kNowhere);
+  EXPECT_TRUE(put(cache, 1, 100));
+  EXPECT_LT(size_of_files(), 1U << 20);
+}
+
 TEST_F(CacheEntries, StayWithinTheBudgetAndAreNeverEvicted) {
   SampleCache cache = open(50'000);
   uint64_t count = 0;

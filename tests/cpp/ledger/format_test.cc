@@ -29,7 +29,7 @@ std::vector<uint8_t> noise(size_t size, Random& random) {
   return bytes;
 }
 
-// As docs/ledger.md defines it.
+// As docs/formats/ledger.md defines it.
 uint64_t defined_fingerprint(ByteView bytes) {
   constexpr uint64_t kGolden = 0x9e3779b97f4a7c15;
   uint64_t total = mix64(~uint64_t{bytes.size()});

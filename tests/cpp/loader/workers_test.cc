@@ -182,7 +182,7 @@ TEST_F(Workers, ADeathEndsTheWaitForAnotherWorker) {
 TEST_F(Workers, StopKillsOnlyThoseThatStay) {
   start(2);
   ask("stick");
-  pool_.stop();
+  pool_.stop(3s);
   int status = status_of(0);  // macOS's macros take its address.
   EXPECT_EQ(WTERMSIG(status), SIGKILL);
   EXPECT_EQ(status_of(1), 0);

@@ -2,6 +2,7 @@
 // no libFuzzer, and keeps the harnesses working between long runs.
 #include <gtest/gtest.h>
 
+#include "promises.h"
 #include "stoker/base/random.h"
 #include "stoker/base/text.h"
 #include "target.h"
@@ -48,6 +49,19 @@ TEST_P(Fuzz, FindsNothingNearTheSeeds) {
       Input in(as_text(input));
       ASSERT_NO_THROW(harness.run(in)) << harness.name << ": " << printable(as_text(input));
     }
+  }
+}
+
+// A change of format could leave a harness with seeds that fail at their first byte.
+TEST_P(Fuzz, HasSeedsThatAreAccepted) {
+  for (const Harness& harness : targets()[GetParam()].harnesses) {
+    if (harness.seeds == noise) continue;
+    outcomes = {};
+    for (const std::string& seed : harness.seeds()) {
+      Input in(seed);
+      harness.run(in);
+    }
+    EXPECT_TRUE(outcomes.accepted > 0 || outcomes.refused == 0) << harness.name;
   }
 }
 
