@@ -55,10 +55,13 @@ def advice(step: Any) -> str | None:
         *(f"    {line}," for line in lines),
         "])",
     ]
+    # A wrapper that stayed would hand the new steps an array, and hide them from the planner.
+    bare = step is pipeline or isinstance(step, Adapter)
+    place = "its place" if bare else "the place of the whole step, wrapper and all"
     return (
         "Stoker can run the first steps of this albumentations pipeline natively, as it decodes. "
         "The pixels will be Pillow's rather than OpenCV's. With the A.Compose as "
-        f"`{name}`, put this in its place:\n\n" + "\n".join(f"    {line}" for line in code)
+        f"`{name}`, put this in {place}:\n\n" + "\n".join(f"    {line}" for line in code)
     )
 
 

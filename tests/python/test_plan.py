@@ -279,6 +279,11 @@ def test_advice_finds_a_pipeline_where_people_keep_it():
         assert carry_out(follow(advice(step), **{name: AUGMENT})).shape == (8, 8, 3)
 
 
+def test_advice_says_that_a_wrapper_goes_too():
+    assert "wrapper and all" in advice(Wrapper(AUGMENT))
+    assert "wrapper" not in advice(plan(AUGMENT).python[0])
+
+
 def test_no_advice_where_it_would_change_the_augmentation():
     other = A.Compose([A.Resize(9, 9)])
     for step in [
