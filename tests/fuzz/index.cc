@@ -149,6 +149,7 @@ Seeds pack_seeds() {
 
 void receipt_bytes(Input& in) {
   const std::optional<PackReceipt> receipt = parse_receipt(exact(resealed(in.rest())));
+  tally(receipt.has_value());
   if (!receipt) return;
   const Bytes written = encode_receipt(*receipt);
   expect(string_of(encode_receipt(parse_receipt(written.view()).value())) == string_of(written),
@@ -161,6 +162,7 @@ Seeds receipt_seeds() {
 
 void kept_tar_index(Input& in) {
   std::optional<TarIndex> index = parse_tar_index(exact(resealed(in.rest())), 0);
+  tally(index.has_value());
   if (!index) return;
   expect(index->names.size() == index->entries.size() &&
              (!index->labels || index->labels->size() == index->entries.size()),

@@ -17,25 +17,28 @@ void expect_printable(std::string_view text);
 
 void expect_json(std::string_view text);
 
-// The calls of accepts() so far, by their result.
+// The calls of tally() and accepts() so far, by their result.
 struct Outcomes {
   int64_t accepted = 0;
   int64_t refused = 0;
 };
 inline Outcomes outcomes;
 
+inline bool tally(bool is_accepted) {
+  ++(is_accepted ? outcomes.accepted : outcomes.refused);
+  return is_accepted;
+}
+
 // False if `call` throws a `Refusal`, whose message must be printable. Other exceptions pass.
 template <class Refusal = Error, class Call>
 bool accepts(const Call& call) {
   try {
     call();
-    ++outcomes.accepted;
-    return true;
+    return tally(true);
   } catch (const Refusal& error) {
     expect(*error.what() != '\0', "an error has a message");
     expect_printable(error.what());
-    ++outcomes.refused;
-    return false;
+    return tally(false);
   }
 }
 

@@ -67,10 +67,12 @@ void Replay::apply(const Event& event, ByteView body, Millis now) {
       require_sense(event.number == texts_.size());
       texts_.emplace_back(as_text(body));
       return;
-    case EventType::kThreads:
-      threads_ = take_records<ThreadRecord>(body);
-      for (const ThreadRecord& thread : *threads_) require_sense(thread.name < texts_.size());
+    case EventType::kThreads: {
+      std::vector<ThreadRecord> threads = take_records<ThreadRecord>(body);
+      for (const ThreadRecord& thread : threads) require_sense(thread.name < texts_.size());
+      threads_ = std::move(threads);
       return;
+    }
     case EventType::kBacklog:
       if (!is_followed || !end_on_device(take_record<BacklogRecord>(body))) return;
       break;

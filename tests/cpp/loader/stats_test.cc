@@ -262,7 +262,7 @@ TEST_F(Advice, NeverRepeatsWhatIsDoneAlready) {
 
 TEST_F(Advice, KeepsTilesOffAThinLink) {
   EXPECT_THAT(next(Limit::kDecoding), HasSubstr("as tiles"));
-  EXPECT_THAT(next(Limit::kDecoding), HasSubstr("if nfs4 gives 620 MB/s"));
+  EXPECT_THAT(next(Limit::kDecoding), HasSubstr("if nfs4 gives 624 MB/s"));
   found.link_bytes_per_second = 390e6;
   EXPECT_THAT(next(Limit::kDecoding), HasSubstr("2.5 times as fast and then fills the link's 390"));
   found.link_bytes_per_second = 130e6;

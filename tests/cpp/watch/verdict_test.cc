@@ -515,6 +515,16 @@ TEST(Journal, WrapsAroundAndEndsWhenItsReaderFallsBehind) {
   EXPECT_THROW(reader.read(keep), DataError);
 }
 
+TEST(Replay, KeepsNoThreadOfARecordThatItRefuses) {
+  Replay replay;
+  replay.apply({.type = EventType::kJoin}, bytes_of(Place{0, 1}), 0ms);
+  EXPECT_THROW(replay.apply({.type = EventType::kThreads}, bytes_of(ThreadRecord{1, 99}), 0ms),
+               DataError);
+  ProcessState state;
+  replay.describe(state, 1s);
+  EXPECT_FALSE(state.knows_threads);
+}
+
 TEST(RankList, KeepsAnyOrderAndNamesRuns) {
   const Ranks ranks{8, 6, 4, 0, 1, 2, 9};
   EXPECT_EQ(RankList::of(ranks).ranks(), ranks);
