@@ -107,6 +107,7 @@ def site_of(text):
         ("on_a_double nccl exit", "left_early", [1], "wait in all_reduce"),
         ("on_a_double nccl die", "rank_died", [1], "SIGKILL"),
         ("on_a_double nccl ring_large", "deadlock", [0, 1, 2], "sends before it receives"),
+        ("on_a_double nccl ring_lagging", "deadlock", [0, 1, 2], "sends before it receives"),
         ("on_a_double mpi exit", "left_early", [1], "wait in all_reduce"),
         ("on_a_double mpi ring_large", "deadlock", [0, 1, 2], "sends before it receives"),
     ],

@@ -152,6 +152,8 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
             reduce_op,
             stream or 0,
         )
+        if kind == "barrier":  # NCCL enqueues it, and then waits inside the call.
+            lane.enqueued = operation
         if observers:
             rank.began[operation] = (kind, time.monotonic_ns())
         return operation, lane
@@ -170,7 +172,7 @@ def _kernel(operator: Any, kind: str, counted: int, count: Count) -> Callable[..
             if observers and is_polled and not lane.on_device:
                 _tell_when_done(rank, operation, work)
         if lane.on_device:
-            lane.is_busy = True
+            lane.enqueued, lane.is_busy = operation, True
             rank.tell_observers(operation)
 
     def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:

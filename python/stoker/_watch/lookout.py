@@ -112,7 +112,8 @@ def _report_backlogs(rank: ranks.Rank) -> None:
     busy = [(group, lane) for group, lane in rank.device_lanes if lane.is_busy]
     for _, lane in busy:
         lane.is_busy = False
-    latest = rank.journal.latest_call()
+    # Before the counts, which lack a call that has begun and is not enqueued yet.
+    latest = {lane.number: lane.enqueued for _, lane in busy}
     statuses = device_status() if any(lane.recorder_id is not None for _, lane in busy) else {}
     for group, lane in busy:
         status = statuses.get(str(lane.recorder_id))
@@ -123,7 +124,7 @@ def _report_backlogs(rank: ranks.Rank) -> None:
             # NCCL numbers collectives and messages apart, and reports both in these two fields.
             if lane.has_collectives and lane.has_messages:
                 backlog = int(backlog != 0)
-        rank.journal.backlog(lane.number, latest, max(backlog, 0))
+        rank.journal.backlog(lane.number, latest[lane.number], max(backlog, 0))
         lane.is_busy |= backlog > 0
 
 

@@ -36,6 +36,8 @@ class Lane:
     has_collectives: bool = False
     has_messages: bool = False
     is_busy: bool = False
+    # The latest operation that the flight recorder has counted.
+    enqueued: int = 0
 
 
 def _file_name(path: str) -> tuple[str, int]:

@@ -102,7 +102,8 @@ def synchronize():
     streams["current"].join()
 
 
-def register(name, moves):
+def register(name, moves, lag=0):
+    """A recv takes `lag` seconds before it is enqueued, as a first one does to connect."""
     counts = collections.Counter()
     works = []
 
@@ -136,6 +137,7 @@ def register(name, moves):
         return post(f"{dist.get_rank()}to{peer}", [peer], peer, tensors[0].numel() < BUFFERED)
 
     def recv(_tensors, _group, peer, _tag):
+        time.sleep(lag)
         return post(f"{peer}to{dist.get_rank()}", [peer], peer)
 
     library = torch.library.Library("c10d", "IMPL")

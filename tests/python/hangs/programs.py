@@ -258,7 +258,7 @@ def disagree_on_an_older_torch():
 def on_a_double(backend, how):
     import doubles
 
-    doubles.register(backend, moves=how != "no_network")
+    doubles.register(backend, moves=how != "no_network", lag=how == "ring_lagging")
     if how.startswith("ring"):
         ring(backend, "1" if how == "ring_small" else "100000")
     elif how == "save":
