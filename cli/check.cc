@@ -14,10 +14,10 @@
 #include "stoker/base/error.h"
 #include "stoker/base/executable.h"
 #include "stoker/base/text.h"
+#include "stoker/base/words.h"
 #include "stoker/watch/check/agent.h"
 #include "stoker/watch/check/report.h"
 #include "stoker/watch/check/survey.h"
-#include "stoker/watch/check/words.h"
 
 namespace stoker::cli {
 namespace {
@@ -92,7 +92,7 @@ void check_hosts(const CheckArguments& arguments) {
   if (arguments.is_agent) return check::run_agent(limit);
   check::Measurements measurements =
       survey_until_interrupted({read_hosts(arguments), executable_path(),
-                                check::split_command(arguments.rsh), arguments.python, limit});
+                                split_command(arguments.rsh), arguments.python, limit});
   measurements.host_file = arguments.host_file;
   const check::Diagnosis diagnosis = check::diagnose(measurements);
   const auto report = arguments.json ? check::report_as_json : check::report_for_people;

@@ -5,9 +5,9 @@
 #include <map>
 
 #include "promises.h"
+#include "stoker/base/words.h"
 #include "stoker/watch/check/protocol.h"
 #include "stoker/watch/check/report.h"
-#include "stoker/watch/check/words.h"
 #include "stoker/watch/launcher.h"
 #include "stoker/watch/span/meeting.h"
 #include "stoker/watch/span/remote_ranks.h"
@@ -57,7 +57,7 @@ Lookup lookup_of(Input& in) {
 void launch(Input& in) {
   std::vector<std::string> command;
   const std::string_view line = in.piece();
-  if (!accepts<UsageError>([&] { command = check::split_command(line); })) return;
+  if (!accepts<UsageError>([&] { command = split_command(line); })) return;
   if (command.empty()) return;
   const std::string_view coordinator = in.piece();
   const Lookup variable = lookup_of(in);

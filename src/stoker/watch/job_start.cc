@@ -7,7 +7,7 @@
 
 #include "stoker/base/environment.h"
 #include "stoker/base/executable.h"
-#include "stoker/watch/check/words.h"
+#include "stoker/base/words.h"
 
 namespace stoker {
 namespace {
@@ -24,11 +24,11 @@ std::string agent_folder() {
 std::string features_of(const RunOptions& options) {
   std::vector<std::string> features{"stoker._watch"};
   const std::string inherited = own_variable("STOKER_FEATURES");
-  for (const std::string_view name : check::split(inherited, ",")) {
-    check::add_once(features, std::string(name));
+  for (const std::string_view name : split_at_any(inherited, ",")) {
+    add_once(features, std::string(name));
   }
-  for (const std::string& name : options.features) check::add_once(features, name);
-  return check::joined(features, ",");
+  for (const std::string& name : options.features) add_once(features, name);
+  return joined(features, ",");
 }
 
 }  // namespace

@@ -5,10 +5,10 @@
 
 #include "stoker/base/error.h"
 #include "stoker/base/process.h"
+#include "stoker/base/words.h"
 #include "stoker/watch/check/diagnosis.h"
 #include "stoker/watch/check/protocol.h"
 #include "stoker/watch/check/report.h"
-#include "stoker/watch/check/words.h"
 #include "stoker/watch/span/coordinator.h"
 #include "stoker/watch/span/member.h"
 #include "stoker/watch/span/remote_ranks.h"
@@ -203,7 +203,7 @@ Lookup lookup_in(Variables variables) {
 }
 
 MeetingPlan plan_for(const char* command, Variables variables) {
-  return plan_meeting(check::split_command(command), lookup_in(std::move(variables)), "");
+  return plan_meeting(split_command(command), lookup_in(std::move(variables)), "");
 }
 
 TEST(Meeting, IsNotHeldOnOneHost) {
@@ -245,15 +245,15 @@ TEST(Meeting, FollowsTheLauncher) {
                           {"OMPI_MCA_orte_precondition_transports", "secret"},
                           {"OMPI_MCA_orte_hnp_uri", "1.0;tcp://10.0.0.1,10.1.0.1:5"},
                           {"OMPI_MCA_orte_node_regex", "head,n[2:3-4]@0(3)"}});
-  EXPECT_EQ(check::joined(mpi.meeting.value().hosts, " "), "10.0.0.1 10.1.0.1 n03");
+  EXPECT_EQ(joined(mpi.meeting.value().hosts, " "), "10.0.0.1 10.1.0.1 n03");
 }
 
 TEST(RemoteRanks, AreSupervisedOnlyWhereTheProgramIsCertain) {
   const auto programs = [](const char* line) {
-    const std::vector<std::string> command = check::split_command(line);
+    const std::vector<std::string> command = split_command(line);
     std::vector<std::string> found;
     for (const size_t place : program_places(command)) found.push_back(command[place]);
-    return check::joined(found, " ");
+    return joined(found, " ");
   };
   EXPECT_EQ(programs("mpirun -np 2 --mca a b -x A=python --tag-output ./a -n 1 : -H h env b"),
             "./a env");
@@ -264,7 +264,7 @@ TEST(RemoteRanks, AreSupervisedOnlyWhereTheProgramIsCertain) {
   EXPECT_EQ(programs("mpirun -np 2 /v/stoker run -- python a.py"), "");
 
   const auto reaches = [](const char* line) {
-    return reaches_other_hosts(check::split_command(line), lookup_in({}));
+    return reaches_other_hosts(split_command(line), lookup_in({}));
   };
   EXPECT_TRUE(reaches("mpirun -H localhost,elsewhere.invalid python a.py"));
   EXPECT_FALSE(reaches("mpirun -H localhost:4 python a.py --host elsewhere.invalid"));
@@ -273,10 +273,10 @@ TEST(RemoteRanks, AreSupervisedOnlyWhereTheProgramIsCertain) {
 
 TEST(RemoteRanks, AreNeverEndedUnderWarnOnly) {
   const auto command_with = [](bool warn_only) {
-    RunOptions options{.command = check::split_command("srun -N 2 python a.py"),
+    RunOptions options{.command = split_command("srun -N 2 python a.py"),
                        .limits = {.warn_only = warn_only}};
     span_hosts(options, "127.0.0.1");
-    return check::joined(options.command, " ");
+    return joined(options.command, " ");
   };
   EXPECT_NE(command_with(true).find(R"(run --warn-only -- "$@")"), std::string::npos);
   EXPECT_NE(command_with(false).find(R"(run -- "$@")"), std::string::npos);

@@ -7,9 +7,9 @@
 #include "stoker/base/environment.h"
 #include "stoker/base/process.h"
 #include "stoker/base/version.h"
+#include "stoker/base/words.h"
 #include "stoker/watch/check/protocol.h"
 #include "stoker/watch/check/versions.h"
-#include "stoker/watch/check/words.h"
 
 namespace stoker::check {
 namespace {
@@ -24,7 +24,7 @@ HostFacts first_facts() {
   facts.mpi_interfaces = own_variable("OMPI_MCA_btl_tcp_if_include");
   facts.versions["stoker"] = version();
   const std::string login = own_variable("SSH_CONNECTION");
-  if (const auto ends = split(login, " "); ends.size() == 4) {
+  if (const auto ends = split_at_any(login, " "); ends.size() == 4) {
     facts.login_address = IpAddress::parse(ends[2]);
   }
   return facts;

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "stoker/base/words.h"
 #include "stoker/watch/check/case.h"
-#include "stoker/watch/check/words.h"
 
 namespace stoker::check {
 namespace {

@@ -9,7 +9,7 @@
 #include "stoker/base/integer_in.h"
 #include "stoker/base/network.h"
 #include "stoker/base/text.h"
-#include "stoker/watch/check/words.h"
+#include "stoker/base/words.h"
 
 namespace stoker::check {
 namespace {
@@ -133,11 +133,11 @@ void HostList::add(const HostEntry& entry) {
 }
 
 void HostList::add_list(std::string_view list) {
-  for (const std::string_view word : split(list, ", \t\r\n")) add(read_host(word));
+  for (const std::string_view word : split_at_any(list, ", \t\r\n")) add(read_host(word));
 }
 
 void HostList::add_line(std::string_view line) {
-  std::vector<std::string_view> words = split(line, " \t\f\v");
+  std::vector<std::string_view> words = split_at_any(line, " \t\f\v");
   if (words.empty()) return;
   // A line of a rank file: "rank 0=h1 slot=0-3".
   if (words.size() >= 4 && words[0] == "rank" && words[2] == "=") {

@@ -4,8 +4,9 @@
 #include <map>
 
 #include "stoker/base/text.h"
+#include "stoker/base/wording.h"
+#include "stoker/base/words.h"
 #include "stoker/watch/check/case.h"
-#include "stoker/watch/check/words.h"
 
 namespace stoker::check {
 namespace {

@@ -4,9 +4,10 @@
 #include <initializer_list>
 #include <map>
 
+#include "stoker/base/wording.h"
+#include "stoker/base/words.h"
 #include "stoker/watch/check/case.h"
 #include "stoker/watch/check/probes.h"
-#include "stoker/watch/check/words.h"
 
 namespace stoker::check {
 namespace {
@@ -179,7 +180,7 @@ bool open_mpi_avoids(const Case& subject, const Interface& interface) {
   if (interface.address.is_v6) return true;
   if (!subject.diagnosis.settings) return false;
   const auto allowed =
-      split(subject.host(subject.diagnosis.settings->mpirun_host).facts.mpi_interfaces, ",");
+      split_at_any(subject.host(subject.diagnosis.settings->mpirun_host).facts.mpi_interfaces, ",");
   return !allowed.empty() && std::ranges::none_of(allowed, [&](std::string_view item) {
     const size_t slash = item.find('/');
     const std::optional<IpAddress> base = IpAddress::parse(item.substr(0, slash));

@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 
 #include "stoker/base/text.h"
-#include "stoker/watch/check/words.h"
+#include "stoker/base/wording.h"
+#include "stoker/base/words.h"
 
 namespace stoker::check {
 namespace {

@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "stoker/watch/check/words.h"
+#include "stoker/base/words.h"
 
 namespace stoker::check {
 namespace {
@@ -36,7 +36,7 @@ std::string wrapped(std::string_view paragraph) {
   std::string text;
   std::string line = " ";
   std::string piece;
-  for (const std::string_view word : split(paragraph, " ")) {
+  for (const std::string_view word : split_at_any(paragraph, " ")) {
     piece += fmt::format(" {}", word);
     if (std::ranges::count(piece, '`') % 2 == 1) continue;
     if (line.size() > 1 && line.size() + piece.size() > kWidth) {
@@ -143,7 +143,7 @@ std::string report_for_people(const Measurements& measurements, const Diagnosis&
   if (count > 1) {
     std::string matrix = matrix_in_words(measurements, topology);
     const bool fits = std::ranges::all_of(
-        split(matrix, "\n"), [](std::string_view line) { return line.size() <= kWidth; });
+        split_at_any(matrix, "\n"), [](std::string_view line) { return line.size() <= kWidth; });
     text += "\nPairs\n" + (fits ? matrix : matrix_in_letters(measurements, topology));
   }
   for (const Problem& problem : diagnosis.problems) {

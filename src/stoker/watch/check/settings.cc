@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "stoker/watch/check/words.h"
+#include "stoker/base/wording.h"
+#include "stoker/base/words.h"
 
 namespace stoker::check {
 namespace {

@@ -5,15 +5,15 @@
 #include "stoker/base/child.h"
 #include "stoker/base/environment.h"
 #include "stoker/base/error.h"
+#include "stoker/base/words.h"
 #include "stoker/watch/check/protocol.h"
-#include "stoker/watch/check/words.h"
 
 namespace stoker::check {
 namespace {
 
 constexpr const char* kPythonScript = R"python(
 import sys
-print("python", sys.version.split()[0])
+print("python", sys.version.split_at_any()[0])
 import importlib.util, os, re
 spec = importlib.util.find_spec("torch")
 if spec and spec.origin:
@@ -26,7 +26,7 @@ if spec and spec.origin:
 
 std::string value_after(std::string_view key, const std::vector<std::string>& lines) {
   for (const std::string& line : lines) {
-    const std::vector<std::string_view> words = split(line, " \t");
+    const std::vector<std::string_view> words = split_at_any(line, " \t");
     if (words.size() == 2 && words[0] == key) return std::string(words[1]);
   }
   return "";
@@ -80,7 +80,7 @@ class VersionFinder::Question {
 
 std::string python_on_path() {
   const std::string folders = own_variable("PATH");
-  for (const std::string_view folder : split(folders, ":")) {
+  for (const std::string_view folder : split_at_any(folders, ":")) {
     for (const char* name : {"/python", "/python3"}) {
       std::string path = std::string(folder) + name;
       if (path.starts_with('/') && access(path.c_str(), X_OK) == 0) return path;

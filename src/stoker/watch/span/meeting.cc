@@ -9,7 +9,7 @@
 #include "stoker/base/error.h"
 #include "stoker/base/text.h"
 #include "stoker/base/version.h"
-#include "stoker/watch/check/words.h"
+#include "stoker/base/words.h"
 
 namespace stoker::span {
 namespace {
@@ -84,7 +84,7 @@ Launch launch_by_open_mpi(const Lookup& variable) {
   if (const size_t start = mpirun.find("tcp://"); start != std::string::npos) {
     const std::string rest = mpirun.substr(start + 6);
     for (const std::string_view address :
-         check::split(std::string_view(rest).substr(0, rest.find(':')), ",")) {
+         split_at_any(std::string_view(rest).substr(0, rest.find(':')), ",")) {
       launch.hosts.emplace_back(address);
     }
     const auto nodes = first_hosts(variable("OMPI_MCA_orte_node_regex"), 2);
@@ -146,7 +146,7 @@ std::optional<Endpoint> read_endpoint(std::string_view text) {
   }
   if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
   const auto is_plain = [](char c) {
-    return check::is_letter_or_digit(c) || c == '.' || c == '-' || c == '_';
+    return is_letter_or_digit(c) || c == '.' || c == '-' || c == '_';
   };
   if (text.empty() || (!std::ranges::all_of(text, is_plain) && !IpAddress::parse(text))) return {};
   endpoint.host = text;
@@ -176,7 +176,7 @@ std::vector<std::string> first_hosts(std::string_view list, size_t count) {
       width = std::clamp(leading_number(ranges), 0, 16);
       ranges.remove_prefix(colon + 1);
     }
-    for (const std::string_view range : check::split(ranges, ",")) {
+    for (const std::string_view range : split_at_any(ranges, ",")) {
       const std::string_view first = range.substr(0, range.find('-'));
       const int last = leading_number(range.substr(range.find('-') + 1));
       for (int64_t n = leading_number(first); n >= 0 && n <= last && hosts.size() < count; ++n) {

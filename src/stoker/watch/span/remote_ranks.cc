@@ -8,8 +8,9 @@
 #include "stoker/base/error.h"
 #include "stoker/base/network.h"
 #include "stoker/base/system_paths.h"
+#include "stoker/base/wording.h"
+#include "stoker/base/words.h"
 #include "stoker/watch/check/host_list.h"
-#include "stoker/watch/check/words.h"
 #include "stoker/watch/launcher.h"
 
 namespace stoker::span {
@@ -35,7 +36,7 @@ constexpr std::string_view kSrunOptions =
 constexpr std::string_view kUntouchable = "app configfile path preload-binary multi-prog bcast";
 
 bool is_in(std::string_view list, std::string_view word) {
-  return std::ranges::count(check::split(list, " "), word) > 0;
+  return std::ranges::count(split_at_any(list, " "), word) > 0;
 }
 
 std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }

@@ -7,7 +7,8 @@
 #include "stoker/base/environment.h"
 #include "stoker/base/executable.h"
 #include "stoker/base/text.h"
-#include "stoker/watch/check/words.h"
+#include "stoker/base/wording.h"
+#include "stoker/base/words.h"
 #include "stoker/watch/launcher.h"
 #include "stoker/watch/span/coordinator.h"
 #include "stoker/watch/span/member.h"
@@ -23,23 +24,23 @@ constexpr const char* kInvitation = "OMPI_STOKER_INVITATION";
 
 std::string write_invitation(const RunOptions& options, const std::string& secret, uint16_t port,
                              const std::vector<std::string>& hosts) {
-  std::vector<std::string> words = {secret, std::to_string(port), check::joined(hosts, ","),
-                                    check::joined(options.features, ",")};
+  std::vector<std::string> words = {secret, std::to_string(port), joined(hosts, ","),
+                                    joined(options.features, ",")};
   for (const auto& [name, value] : options.environment) {
     words.push_back(value ? name + '=' + *value : name);
   }
   std::ranges::transform(words, words.begin(), shell_word);
-  return check::joined(words, " ");
+  return joined(words, " ");
 }
 
 std::optional<Meeting> accept_invitation(const std::string& invitation, RunOptions& options) {
-  const std::vector<std::string> words = check::split_command(invitation);
+  const std::vector<std::string> words = split_command(invitation);
   if (words.size() < 4) return std::nullopt;
   const std::optional<Endpoint> port = read_endpoint("host:" + words[1]);
-  const std::vector<std::string_view> hosts = check::split(words[2], ",");
+  const std::vector<std::string_view> hosts = split_at_any(words[2], ",");
   if (!port || hosts.empty()) return std::nullopt;
-  for (const std::string_view feature : check::split(words[3], ",")) {
-    check::add_once(options.features, std::string(feature));
+  for (const std::string_view feature : split_at_any(words[3], ",")) {
+    add_once(options.features, std::string(feature));
   }
   for (const std::string& change : std::span(words).subspan(4)) {
     const size_t equals = change.find('=');

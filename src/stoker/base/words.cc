@@ -1,4 +1,4 @@
-#include "stoker/watch/check/words.h"
+#include "stoker/base/words.h"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include "stoker/base/error.h"
 #include "stoker/base/text.h"
 
-namespace stoker::check {
+namespace stoker {
 namespace {
 
 // `quote` is the one that is open, or 0.
@@ -17,7 +17,7 @@ bool can_be_escaped(char c, char quote) {
 
 }  // namespace
 
-std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
+std::vector<std::string_view> split_at_any(std::string_view text, std::string_view separators) {
   std::vector<std::string_view> pieces;
   for (size_t start = 0; start < text.size();) {
     const size_t end = std::min(text.find_first_of(separators, start), text.size());
@@ -76,4 +76,4 @@ void add_once(std::vector<std::string>& items, const std::string& item) {
   if (std::ranges::find(items, item) == items.end()) items.push_back(item);
 }
 
-}  // namespace stoker::check
+}  // namespace stoker

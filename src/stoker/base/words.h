@@ -1,13 +1,11 @@
-// Taking text apart and putting it together, for commands and for people.
+// Lists of words: from text, and back into it.
 #pragma once
 
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "stoker/base/wording.h"
-
-namespace stoker::check {
+namespace stoker {
 
 // ASCII only, in every locale.
 inline bool is_letter_or_digit(char c) {
@@ -15,7 +13,7 @@ inline bool is_letter_or_digit(char c) {
 }
 
 // The pieces that are not empty.
-std::vector<std::string_view> split(std::string_view text, std::string_view separators);
+std::vector<std::string_view> split_at_any(std::string_view text, std::string_view separators);
 
 // The words of a command, with quotes and backslashes as a shell reads them. Nothing is expanded.
 // Throws UsageError.
@@ -29,4 +27,4 @@ std::string listed(const std::vector<std::string>& items);
 // Appends `item` unless it is there already.
 void add_once(std::vector<std::string>& items, const std::string& item);
 
-}  // namespace stoker::check
+}  // namespace stoker
