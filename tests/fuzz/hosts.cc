@@ -64,7 +64,7 @@ void launch(Input& in) {
 
   starts_ranks(command);
   const std::vector<size_t> places = span::program_places(command);
-  expect(span::with_supervisors(command, "stoker", "h1", false).size() ==
+  expect(span::with_supervisors(command, "stoker", "h1", {}).size() ==
              command.size() + 4 * places.size(),
          "each program is within the command, and gets one supervisor");
   accepts<UsageError>([&] {

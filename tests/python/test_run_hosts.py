@@ -41,6 +41,8 @@ def verdict_in_lab(folder, script, fault="none"):
     assert (folder / "report.json").exists(), done.stderr
     report = json.loads((folder / "report.json").read_text())
     assert done.returncode not in (0, 124), done.stderr
+    if MPIRUN in script:  # which brings all hosts' output to one terminal
+        assert done.stderr.count(f"stoker: {report['verdict']}: {report['message']}") <= 1
     return report["verdict"], report["culprits"]
 
 

@@ -53,6 +53,10 @@ std::string launch_name(const Lookup& variable) {
                                                        : name;
 }
 
+bool output_is_gathered(const Lookup& variable) {
+  return variable("RANK").empty() && !launch_name(variable).empty();
+}
+
 bool starts_ranks(std::span<const std::string> command) {
   constexpr std::array<std::string_view, 6> kLaunchers = {"mpirun",  "mpiexec",   "orterun",
                                                           "prterun", "deepspeed", "torchrun"};

@@ -17,6 +17,9 @@ std::optional<Place> launcher_place(const Lookup& variable);
 // not one of several ranks.
 std::string launch_name(const Lookup& variable);
 
+// Whether mpirun or srun joins this process's output to that of the other hosts' ranks.
+bool output_is_gathered(const Lookup& variable);
+
 // Whether all the ranks that this command starts on this host will be its descendants.
 bool starts_ranks(std::span<const std::string> command);
 

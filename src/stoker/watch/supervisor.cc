@@ -8,6 +8,7 @@
 
 #include "stoker/base/clock.h"
 #include "stoker/base/descriptor_limit.h"
+#include "stoker/base/environment.h"
 #include "stoker/base/error.h"
 #include "stoker/base/text.h"
 #include "stoker/watch/job_start.h"
@@ -168,7 +169,7 @@ class Supervisor {
     if (!job_->carry_out(order, now_) || order.kind < Order::Kind::kRelease) return;
     has_intervened_ = true;
     has_ended_ranks_ = has_ended_ranks_ || order.kind != Order::Kind::kRelease;
-    if (is_from_afar) {
+    if (is_from_afar && !output_is_gathered(own_variable)) {
       options_.tell(
           fmt::format("stoker: {}: {}\n", printable(order.verdict), printable(order.message)));
     }

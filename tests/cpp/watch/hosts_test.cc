@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <map>
+#include <random>
 
 #include "stoker/base/error.h"
 #include "stoker/base/process.h"
@@ -271,15 +272,18 @@ TEST(RemoteRanks, AreSupervisedOnlyWhereTheProgramIsCertain) {
   EXPECT_FALSE(reaches("mpirun -np 4 python a.py"));
 }
 
-TEST(RemoteRanks, AreNeverEndedUnderWarnOnly) {
-  const auto command_with = [](bool warn_only) {
-    RunOptions options{.command = split_command("srun -N 2 python a.py"),
-                       .limits = {.warn_only = warn_only}};
+TEST(RemoteRanks, GetTheUsersLimits) {
+  const auto options_under = [](const Limits& limits) {
+    RunOptions options{.command = split_command("srun -N 2 python a.py"), .limits = limits};
     span_hosts(options, "127.0.0.1");
-    return joined(options.command, " ");
+    const std::string command = joined(options.command, " ");
+    const size_t start = command.rfind("run ");
+    return command.substr(start, command.find(R"( "$@")", start) - start);
   };
-  EXPECT_NE(command_with(true).find(R"(run --warn-only -- "$@")"), std::string::npos);
-  EXPECT_NE(command_with(false).find(R"(run -- "$@")"), std::string::npos);
+  EXPECT_EQ(options_under({}), "run --");
+  EXPECT_EQ(options_under({.warn_only = true}), "run --warn-only --");
+  EXPECT_EQ(options_under({.exit_warning = 1ms, .stall_timeout = 90s, .exit_timeout = 2500ms}),
+            "run --stall-timeout 90 --exit-timeout 2.5 --exit-warning 0.001 --");
 }
 
 // Repeats `step` until it is true.
@@ -404,6 +408,29 @@ TEST(HostsLink, ALostHostIsNotTakenForEnded) {
   hosts.coordinator->gather(all);
   EXPECT_EQ(all.processes.at(0).life, Life::kRunning);
   EXPECT_FALSE(all.has_failed);
+}
+
+TEST(HostsLink, NonsenseFromAHolderOfTheKeyCostsOnlyItsOwnLink) {
+  TwoHosts hosts;
+  std::mt19937 random(1);
+  const std::string whole = number_field(0) + std::string(as_text(encode(Snapshot{}).view()));
+  for (uint64_t id = 0; id < 100; ++id) {
+    SealedConnection other(Connection(IpAddress::loopback(), hosts.meeting.port), hosts.meeting.key,
+                           SealedConnection::Side::kCaller);
+    hosts.until([&] { return !other.receive() && other.can_send(); });
+    other.send(kHello, number_field(id).substr(0, id % 10));
+    for (int count = 0; count < 5; ++count) {
+      std::string body = whole.substr(0, random() % (2 * whole.size()));
+      if (!body.empty()) body[random() % body.size()] = static_cast<char>(random());
+      other.send(static_cast<uint8_t>(random() % (kFarewell + 2)), body);
+    }
+    other.send(kSnapshot, "short");
+    hosts.until([&] { return !other.receive() && other.has_ended(); });
+  }
+  hosts.member->publish({.processes = {{}, {}}}, true);
+  hosts.until([&] { return !hosts.member->is_needed(); });
+  EXPECT_EQ(hosts.gathered(), 2);
+  EXPECT_EQ(hosts.said, "");
 }
 
 }  // namespace

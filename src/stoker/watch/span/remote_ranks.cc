@@ -1,10 +1,13 @@
 #include "stoker/watch/span/remote_ranks.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
 #include <optional>
 
+#include "stoker/base/clock.h"
 #include "stoker/base/error.h"
 #include "stoker/base/network.h"
 #include "stoker/base/system_paths.h"
@@ -107,6 +110,20 @@ bool lists_other_host(std::string_view option, const std::string& value) {
          });
 }
 
+// Those of `stoker run` that differ from the defaults, each with a space after it.
+std::string options_for(const Limits& limits) {
+  std::string options = limits.warn_only ? "--warn-only " : "";
+  const auto add = [&](const char* name, std::optional<Millis> given, std::optional<Millis> usual) {
+    if (given && given != usual) options += fmt::format("--{} {} ", name, seconds_of(*given));
+  };
+  const Limits usual;
+  add("stall-timeout", limits.stall_timeout, usual.stall_timeout);
+  add("exit-timeout", limits.exit_timeout, usual.exit_timeout);
+  add("stall-warning", limits.stall_warning, usual.stall_warning);
+  add("exit-warning", limits.exit_warning, usual.exit_warning);
+  return options;
+}
+
 }  // namespace
 
 bool reaches_other_hosts(std::span<const std::string> command, const Lookup& variable) {
@@ -151,13 +168,13 @@ std::vector<size_t> program_places(std::span<const std::string> command) {
 
 std::vector<std::string> with_supervisors(std::span<const std::string> command,
                                           const std::string& executable, const std::string& here,
-                                          bool warn_only) {
+                                          const Limits& limits) {
   const std::string script =
       "[ \"$(uname -n)\" != " + shell_word(here) +
       R"( ] || exec "$@"; )"
       R"(for s in "$0" stoker; do "$s" run --help >/dev/null 2>&1 </dev/null && )"
       R"(exec "$s" run )" +
-      (warn_only ? "--warn-only " : "") +
+      options_for(limits) +
       R"(-- "$@"; done; )"
       R"sh(echo "stoker: Stoker is not installed on $(uname -n), so a rank goes unwatched." >&2; )sh"
       R"(exec "$@")";

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "stoker/base/cpu_rules.h"
+#include "stoker/watch/verdict.h"
 
 namespace stoker::span {
 
@@ -17,10 +18,10 @@ bool reaches_other_hosts(std::span<const std::string> command, const Lookup& var
 std::vector<size_t> program_places(std::span<const std::string> command);
 
 // The command with each of those programs under `stoker run`, except on the host `here` and where
-// neither `executable` nor a stoker on PATH works. They get `warn_only` because a host that cannot
+// neither `executable` nor a stoker on PATH works. They get `limits` because a host that cannot
 // reach the coordinator is judged by its own supervisor.
 std::vector<std::string> with_supervisors(std::span<const std::string> command,
                                           const std::string& executable, const std::string& here,
-                                          bool warn_only);
+                                          const Limits& limits);
 
 }  // namespace stoker::span

@@ -73,7 +73,7 @@ void invite_other_hosts(RunOptions& options, const std::optional<Endpoint>& give
   const auto listener =
       std::make_shared<Listener>(meeting.loopback(), given ? given->port : uint16_t{0});
   options.command =
-      with_supervisors(options.command, executable_path(), host_name(), options.limits.warn_only);
+      with_supervisors(options.command, executable_path(), host_name(), options.limits);
   options.environment[kInvitation] =
       write_invitation(options, secret, listener->port(), meeting.hosts);
   options.link_hosts = [listener, key = meeting_key(secret, "")] {
