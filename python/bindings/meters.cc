@@ -130,6 +130,7 @@ void bind_setup(nb::module_& module) {
       .def_rw("image_side", &Setup::image_side)
       .def_rw("has_cache", &Setup::has_cache)
       .def_rw("cache_is_full", &Setup::cache_is_full)
+      .def_rw("takes_cache_arguments", &Setup::takes_cache_arguments)
       .def_rw("cache_budget", &Setup::cache_budget)
       .def_rw("shuffles", &Setup::shuffles)
       .def_rw("in_blocks", &Setup::in_blocks)

@@ -340,6 +340,7 @@ class Setup:
     image_side: int
     has_cache: bool
     cache_is_full: bool
+    takes_cache_arguments: bool
     cache_budget: int
     shuffles: bool
     in_blocks: bool

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from stoker import _core
 from stoker._arguments import warn
+from stoker._datasets import NativeDataset
 from stoker._leaves import Leaf
 from stoker._sharding import process_group
 from stoker._sources import Source, nested_datasets
@@ -132,6 +133,7 @@ class Monitor:
         leaf = max(source.leaves, key=lambda leaf: len(leaf.catalog))
         setup.samples, setup.image_side = len(source.native), self._image_side
         setup.data, setup.shrunk_to = _kind_of(leaf), leaf.catalog.shrunk_to
+        setup.takes_cache_arguments = isinstance(leaf.dataset, NativeDataset)
         if setup.data != _core.Data.memory and setup.samples > 0:
             root = getattr(leaf.dataset, "root", None)
             if isinstance(root, (str, bytes, os.PathLike)):

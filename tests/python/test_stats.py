@@ -277,6 +277,17 @@ def test_bench_passes_over_what_macos_leaves_beside_tars(folder, tmp_path):
     assert json.loads(bench(tars, "--json").stdout)["kind"] == "tars"
 
 
+def test_bench_takes_a_mixed_folder_as_the_loader_does(folder, tmp_path):
+    mixed = tars_of(folder, tmp_path / "mixed")
+    draw_image(20, 20, 1).save(mixed / "preview.png")
+    (mixed / "logs").mkdir()
+    report = json.loads(bench(mixed, "--json").stdout)
+    assert (report["kind"], report["samples"]) == ("tars", len(stoker.Shards(mixed)))
+    photographs(mixed, 3, (20, 20))
+    report = json.loads(bench(mixed, "--json").stdout)
+    assert (report["kind"], report["samples"]) == ("folder", 3)
+
+
 def test_bench_goes_on_past_a_bad_file_and_keeps_its_name_as_text(tmp_path):
     root = photographs(tmp_path / "new\nline", 1, (64, 64))
     (root / "a" / "\x1b[2J.jpg").write_text("<html>")

@@ -23,13 +23,6 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-// Compressed ones too: they get an error, where leaving them out would lose samples unseen.
-bool is_named_as_tar(std::string_view name) {
-  constexpr std::array<std::string_view, 7> kEndings = {".tar",     ".TAR",    ".tgz",    ".tar.gz",
-                                                        ".tar.bz2", ".tar.xz", ".tar.zst"};
-  return std::ranges::any_of(kEndings, [name](auto ending) { return name.ends_with(ending); });
-}
-
 // What lies directly in a folder.
 struct Survey {
   Strings tars;  // sorted
@@ -141,6 +134,12 @@ void refuse_unfinished_packs(const Strings& tars, FileSystem& files) {
 }
 
 }  // namespace
+
+bool is_named_as_tar(std::string_view name) {
+  constexpr std::array<std::string_view, 7> kEndings = {".tar",     ".TAR",    ".tgz",    ".tar.gz",
+                                                        ".tar.bz2", ".tar.xz", ".tar.zst"};
+  return std::ranges::any_of(kEndings, [name](auto ending) { return name.ends_with(ending); });
+}
 
 OpenedImages open_images(const Strings& paths, const OpenOptions& options, FileSystem& files) {
   Strings expanded;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "stoker/dataset/image_store.h"
@@ -53,5 +54,8 @@ struct OpenedImages {
 // the store, and any thread that is stuck on it.
 OpenedImages open_images(const std::vector<std::string>& paths, const OpenOptions& options = {},
                          FileSystem& files = system_files());
+
+// Compressed ones too: they get an error, where leaving them out would lose samples unseen.
+bool is_named_as_tar(std::string_view name);
 
 }  // namespace stoker

@@ -34,12 +34,12 @@ class Advisor {
       case Limit::kModel:
         return "the model is the limit";
       case Limit::kStorageLatency:
-        return fmt::format("storage latency is the limit ({} {}{})",
+        return fmt::format("storage latency is the limit ({} {}{}{})",
                            about_seconds(found_.seconds_per_read),
                            setup_.data == Data::kPython ? "a sample in " + python_step()
                            : has_files()                ? "for each file"
                                                         : "for each request",
-                           on_file_system());
+                           on_file_system(), reads_at_once());
       case Limit::kStorageBandwidth:
         return fmt::format("storage bandwidth is the limit ({}{}, at {} a sample)",
                            per_second(found_.link_bytes_per_second), on_file_system(),
@@ -92,6 +92,12 @@ class Advisor {
 
   std::string on_file_system() const {
     return setup_.file_system.empty() ? "" : " on " + printable(setup_.file_system);
+  }
+
+  // A read's time includes its wait behind the others.
+  std::string reads_at_once() const {
+    if (found_.reads_at_once < 2) return "";
+    return fmt::format(", with about {} at once", about(std::round(found_.reads_at_once)));
   }
 
   bool is_crowded() const { return found_.decoder_cpu_share > 0 && found_.decoder_cpu_share < 0.5; }
@@ -178,13 +184,14 @@ class Advisor {
     }
     if (setup_.has_cache) {
       return fmt::format(
-          "raise cache_size from {} to about {}, since the cache {} and served {} of "
-          "the samples",
+          "raise {} from {} to about {}, since the cache {} and served {} of the samples",
+          setup_.takes_cache_arguments ? "cache_size" : "STOKER_CACHE_SIZE",
           about_bytes(static_cast<double>(setup_.cache_budget)), room,
           setup_.cache_is_full ? "is full" : "cannot hold them all",
           percent(found_.cache_hit_share));
     }
-    return "give the dataset a cache= on a local disk" +
+    return (setup_.takes_cache_arguments ? "give the dataset a cache= on a local disk"
+                                         : "set STOKER_CACHE to a folder on a local disk") +
            (setup_.samples > 0 ? fmt::format(" (about {} for all of it)", room) : "");
   }
 

@@ -55,6 +55,7 @@ void describe_work(const WorkTally& work, const Setup& setup, Findings& found) {
   }
   found.bytes_per_sample = ratio(work.decoded_bytes, work.decoded);
   found.seconds_per_read = ratio(work.slow_read_seconds, source_reads(work));
+  found.reads_at_once = ratio(work.slow_read_seconds, elapsed);
   const double bytes = work.cache_misses > 0 ? work.cache_misses * found.bytes_per_sample : 1e300;
   found.read_bytes_per_second = ratio(std::min(work.slow_read_bytes, bytes), elapsed);
   found.cache_hit_share = ratio(work.cache_hits, work.cache_hits + work.cache_misses);

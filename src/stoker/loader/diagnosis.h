@@ -47,6 +47,9 @@ struct Setup {
   std::string python_sampler = {};
   int workers = 0;
   bool persistent_workers = false;
+
+  // False for torchvision's datasets, whose cache only the environment sets.
+  bool takes_cache_arguments = true;
 };
 
 // A verdict with the figures behind it. A figure that was not measured is 0.
@@ -82,6 +85,7 @@ struct Findings {
 
   double python_seconds_per_sample = 0;
   double trainer_seconds_per_batch = 0;  // the loader's own work in the trainer's thread
+  double reads_at_once = 0;
 };
 
 Findings diagnose(const Tally& tally, const Setup& setup);

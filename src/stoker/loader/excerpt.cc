@@ -11,6 +11,7 @@
 #include "stoker/base/text.h"
 #include "stoker/base/wording.h"
 #include "stoker/dataset/file_store.h"
+#include "stoker/dataset/open_images.h"
 #include "stoker/dataset/pack_layout.h"
 #include "stoker/dataset/pack_reader.h"
 #include "stoker/dataset/tar_samples.h"
@@ -33,7 +34,7 @@ bool is_gzip_name(const std::string& path) {
 
 // Hidden ones are no shards: macOS writes a ._0.tar beside 0.tar.
 bool is_listed_tar(const std::string& name) {
-  return !name.starts_with('.') && (name.ends_with(".tar") || is_gzip_name(name));
+  return !name.starts_with('.') && is_named_as_tar(name);
 }
 
 // When to stop looking.
@@ -137,8 +138,10 @@ Excerpt excerpt_of_tars(std::vector<std::string> tars, const Search& search, Fil
 }
 
 // Not by FileSystem::list, which cannot stop halfway through a folder of millions.
-Excerpt excerpt_of_folder(const std::string& root, const Search& search, FileSystem& files) {
+Excerpt excerpt_of_folder(const std::string& root, std::chrono::nanoseconds limit,
+                          FileSystem& files) {
   namespace fs = std::filesystem;
+  const Search search(limit);
   NameTable images;
   std::vector<std::string> tars;
   std::deque<std::string> folders = {""};
@@ -165,11 +168,13 @@ Excerpt excerpt_of_folder(const std::string& root, const Search& search, FileSys
       throw IoError(error.value(),
                     fmt::format("Cannot list {}: {}.", printable(root), error.message()));
     }
-    if (!tars.empty() && images.size() == 0) {
-      std::ranges::sort(tars);
-      return excerpt_of_tars(std::move(tars), search, files);
-    }
+    // As for open_images(), folders of images come before tars, and tars before loose images.
+    if (folder.empty() && !tars.empty()) images = {};
     folders_with_images += images.size() > before ? 1 : 0;
+  }
+  if (images.size() == 0 && !tars.empty()) {
+    std::ranges::sort(tars);
+    return excerpt_of_tars(std::move(tars), Search(limit), files);
   }
   if (images.size() == 0) {
     throw UsageError(fmt::format("Found no image in {}. Name a folder of images, a pack, or tars.",
@@ -195,7 +200,7 @@ Excerpt excerpt_of(const std::string& path, std::chrono::nanoseconds limit, File
     return files.status(join_path(place, name)).kind == FileKind::kFile;
   };
   if (!has(kUnfinishedName) && !(has(kIndexName) && has(kManifestName))) {
-    return excerpt_of_folder(place, Search(limit), files);
+    return excerpt_of_folder(place, limit, files);
   }
   const Pack pack = open_pack(place, files);
   if (pack.store->size() == 0) throw UsageError(printable(place) + " is an empty pack.");

@@ -240,12 +240,21 @@ class Advice : public testing::Test {
 TEST_F(Advice, IsOneSentenceWithFigures) {
   found.limit = Limit::kStorageLatency;
   found.seconds_per_read = 0.016;
+  found.reads_at_once = 6.4;
   EXPECT_EQ(summary_of(found, setup),
             "The trainer waited for data 80% of the time, at 400 samples a second, because storage "
-            "latency is the limit (16 ms for each file on nfs4): pack the images with `stoker pack "
+            "latency is the limit (16 ms for each file on nfs4, with about 6 at once): pack the "
+            "images with `stoker pack "
             "'/nfs/my train' PACK` and load stoker.Shards(PACK) with shuffle=\"blocks\", which "
             "reads many in one request, or give the dataset a cache= on a local disk (about 390 GB "
             "for all of it).");
+}
+
+TEST_F(Advice, NamesTheVariablesForADatasetWithoutCacheArguments) {
+  setup.takes_cache_arguments = false;
+  EXPECT_THAT(next(Limit::kStorageLatency), HasSubstr("or set STOKER_CACHE to a folder on a"));
+  setup.has_cache = setup.cache_is_full = true;
+  EXPECT_THAT(next(Limit::kStorageLatency), HasSubstr("or raise STOKER_CACHE_SIZE from"));
 }
 
 TEST_F(Advice, NeverRepeatsWhatIsDoneAlready) {
