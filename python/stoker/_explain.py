@@ -42,7 +42,10 @@ def _dataset_lines(source: Source) -> Iterator[str]:
     if source.native is None:
         yield from _step(f"the dataset {type(source.dataset).__qualname__}", source.reason)
         yield from _advice(list(nested_datasets(source.dataset)))
-    for leaf in {id(leaf.dataset): leaf for leaf in source.leaves}.values():
+    leaves = {id(leaf.dataset): leaf for leaf in source.leaves}.values()
+    if source.native is not None and len(source.native) != sum(len(one.catalog) for one in leaves):
+        yield from _step(f"taking {len(source.native):,} samples from the images below")
+    for leaf in leaves:
         yield from _leaf_lines(leaf)
 
 

@@ -38,6 +38,11 @@ def is_native(dataset):
     return "Python" not in stoker.DataLoader(dataset).explain()
 
 
+def test_explain_counts_the_samples_of_a_subset():
+    assert "taking" not in stoker.DataLoader(cifar() + cifar()).explain()
+    assert "taking 3 samples" in stoker.DataLoader(data.Subset(cifar(), [1, 2, 3])).explain()
+
+
 def assert_equals_torch(dataset, **arguments):
     ours = list(stoker.DataLoader(dataset, 7, **arguments))
     theirs = list(data.DataLoader(dataset, 7, **arguments))
