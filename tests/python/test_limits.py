@@ -293,6 +293,25 @@ def test_a_recorded_batch_is_cut_at_its_limits():
     for depth in range(1, 9):
         assert len(fields_of(nested, 0)) == (depth <= 6)
         nested = [nested]
+    for rows, samples, fingerprints in [(65_536, 0, 65_536), (65_537, 0, 1), (65_537,) * 3]:
+        (field,) = fields_of(np.zeros(rows), samples)
+        assert len(field.rows.result()) == fingerprints
+
+
+def test_only_the_latest_models_are_recorded():
+    import torch
+
+    from stoker._ledger.models import Models
+
+    weights = [torch.full((1,), float(number)) for number in range(65)]
+
+    def digest(tensors):
+        models = Models()
+        for tensor in tensors:
+            models.holding(torch.optim.SGD([tensor]), "weights", [tensor])
+        return models.sha256()
+
+    assert digest(weights) == digest(weights[1:]) != digest(weights[2:])
 
 
 def with_few_descriptors(spare):
