@@ -20,7 +20,7 @@ HEADLINE_JOB = "imagenet"
 def parse_options(parser: argparse.ArgumentParser, jobs: list[Job]) -> argparse.Namespace:
     add = parser.add_argument
     for source in sorted({job.source for job in jobs if job.source}):
-        text = f"default: ../shared/data/{source}"
+        text = "the JPEG files for the jobs of that name"
         add(f"--{source}", type=Path, default=DATA / source, metavar="FOLDER", help=text)
     for option, names in (
         ("--jobs", [job.name for job in jobs]),

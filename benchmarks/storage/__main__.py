@@ -106,7 +106,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.storage", description=__doc__)
-    text = "the tool that mirrors a folder as slow storage (default: ../shared/tools/slowfs.sh)"
+    text = "a tool that mirrors a folder as slow storage; see docs/benchmarks/storage.md"
     parser.add_argument("--mount", type=Path, default=TOOL, metavar="TOOL", help=text)
     options = parse_options(parser, [case.job for case in CASES])
     results = json.loads(options.results.read_text()) if options.results else run(options)

@@ -5,6 +5,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "arrays.h"
 #include "bindings.h"
 #include "stoker/base/error.h"
 #include "stoker/ledger/fingerprint.h"
@@ -53,22 +54,20 @@ Numbers row_fingerprints(const HostArray& array) {
   return values;
 }
 
-std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
 nb::dict host_facts(const std::vector<nb::bytes>& command, const nb::bytes& script) {
   std::vector<std::string> words;
   words.reserve(command.size());
-  for (const nb::bytes& word : command) words.push_back(string_of(word));
+  for (const nb::bytes& word : command) words.emplace_back(view_of(word));
   nb::dict facts;
-  for (const auto& [key, value] : ledger::host_facts(words, string_of(script))) {
-    facts[key.c_str()] = nb::bytes(value.data(), value.size());
+  for (const auto& [key, value] : ledger::host_facts(words, std::string(view_of(script)))) {
+    facts[key.c_str()] = python_bytes(value);
   }
   return facts;
 }
 
 void set_facts(Writer& writer, const std::map<std::string, nb::bytes>& given) {
   ledger::Facts facts;
-  for (const auto& [key, value] : given) facts[key] = string_of(value);
+  for (const auto& [key, value] : given) facts[key] = view_of(value);
   writer.set_facts(facts);
 }
 
@@ -107,7 +106,7 @@ void bind_ledger(nb::module_& module) {
       .def(
           "open",
           [](Writer& self, const nb::bytes& folder, uint32_t rank, uint32_t world_size) {
-            self.open(string_of(folder), {rank, world_size});
+            self.open(std::string(view_of(folder)), {rank, world_size});
           },
           "folder"_a, "rank"_a, "world_size"_a)
       .def("set_facts", set_facts, "facts"_a)
@@ -128,7 +127,7 @@ void bind_ledger(nb::module_& module) {
           "finish",
           [](Writer& self, ledger::Ending ending, const std::string& weights_sha256,
              const nb::bytes& problem) {
-            self.finish({ending, weights_sha256, string_of(problem)});
+            self.finish({ending, weights_sha256, std::string(view_of(problem))});
           },
           "ending"_a, "weights_sha256"_a, "problem"_a);
 }
