@@ -13,7 +13,7 @@ namespace {
 
 constexpr const char* kPythonScript = R"python(
 import sys
-print("python", sys.version.split_at_any()[0])
+print("python", sys.version.split()[0])
 import importlib.util, os, re
 spec = importlib.util.find_spec("torch")
 if spec and spec.origin:
