@@ -282,7 +282,8 @@ def test_bench_takes_a_mixed_folder_as_the_loader_does(folder, tmp_path):
     draw_image(20, 20, 1).save(mixed / "preview.png")
     (mixed / "logs").mkdir()
     report = json.loads(bench(mixed, "--json").stdout)
-    assert (report["kind"], report["samples"]) == ("tars", len(stoker.Shards(mixed)))
+    assert report["kind"] == "tars"
+    assert report["samples"] == len(stoker.Shards(mixed, label_field=None))
     photographs(mixed, 3, (20, 20))
     report = json.loads(bench(mixed, "--json").stdout)
     assert (report["kind"], report["samples"]) == ("folder", 3)

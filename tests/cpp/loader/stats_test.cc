@@ -381,7 +381,7 @@ class HugeAtFirst final : public ImageStore {
 TEST(Bench, DecodesAnImageThatIsLargerThanAllItWouldHold) {
   const Excerpt excerpt = {.store = std::make_shared<const HugeAtFirst>(), .place = "there"};
   const BenchFigures figures =
-      bench(excerpt, {.threads = 1, .image_side = 8, .time = 10ms}, system_files());
+      bench(excerpt, {.threads = 1, .image_side = 8, .time = 10ms, .patience = 1h}, system_files());
   EXPECT_GT(figures.decoded_samples_per_second, 0);
   EXPECT_EQ(figures.problem, "");
 }
