@@ -1,6 +1,6 @@
 """Makes loaders of every kind and ends them in every way, and fails if the process grows.
 
-    python tests/python/soak.py [--rounds 20] [--samples 900] [--descriptors 256]
+    python tests/python/soak.py [--rounds 20] [--samples 1000] [--descriptors 256]
 
 The garbage collector is off but where a loader is dropped in a cycle, so a cycle of Stoker's own
 counts as a leak. Every pass that ends must give the batches of an undisturbed one. Linux only.

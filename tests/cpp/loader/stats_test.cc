@@ -321,7 +321,7 @@ TEST_F(Advice, AsksForWorkersWhileTheyCanHelp) {
 
 BenchFigures bench_of(DistantFiles& files, std::chrono::nanoseconds time) {
   return bench({.store = files.store(1000), .samples = 1000, .place = "there"},
-               {.threads = 1, .image_side = 8, .time = time}, files);
+               {.threads = 1, .image_side = 8, .time = time, .patience = 1h}, files);
 }
 
 TEST(Bench, TellsAThinLinkFromALongLatency) {
