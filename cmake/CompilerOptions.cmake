@@ -42,6 +42,9 @@ endfunction()
 # STOKER_UNITY is that the files of one folder cannot use the same private name.
 function(stoker_unity target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${STOKER_UNITY} UNITY_BUILD_MODE GROUP)
+  # Only newer releases of CMake write this themselves.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_CODE_BEFORE_INCLUDE
+                                             "// NOLINTNEXTLINE(bugprone-suspicious-include)")
   get_target_property(sources ${target} SOURCES)
   # Highway includes a kernel's file again for each target.
   list(FILTER sources EXCLUDE REGEX "_simd\\.cc$")
