@@ -7,6 +7,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "catalog.h"
 #include "stoker/base/error.h"
 #include "stoker/ledger/fingerprint.h"
 #include "stoker/ledger/host_facts.h"
@@ -55,9 +56,7 @@ Numbers row_fingerprints(const HostArray& array) {
 }
 
 nb::dict host_facts(const std::vector<nb::bytes>& command, const nb::bytes& script) {
-  std::vector<std::string> words;
-  words.reserve(command.size());
-  for (const nb::bytes& word : command) words.emplace_back(view_of(word));
+  const std::vector<std::string> words = strings_of(command);
   nb::dict facts;
   for (const auto& [key, value] : ledger::host_facts(words, std::string(view_of(script)))) {
     facts[key.c_str()] = python_bytes(value);
