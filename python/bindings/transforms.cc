@@ -46,11 +46,17 @@ nb::tuple run_on_pixels(const Compose& transform, const Pixels& pixels, uint64_t
 
 void bind_transforms(nb::module_& module) {
   bind_steps(module);
+  nb::enum_<PillowRule>(module, "PillowRule")
+      .value("v11", PillowRule::k11)
+      .value("v12", PillowRule::k12)
+      .value("v13", PillowRule::k13);
   nb::class_<Compose>(module, "Compose")
-      .def("__init__",
-           [](Compose* self, const std::vector<Step>& steps) {
-             new (self) Compose(transforms_of(steps));
-           })
+      .def(
+          "__init__",
+          [](Compose* self, const std::vector<Step>& steps, PillowRule rule) {
+            new (self) Compose(transforms_of(steps), rule);
+          },
+          "steps"_a, "rule"_a = kDefaultPillowRule)
       .def("run_on_pixels", run_on_pixels, "pixels"_a, "key"_a)
       .def(
           "run_on_file",

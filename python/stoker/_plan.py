@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from stoker import _core
+from stoker._pillow import compose
 from stoker.transforms._recognize import UnknownStepError, flatten, native_step, split
 
 
@@ -17,7 +18,7 @@ class Plan:
         prefix, python, obstacle = split(steps)
         self._steps, self._native_count, self._reason = steps, len(prefix), str(obstacle)
         # The longest prefix that the core runs.
-        self.native = _core.Compose(prefix)
+        self.native = compose(prefix)
         # To be called in order on its result, a Pillow image or a tensor. They are the last of
         # `steps`, after a repeat of v2's ToImage where they would get its subclass of Tensor.
         self.python = python
@@ -34,7 +35,10 @@ class Plan:
 
 
 def plan(transform: Any) -> Plan:
-    """Takes None, any callable, and the steps of Stoker, torchvision or albumentations."""
+    """Takes None, any callable, and the steps of Stoker, torchvision or albumentations.
+
+    The plan keeps the rule of Pillow that is current now.
+    """
     return Plan(list(flatten([] if transform is None else [transform])))
 
 

@@ -9,11 +9,26 @@ import numpy as np
 from stoker import _core
 from stoker._images import draw_key, wrap_sample
 from stoker._optional import optional_module
+from stoker._pillow import compose, leaves_arithmetic_to_pillow
 from stoker.transforms._arguments import dtype_name, filter_of
 
 PACKAGE = "stoker.transforms"
 V1 = "torchvision.transforms"
 V2 = "torchvision.transforms.v2"
+
+# The steps whose values come from Pillow's arithmetic. The others move pixels, or are torch's.
+_COMPUTED_BY_PILLOW = {
+    "AutoAugment",
+    "ColorJitter",
+    "Grayscale",
+    "RandAugment",
+    "RandomAffine",
+    "RandomGrayscale",
+    "RandomResizedCrop",
+    "RandomRotation",
+    "Resize",
+    "TrivialAugmentWide",
+}
 
 
 @dataclass(eq=False)
@@ -32,9 +47,9 @@ class Transform:
 
     def __call__(self, image: Any) -> Any:
         """Runs natively on an RGB or grey Pillow image; anything else goes to torchvision."""
-        if is_plain_image(image):
-            return run(_core.Compose([self._step()]), image)
         own = next(kind for kind in type(self).__mro__ if kind.__module__ == PACKAGE)
+        if is_plain_image(image) and not needs_pillow(own):
+            return run([self._step()], image)
         library = optional_module(self._version())
         if library is None:
             raise TypeError(
@@ -66,5 +81,11 @@ def is_plain_image(image: Any) -> bool:
     return isinstance(getattr(image, "mode", None), str) and image.mode in ("RGB", "L")
 
 
-def run(steps: _core.Compose, image: Any) -> Any:
-    return wrap_sample(*steps.run_on_pixels(np.atleast_3d(np.asarray(image)), draw_key()))
+def needs_pillow(kind: type) -> bool:
+    """Whether only the installed Pillow can give the pixels of this class of step."""
+    return kind.__name__ in _COMPUTED_BY_PILLOW and leaves_arithmetic_to_pillow()
+
+
+def run(steps: list[_core.Step], image: Any) -> Any:
+    pixels = np.atleast_3d(np.asarray(image))
+    return wrap_sample(*compose(steps).run_on_pixels(pixels, draw_key()))

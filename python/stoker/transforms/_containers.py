@@ -38,7 +38,7 @@ class RandomApply:
 def _call(transforms: Iterable[Any], image: Any) -> Any:
     steps = list(flatten(transforms))
     if is_plain_image(image) and (parts := split(steps)).native:
-        image, steps = run(_core.Compose(parts.native), image), parts.python
+        image, steps = run(parts.native, image), parts.python
     for step in steps:
         image = step(image)
     return image

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from stoker import _albumentations, _core
 from stoker._core import Step, UsageError
+from stoker._pillow import compose
 from stoker.transforms import _torchvision
 from stoker.transforms._arguments import number
-from stoker.transforms._base import PACKAGE, V1, V2
+from stoker.transforms._base import PACKAGE, V1, V2, needs_pillow
 
 _NAMES = {
     PACKAGE: {*_torchvision.KINDS, "Compose", "RandomApply"},
@@ -76,6 +77,10 @@ def native_step(step: Any) -> Step:
         )
     if change := _change_to(step):
         raise UnknownStepError(f"It has {change}, and may compute anything.")
+    if needs_pillow(kind):
+        raise UnknownStepError(
+            "The installed Pillow computes other pixels than any release that Stoker knows."
+        )
     if kind.__name__ == "RandomApply":
         return _random_apply(step)
     if library == PACKAGE:
@@ -96,7 +101,7 @@ def native(transform: Any) -> _core.Compose:
     if obstacle is not None:
         error = UsageError if isinstance(obstacle, UsageError) else TypeError
         raise error(f"Stoker cannot run the step {steps[len(prefix)]!r:.100} natively. {obstacle}")
-    return _core.Compose(prefix)
+    return compose(prefix)
 
 
 def _random_apply(step: Any) -> Step:

@@ -34,7 +34,8 @@ PackMember marked(std::string_view cause, std::string problem) {
   return member;
 }
 
-// As torchvision's Resize(short_side), but never to a larger size.
+// To the size that torchvision's Resize(short_side) gives, but never a larger one. The horizontal
+// pass always comes first, so that a pack's bytes do not depend on the installed Pillow.
 View view_for(Size size, int short_side) {
   View view = View::of(size);
   const int shorter = std::min(size.width, size.height);

@@ -144,8 +144,13 @@ Metadata webp_metadata(std::string_view file) {
   return found;
 }
 
+struct OrientationTags {
+  uint32_t first;
+  uint32_t last;
+};
+
 // EXIF is a TIFF file; the orientation is an entry of its first directory.
-std::optional<uint32_t> orientation_in_exif(std::string_view tiff) {
+std::optional<OrientationTags> orientation_in_exif(std::string_view tiff) {
   constexpr uint32_t kOrientationTag = 0x112;
   constexpr size_t kEntrySize = 12;
   while (tiff.starts_with(kExifPrefix)) tiff.remove_prefix(kExifPrefix.size());
@@ -155,7 +160,7 @@ std::optional<uint32_t> orientation_in_exif(std::string_view tiff) {
     return number(slice(tiff, at, size), big_endian);
   };
 
-  std::optional<uint32_t> orientation;
+  std::optional<OrientationTags> tags;
   const uint64_t directory = field(4, 4);
   const uint64_t end =
       std::min<uint64_t>(directory + 2 + field(directory, 2) * kEntrySize, tiff.size());
@@ -167,9 +172,10 @@ std::optional<uint32_t> orientation_in_exif(std::string_view tiff) {
     const bool is_long = type == 4 || type == 9;
     const size_t width = is_short ? 2 : 4;
     const uint64_t value_at = count * width <= 4 ? at + 8 : field(at + 8, 4);
-    orientation = is_short || is_long ? field(value_at, width) : 0;
+    const uint32_t value = is_short || is_long ? field(value_at, width) : 0;
+    tags = {tags ? tags->first : value, value};
   }
-  return orientation;
+  return tags;
 }
 
 uint32_t orientation_in_xmp(std::string_view xmp) {
@@ -182,6 +188,10 @@ uint32_t orientation_in_xmp(std::string_view xmp) {
   }
   return 0;
 }
+
+bool names_a_turn(int64_t value) { return value >= 1 && value <= 8; }
+
+int turn_or_upright(uint32_t value) { return names_a_turn(value) ? static_cast<int>(value) : 1; }
 
 Metadata metadata_of(ByteView file) {
   switch (format_of(file)) {
@@ -207,9 +217,21 @@ int exif_orientation(ByteView file) {
     }
   }
   const Metadata metadata = metadata_of(file);
-  const std::optional<uint32_t> in_exif = orientation_in_exif(metadata.exif);
-  const uint32_t orientation = in_exif ? *in_exif : orientation_in_xmp(metadata.xmp);
-  return orientation >= 1 && orientation <= 8 ? static_cast<int>(orientation) : 1;
+  const std::optional<OrientationTags> tags = orientation_in_exif(metadata.exif);
+  if (!tags) return turn_or_upright(orientation_in_xmp(metadata.xmp));
+  const int first = turn_or_upright(tags->first);
+  const int last = turn_or_upright(tags->last);
+  return first == last ? last : 16 * first + last;
+}
+
+bool is_exif_orientation(int found) {
+  const int first = found / 16;
+  const int last = found % 16;
+  return names_a_turn(last) && (first == 0 || (names_a_turn(first) && first != last));
+}
+
+int orientation_under(PillowRule rule, int found) {
+  return rule == PillowRule::k13 && found >= 16 ? found / 16 : found % 16;
 }
 
 }  // namespace stoker

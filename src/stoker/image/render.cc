@@ -3,14 +3,10 @@
 #include <algorithm>
 
 #include "stoker/image/resample.h"
+#include "stoker/image/vertical_filter.h"
 
 namespace stoker {
 namespace {
-
-// The inputs that a run of outputs needs.
-Span inputs_of(const Weights& weights, int first, int count) {
-  return {weights.spans[first].first, weights.spans[first + count - 1].end};
-}
 
 // Passes on rows of the window, which come from the top down.
 void deliver(Rows rows, const View& view, RowSink& sink) {
@@ -21,38 +17,34 @@ void deliver(Rows rows, const View& view, RowSink& sink) {
   sink.write(rows);
 }
 
-// Filters each band horizontally, turns it into rows, and filters those vertically as soon as an
-// output has all its inputs. Only the rows that are still needed are kept.
+// Filters each band horizontally, turns it into rows, and filters those vertically.
 class Resizer final : public BandSink {
  public:
   Resizer(const View& view, int channels, RowSink& sink)
       : view_(view),
         sink_(sink),
-        across_(weights_for(view.filter, view.crop.width, view.resized.width)),
-        down_(weights_for(view.filter, view.crop.height, view.resized.height)),
-        columns_(inputs_of(*across_, view.window.left, view.window.width)),
-        rows_(inputs_of(*down_, view.window.top, view.window.height)),
         channels_(channels),
         plane_bytes_(round_up(static_cast<size_t>(view.window.width), kTransposeLines)),
         row_bytes_(plane_bytes_ * channels),
-        next_output_(view.window.top) {
+        across_(weights_for(view.filter, view.crop.width, view.resized.width)),
+        columns_(inputs_of(*across_, {view.window.left, view.window.right()})),
+        down_(weights_for(view.filter, view.crop.height, view.resized.height),
+              {view.window.top, view.window.bottom()}, row_bytes_, scratch_.rows) {
     scratch_.columns.reset(row_bytes_ * kBandRows);
-    scratch_.rows.reset(row_bytes_ * (down_->longest_span + 2 * kBandRows));
     scratch_.outputs.reset(row_bytes_ * kOutputRows + Bytes::kAlignment);
   }
 
   // The source's pixels that reach the window.
   Box needed() const {
-    return {view_.crop.left + columns_.first, view_.crop.top + rows_.first,
-            columns_.end - columns_.first, rows_.end - rows_.first};
+    const Span rows = down_.inputs();
+    return {view_.crop.left + columns_.first, view_.crop.top + rows.first,
+            columns_.end - columns_.first, rows.end - rows.first};
   }
 
   void write(const Band& band) override {
-    const int top = band.top - view_.crop.top;
     filter_across(band);
-    keep_rows_above(top);
-    append_rows(top);
-    filter_down(top + kBandRows);
+    append_rows(band.top - view_.crop.top);
+    filter_down();
   }
 
  private:
@@ -83,57 +75,123 @@ class Resizer final : public BandSink {
                         .line_bytes = static_cast<size_t>(column_bytes())});
   }
 
-  void keep_rows_above(int top) {
-    const int first = std::min(down_->spans[next_output_].first, top);
-    if (first < top && first > first_row_) {
-      std::memmove(scratch_.rows.data(), scratch_.rows.data() + (first - first_row_) * row_bytes_,
-                   (top - first) * row_bytes_);
-    }
-    first_row_ = first;
-  }
-
   void append_rows(int top) {
-    const Lines rows = {scratch_.rows.data() + (top - first_row_) * row_bytes_, row_bytes_};
-    const int step = kTransposeBytes;
-    const int begin = std::max(rows_.first - top, 0) / step * step;
-    const int end = round_up(std::min(rows_.end - top, kBandRows), step);
+    const Lines rows = down_.add_band(top);
+    const auto [begin, end] = down_.needed_rows();
     for (int c = 0; c < channels_; ++c) {
       transpose({scratch_.columns.data() + c * kBandRows + begin, column_bytes()}, plane_bytes_,
                 end - begin, {rows[begin] + c * plane_bytes_, rows.stride});
     }
   }
 
-  void filter_down(int rows_end) {
-    int end = next_output_;
-    while (end < view_.window.bottom() && down_->spans[end].end <= rows_end) ++end;
-    while (next_output_ < end) {
-      const int count = std::min(end - next_output_, kOutputRows);
-      resample(*down_, {.inputs = {scratch_.rows.data(), row_bytes_},
-                        .first_input = first_row_,
-                        .outputs = {scratch_.outputs.data(), row_bytes_},
-                        .first_output = next_output_,
-                        .output_count = count,
-                        .line_bytes = row_bytes_});
-      const ConstLines plane = {scratch_.outputs.data(), row_bytes_};
-      deliver({plane, channels_ == 1 ? 0 : plane_bytes_, next_output_ - view_.window.top, count},
-              view_, sink_);
-      next_output_ += count;
+  void filter_down() {
+    while (const int count = std::min(down_.ready(), kOutputRows)) {
+      const int top = down_.next_output() - view_.window.top;
+      const ConstLines plane = down_.view(count, {scratch_.outputs.data(), row_bytes_});
+      deliver({plane, channels_ == 1 ? 0 : plane_bytes_, top, count}, view_, sink_);
     }
   }
 
   const View& view_;
   RowSink& sink_;
   Scratch& scratch_ = scratch();
-  std::shared_ptr<const Weights> across_;
-  std::shared_ptr<const Weights> down_;
-  Span columns_;  // of the crop
-  Span rows_;
   int channels_;
   size_t plane_bytes_;
   size_t row_bytes_;
-  int first_row_ = 0;  // the crop's row that scratch_.rows starts with
-  int next_output_;
+  std::shared_ptr<const Weights> across_;
+  Span columns_;  // of the crop
+  VerticalFilter down_;
 };
+
+// Resizes the height of bands, and passes them on as bands. In between they are rows of packed
+// pixels, since a band is just such rows transposed.
+class HeightResizer final : public BandSink {
+ public:
+  // The bands are `width` pixels wide. Those that `sink` gets have the resized image's rows.
+  HeightResizer(const View& view, int width, int channels, BandSink& sink)
+      : view_(view),
+        sink_(sink),
+        values_(static_cast<size_t>(width) * channels),
+        row_bytes_(round_up(values_, Bytes::kAlignment)),
+        down_(weights_for(view.filter, view.crop.height, view.resized.height),
+              {view.window.top, view.window.bottom()}, row_bytes_, scratch_.rows),
+        output_top_(view.window.top) {
+    scratch_.outputs.reset(row_bytes_ * kBandRows);
+    scratch_.columns.reset(row_bytes_ * kBandRows);
+  }
+
+  // The crop's rows that reach the window.
+  Span needed() const { return down_.inputs(); }
+
+  void write(const Band& band) override {
+    append_rows(band);
+    const Lines outputs = {scratch_.outputs.data(), row_bytes_};
+    while (down_.ready() > 0) {
+      const int filled = down_.next_output() - output_top_;
+      const int count = std::min(down_.ready(), kBandRows - filled);
+      down_.take(count, {outputs[filled], outputs.stride});
+      if (filled + count == kBandRows || down_.next_output() == view_.window.bottom()) pass_on();
+    }
+  }
+
+ private:
+  struct Scratch {
+    Bytes rows;
+    Bytes outputs;
+    Bytes columns;
+  };
+
+  static Scratch& scratch() {
+    thread_local Scratch buffers;
+    return buffers;
+  }
+
+  void append_rows(const Band& band) {
+    const Lines rows = down_.add_band(band.top - view_.crop.top);
+    const auto [begin, end] = down_.needed_rows();
+    const size_t whole = values_ / kTransposeLines * kTransposeLines;
+    transpose({band.columns + begin, kBandRows}, whole, end - begin, {rows[begin], rows.stride});
+    if (whole == values_) return;
+    // A transposition would read past the band's end, so the last columns are copied first.
+    uint8_t* rest = scratch_.columns.data();
+    std::memcpy(rest, band.columns + whole * kBandRows, (values_ - whole) * kBandRows);
+    transpose({rest + begin, kBandRows}, kTransposeLines, end - begin,
+              {rows[begin] + whole, rows.stride});
+  }
+
+  void pass_on() {
+    transpose({scratch_.outputs.data(), row_bytes_}, kBandRows, round_up(values_, kTransposeBytes),
+              {scratch_.columns.data(), kBandRows});
+    sink_.write({scratch_.columns.data(), output_top_});
+    output_top_ += kBandRows;
+  }
+
+  const View& view_;
+  BandSink& sink_;
+  Scratch& scratch_ = scratch();
+  size_t values_;  // in a row
+  size_t row_bytes_;
+  VerticalFilter down_;
+  int output_top_;  // the resized image's row that scratch_.outputs starts with
+};
+
+void render_vertically_first(Source& source, const View& view, RowSink& sink) {
+  View rest = view;
+  rest.crop.top = 0;
+  rest.crop.height = view.resized.height;
+  Resizer width(rest, source.stored_channels(), sink);
+  const Box columns = width.needed();
+  HeightResizer height(view, columns.width, source.stored_channels(), width);
+  const Span rows = height.needed();
+  source.read({columns.left, view.crop.top + rows.first, columns.width, rows.end - rows.first},
+              height);
+}
+
+// The order of the passes changes pixels only where both of them round.
+bool both_passes_round(const View& view) {
+  return view.filter != Filter::kNearest && view.resized.width != view.crop.width &&
+         view.resized.height != view.crop.height;
+}
 
 // Pixels that are in memory and keep their size need no bands.
 void render_rows(const Image& image, const View& view, RowSink& sink) {
@@ -178,10 +236,12 @@ class ImageSink final : public RowSink {
 void render(Source& source, const View& view, RowSink& sink) {
   if (source.pixels() != nullptr && !view.resizes()) {
     render_rows(*source.pixels(), view, sink);
-    return;
+  } else if (view.vertical_first && both_passes_round(view)) {
+    render_vertically_first(source, view, sink);
+  } else {
+    Resizer resizer(view, source.stored_channels(), sink);
+    source.read(resizer.needed(), resizer);
   }
-  Resizer resizer(view, source.stored_channels(), sink);
-  source.read(resizer.needed(), resizer);
 }
 
 Image render(Source& source, const View& view, int channels) {

@@ -12,11 +12,12 @@ struct View {
   static View of(Size size) { return {Box::of(size), size, Filter::kNearest, Box::of(size)}; }
 
   Box crop;
-  Size resized;  // first horizontally, then vertically
+  Size resized;
   Filter filter;
   Box window;  // of the resized image
   bool flip_x = false;
   bool flip_y = false;
+  bool vertical_first = false;  // the order of the resize's two passes
 
   bool resizes() const { return resized != crop.size(); }
   bool operator==(const View&) const = default;

@@ -62,15 +62,11 @@ void Canvas::resize(Size size, Filter filter) {
   check_result_size(size);
   const Size from = this->size();
   if (size == from) return;
-  // Pillow 12 shrinks the height of a very tall image first.
-  if (from.height > int64_t{100} * from.width && size.height < from.height &&
-      size.width != from.width) {
-    resize({from.width, size.height}, filter);
-  }
   // A filter's weights are not always symmetric, so a flip cannot change places with it.
   if (view_.resizes() || view_.flip_x || view_.flip_y) stored_pixels();
   view_.resized = size;
   view_.filter = filter;
+  view_.vertical_first = resizes_vertically_first(pillow_rule_, from, size);
   view_.window = Box::of(size);
 }
 

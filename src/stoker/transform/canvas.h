@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "stoker/image/padding.h"
+#include "stoker/image/pillow_rule.h"
 #include "stoker/image/render.h"
 #include "stoker/image/source.h"
 #include "stoker/transform/form.h"
@@ -29,6 +30,9 @@ class Canvas {
   // kFloat32 after ToTensor, else kUint8.
   DType dtype() const;
   Form form() const;
+
+  // The release of Pillow that the steps from now on follow.
+  void follow(PillowRule rule) { pillow_rule_ = rule; }
 
   // The box is inside the image and not empty.
   void crop(Box box);
@@ -63,6 +67,7 @@ class Canvas {
 
   std::unique_ptr<Source> source_;
   View view_;
+  PillowRule pillow_rule_ = kDefaultPillowRule;
   bool is_tensor_ = false;
   ValueMap values_;
   Patches patches_;

@@ -1,5 +1,7 @@
 #include "stoker/transform/transform.h"
 
+#include <fmt/format.h>
+
 #include "stoker/transform/checks.h"
 
 namespace stoker {
@@ -14,9 +16,18 @@ void ImageTransform::apply(Canvas& canvas, Key key) const {
   change(canvas, key);
 }
 
-Compose::Compose(const Steps& steps) {
+Compose::Compose(const Steps& steps, std::optional<PillowRule> rule) : rule_(rule) {
   for (const auto& step : steps) {
     if (!step) throw UsageError("Compose got a null step.");
+    if (const std::optional<PillowRule> inner = step->pillow_rule()) {
+      if (rule_ && rule_ != inner) {
+        throw UsageError(fmt::format(
+            "Compose cannot follow both Pillow {} and Pillow {}. Give the rule to the outermost "
+            "Compose only.",
+            static_cast<int>(*rule_), static_cast<int>(*inner)));
+      }
+      rule_ = inner;
+    }
     if (const auto* group = dynamic_cast<const Compose*>(step.get())) {
       steps_.insert(steps_.end(), group->steps_.begin(), group->steps_.end());
     } else {
@@ -31,6 +42,7 @@ Form Compose::after(Form form) const {
 }
 
 void Compose::apply(Canvas& canvas, Key key) const {
+  if (rule_) canvas.follow(*rule_);
   for (size_t place = 0; place < steps_.size(); ++place) {
     steps_[place]->apply(canvas, key.child(place));
   }

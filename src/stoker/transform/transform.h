@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -18,6 +19,9 @@ class Transform {
   // What the step makes of a sample of this form, known before any sample runs. Throws UsageError,
   // with the reason in one sentence, where it could not give torchvision's values.
   virtual Form after(Form form) const { return form; }
+
+  // The release of Pillow that the step asks to follow. Without one it follows the canvas's.
+  virtual std::optional<PillowRule> pillow_rule() const { return std::nullopt; }
 
   // Takes all its randomness from `key`. Throws UsageError where the step does not fit the image.
   virtual void apply(Canvas& canvas, Key key) const = 0;
@@ -48,13 +52,17 @@ using Steps = std::vector<std::shared_ptr<const Transform>>;
 class Compose final : public Transform {
  public:
   Compose() = default;
-  explicit Compose(const Steps& steps);
+  // A rule holds for all steps, also where it is that of a group among them. Throws UsageError for
+  // two different rules.
+  explicit Compose(const Steps& steps, std::optional<PillowRule> rule = std::nullopt);
 
   Form after(Form form) const override;
+  std::optional<PillowRule> pillow_rule() const override { return rule_; }
   void apply(Canvas& canvas, Key key) const override;
 
  private:
   Steps steps_;
+  std::optional<PillowRule> rule_;
 };
 
 // All of the steps, with probability p, or none.
@@ -64,6 +72,7 @@ class RandomApply final : public Transform {
 
   bool draw(Key key) const { return Random(key).chance(p_); }
   Form after(Form form) const override;
+  std::optional<PillowRule> pillow_rule() const override { return steps_.pillow_rule(); }
   void apply(Canvas& canvas, Key key) const override;
 
  private:
