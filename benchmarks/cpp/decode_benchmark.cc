@@ -42,13 +42,22 @@ Files as_tiles(const Files& files) {
   return packed;
 }
 
-void train(benchmark::State& state, const Files* files, Filter filter, TensorFormat format) {
-  const Compose transform(
-      {std::make_shared<RandomResizedCrop>(Size{kShape.width, kShape.height}, std::pair{0.08, 1.0},
-                                           std::pair{3.0 / 4, 4.0 / 3}, filter),
-       std::make_shared<RandomHorizontalFlip>(), std::make_shared<ToTensor>(),
-       std::make_shared<Normalize>(std::vector{0.485, 0.456, 0.406},
-                                   std::vector{0.229, 0.224, 0.225})});
+struct Recipe {
+  const Files* files;
+  Filter filter = Filter::kBilinear;
+  TensorFormat format = {};
+  Range ratio = {3.0 / 4, 4.0 / 3};
+};
+
+// The argument is the release of Pillow to follow.
+void train(benchmark::State& state, const Recipe& recipe) {
+  auto [files, filter, format, ratio] = recipe;
+  const Compose transform({std::make_shared<RandomResizedCrop>(Size{kShape.width, kShape.height},
+                                                               Range{0.08, 1.0}, ratio, filter),
+                           std::make_shared<RandomHorizontalFlip>(), std::make_shared<ToTensor>(),
+                           std::make_shared<Normalize>(std::vector{0.485, 0.456, 0.406},
+                                                       std::vector{0.229, 0.224, 0.225})},
+                          static_cast<PillowRule>(state.range(0)));
   const size_t sample_bytes = kShape.elements() * size_of(format.dtype);
   Bytes batch(kBatch * sample_bytes);
   std::ranges::fill(batch.span(), 0);
@@ -87,11 +96,15 @@ int main(int argc, char** argv) try {
   const Files jpegs = read_folder(argv[1]);
   const Files tiles = as_tiles(jpegs);
   benchmark::SetDefaultTimeUnit(benchmark::kMicrosecond);
-  benchmark::RegisterBenchmark("tiles/bilinear", train, &tiles, Filter::kBilinear, TensorFormat{});
-  benchmark::RegisterBenchmark("tiles/bicubic", train, &tiles, Filter::kBicubic, TensorFormat{});
-  benchmark::RegisterBenchmark("tiles/bfloat16_channels_last", train, &tiles, Filter::kBilinear,
-                               TensorFormat{DType::kBFloat16, true});
-  benchmark::RegisterBenchmark("jpeg/bilinear", train, &jpegs, Filter::kBilinear, TensorFormat{});
+  const auto add = [](const char* name, const Recipe& recipe) {
+    benchmark::RegisterBenchmark(name, train, recipe)->ArgName("pillow")->Arg(12)->Arg(13);
+  };
+  add("tiles/bilinear", {.files = &tiles});
+  add("tiles/bicubic", {.files = &tiles, .filter = Filter::kBicubic});
+  add("tiles/bfloat16_channels_last", {.files = &tiles, .format = {DType::kBFloat16, true}});
+  // Pillow 13 filters most crops of this shape vertically first.
+  add("tiles/tall_crops", {.files = &tiles, .ratio = {0.4, 0.5}});
+  add("jpeg/bilinear", {.files = &jpegs});
   benchmark::RegisterBenchmark("encode", encode, &jpegs);
   benchmark::RunSpecifiedBenchmarks();
   return 0;

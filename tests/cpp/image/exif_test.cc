@@ -112,6 +112,24 @@ TEST(Exif, OutranksXmp) {
   EXPECT_EQ(orientation(jpeg(exif_segment(exif(0)) + xmp)), 1);
 }
 
+TEST(Exif, ThatHoldsTheTagTwiceDependsOnTheRule) {
+  for (int first = 1; first <= 8; ++first) {
+    for (int last = 1; last <= 8; ++last) {
+      const auto entry = [](int value) {
+        return number(0x112, 2) + number(3, 2) + number(1, 4) + number(value, 2) + "\0\0"s;
+      };
+      const std::string tiff = "MM\0*"s + number(8, 4) + number(2, 2) + entry(first) + entry(last);
+      const int found = orientation(jpeg(exif_segment(tiff)));
+      EXPECT_TRUE(is_exif_orientation(found));
+      EXPECT_EQ(orientation_under(PillowRule::k11, found), last);
+      EXPECT_EQ(orientation_under(PillowRule::k12, found), last);
+      EXPECT_EQ(orientation_under(PillowRule::k13, found), first);
+    }
+  }
+  for (const int value : {-1, 0, 9, 0x10, 0x19, 0x33, 0x91})
+    EXPECT_FALSE(is_exif_orientation(value));
+}
+
 TEST(Exif, IsNotTakenFromOtherPlaces) {
   EXPECT_EQ(orientation(jpeg("") + exif_segment(exif(6))), 1);
   EXPECT_EQ(orientation(jpeg(segment('\xe2', jpeg(exif_segment(exif(6)))))), 1);

@@ -72,7 +72,9 @@ Pixels flipped(const Pixels& pixels, bool flip_x, bool flip_y) {
   });
 }
 
-Pixels resized(const Pixels& pixels, Size size, Filter filter) {
+Pixels resized(const Pixels& pixels, Size size, Filter filter, bool vertical_first) {
+  if (vertical_first)
+    return resized(resized(pixels, {pixels.size.width, size.height}, filter), size, filter);
   return filter_and_turn(filter_and_turn(pixels, size.width, filter), size.height, filter);
 }
 

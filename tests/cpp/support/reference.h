@@ -34,7 +34,7 @@ Pixels pixels_of(const Image& image);
 Pixels cropped(const Pixels& pixels, Box box);
 Pixels flipped(const Pixels& pixels, bool flip_x, bool flip_y);
 // First horizontally, then vertically, in 64-bit sums.
-Pixels resized(const Pixels& pixels, Size size, Filter filter);
+Pixels resized(const Pixels& pixels, Size size, Filter filter, bool vertical_first = false);
 Pixels extended(const Pixels& pixels, Box box, PaddingMode mode, Colour fill);
 
 // Often at an edge or on the border of a tile, where mistakes hide.

@@ -33,6 +33,16 @@ Pixels static_noise(Size size, Random& random) {
   return pixels;
 }
 
+// Pillow 13's resize in odd rounds. The images of the others are too short for Pillow 12's
+// exception.
+Pixels resized_in(int round, const Pixels& pixels, Size size, Filter filter) {
+  const int rows_lost = pixels.size.height - size.height;
+  const int columns_lost = pixels.size.width - size.width;
+  return resized(pixels, size, filter, round % 2 == 1 && rows_lost > std::max(2 * columns_lost, 0));
+}
+
+PillowRule rule_in(int round) { return round % 2 == 1 ? PillowRule::k13 : PillowRule::k12; }
+
 STOKER_ON_EVERY_TARGET(CanvasTest);
 
 TEST_P(CanvasTest, ResizesAsThePlainSumsDoInEveryRadix) {
@@ -52,17 +62,43 @@ TEST_P(CanvasTest, ResizesAsThePlainSumsDoInEveryRadix) {
   EXPECT_EQ(forms.size(), Weights::kCopy + 1);
 }
 
+TEST_P(CanvasTest, FiltersAnyWindowVerticallyFirst) {
+  Random random(Key(5));
+  for (int round = 0; round < 200; ++round) {
+    SCOPED_TRACE(round);
+    const Size size = {random.between(1, 90), random.between(1, 260)};
+    const Bytes jpeg = encode_jpeg(draw(size, round, round % 5 == 0 ? 1 : 3));
+    Bytes tiles;
+    ASSERT_TRUE(encode_tiles(jpeg.view(), tiles));
+    const Pixels pixels = decode_with_libjpeg(jpeg.view());
+    const auto source = round % 3 == 0 ? source_of(pixels.image(), 3)
+                                       : open_image((round % 3 == 1 ? jpeg : tiles).view());
+    const Size to = {random.between(1, 100), random.between(1, round % 7 == 0 ? 4 : 140)};
+    const View view = {.crop = random_box(size, random),
+                       .resized = to,
+                       .filter = static_cast<Filter>(round % 4),
+                       .window = random_box(to, random),
+                       .flip_x = random.chance(0.5),
+                       .flip_y = random.chance(0.5),
+                       .vertical_first = true};
+    const Pixels whole = resized(cropped(pixels, view.crop), to, view.filter, true);
+    ASSERT_TRUE(same(pixels_of(render(*source, view, 3)),
+                     flipped(cropped(whole, view.window), view.flip_x, view.flip_y)));
+  }
+}
+
 TEST_P(CanvasTest, FoldsAnySequenceOfStepsWithoutChangingIt) {
   Random random(Key(2));
-  for (int round = 0; round < 300; ++round) {
+  for (int round = 0; round < 600; ++round) {
     SCOPED_TRACE(round);
     const Size size = {random.between(5, 99), random.between(5, 99)};
-    const Bytes jpeg = encode_jpeg(draw(size, round, round % 4 == 0 ? 1 : 3));
+    const Bytes jpeg = encode_jpeg(draw(size, round, round % 8 < 2 ? 1 : 3));
     Bytes tiles;
     ASSERT_TRUE(encode_tiles(jpeg.view(), tiles));
     Pixels wanted = decode_with_libjpeg(jpeg.view());
     Canvas canvas = round % 3 == 0 ? canvas_of(wanted)
                                    : Canvas(open_image((round % 3 == 1 ? jpeg : tiles).view()));
+    canvas.follow(rule_in(round));
     for (int step = random.between(1, 5); step > 0; --step) {
       const Size other = {random.between(1, 80), random.between(1, 80)};
       const int variant = random.between(0, 3);
@@ -75,7 +111,7 @@ TEST_P(CanvasTest, FoldsAnySequenceOfStepsWithoutChangingIt) {
         }
         case 1:
           canvas.resize(other, static_cast<Filter>(variant));
-          wanted = resized(wanted, other, static_cast<Filter>(variant));
+          wanted = resized_in(round, wanted, other, static_cast<Filter>(variant));
           break;
         case 2:
           variant < 2 ? canvas.flip_horizontally() : canvas.flip_vertically();
@@ -84,7 +120,7 @@ TEST_P(CanvasTest, FoldsAnySequenceOfStepsWithoutChangingIt) {
         case 3: {
           const Box box = {random.between(-60, 60), random.between(-60, 60), other.width,
                            other.height};
-          const Colour fill = round % 8 < 4 ? Colour{1, 2, 3} : Colour{9, 9, 9};
+          const Colour fill = round % 16 < 8 ? Colour{1, 2, 3} : Colour{9, 9, 9};
           canvas.crop(box, static_cast<PaddingMode>(variant), fill);
           wanted = extended(wanted, box, static_cast<PaddingMode>(variant), fill);
           break;
@@ -158,6 +194,43 @@ TEST(Compose, GivesTheSameResultHoweverStepsAreGrouped) {
     results.insert(hash64(written(a).bytes));
   }
   EXPECT_EQ(results.size(), 20);
+}
+
+TEST(PillowRule, DecidesTheOrderOfThePasses) {
+  const auto orders = [](Size from, Size to) {
+    std::string letters;
+    for (const PillowRule rule : {PillowRule::k11, PillowRule::k12, PillowRule::k13}) {
+      letters += resizes_vertically_first(rule, from, to) ? 'V' : 'H';
+    }
+    return letters;
+  };
+  EXPECT_EQ(orders({16, 24}, {12, 16}), "HHH");
+  EXPECT_EQ(orders({16, 25}, {12, 16}), "HHV");
+  EXPECT_EQ(orders({9, 7}, {30, 8}), "HHH");
+  EXPECT_EQ(orders({3, 300}, {5, 40}), "HHV");
+  EXPECT_EQ(orders({3, 301}, {5, 40}), "HVV");
+  EXPECT_EQ(orders({9, 1000}, {2, 999}), "HVH");
+}
+
+TEST(Compose, FollowsItsOwnRuleOrThatOfAGroupInIt) {
+  Random random(Key(6));
+  const Pixels pixels = static_noise({20, 60}, random);
+  const Size to = {25, 30};
+  const auto resize = std::make_shared<Resize>(to);
+  const auto pinned = std::make_shared<Compose>(Steps{resize}, PillowRule::k13);
+  const auto result = [&](const Compose& transform) {
+    Canvas canvas = canvas_of(pixels);
+    transform.apply(canvas, Key(0));
+    return written(canvas);
+  };
+  const Pixels vertical_first = resized(pixels, to, Filter::kBilinear, true);
+  EXPECT_TRUE(same(result(Compose({resize})), resized(pixels, to, Filter::kBilinear)));
+  EXPECT_FALSE(same(result(Compose({resize})), vertical_first));
+  EXPECT_TRUE(same(result(*pinned), vertical_first));
+  EXPECT_TRUE(same(result(Compose(Steps{pinned})), vertical_first));
+  const auto sometimes = std::make_shared<RandomApply>(Steps{resize}, 1);
+  EXPECT_TRUE(same(result(Compose({sometimes}, PillowRule::k13)), vertical_first));
+  EXPECT_THROW(Compose(Steps{pinned}, PillowRule::k12), UsageError);
 }
 
 }  // namespace
