@@ -7,6 +7,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "bindings.h"
+#include "stoker/base/environment.h"
 #include "stoker/loader/state.h"
 
 namespace stoker {
@@ -50,13 +51,7 @@ void make_state(LoaderState* state, uint64_t epoch, uint64_t delivered, bool shu
 }  // namespace
 
 void bind_position(nb::module_& module) {
-  module.def(
-      "choose_seed",
-      [](std::optional<uint64_t> argument, std::optional<uint64_t> trainer, bool sharded) {
-        return choose_seed(SeedSources::with_environment(argument, trainer), sharded);
-      },
-      "argument"_a.none(), "trainer"_a.none(), "sharded"_a);
-  module.def("next_stream", next_stream);
+  module.def("environment_seed", [] { return parse_seed(own_variable("STOKER_SEED")); });
 
   nb::class_<LoaderState>(module, "LoaderState")
       .def("__init__", make_state, "epoch"_a, "delivered"_a, "shuffle"_a, "dataset_size"_a,

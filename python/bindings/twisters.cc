@@ -8,14 +8,16 @@
 #include <array>
 
 #include "bindings.h"
+#include "stoker/base/error.h"
 #include "stoker/base/random_words.h"
+#include "stoker/base/twister.h"
 
 namespace stoker {
 namespace {
 
 using namespace nb::literals;
 
-constexpr size_t kWords = 624;
+constexpr size_t kWords = kTwisterWords;
 using Words = std::array<uint32_t, kWords>;
 
 struct PythonRandom {
@@ -82,6 +84,12 @@ std::vector<std::vector<uint32_t>> twister_words(uint64_t key) {
   return both;
 }
 
+// Whether drawing numbers, and not seeding, has taken a Twister from one state to the other.
+bool drawn_from(const std::vector<uint32_t>& earlier, const std::vector<uint32_t>& later) {
+  ensure(earlier.size() >= kWords && later.size() >= kWords, "a Twister's state is too short");
+  return twister_reaches(std::span(earlier).first<kWords>(), std::span(later).first<kWords>());
+}
+
 }  // namespace
 
 void bind_twisters(nb::module_& module) {
@@ -89,6 +97,7 @@ void bind_twisters(nb::module_& module) {
       .def_static("open", &Twisters::open, "python"_a, "python_state"_a, "numpy"_a, "numpy_state"_a)
       .def("seed", &Twisters::seed)
       .def("untouched", &Twisters::untouched);
+  module.def("drawn_from", &drawn_from, "earlier"_a, "later"_a);
   module.def("twister_words", &twister_words, "key"_a);
 }
 

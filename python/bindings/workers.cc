@@ -6,6 +6,7 @@
 #include "arrays.h"
 #include "meters.h"
 #include "stoker/base/cpu_count.h"
+#include "stoker/base/file_offsets.h"
 #include "stoker/base/pages.h"
 #include "stoker/loader/worker_pool.h"
 #include "stoker/loader/worker_port.h"
@@ -67,15 +68,10 @@ void bind_pool(nb::module_& module) {
       .def("cancel", &WorkerPool::cancel)
       .def("first_dead", &WorkerPool::first_dead)
       .def("place_of", &WorkerPool::place_of, "worker"_a)
-      .def("dismiss", [](WorkerPool& pool) { without_gil([&] { pool.dismiss(); }); })
-      .def("stop_during_exit",
-           [](WorkerPool& pool) { without_gil([&] { pool.stop_during_exit(); }); })
-      .def(
-          "stop",
-          [](WorkerPool& pool, bool at_once) {
-            without_gil([&] { pool.stop(WorkerPool::kGrace * (at_once ? 0 : 1)); });
-          },
-          "at_once"_a = false);
+      .def("wait_for_idle_workers",
+           [](WorkerPool& pool) { without_gil([&] { pool.wait_for_idle_workers(); }); })
+      .def("stop", [](WorkerPool& pool) { without_gil([&] { pool.stop(); }); })
+      .def_static("wait_for_stopped", [] { wait_interruptibly(WorkerPool::wait_for_stopped, 0); });
 }
 
 // A port keeps the GIL except in receive(), so that any thread of a collate_fn may allocate.
@@ -119,6 +115,7 @@ void bind_workers(nb::module_& module) {
   bind_pool(module);
   bind_port(module);
   module.def("end_with", &end_with, "owner"_a);
+  module.def("unshare_file_offsets", &unshare_file_offsets, "writable"_a);
   module.def("keep_freed_memory", &keep_freed_memory);
   module.def("rank_cpus", &rank_cpus);
 }

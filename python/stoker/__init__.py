@@ -9,6 +9,7 @@ from stoker._core import DataError, UsageError
 from stoker._core import version as __version__
 from stoker._datasets import ImageArray, ImageFolder, ImageList, Shards
 from stoker._deterministic import deterministic, rng_state, set_rng_state
+from stoker._frameworks import adapt_frameworks as _adapt_frameworks
 from stoker._loader import DataLoader
 from stoker._pack import PackReport, pack
 from stoker._pillow import use_this_pillow as _use_this_pillow
@@ -40,6 +41,7 @@ for _class in (BatchInfo, DataLoader, ImageArray, ImageFolder, ImageList, Loader
     _class.__module__ = __name__
 
 _use_this_pillow()
+_adapt_frameworks()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -10,7 +10,6 @@ import torch
 from accelerate.state import GradientState
 
 from stoker._batches import BatchInfo
-from stoker._core import UsageError
 from stoker._loader import DataLoader
 from stoker._sharding import Adoption
 from stoker._share import Cursor, Share
@@ -38,6 +37,11 @@ class PreparedLoader(Share, torch.utils.data.DataLoader[Any]):  # type: ignore[m
     _is_accelerate_prepared = True
     # Makes save_state and load_state cover it.
     use_stateful_dataloader = True
+
+    # As Accelerate's own loaders do, it looks a batch ahead to learn which is the last.
+    _least_lead = 1
+    # Accelerate would rebuild a subclass as a plain loader.
+    _keeps_subclass = False
 
     # What `accumulate` and `gather_for_metrics` read during a pass.
     end_of_dataloader = False
@@ -166,7 +170,7 @@ class PreparedLoader(Share, torch.utils.data.DataLoader[Any]):  # type: ignore[m
 
 
 class _BatchSampler:
-    """Accelerate's function skip_first_batches would run a stock loader over this object."""
+    """What scripts and Accelerate read from a prepared loader's batch sampler."""
 
     def __init__(self, prepared: PreparedLoader) -> None:
         self._prepared = prepared
@@ -187,8 +191,4 @@ class _BatchSampler:
         return len(self._prepared)
 
     def __iter__(self) -> Iterator[list[Any]]:
-        raise UsageError(
-            "A prepared stoker.DataLoader cannot be rebuilt from its batch_sampler, as "
-            "accelerate.skip_first_batches does. Call accelerator.skip_first_batches, or import "
-            "the function from stoker.accelerate. For each batch's indices, use with_info()."
-        )
+        return self._prepared._next_indices()

@@ -35,7 +35,9 @@ class BatchInfo:
 class Batches:
     """One pass. Frameworks make iterators and drop them, so it begins at the first next()."""
 
-    def __init__(self, loader: "DataLoader", with_info: bool) -> None:
+    def __init__(self, loader: "DataLoader", with_info: bool, least_lead: int = 0) -> None:
+        """A sampler of the user's runs at least `least_lead` batches ahead."""
+        self._least_lead = least_lead
         self._loader = loader
         self._with_info = with_info
         self._pass: MapPass | StreamPass | None = None
@@ -64,6 +66,8 @@ class Batches:
             raise StopIteration
         if self._with_info:
             return delivery.batch, self._info(delivery)
+        if type(self._loader).__iter__.__module__ != "stoker._loader":
+            self._loader._latest = self._info(delivery)
         if delivery.last:
             self._warn_of_padding(delivery)
         return delivery.batch
@@ -82,13 +86,14 @@ class Batches:
         if delivery is None or delivery.last:
             loader._own_monitor().work.flush_trace()
         if delivery is None:
+            loader._seeds.forget_seeding(loader._order(), loader.generator)
             self._meter = None
         return delivery
 
     def _next_delivery(self) -> Delivery | None:
         while not self._ended:
             if self._pass is None:
-                self._pass = begin_pass(self._loader)
+                self._pass = begin_pass(self._loader, self._least_lead, self._with_info)
             delivery = self._pass.next(self._loader.timeout)
             if delivery is not None:
                 if not self._delivered:

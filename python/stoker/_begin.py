@@ -4,27 +4,32 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stoker import _device
+from stoker import _core, _device
 from stoker._arguments import warn
 from stoker._executors import Executor, NativeExecutor, image_formatter
 from stoker._order import Order
 from stoker._passes import Finisher, MapPass, StreamPass
 from stoker._replacing import Reporter, candidates_of, check_policy, check_source
-from stoker._sources import Fingerprint, Source, is_iterable, resolve, size_of
+from stoker._rng import Keys
+from stoker._sources import size_of
 
 if TYPE_CHECKING:
     from stoker._loader import DataLoader
 
 
-def begin_pass(loader: "DataLoader") -> MapPass | StreamPass:
+def begin_pass(loader: "DataLoader", least_lead: int, tells_last: bool) -> MapPass | StreamPass:
+    """A sampler of the user's runs at least `least_lead` batches ahead."""
     order = loader._order()
     if loader.shuffle and loader._sampler is None and not order.is_sharded:
         loader._sharding.check_chosen()
-    source = loader._source = resolve(loader.dataset)
+    source = loader._source = loader._resolve()
+    loader._description = None
     monitor = loader._own_monitor()
     monitor.follow(source, order)
     loader._buffers.pool.count_in(monitor.work)
-    substitutes = _substitutes(loader, source, order)
+    check_policy(loader.on_error, loader.max_bad_share)
+    if loader.on_error == "replace":
+        check_source(source)
     native = source.native if source.is_native and not loader._python_collation() else None
     device = _device.device_of(loader.device)
     wants_pinning = loader.pin_memory if device is None else device.type == "cuda"
@@ -40,11 +45,16 @@ def begin_pass(loader: "DataLoader") -> MapPass | StreamPass:
             "The last two passes over this sharded loader were left early, so this one "
             "repeats their batches. Call loader.set_epoch(epoch) before each pass."
         )
-    if is_iterable(loader.dataset):
-        stream = _crew(loader, None).stream(
-            walk.workers_key, loader.batch_size, loader.drop_last, walk.offset
-        )
-        return StreamPass(walk, stream, finisher)
+    if order.is_stream:
+        plan = _stream_plan(loader, order, walk)
+        loader._seeds.begin_pass(order, loader.generator)
+        crew = _crew(loader, order, None)
+        return StreamPass(walk, crew.stream(plan, walk.offset), finisher)
+    lead = max(least_lead, loader.num_workers * loader.prefetch_factor)
+    requests = loader._requests(order, walk, lead, tells_last)
+    loader._seeds.begin_pass(order, loader.generator)
+    replaces = loader.on_error == "replace"
+    substitutes = candidates_of(order, requests, len(loader.dataset)) if replaces else None
     make_executor: Callable[[], Executor]
     if native is not None:
         threading = (loader._buffers, loader.threads or 0, loader.prefetch_factor)
@@ -52,24 +62,28 @@ def begin_pass(loader: "DataLoader") -> MapPass | StreamPass:
             NativeExecutor, native, *threading, loader._output, *formats, pinned, substitutes
         )
     else:
-        kept = loader.persistent_workers and loader.num_workers > 0
-        fingerprint = Fingerprint(source, loader._collate_fn) if kept else None
-        make_executor = partial(
-            _crew(loader, substitutes).start, walk.workers_key, fingerprint, source.native
-        )
+        crew = _crew(loader, order, substitutes)
+        make_executor = partial(crew.start, walk.workers_key, source.native)
     report = Reporter(loader._bad_files, size_of(loader.dataset), loader.max_bad_share)
-    return MapPass(walk, loader._requests(order, walk), make_executor, finisher, report)
+    return MapPass(walk, requests, make_executor, finisher, report)
 
 
-def _substitutes(loader: "DataLoader", source: Source, order: Order) -> bytes | None:
-    check_policy(loader.on_error, loader.max_bad_share)
-    if loader.on_error != "replace":
-        return None
-    check_source(source)
-    return candidates_of(order, len(loader.dataset))
+def _stream_plan(loader: "DataLoader", order: Order, walk: _core.Walk) -> Any:
+    from stoker._workers.recipe import StreamPlan
+
+    def keys_of(key: int) -> Keys:
+        keys = loader._seeds.keys_for_own_order(key, order, loader.num_workers == 0)
+        # torch seeds all of a worker's generators from its own.
+        return keys if loader.num_workers == 0 else Keys.all(keys.torch)
+
+    keys, first_epoch = keys_of(walk.workers_key), loader._seed(order).reseeded_at or 0
+    persists = loader.persistent_workers and loader.num_workers > 0
+    init_keys = keys_of(walk.workers_key_of(first_epoch)) if persists else keys
+    epoch = (walk.epoch - first_epoch) % 2**64
+    return StreamPlan(keys, init_keys, epoch, loader.batch_size, loader.drop_last)
 
 
-def _crew(loader: "DataLoader", substitutes: bytes | None) -> Any:
+def _crew(loader: "DataLoader", order: Order, substitutes: bytes | None) -> Any:
     """The crew for the present settings, which the user may change between passes."""
     from stoker._workers import Crew
 
@@ -84,6 +98,8 @@ def _crew(loader: "DataLoader", substitutes: bytes | None) -> Any:
         "threads": loader.threads,
         "output": loader._output,
         "substitutes": substitutes,
+        "pillow": loader._pillow,
+        "keys_rows": loader._seed(order).explicit,
         "meter": loader._own_monitor().work,
         "trace": loader._own_monitor().trace,
     }

@@ -14,6 +14,7 @@ from stoker._arguments import integer, warn
 from stoker._core import UsageError
 from stoker._loader import DataLoader
 from stoker._optional import optional_module
+from stoker._seeds import environment
 
 _STATE_VERSION = 1
 _CUBLAS = "CUBLAS_WORKSPACE_CONFIG"
@@ -43,7 +44,7 @@ def start() -> None:
 
 
 def _apply(seed: int, torch: Any, warn_only: bool) -> None:
-    os.environ["STOKER_SEED"] = str(seed)
+    environment.set(seed, torch_has_it=torch is not None)
     if not os.environ.get("PYTHONHASHSEED", "").isdigit():
         os.environ["PYTHONHASHSEED"] = "0"  # for the processes that this one starts
     if os.environ.get(_CUBLAS) not in _CUBLAS_CHOICES:
@@ -76,7 +77,8 @@ def _too_late(torch: Any) -> list[str]:
             f"Modules exist already ({', '.join(sorted(names)[:3])}), and their weights were not "
             "drawn from this seed. Call stoker.deterministic() before the model is built."
         )
-    if any(vars(item).get("_seeds") and vars(item).get("_seed_argument") is None for item in made):
+    seeds = [vars(item)["_seeds"] for item in made if "_seeds" in vars(item)]
+    if any(getattr(one, "fixed", None) and one.argument is None for one in seeds):
         late.append(
             "A stoker.DataLoader has chosen its seed already. Call stoker.deterministic() before "
             "its first pass, or give it seed=."

@@ -12,9 +12,11 @@ from torch.utils.data import SequentialSampler
 from stoker._arguments import warn
 from stoker._batches import BatchInfo
 from stoker._loader import DataLoader
+from stoker._seeds import Seed
 from stoker._sharding import Adoption
 from stoker._share import Cursor, Share
 from stoker._sources import is_iterable
+from stoker._state import State
 
 
 class LightningLoader(Share):
@@ -22,6 +24,7 @@ class LightningLoader(Share):
     """About the latest batch."""
 
     _pads = True
+    _trains = False
 
     def __init__(self, loader: DataLoader, trainer: Any, package: str, slot: int) -> None:
         """`slot` is its place among the Stoker loaders of its loop."""
@@ -34,7 +37,13 @@ class LightningLoader(Share):
         connector = trainer._accelerator_connector
         if connector.use_distributed_sampler and connector.is_distributed:
             ranks = trainer.distributed_sampler_kwargs
-            adoption = Adoption((ranks["rank"], ranks["num_replicas"]), self._pads, False)
+            # Lightning's sampler shuffles whatever loader it trains on.
+            adoption = Adoption(
+                (ranks["rank"], ranks["num_replicas"]),
+                self._pads,
+                interleaves=not self._trains,
+                shuffles=self._trains and not self._overfits,
+            )
         super().__init__(loader, adoption)
         # Outside fit Lightning sets the same epoch each time, which would repeat augmentations.
         self._first_epoch = None if self._fitting else self._next_start()[0]
@@ -95,8 +104,7 @@ class _Batches:
         return len(self._share)
 
     def __iter__(self) -> Iterator[list[Any]]:
-        with self._share._sharded():
-            return iter([list(indices) for indices, *_ in self._share.loader._next_requests()])
+        return self._share._next_indices()
 
 
 @dataclass
@@ -107,7 +115,9 @@ class Track:
     """A checkpoint's entry, until training starts."""
     latest: "TrainingLoader | dict[str, Any] | None" = None
     """The loader that has delivered last, or the entry that training started from."""
-    seed: tuple[int, int] | None = None
+    seed: Seed | None = None
+    pillow: int = 0
+    """That of the checkpoint, if there was one."""
     shift: int = 0
     """The loader's epoch minus Lightning's, which also counts an epoch that max_steps has cut."""
 
@@ -119,6 +129,8 @@ def is_entry(state: Any) -> bool:
 class TrainingLoader(LightningLoader):
     """Takes its epoch from the Trainer's progress, so that nobody else's passes move it."""
 
+    _trains = True
+
     def __init__(self, loader: DataLoader, trainer: Any, package: str, slot: int) -> None:
         super().__init__(loader, trainer, package, slot)
         self._track: Track = trainer._stoker_tracks[slot]
@@ -129,19 +141,16 @@ class TrainingLoader(LightningLoader):
         self._marks: deque[tuple[int, Cursor]] = deque(maxlen=2)
         self._leader: object | None = None
 
-        with self._sharded() as adopted:
-            order = self.loader._order()
-            seed = self._track.seed or (self.loader._seed(order), self.loader._stream)
-        divided = adopted and order.shard is not None and order.shard[1] > 1
-        if self.loader._seed_argument is None:
-            # A stream is a count of the loaders made before, which reloads and ranks may change.
-            self._track.seed = trainer.strategy.broadcast(seed) if order.is_sharded else seed
-            self._use_seed(*self._track.seed)
-        if divided and not order.is_random and not self._overfits:
-            warn(
-                "This training loader is not shuffled. On several ranks Lightning would shuffle "
-                "torch's loader anyway; Stoker's keeps its order. Pass shuffle=True to shuffle it."
-            )
+        self.loader._follow_pillow(self._track.pillow)
+        seeds, generator = self.loader._seeds, self.loader.generator
+        if seeds.argument is None:
+            with self._sharded():
+                order = self.loader._order()
+                if self._track.seed is None and order.shard is not None:
+                    own = seeds.fixed or seeds.own(order, generator)
+                    self._track.seed = trainer.strategy.broadcast(own)
+                self._track.seed = self._track.seed or seeds.current(order, generator)
+            self._use_seed(self._track.seed)
 
     def state_dict(self) -> dict[str, Any]:
         latest = self._track.latest
@@ -175,9 +184,12 @@ class TrainingLoader(LightningLoader):
             return
 
         state = entry["stoker"]
-        if self.loader._seed_argument is None:
-            track.seed = state["seed"], state["stream"]
-            self._use_seed(*track.seed)
+        saved = State.from_dict(state)
+        self.loader._follow_pillow(saved.pillow)
+        if self.loader._seeds.argument is None:
+            track.seed = saved.seed
+            self._use_seed(track.seed)
+        track.pillow = saved.pillow
         track.latest, track.shift = entry, 0
         self._resume = self._cycle = None
         if entry["first_epoch"] is None:

@@ -1,5 +1,6 @@
 """The loader: torch's interface around the core's passes."""
 
+import contextlib
 import copy
 import importlib
 import os
@@ -9,23 +10,35 @@ from dataclasses import replace
 from types import GenericAlias
 from typing import Any, Literal
 
-from stoker import _core, _device
-from stoker._arguments import check_combination, count, flag, integer, shuffling, warn
+from stoker import _core, _device, _pillow
+from stoker._arguments import check_combination, count, flag, integer, shuffling
 from stoker._batches import Batches, BatchInfo
+from stoker._epoch_watch import EpochWatch
 from stoker._executors import Buffers
 from stoker._explain import explanation, write_preview
 from stoker._order import Order, order_of
 from stoker._output import converter, image_dtype_name
 from stoker._replacing import check_policy, check_source
-from stoker._requests import Request, counting_schedule, requests_of
-from stoker._samplers import BatchSamplerView, EpochWatch, SamplerView, given
+from stoker._requests import ComputedRequests, Requests, counting_schedule, indices_of
+from stoker._sampler_requests import SamplerRequests
+from stoker._samplers import BatchSamplerView, SamplerView, given
+from stoker._seeds import Seed, Seeds
 from stoker._sharding import Adoption, Sharding
 from stoker._sources import Source, is_iterable, resolve, size_of
 from stoker._state import State
 from stoker._stats import LoaderStats, Monitor, trace_path
 
 # What belongs to one process, and is made anew in a copy.
-_LOCAL = ("_bad_files", "_buffers", "_crew", "_source", "_epoch_watch", "_monitor")
+_LOCAL = (
+    "_bad_files",
+    "_buffers",
+    "_crew",
+    "_source",
+    "_epoch_watch",
+    "_monitor",
+    "_description",
+    "_latest",
+)
 
 
 class DataLoader:
@@ -70,6 +83,7 @@ class DataLoader:
         max_bad_share: float | None = None,
         output: Literal["torch", "numpy"] = "torch",
         trace: str | os.PathLike[str] | None = None,
+        pillow: int | None = None,
     ) -> None:
         self.dataset = dataset
         self.batch_size = None if batch_size is None else count("batch_size", batch_size, least=1)
@@ -102,13 +116,14 @@ class DataLoader:
         check_combination(self, is_iterable(dataset))
         check_policy(on_error, max_bad_share)
         if on_error == "replace":
-            check_source(resolve(dataset))
+            with _pillow.following(_pillow.checked_rule(pillow)):
+                check_source(resolve(dataset))
         if batch_sampler is not None:
             self.batch_size = None
 
-        self._seed_argument = None if seed is None else integer("seed", seed) % 2**64
-        self._stream = self._new_stream()
-        self._seeds: dict[bool, int] = {}  # fixed at first use, unsharded and sharded
+        self._pillow_argument = self._pillow = _pillow.checked_rule(pillow)
+        argument = None if seed is None else integer("seed", seed) % 2**64
+        self._seeds = Seeds(argument, self._early_order(), generator)
         self._position = _core.Position()
         self._warned_of_padding = False
         self._make_local()
@@ -178,22 +193,24 @@ class DataLoader:
         order = self._order()
         between_passes = self._position.current()[1] == 0
         if between_passes or self._source is None or self._source.dataset is not self.dataset:
-            self._source = resolve(self.dataset)
+            self._source, self._description = self._resolve(), None
         return self._state(order, self._source, self._seed(order)).to_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a saved position, with its seed."""
-        saved = State.from_dict(state_dict)
-        self._source = resolve(self.dataset)
-        own = self._state(self._order(), self._source, saved.seed)
+        saved, order = State.from_dict(state_dict), self._order()
+        _pillow.checked_rule(saved.pillow or None)
+        self._source, self._description = self._resolve(), None
+        own = self._state(order, self._source, saved.seed)
         self._position.restore(saved.native(), own.native())
         self._epoch_watch.accept(self._outer_sampler())
-        self._seeds, self._stream = {False: saved.seed, True: saved.seed}, saved.stream
+        self._seeds.give(saved.seed, order, self.generator)
+        self._follow_pillow(saved.pillow)
 
     def explain(self) -> str:
         """Which steps run natively, and why the others do not."""
         order = None if is_iterable(self.dataset) else self._order()
-        return explanation(resolve(self.dataset), order, self._python_collation(), self.num_workers)
+        return explanation(self._resolve(), order, self._python_collation(), self.num_workers)
 
     def stats(self) -> LoaderStats:
         """What limits the run, and what to do about it. It prints as one sentence."""
@@ -204,7 +221,7 @@ class DataLoader:
         twin = self._twin()
         twin.device, twin.pin_memory, twin.num_workers = None, False, 0
         for batch, _ in twin.with_info():
-            return write_preview(batch, resolve(self.dataset), path)
+            return write_preview(batch, self._resolve(), path)
         raise _core.UsageError("There is nothing to preview: the next pass has no batch.")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -213,7 +230,7 @@ class DataLoader:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._position = copy.copy(self._position)
+        self._position, self._seeds = copy.copy(self._position), copy.copy(self._seeds)
         self._make_local()
         self._epoch_watch.accept(self._outer_sampler())
 
@@ -223,7 +240,17 @@ class DataLoader:
         self._crew: Any = None
         self._monitor: Monitor | None = None
         self._source = None
+        self._description: str | None = None  # of the order, kept while a pass is under way
+        self._latest: BatchInfo | None = None
         self._epoch_watch = EpochWatch()
+
+    def _follow_pillow(self, saved: int) -> None:
+        """Takes a state's release of Pillow, unless that was unknown or the user has pinned one."""
+        self._pillow = self._pillow_argument or saved or self._pillow
+
+    def _resolve(self) -> Source:
+        with _pillow.following(self._pillow):
+            return resolve(self.dataset)
 
     def _twin(self) -> "DataLoader":
         """A loader at the same position, whose passes do not move this one's."""
@@ -235,15 +262,13 @@ class DataLoader:
 
     # Ranks
 
-    def _adopt(
-        self, rank: int, world_size: int, *, pad: bool = True, split_batches: bool = False
-    ) -> bool:
+    def _adopt(self, adoption: Adoption) -> bool:
         """A framework's request to shard. False where the user has settled that already."""
         if is_iterable(self.dataset) or self._sharding.distributed is not None:
             return False
         if self._unsharded_order().is_sharded:
             return False
-        self._adoption = Adoption((rank, world_size), pad, split_batches)
+        self._adoption = adoption
         return True
 
     def _outer_sampler(self) -> Any:
@@ -254,7 +279,7 @@ class DataLoader:
         block_size = self.block_size if self.shuffle == "blocks" else 0
         plain = Order(0, self.batch_size or 1, self.drop_last, bool(self.shuffle), block_size)
         if is_iterable(self.dataset):
-            return replace(plain, foreign=self.dataset)
+            return replace(plain, foreign=self.dataset, is_stream=True)
         return order_of(self.dataset, self._sampler, self._batch_sampler, plain)
 
     def _order(self) -> Order:
@@ -268,72 +293,79 @@ class DataLoader:
 
     # Seeds and epochs
 
-    def _new_stream(self) -> int:
-        if self._seed_argument is not None or is_iterable(self.dataset):
-            return 0
-        if self._outer_sampler() is None:
-            return _core.next_stream() if self.shuffle else 0
-        order = self._unsharded_order()
-        return _core.next_stream() if order.may_vary and not order.is_sharded else 0
+    def _early_order(self) -> Order:
+        """While the loader is built, its dataset and its process group may not be ready."""
+        for order in (self._order, self._unsharded_order):
+            with contextlib.suppress(Exception):
+                return order()
+        return Order(0, 1, False, bool(self.shuffle))
 
-    def _seed(self, order: Order) -> int:
-        if order.is_sharded not in self._seeds:
-            source = order.generator or self.generator or sys.modules.get("torch")
-            trainer = None if source is None else source.initial_seed() % 2**64
-            seed = _core.choose_seed(self._seed_argument, trainer, order.is_sharded)
-            seed = order.seed if seed is None else seed
-            if seed is None and order.is_sharded and order.may_vary:
-                warn(
-                    "This sharded loader uses seed 0, because all ranks need the same one and "
-                    "torch's may differ between them. Pass seed=, or set STOKER_SEED."
-                )
-            self._seeds[order.is_sharded] = seed or 0
-        return self._seeds[order.is_sharded]
+    def _seed(self, order: Order) -> Seed:
+        return self._seeds.current(order, self.generator)
 
     def _follow_sampler(self) -> None:
         epoch = self._epoch_watch.news(self._outer_sampler())
         if epoch is not None:
             self.set_epoch(epoch)
 
-    def _state(self, order: Order, source: Source, seed: int) -> State:
+    def _state(self, order: Order, source: Source, seed: Seed) -> State:
         epoch, delivered = self._position.current()
-        size, sampler = size_of(self.dataset), order.description()
+        sampler = self._description = self._description or order.description()
         if is_iterable(self.dataset):
             sampler += f" from {max(1, self.num_workers)} worker(s)"
-        place = seed, self._stream, epoch, delivered
+        dataset = size_of(self.dataset), source.identity
+        rule = self._pillow or _pillow.current_rule()
         blocks = order.block_size, self._position.slots()
-        return State(*place, order.shuffle, size, source.identity, sampler, *blocks)
+        return State(seed, epoch, delivered, order.shuffle, *dataset, sampler, rule, *blocks)
 
     # Passes
 
-    def _walk(self, order: Order) -> _core.Walk:
+    def _schedule(self, order: Order) -> _core.Schedule:
+        return order.schedule() if order.foreign is None else counting_schedule(order.is_sharded)
+
+    def _peek(self, order: Order) -> _core.Walk:
+        """Where a pass would start now. Its order means nothing."""
         self._follow_sampler()
-        known = order.foreign is None
-        schedule = order.schedule() if known else counting_schedule(order.is_sharded)
-        walk = _core.Walk(schedule, (self._seed(order), self._stream), self._position)
-        if not known:
+        schedule = self._schedule(replace(order, weights=None, block_size=0))
+        return _core.Walk(schedule, Seed(0).native(), copy.copy(self._position))
+
+    def _next_epoch(self) -> int:
+        return self._peek(self._order()).epoch
+
+    def _restart_at(self, epoch: int) -> None:
+        self._position = _core.Position()
+        self._position.set_epoch(epoch)
+
+    def _walk(self, order: Order) -> _core.Walk:
+        start = self._peek(order)
+        if start.offset == 0 and not start.chosen:
+            self._seeds.notice_seeding(order, self.generator, start.epoch)
+        self._seeds.check_ranks(order, self.generator)
+        seed = self._seeds.for_walk(order, self.generator)
+        walk = _core.Walk(self._schedule(order), seed, self._position)
+        if order.foreign is not None:
             self._epoch_watch.tell(
                 self._outer_sampler(), walk.epoch, walk.chosen or walk.offset > 0
             )
         return walk
 
-    def _next_requests(self) -> Iterator[Request]:
+    def _next_indices(self) -> Iterator[list[Any]]:
+        """The next pass's batches of indices."""
         order = self._order()
-        return self._requests(order, self._twin()._walk(order))
+        return indices_of(self._requests(order, self._twin()._walk(order), 0, tells_last=False))
 
-    def _requests(self, order: Order, walk: _core.Walk) -> Iterator[Request]:
-        """A sampler may count up its own epoch as it runs ahead, which is nobody's choice."""
-        requests = requests_of(order, walk)
+    def _requests(self, order: Order, walk: _core.Walk, lead: int, tells_last: bool) -> Requests:
         if order.foreign is None:
-            yield from requests
-            return
-        while True:
-            self._follow_sampler()
-            request = next(requests, None)
-            self._epoch_watch.accept(self._outer_sampler())
-            if request is None:
-                return
-            yield request
+            return ComputedRequests(walk, order.interleaved and order.shard != (0, 1))
+        keys = self._seeds.keys_for_own_order(walk.sampler_key, order, looks_at_trainer=True)
+        return SamplerRequests(order, walk, keys, lead, tells_last, self._running_sampler)
+
+    @contextlib.contextmanager
+    def _running_sampler(self) -> Iterator[None]:
+        """A sampler may count up its own epoch as it runs ahead, which is nobody's choice."""
+        self._follow_sampler()
+        yield
+        self._epoch_watch.accept(self._outer_sampler())
 
     def _is_batched(self) -> bool:
         return self.batch_size is not None or self._batch_sampler is not None

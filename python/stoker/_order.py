@@ -4,7 +4,7 @@ import copy
 import hashlib
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,15 +25,19 @@ class Order:
     shuffle: bool = False
     # Of a shuffle of blocks; 0 for any other order.
     block_size: int = 0
-    weights: NDArray[np.float64] | None = None
+    weights: Callable[[], NDArray[np.float64]] | None = None
     replacement: bool = True
     # This rank's slice of each global batch.
     shard: Shard | None = None
     remainder: _core.Remainder = _core.Remainder.pad
+    # Whether this rank takes every n-th sample instead.
+    interleaved: bool = False
 
     # The user's sampler, or with `foreign_batches` their batch sampler, to be iterated in Python.
     foreign: Any = None
     foreign_batches: bool = False
+    # Whether `foreign` is an iterable dataset.
+    is_stream: bool = False
     # The rank and world size of a foreign sampler that already gives one rank's indices.
     share: Shard | None = None
 
@@ -61,6 +65,16 @@ class Order:
             for inner in nested_samplers(self.foreign)
         )
 
+    @property
+    def is_unsteerable(self) -> bool:
+        """Whether `foreign` settles its whole pass as it starts."""
+        return torch_class(self.foreign) in ("RandomSampler", "SubsetRandomSampler")
+
+    def batches_from(self, offset: int) -> int:
+        """In constant time, which making a schedule of weighted draws does not take."""
+        size = None if self.foreign is None else len(self.foreign)
+        return replace(self, weights=None).schedule(size).batches_from(offset)
+
     def schedule(self, size: int | None = None) -> _core.Schedule:
         """A foreign batch sampler's batches count as its samples."""
         return _core.Schedule(
@@ -70,13 +84,14 @@ class Order:
             self.drop_last,
             self.shard,
             self.remainder,
-            self.weights,
+            self.weights() if self.weights else None,
             self.replacement,
             self.block_size,
+            self.interleaved,
         )
 
     def __len__(self) -> int:
-        return len(self.schedule(None if self.foreign is None else len(self.foreign)))
+        return self.batches_from(0)
 
     def description(self) -> str:
         """What a saved state must agree on, besides `shuffle`. States hold it: it never changes."""
@@ -86,14 +101,14 @@ class Order:
             return f"{type(self.foreign).__qualname__}{batches} on {ranks} rank(s)"
         if self.weights is not None:
             how = "with" if self.replacement else "without"
-            weights = hashlib.sha256(self.weights.data).hexdigest()[:16]
+            weights = hashlib.sha256(self.weights().data).hexdigest()[:16]
             return f"{self.size} draws {how} replacement by weights {weights}"
         return ""
 
 
 def order_of(dataset: Any, sampler: Any, batch_sampler: Any, plain: Order) -> Order:
     """`plain` holds the loader's other arguments. Only torch's own classes are done natively."""
-    if _torch_class(batch_sampler) == "BatchSampler":
+    if torch_class(batch_sampler) == "BatchSampler":
         plain = replace(
             plain, batch_size=batch_sampler.batch_size, drop_last=bool(batch_sampler.drop_last)
         )
@@ -105,12 +120,12 @@ def order_of(dataset: Any, sampler: Any, batch_sampler: Any, plain: Order) -> Or
     if sampler is None:
         return replace(plain, size=len(dataset))
 
-    kind, plain = _torch_class(sampler), replace(plain, shuffle=False, block_size=0)
+    kind, plain = torch_class(sampler), replace(plain, shuffle=False, block_size=0)
     if kind == "WeightedRandomSampler":
         return replace(
             plain,
             size=sampler.num_samples,
-            weights=np.ascontiguousarray(sampler.weights.detach().cpu().double().numpy()),
+            weights=lambda: np.ascontiguousarray(sampler.weights.detach().cpu().double().numpy()),
             replacement=sampler.replacement,
             generator=sampler.generator,
         )
@@ -121,6 +136,7 @@ def order_of(dataset: Any, sampler: Any, batch_sampler: Any, plain: Order) -> Or
             shuffle=bool(sampler.shuffle),
             shard=(sampler.rank, sampler.num_replicas),
             remainder=_core.Remainder.trim if sampler.drop_last else _core.Remainder.pad,
+            interleaved=not sampler.shuffle,
             seed=sampler.seed % 2**64,
         )
     if kind == "SequentialSampler":
@@ -174,7 +190,7 @@ def _share_of(sampler: Any) -> Shard | None:
     return rank, max(group[1] if size is None else size, rank + 1)
 
 
-def _torch_class(value: Any) -> str | None:
+def torch_class(value: Any) -> str | None:
     """The name of one of torch.utils.data's own classes, but not of a subclass."""
     data = sys.modules.get("torch.utils.data")
     name = type(value).__name__

@@ -2,14 +2,16 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from stoker import _core, _device
 from stoker._executors import Executor
 from stoker._replacing import Mended, Replacement, Reporter, as_delivered
-from stoker._requests import Request
+from stoker._requests import Request, Requests
+
+_Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class MapPass:
     def __init__(
         self,
         walk: _core.Walk,
-        requests: Iterator[Request],
+        requests: Requests,
         make_executor: Callable[[], Executor],
         finisher: Finisher,
         report: Reporter,
@@ -67,7 +69,7 @@ class MapPass:
         self.walk, self._report = walk, report
         self._replacements: list[Replacement] = []  # of the batch that was taken last
         self._requests, self._make_executor, self._finisher = requests, make_executor, finisher
-        self._upcoming = next(requests, None)
+        self._taken = 0
         self._submitted: deque[Request] = deque()
         self._executor: Executor | None = None
         self._process = os.getpid()
@@ -83,7 +85,10 @@ class MapPass:
                 "This pass was interrupted inside its sampler, and cannot go on. For the rest of "
                 "its epoch, call loader.load_state_dict(loader.state_dict()) and iterate again."
             )
-        if not self._submitted and self._upcoming is None:
+        for _ in range(self._ask(lambda: self._requests.advance(self._taken))):
+            self._in_step = False
+            self._submitted.pop()
+        if not self._submitted and self._ask(self._requests.peek) is None:
             return None
         executor = self._fed_executor()
         if self._started is None:
@@ -93,7 +98,8 @@ class MapPass:
         result, self._started = self._started, None
         assert result is not None
         request = self._submitted.popleft()
-        last = not self._submitted and self._upcoming is None
+        self._taken += 1
+        last = not self._submitted and self._ask(self._requests.has_ended)
         try:
             batch = result()
             self._report(self._replacements)
@@ -108,7 +114,7 @@ class MapPass:
         request = as_delivered(request, self._replacements)
         if last:
             self.walk.stop()
-        elif self._finisher.overlaps and executor.ready():
+        elif self._finisher.overlaps and self._submitted and executor.ready():
             self._start(executor, timeout)
         return Delivery(batch, request, last, padded)
 
@@ -135,23 +141,22 @@ class MapPass:
             for request in self._submitted:
                 self._executor.submit(request)
             self._in_step = True
-        while self._upcoming is not None and (
-            len(self._submitted) < 2 or self._executor.wants_more()
-        ):
+        while (request := self._ask(self._requests.peek)) is not None:
+            if len(self._submitted) >= 2 and not self._executor.wants_more():
+                return self._executor
             self._in_step = False
-            self._executor.submit(self._upcoming)
-            self._submitted.append(self._upcoming)
-            self._upcoming, self._in_step = None, True  # None in case the sampler raises
-            self._upcoming = self._next_request()
-        while self._upcoming is None and self._executor.wants_guess():
-            if (guess := self.walk.guess()) is None:
-                break
+            self._executor.submit(request)
+            self._submitted.append(request)
+            self._requests.pop()
+            self._in_step = True
+        while self._executor.wants_guess() and (guess := self.walk.guess()) is not None:
             self._executor.expect(Request(*guess))
         return self._executor
 
-    def _next_request(self) -> Request | None:
+    def _ask(self, question: Callable[[], _Answer]) -> _Answer:
+        """Asks something that may run the user's sampler."""
         try:
-            return next(self._requests, None)
+            return question()
         except BaseException as error:
             self._lost_order = not isinstance(error, Exception)
             raise

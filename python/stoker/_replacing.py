@@ -1,6 +1,5 @@
 """on_error="replace": where it applies, and how the core's replacements reach the user."""
 
-from collections.abc import Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -9,8 +8,9 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._arguments import warn
-from stoker._order import Order, nested_samplers
-from stoker._requests import Request
+from stoker._order import Order, torch_class
+from stoker._requests import Request, Requests
+from stoker._sampler_requests import SamplerRequests, compact
 from stoker._sources import Source
 
 # The row, its substitute's index, and the name and problem of each bad file on the way to it.
@@ -49,37 +49,37 @@ def check_source(source: Source) -> None:
         )
 
 
-def candidates_of(order: Order, size: int) -> bytes:
-    """The samples that may stand in, as int64; empty for all.
+def candidates_of(order: Order, requests: Requests, size: int) -> bytes:
+    """The samples that may stand in, as int64; empty for all, or where each request names its own.
 
     Scripts hold a validation set out with a sampler, and it must not come back this way.
     """
+    kind, sampler = torch_class(order.foreign), order.foreign
     if order.weights is not None:
-        indices: Any = np.flatnonzero(order.weights)
-    elif order.foreign is None:
+        indices: Any = np.flatnonzero(order.weights())
+    elif not isinstance(requests, SamplerRequests):
         indices = np.arange(order.size if order.size < size else 0)
+    elif kind == "RandomSampler":
+        indices = np.arange(len(sampler.data_source))
+    elif kind == "SubsetRandomSampler":
+        indices = list(sampler.indices)
     else:
-        indices = _listed_indices(order)
-    # As in a list, a negative index counts from the end.
-    kept = indices[(-size <= indices) & (indices < size)].astype(np.int64) % max(size, 1)
-    distinct: NDArray[np.int64] = np.unique(kept)
+        indices = _distinct(requests.listed_indices() or [], size)
+        # The samples of any other sampler may change with the epoch.
+        is_fixed = isinstance(sampler, (list, tuple, range, np.ndarray)) or hasattr(sampler, "ndim")
+        if len(indices) < size and not (is_fixed and len(indices) > 0):
+            requests.limit_substitutes(indices.tolist())
+            return b""
+    distinct = _distinct(indices, size)
     return b"" if len(distinct) == size else distinct.tobytes()
 
 
-def _listed_indices(order: Order) -> NDArray[Any]:
-    """Those of a sampler that is a list, or that keeps one as SubsetRandomSampler does."""
-    for sampler in nested_samplers(order.foreign):
-        is_list = isinstance(sampler, Sequence) or hasattr(sampler, "ndim")
-        listed: Any = sampler if is_list else getattr(sampler, "indices", None)
-        try:
-            if is_list and order.foreign_batches and sampler is order.foreign:
-                listed = [index for batch in listed for index in batch]
-            array = np.asarray(listed.cpu() if hasattr(listed, "cpu") else listed)
-        except (TypeError, ValueError):
-            continue
-        if array.ndim == 1 and array.dtype.kind in "iu":
-            return array.astype(np.int64)
-    return np.empty(0, np.int64)
+def _distinct(indices: Any, size: int) -> NDArray[np.int64]:
+    array = indices if isinstance(indices, np.ndarray) else compact(indices)
+    if not isinstance(array, np.ndarray):
+        return np.empty(0, np.int64)
+    # As in a list, a negative index counts from the end.
+    return np.unique(array[(-size <= array) & (array < size)].astype(np.int64) % max(size, 1))
 
 
 class Reporter:

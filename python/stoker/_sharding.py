@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from stoker._arguments import count
-from stoker._core import Remainder, UsageError
+from stoker._core import Remainder, UsageError, launcher_place
 
 if TYPE_CHECKING:
     from stoker._order import Order
@@ -40,13 +40,13 @@ class Sharding:
         if not self.distributed:
             return None
         shard = self.fixed or process_group() or _launcher()
-        if shard is None:
+        if shard is None and (ranks := launcher_place()[1]) > 1:
             raise UsageError(
-                "distributed=True needs a process group, and there is none. Call "
-                "torch.distributed.init_process_group() before using the loader, "
+                f"distributed=True needs a process group, and this job of {ranks} ranks has none. "
+                "Call torch.distributed.init_process_group() before using the loader, "
                 "or pass rank and world_size."
             )
-        return shard
+        return shard or (0, 1)
 
     def check_chosen(self) -> None:
         """Refuses to let every rank train on all the data merely because nobody said otherwise."""
@@ -64,9 +64,15 @@ class Adoption:
     """What a framework asked for, where it would shard torch's loader."""
 
     shard: Shard
-    pad: bool
-    split_batches: bool
+    pad: bool = True
+    split_batches: bool = False
     """Whether batch_size counts all ranks together."""
+    fills: bool = False
+    """Whether a fixed order's last batches are padded to their full size."""
+    interleaves: bool = False
+    """Whether the ranks take every n-th sample of an order that is not random."""
+    shuffles: bool = False
+    """Whether a loader that would go through its dataset in order is shuffled."""
 
     def apply(self, order: "Order") -> "Order":
         ranks = self.shard[1]
@@ -78,7 +84,13 @@ class Adoption:
                 )
             order = replace(order, batch_size=order.batch_size // ranks)
         remainder = Remainder.pad if self.pad else Remainder.uneven
-        return replace(order, shard=self.shard, remainder=remainder)
+        if self.pad and self.fills and not order.may_vary:
+            remainder = Remainder.fill
+        if self.shuffles and not order.is_random:
+            order = replace(order, shuffle=True)
+        is_drawn = order.shuffle or order.weights is not None or order.foreign_batches
+        interleaved = self.interleaves and not is_drawn
+        return replace(order, shard=self.shard, remainder=remainder, interleaved=interleaved)
 
 
 def process_group() -> Shard | None:

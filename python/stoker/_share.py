@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from stoker._batches import BatchInfo
+from stoker._batches import Batches, BatchInfo
 from stoker._loader import DataLoader
+from stoker._seeds import Seed
 from stoker._sharding import Adoption, Sharding
 
 # An epoch, and how much of it is delivered.
@@ -20,11 +21,17 @@ class Share:
     batch. The position, the workers and the statistics are the loader's own.
     """
 
+    _least_lead = 0
+    _keeps_subclass = True
+
     def __init__(self, loader: DataLoader, adoption: Adoption | None, device: Any = None) -> None:
         """With no adoption, the framework has chosen to give every rank all the data."""
         self.loader = loader
         self._adoption = adoption
         self._device = device
+        if adoption is not None:
+            with self._sharded():
+                loader._seeds.announce(loader._order())
 
     def __getattr__(self, name: str) -> Any:
         if name == "loader" or name.startswith("_"):
@@ -40,11 +47,12 @@ class Share:
             yield batch
 
     def with_info(self) -> Iterator[tuple[Any, BatchInfo]]:
-        batches = self.loader.with_info()
+        loader = self.loader
         with self._sharded():
+            batches: Iterator[Any] = Batches(loader, with_info=True, least_lead=self._least_lead)
+            if self._keeps_subclass and type(loader).__iter__ is not DataLoader.__iter__:
+                batches = ((batch, loader._latest or BatchInfo()) for batch in loader)
             delivery = next(batches, None)
-            # So that the original's state_dict() describes this order too.
-            self._use_seed(self.loader._seed(self.loader._order()), self.loader._stream)
         while delivery is not None:
             yield delivery
             delivery = next(batches, None)
@@ -66,7 +74,7 @@ class Share:
             if loader.device is None and loader._output == "torch":
                 loader.device = self._device
             if wish is not None:
-                yield loader._adopt(*wish.shard, pad=wish.pad, split_batches=wish.split_batches)
+                yield loader._adopt(wish)
                 return
             if loader._sharding.distributed is None:
                 loader._sharding = Sharding(distributed=False, fixed=None)
@@ -83,13 +91,19 @@ class Share:
         with self._sharded():
             self.loader.load_state_dict(state)
 
-    def _use_seed(self, seed: int, stream: int) -> None:
-        self.loader._seeds, self.loader._stream = {False: seed, True: seed}, stream
+    def _use_seed(self, seed: Seed) -> None:
+        with self._sharded():
+            self.loader._seeds.give(seed, self.loader._order(), self.loader.generator)
+
+    def _next_indices(self) -> Iterator[list[Any]]:
+        """The next pass's batches of indices."""
+        with self._sharded():
+            return self.loader._twin()._next_indices()
 
     def _next_start(self) -> Cursor:
         """Where a pass would begin now."""
         with self._sharded():
-            walk = self.loader._twin()._walk(self.loader._order())
+            walk = self.loader._peek(self.loader._order())
             used_up = walk.offset > 0 and not walk.chosen and self._batches_left(walk.offset) == 0
         return (walk.epoch + 1, 0) if used_up else (walk.epoch, walk.offset)
 
@@ -98,7 +112,7 @@ class Share:
         with self._sharded():
             order = self.loader._order()
             if order.foreign is None:
-                return order.schedule().batches_from(delivered)
+                return order.batches_from(delivered)
             try:
                 return max(0, len(self.loader) - delivered)
             except TypeError:

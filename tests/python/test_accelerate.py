@@ -1,4 +1,4 @@
-"""Accelerate, with Stoker's loader and Accelerator beside the stock ones."""
+"""Accelerate, with Stoker's loader beside torch's."""
 
 import functools
 import itertools
@@ -169,7 +169,7 @@ def skipping():
         "length": len(rest),
         "steps": [*valid_steps(rest), *valid_steps(loader)],
         "all": list(stoker.accelerate.skip_first_batches(loader, STEPS)),
-        "function": refusal(lambda: list(accelerate.skip_first_batches(loader, 1))),
+        "function": len(list(accelerate.skip_first_batches(loader, 1))),
         "torch": [
             labels.tolist()
             for _, labels in accelerator.skip_first_batches(LOADERS["torch"](numbered(5), 2), 2)
@@ -284,7 +284,7 @@ def test_skip_first_batches(run, size):
     ranks = run(size)["skipping"]
     assert joined([rank["steps"] for rank in ranks]) == joined(run(size)["two_epochs"])[3:]
     assert (ranks[0]["length"], ranks[0]["all"], ranks[0]["torch"]) == (2, [], [[4]])
-    assert "accelerator.skip_first_batches" in ranks[0]["function"]
+    assert ranks[0]["function"] == STEPS - 1
 
 
 def test_data_seed_seeds_a_loader_that_has_no_seed(run):

@@ -235,10 +235,14 @@ def torch_only():
     return trainer.train_dataloader is loader, words
 
 
-def fabric():
-    with pytest.raises(TypeError) as error:
-        L.Fabric(accelerator="cpu").setup_dataloaders(Data().val_dataloader())
-    return str(error.value)
+def own_iter():
+    class Doubling(stoker.DataLoader):
+        def __iter__(self):
+            return ([images, 2 * labels] for images, labels in super().__iter__())
+
+    model = Model()
+    trainer_of(max_epochs=1).fit(model, Doubling(numbered(12), 3, shuffle=True))
+    return model.seen
 
 
 @functools.cache
@@ -246,9 +250,10 @@ def run(size):
     scenarios = {(name, kind): (fit, kind, *ALIKE[name]) for name in ALIKE for kind in LOADERS}
     scenarios |= {("evaluate", kind): (evaluate, kind) for kind in LOADERS}
     scenarios["seeded"] = (fit, "stoker", {}, {"seed": 7})
-    scenarios["unshuffled"] = (fit, "stoker", {}, {"shuffle": False})
+    scenarios |= {("unshuffled", kind): (fit, kind, {}, {"shuffle": False}) for kind in LOADERS}
     others = [callbacks_that_use_loaders, older_package, one_list_of_callbacks, seeds_apart]
-    others += [] if size else [tuned, torch_only, fabric]
+    others += [own_iter]
+    others += [] if size else [tuned, torch_only]
     scenarios |= {function.__name__: (function,) for function in others}
     # After callbacks_that_use_loaders, which leaves rank 0 one shuffled loader ahead.
     scenarios["streams apart"] = (fit, "stoker", {}, {})
@@ -323,14 +328,11 @@ def test_without_the_distributed_sampler_every_rank_has_everything():
         assert sorted(indices(rank["train"])) == sorted([*range(TRAIN)] * 2)
 
 
-def test_a_training_loader_that_lightning_would_have_shuffled_warns():
-    def warned(ranks):
-        return any("shuffle=True" in text for text in ranks[0]["warnings"])
-
-    assert warned(run(2)["unshuffled"])
-    assert not warned(run(None)["unshuffled"])
-    assert not warned(run(2)["seeded"])
-    assert not warned(run(2)["overfit_batches", "stoker"])
+@sizes
+def test_a_training_loader_is_shuffled_where_lightning_shuffles_torchs(size):
+    for kind in LOADERS:
+        order = indices(valid_rows(run(size)["unshuffled", kind])[:STEPS])
+        assert (order == list(range(TRAIN))) == (size is None)
 
 
 def test_the_users_own_loader_stays_whole_and_info_marks_the_padding():
@@ -343,16 +345,15 @@ def test_the_users_own_loader_stays_whole_and_info_marks_the_padding():
 def test_evaluation_has_the_rows_and_metrics_of_torchs_loader(size):
     ours, theirs = run(size)["evaluate", "stoker"], run(size)["evaluate", "torch"]
     for rows_of in (lambda r: flat(r["test"]), lambda r: flat(v[2] for v in r["validation"])):
-        assert sorted(flat(map(rows_of, ours))) == sorted(flat(map(rows_of, theirs))) != []
+        assert list(map(rows_of, ours)) == list(map(rows_of, theirs)) != []
     assert ours[0]["metrics"][0] == pytest.approx(theirs[0]["metrics"][0])
 
 
 @sizes
 def test_predict_gives_each_sample_once_and_tells_a_writer_which(size):
     ours, theirs = run(size)["evaluate", "stoker"], run(size)["evaluate", "torch"]
-    predictions = [sorted(flat(flat(r["predictions"]) for r in ranks)) for ranks in (ours, theirs)]
-    assert predictions[0] == predictions[1]
-    assert indices(predictions[:1]) == list(range(25))
+    assert [rank["predictions"] for rank in ours] == [rank["predictions"] for rank in theirs]
+    assert sorted(flat(indices(rank["predictions"]) for rank in ours)) == list(range(25))
     for rank in ours:
         assert rank["batch_indices"] == [[indices([batch]) for batch in rank["predictions"]]]
 
@@ -371,8 +372,9 @@ def test_a_trainer_with_torchs_loader_has_no_trace_of_stoker():
     assert not [word for word in words if "stoker" in word.lower() or word == "combined_loader"]
 
 
-def test_fabric_refuses_the_loader():
-    assert "Only PyTorch DataLoader" in run(None)["fabric"][0]
+@sizes
+def test_a_subclass_keeps_its_own_iter(size):
+    assert sorted(indices(trained(run(size)["own_iter"]))) == list(range(0, 24, 2))
 
 
 # Resuming

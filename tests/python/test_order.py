@@ -126,7 +126,7 @@ def test_a_foreign_state_is_refused_and_changes_nothing(dataset, folder, epochs,
     for wrong, message in [
         (state | {"shuffle": False}, "shuffle=False"),
         (state | {"dataset_size": 51}, "51 samples"),
-        (state | {"version": 2}, "version 2"),
+        (state | {"version": 3}, "version 3"),
         (state | {"epoch": -1}, "epoch"),
         (state | {"delivered": 51}, "damaged"),
         ({"version": 1}, "damaged"),
@@ -157,39 +157,8 @@ def test_sharded_passes_that_are_left_early_repeat_and_warn(dataset, epochs):
     assert caught[0].filename == __file__
 
 
-def test_where_the_seed_comes_from(dataset, monkeypatch):
-    def seed_of(**arguments):
-        return shuffled(dataset, **({"seed": None} | arguments)).state_dict()["seed"]
-
-    generator = torch.Generator().manual_seed(2)
-    torch.manual_seed(1)
-    assert (seed_of(), seed_of(generator=generator)) == (1, 2)
-    with pytest.warns(UserWarning, match="seed 0"):
-        assert seed_of(generator=generator, rank=0, world_size=2) == 0
-    monkeypatch.setenv("PL_GLOBAL_SEED", "3")
-    assert seed_of(generator=generator) == seed_of(rank=0, world_size=2) == 3
-    monkeypatch.setenv("STOKER_SEED", "4")
-    assert (seed_of(), seed_of(seed=0), seed_of(seed=-1)) == (4, 0, 2**64 - 1)
-    assert seed_of(seed=2**64 + 9) == 9
-
-
-def test_loaders_without_a_seed_differ_and_draw_nothing(dataset):
-    generator = torch.Generator().manual_seed(2)
-    before = torch.get_rng_state(), generator.get_state()
-    first, second = (shuffled(dataset, seed=None, generator=generator) for _ in range(2))
-    start = first.state_dict()
-    expected = one_pass(first)
-    assert one_pass(second) != expected
-    second.load_state_dict(start)
-    assert one_pass(second) == expected
-    assert torch.equal(before[0], torch.get_rng_state())
-    assert torch.equal(before[1], generator.get_state())
-
-
 def test_a_launchers_variables_shard_only_on_request(dataset, monkeypatch):
     requested = shuffled(dataset, distributed=True)
-    with pytest.raises(stoker.UsageError, match="init_process_group"):
-        len(requested)
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert one_pass(requested) == one_pass(shuffled(dataset, rank=1, world_size=2))

@@ -13,6 +13,7 @@ from torch.utils import data
 
 import stoker
 from stoker import transforms as T
+from stoker._sharding import Adoption
 
 COUNT = 23
 IMAGES = np.random.default_rng(0).integers(0, 256, (COUNT, 24, 24, 3), np.uint8)
@@ -29,7 +30,7 @@ def indices(loader):
 
 def adopted(rank, ranks, pad=True, **arguments):
     loader = loader_of(seed=1, **arguments)
-    assert loader._adopt(rank, ranks, pad=pad)
+    assert loader._adopt(Adoption((rank, ranks), pad))
     return loader
 
 
@@ -130,12 +131,12 @@ def test_distributed_sampler_has_torchs_sizes_and_stokers_order(ranks, drop_last
     for rank in range(ranks):
         sampler = data.DistributedSampler(DATASET, ranks, rank, seed=9, drop_last=drop_last)
         loader = loader_of(sampler=sampler, distributed=True, rank=None)
-        assert not loader._adopt(0, 2)
+        assert not loader._adopt(Adoption((0, 2)))
         sizes = [len(batch) for batch in data.BatchSampler(sampler, 4, False)]
         assert (len(loader), [len(batch) for batch in indices(loader)]) == (len(sizes), sizes)
         sampler.set_epoch(0)
-        seen += flat(one_pass(loader))
-    whole = flat(one_pass(loader_of(shuffle=True, seed=9)))
+        seen += [row[:2] for row in flat(one_pass(loader))]
+    whole = [row[:2] for row in flat(one_pass(loader_of(shuffle=True, seed=9)))]
     assert sorted(seen) == sorted(whole[: COUNT // ranks * ranks] if drop_last else whole)
 
 
@@ -156,7 +157,7 @@ def test_a_ranks_own_sampler_is_never_sharded_again():
     passes = []
     for rank in range(2):
         loader = loader_of(sampler=Repeated(rank, 2), rank=rank, world_size=2, seed=0)
-        assert not loader_of(sampler=Repeated(rank, 2))._adopt(rank, 2)
+        assert not loader_of(sampler=Repeated(rank, 2))._adopt(Adoption((rank, 2)))
         passes.append(flat(one_pass(loader)))
         assert [index for index, *_ in passes[-1]] == list(Repeated(rank, 2))
     assert all(a[2] != b[2] for a, b in zip(*passes, strict=True))
@@ -168,7 +169,7 @@ def test_timms_samplers_give_their_own_indices():
         extra = {"selected_round": 0} if kind is samplers.RepeatAugSampler else {}
         sampler = kind(DATASET, 3, 1, **extra)
         loader = loader_of(sampler=sampler, seed=0)
-        assert not loader._adopt(1, 3)
+        assert not loader._adopt(Adoption((1, 3)))
         assert flat(indices(loader)) == list(sampler)
 
 
@@ -235,7 +236,7 @@ def test_sampled_orders_never_change():
 )
 def test_impossible_weights_are_named(weights, replacement, words):
     with pytest.raises(stoker.UsageError, match=words):
-        len(loader_of(sampler=data.WeightedRandomSampler(weights, 2, replacement)))
+        list(loader_of(sampler=data.WeightedRandomSampler(weights, 2, replacement)))
 
 
 def test_an_endless_sampler_is_read_as_needed():
@@ -334,23 +335,14 @@ def test_a_samplers_generator_gives_the_seed_and_so_resumes(make):
 def test_loaders_on_random_samplers_have_streams_of_their_own():
     first, second = (loader_of(sampler=data.SubsetRandomSampler(range(COUNT))) for _ in range(2))
     assert indices(first) != indices(second)
-    assert loader_of(sampler=range(COUNT)).state_dict()["stream"] == 0
 
 
-def test_a_ranks_own_sampler_gives_the_seed_or_the_loader_says_that_it_is_zero():
+def test_without_a_group_a_ranks_own_sampler_gives_the_order_or_the_loader_warns():
     sampler = Repeated(0, 2)
-    with pytest.warns(UserWarning, match="uses seed 0"):
-        assert loader_of(sampler=sampler).state_dict()["seed"] == 0
+    with pytest.warns(UserWarning, match="order from seed 0"):
+        key = loader_of(sampler=sampler).state_dict()["order_key"]
     sampler.seed = 11
-    assert loader_of(sampler=sampler).state_dict()["seed"] == 11
-
-
-def test_a_loaders_view_is_refused_as_a_sampler():
-    loader = loader_of(shuffle=True)
-    with pytest.raises(stoker.UsageError, match="view of its next pass"):
-        loader_of(sampler=loader.sampler)
-    with pytest.raises(stoker.UsageError, match="view of its next pass"):
-        loader.batch_sampler = data.BatchSampler(loader.sampler, 2, False)
+    assert loader_of(sampler=sampler).state_dict()["order_key"] not in (None, key)
 
 
 @pytest.mark.parametrize("batch_size", [4, None])

@@ -109,7 +109,9 @@ class TestRandomness:
         with _rng.KeyedRngs() as seed:
             seed(2**64 - 1)
             assert (random.random(), np.random.rand()) == (0.47462035152121873, 0.6813942071937338)
-            assert torch.initial_seed() == 2**64 - 1
+            assert torch.rand(()) == torch.rand(
+                (), generator=torch.Generator().manual_seed(2**64 - 1)
+            )
 
     def test_the_quick_seeding_is_in_use_and_equals_the_portable_one(self, monkeypatch):
         shared = _rng._generators()

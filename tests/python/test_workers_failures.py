@@ -178,9 +178,9 @@ class TestLifetime:
         batches = iter(loader)
         pids = [int(next(batches)[0]) for _ in range(2)]
         del batches
-        assert [psutil.pid_exists(pid) for pid in pids] == [persistent] * 2
+        wait_until(lambda: [psutil.pid_exists(pid) for pid in pids] == [persistent] * 2)
         del loader
-        assert not any(map(psutil.pid_exists, pids))
+        wait_until(lambda: not any(map(psutil.pid_exists, pids)))
 
     def test_workers_outlive_the_thread_that_started_them(self):
         loader, first = load(Calls(kinds.pid), persistent_workers=True), []
@@ -211,6 +211,7 @@ def main(method):
 if __name__ == "__main__":
     main(sys.argv[1])
 """
+GRACE = 5
 METHODS = ["fork", "spawn", "forkserver"]
 
 
@@ -240,9 +241,9 @@ def kill_group(leader):
         os.killpg(leader, signal.SIGKILL)
 
 
-def exits_in_time(process, workers):
+def exits_in_time(process, workers, seconds=2):
     """Returns its status and errors. The pipes close only once every process has gone."""
-    _, errors = process.communicate("\n", timeout=2)
+    _, errors = process.communicate("\n", timeout=seconds)
     wait_until(lambda: all(map(is_gone, workers)), 1)
     return process.returncode, errors
 
@@ -250,9 +251,26 @@ def exits_in_time(process, workers):
 @pytest.mark.alone
 class TestExit:
     @pytest.mark.parametrize("method", METHODS)
-    def test_stuck_workers_do_not_delay_the_exit(self, script, method):
+    def test_stuck_workers_delay_the_exit_by_one_grace(self, script, method):
         body = "global kept; kept = start(kinds.stuck_after_two, method); input()"
-        assert exits_in_time(*script(body, method)) == (0, "")
+        assert exits_in_time(*script(body, method), GRACE + 2) == (0, "")
+
+    @pytest.mark.parametrize("in_a_child", [False, True])
+    def test_the_exit_waits_for_a_workers_sample(self, script, tmp_path, in_a_child):
+        slow = f"""
+def sample(index):
+    if index == 2:
+        os.write(1, b"stuck\\n" * 2)
+        time.sleep(1)
+        open({str(tmp_path / "written")!r}, "w").close()
+    return os.getpid()
+
+def rank():
+    kept = start(sample, "fork"); os.read(0, 1)
+"""
+        body = "multiprocessing.Process(target=rank).start()" if in_a_child else "rank()"
+        assert exits_in_time(*script(body, extra=slow), GRACE) == (0, "")
+        assert (tmp_path / "written").exists()
 
     @pytest.mark.parametrize("method", METHODS)
     def test_stuck_workers_vanish_when_the_trainer_is_killed(self, script, method):
@@ -273,7 +291,7 @@ class TestExit:
             "    global kept; kept = start(kinds.stuck_after_two, None); os.read(0, 1)\n"
         )
         body = "multiprocessing.get_context('spawn').Process(target=rank).start()"
-        assert exits_in_time(*script(body, extra=rank)) == (0, "")
+        assert exits_in_time(*script(body, extra=rank), GRACE + 2) == (0, "")
 
     def test_ctrl_c_ends_a_wait_with_one_traceback(self, script):
         process, workers = script("next(start(kinds.stuck_after_two, method))")

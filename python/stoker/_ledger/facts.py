@@ -133,7 +133,8 @@ def of_loader(loader: Any) -> Facts:
         if isinstance(path, (str, os.PathLike)) and b"://" not in os.fsencode(path):
             facts["dataset_path"] = os.fsencode(os.path.abspath(path))
     if is_stokers:
-        facts["shuffle"], facts["seed"] = loader.shuffle, max(loader._seeds.values(), default=None)
+        seed = loader._seeds.fixed
+        facts["shuffle"], facts["seed"] = loader.shuffle, seed and seed.value
     else:
         facts["sampler"] = type(loader.sampler).__qualname__
         if isinstance(seed := getattr(loader.sampler, "seed", None), int):

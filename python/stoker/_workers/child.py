@@ -17,10 +17,12 @@ from stoker._rng import KeyedRngs
 from stoker._worker_info import WorkerInfo, set_worker_info
 from stoker._workers.collate import collate_into
 from stoker._workers.failures import READING, SENDING, STARTING, Failure
-from stoker._workers.fetch import MapFetcher, Progress, StreamFetcher, worker_seed
+from stoker._workers.fetch import MapFetcher, Progress, worker_seed
 from stoker._workers.lookahead import Hint
 from stoker._workers.meters import WorkerMeters
+from stoker._workers.open_files import unshare_offsets
 from stoker._workers.recipe import Recipe, StreamPlan
+from stoker._workers.stream import StreamFetcher, StreamSeeding, stream_seed
 from stoker._workers.transport import pack
 
 
@@ -36,11 +38,13 @@ def main(end: socket.socket, trainer: int, worker: int, count: int, recipe: Reci
     faulthandler.enable(2)
     # Collecting the trainer's objects would copy their pages and run their finalizers.
     gc.freeze()
+    if recipe is not None:
+        unshare_offsets(recipe.dataset)
     _Worker(_core.WorkerPort(end.detach()), worker, count, recipe).serve()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
-    # As a forked worker ends. A spawned one would unload torch for longer than the trainer waits.
+    # As a forked worker ends. A spawned one would spend a second on unloading torch.
     atexit.register(os._exit, 0)
 
 
@@ -60,12 +64,13 @@ class _SharedProgress(Progress):
 
 
 class _Worker:
-    """Each pass is a notice, `(epoch_key, stream plan or None)`, and then tasks and hints."""
+    """Each pass is a notice, with its epoch's key or its StreamPlan, and then tasks and hints."""
 
     def __init__(self, port: _core.WorkerPort, id: int, count: int, recipe: Recipe | None) -> None:
         self._port, self._id, self._count, self._recipe = port, id, count, recipe
         self._progress = _SharedProgress(port)
         self._initialized = False
+        self._seeding = StreamSeeding(id)
         self._fetcher: MapFetcher | StreamFetcher | None = None
         self._pool = _core.BufferPool(1)
         self._meters = WorkerMeters(is_forked=recipe is not None)
@@ -98,14 +103,14 @@ class _Worker:
                 self._recipe = _load_recipe(notice)
             elif not isinstance(news := pickle.loads(notice), Hint):
                 self._port.work_on(0, STARTING)
-                self._begin(self._recipe, *news)
+                self._begin(self._recipe, news)
             elif isinstance(self._fetcher, MapFetcher):
                 self._fetcher.expect(news.indices, (), news.certain)
         except Exception as error:
             self._broken = Failure.of(error, STARTING)
         self._port.work_on(0, 0)
 
-    def _begin(self, recipe: Recipe, epoch_key: int, plan: StreamPlan | None) -> None:
+    def _begin(self, recipe: Recipe, plan: int | StreamPlan) -> None:
         self._tasks.clear()
         self._fetcher = None
         if not self._initialized:
@@ -115,19 +120,26 @@ class _Worker:
                 sys.modules["torch"].set_num_threads(1)
             collate_into(self._port.allocate)
             self._meters.begin(recipe, self._id, self._pool)
-        # torch's seeds are below 2**63, and datasets may count on it.
-        key = worker_seed(epoch_key, self._id) >> 1
-        set_worker_info(WorkerInfo(self._id, self._count, key, recipe.dataset))
-        if not self._initialized:
-            self._initialized = True
-            if recipe.worker_init_fn is not None:
-                with KeyedRngs() as seed:
-                    seed(key)
-                    recipe.worker_init_fn(self._id)
-        if plan is None:
-            self._fetcher = MapFetcher(recipe, self._progress, self._pool)
-        else:
-            self._fetcher = StreamFetcher(recipe, self._progress, plan, self._id)
+        initialize = None if self._initialized else recipe.worker_init_fn
+        self._initialized = True
+        if isinstance(plan, StreamPlan):
+            if initialize is not None:
+                self._introduce(recipe, stream_seed(plan.init_keys.torch, self._id))
+                self._seeding.initialize(initialize, plan.init_keys)
+            self._introduce(recipe, stream_seed(plan.keys.torch, self._id))
+            rngs = self._seeding.rngs_for(plan)
+            self._fetcher = StreamFetcher(recipe, self._progress, plan, rngs)
+            return
+        key = worker_seed(plan, self._id)
+        self._introduce(recipe, key)
+        if initialize is not None:
+            with KeyedRngs() as seed:
+                seed(key)
+                initialize(self._id)
+        self._fetcher = MapFetcher(recipe, self._progress, self._pool)
+
+    def _introduce(self, recipe: Recipe, seed: int) -> None:
+        set_worker_info(WorkerInfo(self._id, self._count, seed, recipe.dataset))
 
     def _accept(self, task: bytes) -> Failure | None:
         try:

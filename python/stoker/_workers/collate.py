@@ -24,13 +24,13 @@ def collator(recipe: Recipe, batched: bool) -> Callable[[Any], Any]:
         if module is None:
             return collate(samples)
         stackers, tensor = module.default_collate_fn_map, sys.modules["torch"].Tensor
-        before = stackers[tensor]
+        if stackers[tensor] is not module.collate_tensor_fn:
+            return collate(samples)
         try:
-            if before is module.collate_tensor_fn:
-                stackers[tensor] = _stack_tensors
+            stackers[tensor] = _stack_tensors
             return collate(samples)
         finally:
-            stackers[tensor] = before
+            stackers[tensor] = module.collate_tensor_fn
 
     return with_own_stacking
 

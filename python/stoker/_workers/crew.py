@@ -7,9 +7,11 @@ from typing import Any, Protocol
 
 from stoker import _core
 from stoker._executors import Executor
+from stoker._workers.fingerprint import Fingerprint
 from stoker._workers.local import LocalExecutor, LocalStream
 from stoker._workers.recipe import Recipe, StreamPlan
 from stoker._workers.remote import Lease, RemoteExecutor, RemoteStream
+from stoker._workers.repeats import RepeatWatch
 from stoker._workers.team import Team, context_of
 
 
@@ -44,6 +46,8 @@ class Crew:
         substitutes: bytes | None,
         meter: _core.WorkMeter,
         trace: bytes | None,
+        pillow: int | None,
+        keys_rows: bool,
     ) -> None:
         processes = max(1, num_workers)
         threads = max(1, (threads or _core.rank_cpus()) // processes)
@@ -58,6 +62,8 @@ class Crew:
             processes,
             substitutes,
             trace,
+            pillow,
+            keys_rows,
         )
         self._pool = _core.BufferPool(prefetch)
         self._pool.count_in(meter)
@@ -66,17 +72,16 @@ class Crew:
         self._context = context_of(multiprocessing_context)
         self._persistent = persistent
         self._idle: list[Team] = []  # at most one
+        self._repeats = RepeatWatch(dataset, num_workers)
 
-    def start(self, epoch_key: int, fingerprint: Any, native: _core.Dataset | None) -> Executor:
-        """Persistent workers serve again if `fingerprint` equals that of their first pass."""
+    def start(self, epoch_key: int, native: _core.Dataset | None) -> Executor:
         if self._count == 0:
             return LocalExecutor(self._recipe, self._pool, self._meter)
-        lease = self._lease(fingerprint, epoch_key, None)
+        lease = self._lease(epoch_key, None)
         return RemoteExecutor(lease, self._recipe.prefetch, native, self._pool, self._persistent)
 
-    def stream(self, epoch_key: int, batch_size: int | None, drop_last: bool, skip: int) -> Stream:
+    def stream(self, plan: StreamPlan, skip: int) -> Stream:
         """A pass over an iterable dataset, which makes and drops the first `skip` batches."""
-        plan = StreamPlan(epoch_key, batch_size, drop_last)
         if self._count == 0:
             return LocalStream(self._recipe, plan, skip, self._meter)
         datapipe = getattr(sys.modules.get("torch.utils.data"), "IterDataPipe", ())
@@ -85,9 +90,14 @@ class Crew:
                 "A DataPipe leaves its sharding to torch's DataLoader, so each worker would repeat "
                 "it. Pass num_workers=1, or use an IterableDataset that asks get_worker_info()."
             )
-        return RemoteStream(self._lease(None, epoch_key, plan), self._recipe.prefetch, skip)
+        lease = self._lease(plan, self._recipe.worker_init_fn and plan.init_keys)
+        return RemoteStream(lease, self._recipe.prefetch, skip, self._repeats)
 
-    def _lease(self, fingerprint: Any, epoch_key: int, plan: StreamPlan | None) -> Lease:
+    def _lease(self, plan: int | StreamPlan, start: object) -> Lease:
+        """Persistent workers serve again unless what they were given or `start` has changed."""
+        recipe, fingerprint = self._recipe, None
+        if self._persistent:
+            fingerprint = start, Fingerprint(recipe.dataset, recipe.collate_fn)
         team = self._idle.pop() if self._idle else None
         if team is not None and not (
             team.owner == os.getpid()
@@ -98,7 +108,7 @@ class Crew:
             team.stop()
             team = None
         team = team or Team(self._recipe, self._count, self._context, fingerprint)
-        return Lease(team, self._give_back, epoch_key, plan, self._meter)
+        return Lease(team, self._give_back, plan, self._meter)
 
     def _give_back(self, team: Team) -> None:
         if self._persistent and not self._idle:

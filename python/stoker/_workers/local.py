@@ -5,8 +5,9 @@ from typing import Any
 from stoker import _core
 from stoker._requests import Request
 from stoker._workers.failures import activity, ends_a_wait
-from stoker._workers.fetch import MapFetcher, Progress, StreamFetcher
+from stoker._workers.fetch import MapFetcher, Progress
 from stoker._workers.recipe import Recipe, StreamPlan
+from stoker._workers.stream import StreamFetcher, StreamSeeding
 
 
 class LocalExecutor:
@@ -46,12 +47,13 @@ class LocalStream:
     def __init__(self, recipe: Recipe, plan: StreamPlan, skip: int, meter: _core.WorkMeter) -> None:
         self._meter = _core.PythonMeter(meter)
         self._progress = Progress()
-        self._fetcher: StreamFetcher | None = StreamFetcher(recipe, self._progress, plan, worker=0)
+        rngs = StreamSeeding(worker=0).rngs_for(plan)
+        self._fetcher: StreamFetcher | None = StreamFetcher(recipe, self._progress, plan, rngs)
         self._skip = skip
 
     def take(self, timeout: float) -> Any:
-        while self._fetcher and (
-            fetched := _fetch(self._fetcher, self._meter, self._progress, None)
+        while self._fetcher and isinstance(
+            fetched := _fetch(self._fetcher, self._meter, self._progress, None), tuple
         ):
             if self._skip == 0:
                 return fetched[0]

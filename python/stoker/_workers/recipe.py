@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from stoker._rng import Keys
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -21,11 +23,18 @@ class Recipe:
     """What may replace a bad image, as the core takes it. None if nothing may."""
     trace: bytes | None
     """The trainer's file, which workers add to."""
+    pillow: int | None
+    """The release whose arithmetic native steps follow; None for the installed one."""
+    keys_rows: bool
+    """Whether the draws of `__getitems__` for a sample must not depend on its batch."""
 
 
 class StreamPlan(NamedTuple):
     """A pass over an iterable dataset."""
 
-    epoch_key: int
+    keys: Keys
+    init_keys: Keys
+    """For `worker_init_fn`. A persistent worker's are the first epoch's, whenever it starts."""
+    epoch: int
     batch_size: int | None
     drop_last: bool

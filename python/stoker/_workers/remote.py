@@ -13,6 +13,7 @@ from stoker._requests import Request
 from stoker._workers.failures import STARTING, Failure, activity, death
 from stoker._workers.lookahead import Hints, Relay
 from stoker._workers.recipe import StreamPlan
+from stoker._workers.repeats import RepeatWatch
 from stoker._workers.team import Team, exit_status
 
 
@@ -29,8 +30,7 @@ class Lease:
         self,
         team: Team,
         give_back: Callable[[Team], None],
-        epoch_key: int,
-        plan: StreamPlan | None,
+        plan: int | StreamPlan,
         meter: _core.WorkMeter,
     ) -> None:
         self._meter = meter
@@ -42,7 +42,7 @@ class Lease:
         self.size = len(team.processes)
         self.tasks: deque[_Task] = deque()
         for worker in range(self.size):
-            team.pool.notify(worker, pickle.dumps((epoch_key, plan)))
+            team.pool.notify(worker, pickle.dumps(plan))
 
     def notify(self, worker: int, notice: bytes) -> None:
         if self._death is None:
@@ -121,7 +121,6 @@ class Lease:
         assert worker is not None
         process, doing = team.processes[worker], self._doing(team, worker)
         message = death(worker, process.pid, exit_status(process), doing)
-        team.pool.stop(at_once=True)
         team.stop()
         return message
 
@@ -208,8 +207,9 @@ class RemoteExecutor:
 class RemoteStream:
     """Takes a batch from each worker in turn, and passes over those that have run out."""
 
-    def __init__(self, lease: Lease, prefetch: int, skip: int) -> None:
-        self._lease = lease
+    def __init__(self, lease: Lease, prefetch: int, skip: int, repeats: RepeatWatch) -> None:
+        self._lease, self._repeats = lease, repeats
+        repeats.begin_pass()
         self._skip = skip
         self._live = set(range(lease.size))
         for turn in range(prefetch * lease.size):
@@ -221,15 +221,18 @@ class RemoteStream:
             worker = self._lease.tasks[0].worker
             try:
                 fetched = self._lease.take()
-                if fetched is None:
+                if not isinstance(fetched, tuple):
                     self._live.discard(worker)
             finally:
                 if worker in self._live:
                     self._lease.submit(worker, b"", None)
-            if fetched is not None:
-                if self._skip == 0:
-                    return fetched[0]
-                self._skip -= 1
+            if not isinstance(fetched, tuple):
+                self._repeats.see_end(worker, fetched)
+                continue
+            self._repeats.see_batch(worker, fetched[0])
+            if self._skip == 0:
+                return fetched[0]
+            self._skip -= 1
         self.close()
         raise StopIteration
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import multiprocessing
 import multiprocessing.forkserver
 import multiprocessing.resource_tracker
@@ -58,8 +59,7 @@ class Team:
         self.stop = multiprocessing.util.Finalize(
             self, _stop, (self.pool, self.processes), exitpriority=20
         )
-        # At exit every team is asked before any is waited for.
-        multiprocessing.util.Finalize(self, self.pool.dismiss, exitpriority=21)
+        _wait_for_workers_at_exit(self.owner)
         try:
             for worker in range(count):
                 self._start(context or multiprocessing.get_context(), recipe, worker, count)
@@ -145,15 +145,19 @@ def exit_status(process: Any) -> int | None:
 
 
 def _stop(pool: _core.WorkerPool, processes: list[Any]) -> None:
-    # Unloading torch takes a second or two, which is time enough for the workers to end. The
-    # children of multiprocessing skip it, and leave through _exit().
-    if multiprocessing.util.is_exiting() and multiprocessing.parent_process() is None:
-        pool.stop_during_exit()
-    else:
-        pool.stop()
+    # At exit, unloading torch takes a second or two, during which the workers end.
+    if not multiprocessing.util.is_exiting():
+        pool.wait_for_idle_workers()
     for process in processes:
-        process.is_alive()  # which reaps it, if it has ended
         _disown(process)
+    pool.stop()
+
+
+@functools.cache
+def _wait_for_workers_at_exit(process: int) -> None:
+    """The children of multiprocessing leave through _exit(), which the core does not see."""
+    if multiprocessing.parent_process() is not None:
+        multiprocessing.util.Finalize(None, _core.WorkerPool.wait_for_stopped, exitpriority=19)
 
 
 def _disown(process: Any) -> None:

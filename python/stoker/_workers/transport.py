@@ -1,6 +1,7 @@
 """Pickling between processes, without the reducers by which torch uses /dev/shm."""
 
 import copyreg
+import hashlib
 import io
 import pickle
 import sys
@@ -28,6 +29,15 @@ def pack(value: Any) -> tuple[bytes, list[memoryview]]:
     stream = io.BytesIO()
     _Pickler(stream, _PROTOCOL, buffer_callback=keep_inline).dump(value)
     return stream.getvalue(), parts
+
+
+def digest(value: Any) -> bytes:
+    """Equal for batches or samples of equal content."""
+    body, parts = pack(value)
+    hashed = hashlib.sha256(body)
+    for part in parts:
+        hashed.update(part)
+    return hashed.digest()
 
 
 def pack_for_spawn(value: Any) -> bytes:

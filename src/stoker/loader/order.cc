@@ -15,15 +15,16 @@ constexpr uint64_t kWorkers = 4;
 EpochOrder::EpochOrder(uint64_t size, bool shuffle, Seed seed, uint64_t epoch,
                        std::shared_ptr<const WeightedDraws> weighted, Blocks blocks)
     : size_(size),
-      epoch_(seed.key().child(epoch)),
+      epoch_(seed.epoch_key(epoch)),
+      order_(seed.order_key(epoch)),
       samples_(epoch_.child(kSamples)),
       weighted_(std::move(weighted)) {
   if (weighted_) {
-    if (!weighted_->replacement()) draws_ = weighted_->draw_all(epoch_.child(kOrder));
+    if (!weighted_->replacement()) draws_ = weighted_->draw_all(order_.child(kOrder));
   } else if (shuffle && blocks.size > 0 && size > 0) {
-    blocks_.emplace(size, blocks, epoch_.child(kOrder));
+    blocks_.emplace(size, blocks, order_.child(kOrder));
   } else if (shuffle) {
-    permutation_.emplace(size, epoch_.child(kOrder));
+    permutation_.emplace(size, order_.child(kOrder));
   }
 }
 
@@ -31,14 +32,14 @@ uint64_t EpochOrder::index_at(uint64_t position) const {
   if (position >= size_) position %= size_;
   if (blocks_) return (*blocks_)(position);
   if (!weighted_) return permutation_ ? (*permutation_)(position) : position;
-  return draws_.empty() ? weighted_->draw(epoch_.child(kOrder).child(position)) : draws_[position];
+  return draws_.empty() ? weighted_->draw(order_.child(kOrder).child(position)) : draws_[position];
 }
 
 Key EpochOrder::batch_key_at(uint64_t position) const {
   return epoch_.child(kBatches).child(position);
 }
 
-Key EpochOrder::sampler_key() const { return epoch_.child(kSampler); }
+Key EpochOrder::sampler_key() const { return order_.child(kSampler); }
 
 Key EpochOrder::workers_key() const { return epoch_.child(kWorkers); }
 

@@ -38,6 +38,7 @@ class EpochOrder {
  private:
   uint64_t size_;
   Key epoch_;
+  Key order_;
   Key samples_;
   std::optional<Permutation> permutation_;
   std::optional<BlockOrder> blocks_;

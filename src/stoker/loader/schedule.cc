@@ -34,13 +34,16 @@ uint64_t Schedule::batches_from(uint64_t offset) const {
 }
 
 Schedule::Slice Schedule::slice_of(uint64_t count) const {
-  if (options_.drop_last && count < global_batch_size()) return {0, 0};
   const auto ranks = static_cast<uint64_t>(shard().world_size);
-  const uint64_t rows =
-      options_.remainder == Remainder::kTrim ? count / ranks : divide_up(count, ranks);
-  const uint64_t first = rows * static_cast<uint64_t>(shard().rank);
+  uint64_t rows = options_.remainder == Remainder::kTrim ? count / ranks : divide_up(count, ranks);
+  if (options_.remainder == Remainder::kFill && count > 0) rows = options_.batch_size;
+  // torch's sampler pads before its loader looks for a short batch.
+  const uint64_t filled = options_.interleaved ? rows * ranks : count;
+  if (options_.drop_last && filled < global_batch_size()) return {0, 0};
+  const uint64_t first = (options_.interleaved ? 1 : rows) * static_cast<uint64_t>(shard().rank);
   if (options_.remainder != Remainder::kUneven) return {first, rows};
-  return {first, std::min(rows, count - std::min(first, count))};
+  const uint64_t left = count - std::min(first, count);
+  return {first, options_.interleaved ? divide_up(left, ranks) : std::min(rows, left)};
 }
 
 uint64_t Schedule::batch_end(uint64_t offset) const {
@@ -55,8 +58,9 @@ BatchRequest Schedule::request(const EpochOrder& order, uint64_t offset) const {
   BatchRequest request{std::vector<uint64_t>(rows), std::vector<Key>(rows),
                        std::vector<uint8_t>(rows), order.batch_key_at(first),
                        trims ? rows * shard().world_size : count};
+  const uint64_t stride = options_.interleaved ? shard().world_size : 1;
   for (uint64_t row = 0; row < rows; ++row) {
-    const uint64_t position = first + row;
+    const uint64_t position = first + row * stride;
     request.indices[row] = order.index_at(position);
     request.keys[row] = order.key_at(position);
     request.valid[row] = position < size_;

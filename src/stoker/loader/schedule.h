@@ -17,6 +17,7 @@ struct Shard {
 // What becomes of a last global batch that does not divide among the ranks.
 enum class Remainder : uint8_t {
   kPad,     // with the epoch's first samples
+  kFill,    // likewise, until every rank has a whole batch
   kTrim,    // its last samples are left out
   kUneven,  // the last ranks get fewer rows, or no batch
 };
@@ -33,6 +34,8 @@ struct ScheduleOptions {
   std::shared_ptr<const WeightedDraws> weighted = nullptr;
   // Unless it is 0, `shuffle` keeps so many neighbours together, for one request to read.
   uint64_t block_size = 0;
+  // The ranks take every n-th sample, as from torch's DistributedSampler, and not slices.
+  bool interleaved = false;
 };
 
 // Cuts an epoch into global batches, and takes this rank's slice of each. An offset counts the
@@ -59,6 +62,7 @@ class Schedule {
   BatchRequest request(const EpochOrder& order, uint64_t offset, uint64_t start) const;
 
   // This rank's part of a global batch of `count` samples. Rows from `count` on are padding.
+  // Where the ranks are interleaved, its rows lie world_size apart.
   struct Slice {
     uint64_t first;
     uint64_t rows;

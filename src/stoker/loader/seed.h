@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "stoker/base/random.h"
 
@@ -11,29 +12,19 @@ namespace stoker {
 struct Seed {
   uint64_t value = 0;
   uint64_t stream = 0;
+  // Takes the place of key() for the order of the samples. Ranks must share their order, and may
+  // differ in the rest.
+  std::optional<Key> order = std::nullopt;
+  // The epoch in which the script seeded its loader again. It gets the randomness of epoch 0.
+  uint64_t first_epoch = 0;
 
   Key key() const { return Key(value).child(stream); }
+  Key epoch_key(uint64_t epoch) const { return key().child(epoch - first_epoch); }
+  Key order_key(uint64_t epoch) const { return order.value_or(key()).child(epoch - first_epoch); }
 };
 
-// Where a seed may come from, in order of precedence.
-struct SeedSources {
-  std::optional<uint64_t> argument;
-  // The texts of STOKER_SEED and PL_GLOBAL_SEED; null where unset.
-  const char* stoker_seed = nullptr;
-  const char* lightning_seed = nullptr;
-  // The seed of the trainer's generator. Scripts give each rank another, so shards ignore it.
-  std::optional<uint64_t> trainer;
-
-  // With this process's variables, which must not change while the result is in use.
-  static SeedSources with_environment(std::optional<uint64_t> argument,
-                                      std::optional<uint64_t> trainer);
-};
-
-// Nothing where no source applies. A variable is any decimal integer, taken modulo 2^64; throws
-// UsageError for other text.
-std::optional<uint64_t> choose_seed(const SeedSources& sources, bool sharded);
-
-// Numbers this process's shuffled loaders that have no seed argument, from 0.
-uint64_t next_stream();
+// Reads the text of STOKER_SEED: any decimal integer, taken modulo 2^64. Empty text gives nothing,
+// and other text throws UsageError.
+std::optional<uint64_t> parse_seed(std::string_view text);
 
 }  // namespace stoker

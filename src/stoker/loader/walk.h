@@ -15,6 +15,7 @@ class Walk {
   Walk(Schedule schedule, Seed seed, std::shared_ptr<Position> position);
 
   const Position::Ticket& ticket() const { return ticket_; }
+  const Seed& seed() const { return seed_; }
   const EpochOrder& order() const { return order_; }
 
   // Requests run ahead of the calls below. Nothing once all have been made.

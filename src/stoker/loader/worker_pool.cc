@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 
 #include "stoker/base/clock.h"
@@ -28,12 +29,25 @@ void kill_at(Clock::time_point end_of_grace, const std::deque<WorkerLink>& links
   wait_until(Clock::now() + kTimeToDie);
 }
 
-const ThreadGroup& awaited_by_exit() {
-  static const auto* const group = [] {
-    std::atexit([] { awaited_by_exit().wait(WorkerPool::kGrace + kTimeToDie); });
-    return new ThreadGroup;
+// Short enough for Ctrl-C to work within a second.
+constexpr std::chrono::nanoseconds kTimeForIdleWorkers = 500ms;
+
+// The threads that see this process's stopped workers to their end. A forked child has none of its
+// parent's.
+const ThreadGroup& undertakers() {
+  struct Owned {
+    pid_t process = getpid();
+    ThreadGroup threads;
+  };
+  static std::atomic<const Owned*> latest = [] {
+    std::atexit([] { undertakers().wait(WorkerPool::kGrace + kTimeToDie); });
+    return new Owned;
   }();
-  return *group;
+  const Owned* owned = latest;
+  if (owned->process == getpid()) return owned->threads;
+  auto fresh = std::make_unique<const Owned>();
+  return latest.compare_exchange_strong(owned, fresh.get()) ? fresh.release()->threads
+                                                            : owned->threads;
 }
 
 }  // namespace
@@ -122,25 +136,32 @@ void WorkerPool::dismiss() {
   }
 }
 
+void WorkerPool::wait_for_idle_workers() {
+  if (getpid() != owner_) return;
+  dismiss();
+  const std::lock_guard lock(mutex_);
+  for (const WorkerLink& each : links_) {
+    const bool is_idle = each.board().ticket == 0 && each.board().row == 0;
+    if (is_idle) each.process().wait(*dismissed_ + kTimeForIdleWorkers - Clock::now());
+  }
+}
+
+bool WorkerPool::wait_for_stopped(std::chrono::nanoseconds limit) {
+  return undertakers().wait(limit);
+}
+
 void WorkerPool::stop(std::chrono::nanoseconds grace) {
   if (getpid() != owner_) return;
   dismiss();
   const std::lock_guard lock(mutex_);
-  kill_at(*dismissed_ + grace, links_);
-  links_.clear();
-}
-
-void WorkerPool::stop_during_exit() {
-  if (getpid() != owner_) return;
-  dismiss();
-  const std::lock_guard lock(mutex_);
+  if (links_.empty()) return;
   const auto links = std::make_shared<std::deque<WorkerLink>>(std::exchange(links_, {}));
-  const auto end = [links, end_of_grace = *dismissed_ + kGrace] {
+  const auto end = [links, end_of_grace = *dismissed_ + grace] {
     kill_at(end_of_grace, *links);
     for (const WorkerLink& each : *links) waitpid(each.process().id(), nullptr, WNOHANG);
   };
   try {
-    awaited_by_exit().start("stoker-exit", end);
+    undertakers().start("stoker-reaper", end);
   } catch (const IoError&) {
     end();
   }

@@ -16,13 +16,14 @@ namespace stoker {
 // In a forked child only stop() and the destructor may be called, and they leave the workers alone.
 class WorkerPool {
  public:
-  // Enough to finish a sample and flush files, and little enough for a prompt exit.
-  static constexpr std::chrono::milliseconds kGrace{200};
+  // For a worker to finish its sample and flush its files. torch's loader gives as long.
+  static constexpr std::chrono::milliseconds kGrace{5000};
 
   WorkerPool() = default;
   ~WorkerPool() { stop(); }
 
-  // Takes charge of a process that holds the socket's other end. Reaping it is left to the caller.
+  // Takes charge of a process that holds the socket's other end. Until stop(), reaping it is left
+  // to the caller.
   void adopt(pid_t process, Descriptor socket);
 
   void notify(size_t worker, ByteView notice);
@@ -45,11 +46,15 @@ class WorkerPool {
   // Asks the workers to end, without waiting, so that several pools can end side by side. From then
   // on, whatever needs a worker throws UsageError.
   void dismiss();
-  // Dismisses the workers, and kills those that are left `grace` after they were first asked.
+  // Dismisses the workers and returns at once. A thread kills those that are left `grace` after
+  // they were first asked, and reaps them all. exit() waits for that thread last of all.
   void stop(std::chrono::nanoseconds grace = kGrace);
-  // For a process that has begun to exit: does what stop() does on a thread, and reaps the workers.
-  // It returns at once, and exit() waits for that thread last of all.
-  void stop_during_exit();
+  // Dismisses the workers, and waits briefly for those that are between tasks, so that what they
+  // write as they end is there afterwards.
+  void wait_for_idle_workers();
+
+  // True if, within `limit`, the workers of all stopped pools of this process have ended.
+  static bool wait_for_stopped(std::chrono::nanoseconds limit);
 
  private:
   // These need mutex_.

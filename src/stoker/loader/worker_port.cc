@@ -53,8 +53,8 @@ void WorkerPort::reply(uint64_t ticket, ByteView body, std::span<const ByteView>
         {reinterpret_cast<const uint8_t*>(places.data()), places.size() * sizeof(PartPlace)});
     for (const PartPlace& each : places) segments_.at(each.segment).lent = true;
   }
-  channel_.send(kReplyFrame, ticket, body);
   work_on(0, 0);
+  channel_.send(kReplyFrame, ticket, body);
 
   ++replies_;
   for (auto next = segments_.begin(); next != segments_.end();) {

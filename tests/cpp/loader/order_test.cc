@@ -124,23 +124,26 @@ TEST(EpochOrder, NeverChanges) {
   EXPECT_THAT(first_of(EpochOrder(7, true, {}, 0), 7), ElementsAre(6, 4, 3, 0, 1, 2, 5));
 }
 
-TEST(Seed, FollowsTheFirstSourceThatApplies) {
-  SeedSources sources{1, "2", "3", 4};
-  EXPECT_EQ(choose_seed(sources, true), 1U);
-  sources.argument.reset();
-  EXPECT_EQ(choose_seed(sources, true), 2U);
-  sources.stoker_seed = "";
-  EXPECT_EQ(choose_seed(sources, true), 3U);
-  sources.lightning_seed = nullptr;
-  EXPECT_EQ(choose_seed(sources, false), 4U);
-  EXPECT_EQ(choose_seed(sources, true), std::nullopt);
+TEST(Seed, MayTakeItsOrderFromAnotherKey) {
+  const EpochOrder plain(1000, true, {42, 1}, 3);
+  const EpochOrder mixed(1000, true, {7, 0, Seed{42, 1}.key()}, 3);
+  EXPECT_EQ(first_of(mixed, 9), first_of(plain, 9));
+  EXPECT_EQ(mixed.sampler_key(), plain.sampler_key());
+  EXPECT_EQ(mixed.key_at(5), EpochOrder(1000, true, {7, 0}, 3).key_at(5));
+}
+
+TEST(Seed, CountsEpochsFromItsFirst) {
+  const EpochOrder later(1000, true, {42, 1, std::nullopt, 5}, 8);
+  const EpochOrder plain(1000, true, {42, 1}, 3);
+  EXPECT_EQ(first_of(later, 9), first_of(plain, 9));
+  EXPECT_EQ(later.key_at(5), plain.key_at(5));
 }
 
 TEST(Seed, ReadsAnyInteger) {
-  const auto parse = [](const char* text) { return choose_seed({{}, text, nullptr, {}}, false); };
-  EXPECT_EQ(parse("-1"), ~uint64_t{0});
-  EXPECT_EQ(parse("18446744073709551621"), 5U);
-  EXPECT_THAT([&] { parse("4.2"); },
+  EXPECT_EQ(parse_seed(""), std::nullopt);
+  EXPECT_EQ(parse_seed("-1"), ~uint64_t{0});
+  EXPECT_EQ(parse_seed("18446744073709551621"), 5U);
+  EXPECT_THAT([&] { parse_seed("4.2"); },
               ThrowsMessage<UsageError>(HasSubstr("STOKER_SEED is \"4.2\"")));
 }
 

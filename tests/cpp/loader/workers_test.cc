@@ -60,7 +60,7 @@ class Workers : public testing::Test {
  protected:
   ~Workers() override {
     pool_.stop(0s);
-    for (const pid_t child : children_) waitpid(child, nullptr, 0);
+    EXPECT_TRUE(WorkerPool::wait_for_stopped(kPatience));
   }
 
   void start(int count) {
@@ -182,10 +182,14 @@ TEST_F(Workers, ADeathEndsTheWaitForAnotherWorker) {
 TEST_F(Workers, StopKillsOnlyThoseThatStay) {
   start(2);
   ask("stick");
-  pool_.stop(3s);
-  int status = status_of(0);  // macOS's macros take its address.
-  EXPECT_EQ(WTERMSIG(status), SIGKILL);
+  const Process stuck(children_[0]);
+  pool_.dismiss();
   EXPECT_EQ(status_of(1), 0);
+  EXPECT_FALSE(stuck.has_ended());
+  pool_.stop(0s);
+  EXPECT_TRUE(WorkerPool::wait_for_stopped(kPatience));
+  EXPECT_TRUE(stuck.has_ended());
+  EXPECT_EQ(waitpid(stuck.id(), nullptr, WNOHANG), -1);
   EXPECT_THROW(pool_.submit(0, {}), UsageError);
 }
 
