@@ -12,7 +12,7 @@ from accelerate.utils import set_seed
 from torch import nn
 
 from stoker import DataLoader
-from stoker.accelerate import Accelerator
+from accelerate import Accelerator
 
 CONTEXT = 32
 WIDTH = 64

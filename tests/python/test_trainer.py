@@ -65,9 +65,11 @@ def resume(folder, step):
 def fabric(kind, package):
     devices = int(os.environ.get("WORLD_SIZE", 1))
     strategy = "ddp" if devices > 1 else "auto"
-    fabric = importlib.import_module(package).Fabric("cpu", strategy, devices)
+    fabric = importlib.import_module(package).Fabric(
+        accelerator="cpu", strategy=strategy, devices=devices
+    )
     fabric.launch()
-    fabric.seed_everything(fabric.global_rank)
+    torch.manual_seed(fabric.global_rank)
     train, validation = fabric.setup_dataloaders(
         LOADERS[kind](Noisy(24), 4, shuffle=True), LOADERS[kind](Noisy(23), 4)
     )
@@ -84,7 +86,7 @@ def fabric_resumed(folder):
         return fabric.setup_dataloaders(stoker.DataLoader(Noisy(24), 4, shuffle=True))
 
     devices = int(os.environ.get("WORLD_SIZE", 1))
-    fabric = importlib.import_module("lightning").Fabric("cpu", "auto", devices)
+    fabric = importlib.import_module("lightning").Fabric(accelerator="cpu", devices=devices)
     fabric.launch()
     loader, resumed = build(), build()
     batches = iter(loader)
