@@ -11,11 +11,13 @@ from batches import augment, digest, shuffled
 
 import stoker
 from stoker import transforms as T
+from stoker._pillow import following
 
 GOLDEN = Path(__file__).parent / "golden"
 
+# Each has the digest of its batches under each rule of Pillow.
 RECIPES = {
-    "imagenet": (augment(32), "f2d8a85253f5ff89"),
+    "imagenet": (augment(32), {12: "f2d8a85253f5ff89", 13: "b163314b760138ec"}),
     "cifar": (
         T.Compose(
             [
@@ -25,7 +27,7 @@ RECIPES = {
                 T.PILToTensor(),
             ]
         ),
-        "5cec5be07cf395a8",
+        {12: "5cec5be07cf395a8", 13: "4ef0c2bbac16a696"},
     ),
     "randaugment": (
         T.Compose(
@@ -38,7 +40,7 @@ RECIPES = {
                 T.RandomErasing(),
             ]
         ),
-        "57305913b5f2fd87",
+        {12: "57305913b5f2fd87", 13: "57305913b5f2fd87"},
     ),
 }
 
@@ -49,13 +51,15 @@ def golden_pack(make_pack):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_the_pixels(recipe, golden_pack):
-    transform, expected = RECIPES[recipe]
+@pytest.mark.parametrize("rule", [12, 13])
+def test_the_pixels(recipe, rule, golden_pack):
+    transform, digests = RECIPES[recipe]
     for dataset in (stoker.ImageFolder(GOLDEN, transform), stoker.Shards(golden_pack, transform)):
-        loader = shuffled(dataset, 3, seed=42, rank=4, world_size=5)  # its rows are padding
-        whole = shuffled(dataset, 5, seed=42)
-        images = [images for each in (whole, whole, whole, loader) for images, _ in each]
-        assert digest(np.concatenate(images)) == expected
+        with following(rule):
+            loader = shuffled(dataset, 3, seed=42, rank=4, world_size=5)  # its rows are padding
+            whole = shuffled(dataset, 5, seed=42)
+            images = [images for each in (whole, whole, whole, loader) for images, _ in each]
+        assert digest(np.concatenate(images)) == digests[rule]
 
 
 def test_the_order_and_the_state():

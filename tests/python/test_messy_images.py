@@ -6,6 +6,7 @@ import io
 import os
 import select
 import signal
+import struct
 import subprocess
 import sys
 import warnings
@@ -91,9 +92,9 @@ def test_public_samples_of_pillows_formats_and_of_orientations(shared_data):
     for turn, column in [(False, "sha256_rgb"), (True, "sha256_rgb_exif_transposed")]:
         dataset = stoker.ImageList(paths, [0] * len(paths), exif_transpose=turn)
         for row, path, image in zip(rows, paths, images(dataset), strict=True):
-            if row[column] == "NA":
-                assert np.array_equal(image, pillow(path.read_bytes(), turn)), path
-            else:
+            assert np.array_equal(image, pillow(path.read_bytes(), turn)), path
+            # The table is Pillow 12's, which misreads odd runs in a 4-bit RLE bitmap.
+            if row[column] != "NA" and row["file"] != "bmp/pal4rle.bmp":
                 assert hashlib.sha256(image.tobytes()).hexdigest() == row[column], path
 
 
@@ -172,6 +173,23 @@ def test_images_are_turned_before_the_crop_in_every_form(turned, tmp_path, make_
             dataset.transform = transform
             assert one_pass(shuffled(dataset)) == wanted, name
     assert forms["cached folder"].cache_info().hits > 0
+
+
+def test_the_installed_pillow_decides_between_two_orientation_tags(tmp_path, make_pack):
+    files = {}
+    for first, last in [(6, 3), (1, 8), (5, 1), (2, 2), (0, 7)]:
+        entries = b"".join(struct.pack(">HHIH2x", 0x112, 3, 1, turn) for turn in (first, last))
+        exif = b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2) + entries + bytes(4)
+        for kind in ("JPEG", "PNG", "WEBP"):
+            files[f"a/{len(files):02}.jpg"] = encoded(kind, exif=exif)
+    write_files(tmp_path / "set", files)
+    forms = every_form(tmp_path / "set", tmp_path, make_pack, exif_transpose=True)
+    for name, dataset in [*forms.items()] * 2:  # the second time from the caches
+        for image, (path, file) in zip(images(dataset), files.items(), strict=True):
+            assert np.array_equal(image, pillow(file, turn=True)), (name, path)
+    for rule, size in [(12, (45, 38)), (13, (38, 45))]:
+        with _pillow.following(rule):
+            assert {dataset[0][0].size for dataset in forms.values()} == {size}
 
 
 def test_shrunk_images_keep_their_orientation(turned, make_pack):

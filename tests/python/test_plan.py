@@ -197,15 +197,19 @@ def test_groups_of_any_kind_are_flattened():
     assert_same(carry_out(nested, 5), carry_out(plan(T.Compose([a, b, c, np.array])), 5))
 
 
-def test_planning_imports_nothing():
+def test_planning_imports_only_pillow_and_only_to_find_its_rule():
     script = """
         import sys
         from stoker import transforms as T
         from stoker._albumentations import advice
+        from stoker._pillow import following
         from stoker._plan import plan
         steps = [T.RandAugment(), T.ToImage(), T.ToDtype("float32"), T.Resize(3), print]
-        assert len(plan(T.Compose(steps)).python) == 2 and advice(print) is None
+        with following(13):
+            assert len(plan(T.Compose(steps)).python) == 2 and advice(print) is None
         assert not {"torch", "torchvision", "albumentations", "PIL"} & set(sys.modules)
+        assert len(plan(T.Compose(steps)).python) == 2
+        assert not {"torch", "torchvision", "albumentations"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True, timeout=60)
 

@@ -28,8 +28,7 @@ class Resizer final : public BandSink {
         row_bytes_(plane_bytes_ * channels),
         across_(weights_for(view.filter, view.crop.width, view.resized.width)),
         columns_(inputs_of(*across_, {view.window.left, view.window.right()})),
-        down_(weights_for(view.filter, view.crop.height, view.resized.height),
-              {view.window.top, view.window.bottom()}, row_bytes_, scratch_.rows) {
+        down_(view, row_bytes_, scratch_.rows) {
     scratch_.columns.reset(row_bytes_ * kBandRows);
     scratch_.outputs.reset(row_bytes_ * kOutputRows + Bytes::kAlignment);
   }
@@ -87,7 +86,7 @@ class Resizer final : public BandSink {
   void filter_down() {
     while (const int count = std::min(down_.ready(), kOutputRows)) {
       const int top = down_.next_output() - view_.window.top;
-      const ConstLines plane = down_.view(count, {scratch_.outputs.data(), row_bytes_});
+      const ConstLines plane = down_.take_or_lend(count, {scratch_.outputs.data(), row_bytes_});
       deliver({plane, channels_ == 1 ? 0 : plane_bytes_, top, count}, view_, sink_);
     }
   }
@@ -113,8 +112,7 @@ class HeightResizer final : public BandSink {
         sink_(sink),
         values_(static_cast<size_t>(width) * channels),
         row_bytes_(round_up(values_, Bytes::kAlignment)),
-        down_(weights_for(view.filter, view.crop.height, view.resized.height),
-              {view.window.top, view.window.bottom()}, row_bytes_, scratch_.rows),
+        down_(view, row_bytes_, scratch_.rows),
         output_top_(view.window.top) {
     scratch_.outputs.reset(row_bytes_ * kBandRows);
     scratch_.columns.reset(row_bytes_ * kBandRows);

@@ -12,14 +12,14 @@ Span inputs_of(const Weights& weights, Span outputs) {
   return {weights.spans[outputs.first].first, weights.spans[outputs.end - 1].end};
 }
 
-VerticalFilter::VerticalFilter(std::shared_ptr<const Weights> weights, Span outputs,
-                               size_t row_bytes, Bytes& buffer)
-    : weights_(std::move(weights)),
-      inputs_(inputs_of(*weights_, outputs)),
+VerticalFilter::VerticalFilter(const View& view, size_t row_bytes, Bytes& buffer)
+    : weights_(weights_for(view.filter, view.crop.height, view.resized.height)),
+      keeps_height_(view.crop.height == view.resized.height),
+      inputs_(inputs_of(*weights_, {view.window.top, view.window.bottom()})),
       row_bytes_(row_bytes),
-      next_output_(outputs.first),
-      ready_end_(outputs.first),
-      outputs_end_(outputs.end) {
+      next_output_(view.window.top),
+      ready_end_(view.window.top),
+      outputs_end_(view.window.bottom()) {
   buffer.reset(row_bytes_ * (weights_->longest_span + 2 * kBandRows));
   rows_ = buffer.data();
 }
@@ -32,7 +32,9 @@ Lines VerticalFilter::add_band(int top) {
   }
   first_row_ = first;
   band_top_ = top;
-  while (ready_end_ < outputs_end_ && spans[ready_end_].end <= top + kBandRows) ++ready_end_;
+  int end = ready_end_;
+  while (end < outputs_end_ && spans[end].end <= top + kBandRows) ++end;
+  ready_end_ = end;
   return {row(top), row_bytes_};
 }
 
@@ -52,18 +54,10 @@ void VerticalFilter::take(int count, Lines outputs) {
   next_output_ += count;
 }
 
-ConstLines VerticalFilter::view(int count, Lines spare) {
-  const std::vector<Span>& spans = weights_->spans;
-  const int first = spans[next_output_].first;
-  const auto follows = [&](int i) { return spans[next_output_ + i].first == first + i; };
-  bool unchanged = weights_->form == Weights::kCopy;
-  for (int i = 1; unchanged && i < count; ++i) unchanged = follows(i);
-  if (!unchanged) {
-    take(count, spare);
-    return {spare.first, spare.stride};
-  }
-  next_output_ += count;
-  return {row(first), row_bytes_};
+ConstLines VerticalFilter::take_or_lend(int count, Lines spare) {
+  if (keeps_height_) return {row(std::exchange(next_output_, next_output_ + count)), row_bytes_};
+  take(count, spare);
+  return {spare.first, spare.stride};
 }
 
 }  // namespace stoker

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "stoker/base/bytes.h"
-#include "stoker/image/shuffle.h"
+#include "stoker/image/render.h"
 #include "stoker/image/weights.h"
 
 namespace stoker {
@@ -15,9 +15,9 @@ Span inputs_of(const Weights& weights, Span outputs);
 // its inputs are there, and keeps only the rows that are still needed.
 class VerticalFilter {
  public:
-  // `row_bytes` is a multiple of kResampleBytes. The filter borrows `buffer` for its lifetime.
-  VerticalFilter(std::shared_ptr<const Weights> weights, Span outputs, size_t row_bytes,
-                 Bytes& buffer);
+  // Makes the rows of the view's window from those of its crop. `row_bytes` is a multiple of
+  // kResampleBytes. The filter borrows `buffer` for its lifetime.
+  VerticalFilter(const View& view, size_t row_bytes, Bytes& buffer);
 
   Span inputs() const { return inputs_; }
   int next_output() const { return next_output_; }
@@ -36,14 +36,15 @@ class VerticalFilter {
   // Writes the next `count` outputs, which are ready.
   void take(int count, Lines outputs);
 
-  // Like take(), but where the filter changes nothing it returns the inputs themselves, which are
+  // Like take(), but where the height stays it returns the inputs themselves, which are
   // valid until the next band. A whole vector is readable from any of their bytes.
-  ConstLines view(int count, Lines spare);
+  ConstLines take_or_lend(int count, Lines spare);
 
  private:
   uint8_t* row(int input) const { return rows_ + (input - first_row_) * row_bytes_; }
 
   std::shared_ptr<const Weights> weights_;
+  bool keeps_height_;
   Span inputs_;
   size_t row_bytes_;
   uint8_t* rows_;

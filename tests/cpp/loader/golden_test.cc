@@ -34,21 +34,29 @@ void append_passes(const Dataset& dataset, const ScheduleOptions& schedule, int 
   }
 }
 
-void expect_batches(const Steps& steps, std::string_view digest, uint64_t fingerprint) {
+struct Golden {
+  std::optional<PillowRule> rule;
+  std::string_view digest;
+  uint64_t fingerprint;
+};
+
+void expect_batches(const Steps& steps, const std::vector<Golden>& goldens) {
   const TempDir dir;
   const ImageFolder folder = list_image_folder("tests/python/golden");
   write_pack(folder.store, folder.labels, folder.classes, dir.path("pack"), {}, system_files());
   const Pack pack = open_pack(dir.path("pack"));
   EXPECT_EQ(pack.identity, 0x85e5d605f6b698adU);
 
-  const auto transform = make_shared<Compose>(steps);
-  for (const Dataset& dataset : {Dataset(folder.store, folder.labels, transform),
-                                 Dataset(pack.store, pack.labels, transform)}) {
-    Bytes all;
-    append_passes(dataset, {.batch_size = 5, .shuffle = true}, 3, all);
-    append_passes(dataset, {.batch_size = 3, .shuffle = true, .shard = Shard{4, 5}}, 1, all);
-    EXPECT_EQ(to_hex(sha256(all.view())).substr(0, 16), digest);
-    EXPECT_EQ(ledger::fingerprint(all.view()), fingerprint);
+  for (const auto& [rule, digest, fingerprint] : goldens) {
+    const auto transform = make_shared<Compose>(steps, rule);
+    for (const Dataset& dataset : {Dataset(folder.store, folder.labels, transform),
+                                   Dataset(pack.store, pack.labels, transform)}) {
+      Bytes all;
+      append_passes(dataset, {.batch_size = 5, .shuffle = true}, 3, all);
+      append_passes(dataset, {.batch_size = 3, .shuffle = true, .shard = Shard{4, 5}}, 1, all);
+      EXPECT_EQ(to_hex(sha256(all.view())).substr(0, 16), digest);
+      EXPECT_EQ(ledger::fingerprint(all.view()), fingerprint);
+    }
   }
 }
 
@@ -61,14 +69,16 @@ STOKER_ON_EVERY_TARGET(GoldenBatches);
 TEST_P(GoldenBatches, OfImageNetsRecipe) {
   expect_batches({make_shared<RandomResizedCrop>(Size{32, 32}), make_shared<RandomHorizontalFlip>(),
                   make_shared<ToTensor>(), imagenet_normalize()},
-                 "f2d8a85253f5ff89", 0x7afb26f6bee241baU);
+                 {{std::nullopt, "f2d8a85253f5ff89", 0x7afb26f6bee241baU},
+                  {PillowRule::k13, "b163314b760138ec", 0x5c045e5faf2c4d82U}});
 }
 
 TEST_P(GoldenBatches, OfCifarsRecipe) {
   expect_batches({make_shared<Resize>(Size{30, 30}, Filter::kBicubic),
                   make_shared<RandomCrop>(Size{30, 30}, Padding{4, 4, 4, 4, PaddingMode::kReflect}),
                   make_shared<RandomVerticalFlip>(), make_shared<PILToTensor>()},
-                 "5cec5be07cf395a8", 0xe4fc64a9fecafd75U);
+                 {{std::nullopt, "5cec5be07cf395a8", 0xe4fc64a9fecafd75U},
+                  {PillowRule::k13, "4ef0c2bbac16a696", 0xeb6111e9002d9de8U}});
 }
 
 TEST_P(GoldenBatches, OfRandAugmentAndErasing) {
@@ -77,7 +87,8 @@ TEST_P(GoldenBatches, OfRandAugmentAndErasing) {
                   make_shared<RandomHorizontalFlip>(),
                   make_shared<RandAugment>(2, 9, 31, OperationOptions{.filter = Filter::kBicubic}),
                   make_shared<ToTensor>(), imagenet_normalize(), make_shared<RandomErasing>()},
-                 "57305913b5f2fd87", 0x536b0766b780a57cU);
+                 {{std::nullopt, "57305913b5f2fd87", 0x536b0766b780a57cU},
+                  {PillowRule::k13, "57305913b5f2fd87", 0x536b0766b780a57cU}});
 }
 
 }  // namespace

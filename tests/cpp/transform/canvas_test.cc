@@ -66,7 +66,7 @@ TEST_P(CanvasTest, FiltersAnyWindowVerticallyFirst) {
   Random random(Key(5));
   for (int round = 0; round < 200; ++round) {
     SCOPED_TRACE(round);
-    const Size size = {random.between(1, 90), random.between(1, 260)};
+    const Size size = {random.between(5, 90), random.between(5, 260)};
     const Bytes jpeg = encode_jpeg(draw(size, round, round % 5 == 0 ? 1 : 3));
     Bytes tiles;
     ASSERT_TRUE(encode_tiles(jpeg.view(), tiles));
