@@ -245,6 +245,14 @@ def test_a_missing_pillow_is_no_bad_content(tmp_path, use_packages):
             list(shuffled(dataset, on_error=on_error))
 
 
+def test_helpers_use_the_trainers_pillow_and_no_other(tmp_path, monkeypatch, use_packages):
+    write_files(tmp_path, {"other/PIL/__init__.py": b"raise ImportError('another Pillow')"})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "other"))
+    use_packages({"PIL/__init__.py": FAKE_PILLOW.encode()})
+    dataset = listed(tmp_path, {"1.bmp": encoded("BMP")})
+    assert np.array_equal(dataset[0][0], pillow(encoded("BMP")))
+
+
 def test_a_crash_costs_one_file_and_an_idle_helper_may_be_killed(tmp_path, use_packages):
     files = {
         "crash.bmp": doing("os.kill(os.getpid(), signal.SIGSEGV)"),

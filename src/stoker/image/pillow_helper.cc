@@ -43,6 +43,9 @@ sys.path[:] = filter(None, [*sys.path, sys.argv[4]])  # not the working folder
 
 import _thread, fcntl, io, os, resource, struct, time, warnings
 
+if sys.argv[4]:  # Another Pillow on PYTHONPATH must not hide the one in that folder.
+    sys.path[:-1] = [entry for entry in sys.path[:-1] if not os.path.isdir(f"{entry}/PIL")]
+
 PIECE, ASK, READY, FOUND, BAD, UNABLE = range(6)
 HEADER, LONGEST = struct.Struct("<QQII"), 128 << 10
 incoming, outgoing = open(3, "rb"), open(3, "wb", closefd=False)
