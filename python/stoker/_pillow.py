@@ -53,6 +53,8 @@ def installed_rule() -> int:
         rule = matching_rule()
     except ImportError:
         return DEFAULT
+    except Exception:  # A patched Pillow may refuse the probe's calls, and yet serve the user's.
+        rule = None
     if rule is not None:
         return int(rule.value)
     library = sys.modules["PIL"]

@@ -126,6 +126,12 @@ def test_other_arithmetic_draws_one_warning(owner, name, patch_pillow):
     assert not any(planned.steps[0].native for planned in plans)
 
 
+def test_a_pillow_that_refuses_the_probe_is_unknown(patch_pillow):
+    patch_pillow(Image.Image, "rotate", None)
+    with pytest.warns(UserWarning, match="run as Python"):
+        assert _pillow.installed_rule() == _pillow.UNKNOWN
+
+
 def test_without_pillow_the_rule_is_12(monkeypatch, patch_pillow):
     patch_pillow(Image.Image, "resize", resize_in_order(VERTICAL_FIRST[13]))
     monkeypatch.setitem(sys.modules, "PIL.Image", None)

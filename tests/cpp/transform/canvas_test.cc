@@ -64,15 +64,17 @@ TEST_P(CanvasTest, ResizesAsThePlainSumsDoInEveryRadix) {
 
 TEST_P(CanvasTest, FiltersAnyWindowVerticallyFirst) {
   Random random(Key(5));
+  int tiled = 0;
   for (int round = 0; round < 200; ++round) {
     SCOPED_TRACE(round);
-    const Size size = {random.between(5, 90), random.between(5, 260)};
+    const Size size = {random.between(1, 90), random.between(1, 260)};
     const Bytes jpeg = encode_jpeg(draw(size, round, round % 5 == 0 ? 1 : 3));
     Bytes tiles;
-    ASSERT_TRUE(encode_tiles(jpeg.view(), tiles));
+    const bool is_tiled = round % 3 == 2 && encode_tiles(jpeg.view(), tiles);
+    tiled += is_tiled ? 1 : 0;
     const Pixels pixels = decode_with_libjpeg(jpeg.view());
     const auto source = round % 3 == 0 ? source_of(pixels.image(), 3)
-                                       : open_image((round % 3 == 1 ? jpeg : tiles).view());
+                                       : open_image((is_tiled ? tiles : jpeg).view());
     const Size to = {random.between(1, 100), random.between(1, round % 7 == 0 ? 4 : 140)};
     const View view = {.crop = random_box(size, random),
                        .resized = to,
@@ -85,6 +87,7 @@ TEST_P(CanvasTest, FiltersAnyWindowVerticallyFirst) {
     ASSERT_TRUE(same(pixels_of(render(*source, view, 3)),
                      flipped(cropped(whole, view.window), view.flip_x, view.flip_y)));
   }
+  EXPECT_GT(tiled, 40);
 }
 
 TEST_P(CanvasTest, FoldsAnySequenceOfStepsWithoutChangingIt) {
