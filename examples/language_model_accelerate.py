@@ -1,4 +1,4 @@
-"""A small byte-level language model under Accelerate. Two imports are all that is Stoker's.
+"""A small byte-level language model under Accelerate. One import is all that is Stoker's.
 
 accelerate launch examples/language_model_accelerate.py [--text FILE] [--checkpoint FOLDER]
 """
@@ -8,11 +8,11 @@ from pathlib import Path
 
 import drawn
 import torch
+from accelerate import Accelerator
 from accelerate.utils import set_seed
 from torch import nn
 
 from stoker import DataLoader
-from accelerate import Accelerator
 
 CONTEXT = 32
 WIDTH = 64

@@ -62,7 +62,11 @@ int orientation_of(std::string_view bytes) {
   const std::vector<uint8_t> file = exact(bytes);
   if (format_of(file) == Format::kAvif) return 1;  // Pillow's work
   const int orientation = exif_orientation(file);
-  expect(orientation >= 1 && orientation <= 8, "an orientation is from 1 to 8");
+  expect(is_exif_orientation(orientation), "a pack's index accepts every orientation");
+  for (const PillowRule rule : {PillowRule::k12, PillowRule::k13}) {
+    const int turn = orientation_under(rule, orientation);
+    expect(turn >= 1 && turn <= 8, "an orientation is from 1 to 8");
+  }
   return orientation;
 }
 

@@ -63,7 +63,7 @@ class ImageStore {
 
   // Throws DataError if the store can tell that what read() gave is not what was stored.
   virtual void check(uint64_t /*index*/, ByteView /*bytes*/) const {}
-  // The EXIF orientation, 1 to 8, of the image that read() gave.
+  // What exif_orientation() finds in the original of the image that read() gave.
   virtual int orientation(uint64_t /*index*/, ByteView bytes) const {
     return exif_orientation(bytes);
   }

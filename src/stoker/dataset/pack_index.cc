@@ -152,7 +152,7 @@ const char* fault_of(const PackEntry& entry, uint64_t start, uint64_t shard_size
     return "is of an unknown kind";
   }
   if ((entry.flags & ~kBadSample) != 0) return "has unknown flags";
-  if (entry.orientation < 1 || entry.orientation > 8) return "has an impossible orientation";
+  if (!is_exif_orientation(entry.orientation)) return "has an impossible orientation";
   if (entry.size == 0 || entry.size > kMaxImageBytes) return "has an impossible size";
   if (entry.offset > shard_size || entry.size > shard_size - entry.offset) {
     return "lies outside its shard";

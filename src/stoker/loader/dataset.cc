@@ -60,12 +60,14 @@ void Dataset::check_index(uint64_t index) const {
   }
 }
 
-std::unique_ptr<Source> Dataset::open(uint64_t index, ByteView bytes, bool exif_transpose,
+std::unique_ptr<Source> Dataset::open(uint64_t index, ByteView bytes, const Treatment& treatment,
                                       bool check_whole_file) const {
   std::unique_ptr<Source> source = images_->open(index, bytes);
   if (check_whole_file) source->check_whole_file();
-  if (!exif_transpose) return source;
-  return turn_upright(std::move(source), images_->orientation(index, bytes));
+  if (!treatment.exif_transpose) return source;
+  const PillowRule rule = treatment.transform.pillow_rule().value_or(kDefaultPillowRule);
+  const int orientation = orientation_under(rule, images_->orientation(index, bytes));
+  return turn_upright(std::move(source), orientation);
 }
 
 Sample load_sample(const Dataset& dataset, uint64_t index, Key key) {

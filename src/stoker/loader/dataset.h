@@ -42,7 +42,7 @@ class Dataset {
             bool check_whole_file = false) const {
     try {
       const Treatment treatment = treatment_of_(index);
-      Canvas canvas(open(index, bytes, treatment.exif_transpose, check_whole_file));
+      Canvas canvas(open(index, bytes, treatment, check_whole_file));
       treatment.transform.apply(canvas, key);
       use(canvas);
     } catch (const ImageError& error) {
@@ -63,7 +63,7 @@ class Dataset {
 
   Dataset(TreatmentOf treatment_of, std::shared_ptr<const ImageStore> images, Labels labels);
 
-  std::unique_ptr<Source> open(uint64_t index, ByteView bytes, bool exif_transpose,
+  std::unique_ptr<Source> open(uint64_t index, ByteView bytes, const Treatment& treatment,
                                bool check_whole_file) const;
 
   std::shared_ptr<const ImageStore> images_;
