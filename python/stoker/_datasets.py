@@ -6,7 +6,8 @@ import operator
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, SupportsIndex, cast
 
@@ -20,6 +21,7 @@ from stoker._images import draw_key, wrap_sample
 from stoker._labels import label_array, python_label
 from stoker._plan import plan
 from stoker._progress import Progress
+from stoker._tables import Rows, Table, are_same_objects, as_array, has_table, pick, table_of
 
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -50,10 +52,11 @@ class NativeDataset:
         number %= len(self)
         steps, key = plan(self.transform), 0 if self.transform is None else draw_key()
         turns = bool(self.exif_transpose)
-        image = wrap_sample(*self._catalog.sample(number, steps.native, key, turns))
+        table = self._table(np.array([number]))
+        image = wrap_sample(*table.catalog.sample(number, steps.native, key, turns))
         for step in steps.python:
             image = step(image)
-        return image, self._label_at(number)
+        return image, table.label_at(number)
 
     def __add__(self, other: Any) -> Any:
         return importlib.import_module("torch.utils.data").ConcatDataset([self, other])
@@ -63,7 +66,7 @@ class NativeDataset:
 
     def cache_info(self) -> CacheInfo | None:
         """What the cache has done so far; None without one."""
-        counts = self._catalog.cache_counts()
+        counts = self._table(np.empty(0, np.int64)).catalog.cache_counts()
         return None if counts is None else CacheInfo(**counts)
 
     @property
@@ -75,37 +78,43 @@ class NativeDataset:
 
     @targets.setter
     def targets(self, targets: Any) -> None:
+        self._assign_targets(targets)
+
+    def _assign_targets(self, targets: Any) -> None:
         self._relabel(label_array(targets).copy())
         self._targets = None
 
     def _relabel(self, labels: NDArray[Any]) -> None:
-        if len(labels) != len(self):
+        if len(labels) != len(self._catalog):
             raise _core.UsageError(
-                f"There are {len(self)} images but {len(labels)} targets. To choose some of the "
-                "images, use torch's Subset."
+                f"There are {len(self._catalog)} images but {len(labels)} targets. To choose some "
+                "of the images, use torch's Subset."
             )
         self._labels = labels
-        vars(self).pop("_samples", None)
 
     def _label_table(self) -> NDArray[Any]:
-        return self._catalog.labels() if self._labels is None else self._labels
+        return self._listed_labels if self._labels is None else self._labels
 
-    def _edited_labels(self) -> NDArray[Any] | None:
+    @cached_property
+    def _listed_labels(self) -> NDArray[Any]:
+        return self._catalog.labels()
+
+    def _table(self, rows: Rows) -> Table:
+        """The images and labels, with every edit that the user has made to these rows."""
+        labels = self._edited_labels(rows)
+        return Table(self._catalog, labels, partial(_label_at, self._catalog, labels))
+
+    def _edited_labels(self, rows: Rows) -> NDArray[Any] | None:
         """The labels, unless they are still the catalog's. Notices edits of `targets`."""
-        if self._targets is not None:
-            old, new = self._label_table(), label_array(self._targets)
-            if not np.array_equal(old, new, equal_nan=True):
-                # A list has forgotten the dtype.
-                fits = old.dtype.kind == "f" or np.array_equal(new.astype(old.dtype), new)
-                self._relabel(new.astype(old.dtype) if fits else new)
+        if self._targets is None:
+            return self._labels
+        old = self._label_table()
+        if len(self._targets) != len(old) or not _hold(pick(old, rows), pick(self._targets, rows)):
+            new = label_array(self._targets)
+            # A list has forgotten the dtype.
+            fits = old.dtype.kind == "f" or np.array_equal(new.astype(old.dtype), new)
+            self._relabel(new.astype(old.dtype) if fits else new.copy())
         return self._labels
-
-    def _label_at(self, index: int) -> Any:
-        label = self._catalog.label(index)[0] if self._labels is None else self._labels[index]
-        if self._targets is not None and not np.array_equal(label, self._targets[index], True):
-            self._edited_labels()
-            label = self._label_table()[index]
-        return python_label(label.copy())
 
 
 class ImageFolder(NativeDataset):
@@ -114,7 +123,12 @@ class ImageFolder(NativeDataset):
     `classes` names the labels in order, such as `train.classes` for a validation set that lacks
     some. `cache` is a folder on a local disk that keeps the listing and up to `cache_size` bytes of
     images for later epochs and runs.
+
+    As in torchvision, `samples` may be edited or assigned, `imgs` starts as the same list, and
+    `targets` is a list apart. An entry of `samples` that was changed outranks `targets`.
     """
+
+    _cache = Cache()  # A pickle may lack it.
 
     def __init__(
         self,
@@ -127,7 +141,7 @@ class ImageFolder(NativeDataset):
         exif_transpose: bool = False,
     ) -> None:
         self.root = os.path.expanduser(os.fsdecode(root))
-        chosen = Cache.choose(cache, cache_size)
+        chosen = self._cache = Cache.choose(cache, cache_size)
         names = None if classes is None else _class_names(classes)
         catalog, problems = _core.Catalog.of_folder(os.fsencode(self.root), names, chosen.folder)
         for problem in problems:
@@ -136,18 +150,102 @@ class ImageFolder(NativeDataset):
         self.classes = catalog.classes()
         self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
 
-    @property
-    def samples(self) -> list[tuple[str, int]]:
-        """Each sample's path and label. The list is a copy: changing it changes no sample."""
-        self._edited_labels()
-        return self._samples
-
-    imgs = samples
+    def __len__(self) -> int:
+        return len(self.samples) if self._has_samples() else len(self._catalog)
 
     @cached_property
-    def _samples(self) -> list[tuple[str, int]]:
+    def samples(self) -> list[tuple[str, Any]]:
+        """Each sample's path and label."""
+        return self._first_samples
+
+    @cached_property
+    def imgs(self) -> list[tuple[str, Any]]:
+        return self._first_samples
+
+    @cached_property
+    def _first_samples(self) -> list[tuple[str, Any]]:
+        return list(self._listed)
+
+    @cached_property
+    def _listed(self) -> tuple[tuple[str, int], ...]:
+        """Made on demand, since they take several times the catalog's memory."""
         paths = (os.path.join(self.root, path) for path in self._catalog.relative_paths())
-        return list(zip(paths, self._label_table().tolist(), strict=True))
+        return tuple(zip(paths, self._listed_labels.tolist(), strict=True))
+
+    def _has_samples(self) -> bool:
+        """Whether the user has had the chance to edit them."""
+        return "samples" in vars(self) or "imgs" in vars(self)
+
+    def _assign_targets(self, targets: Any) -> None:
+        """A script that chooses some samples assigns `samples` and `targets` in either order."""
+        if hasattr(targets, "__len__") and len(targets) != len(self._catalog):
+            self._targets = targets
+        else:
+            super()._assign_targets(targets)
+
+    def _table(self, rows: Rows) -> Table:
+        if not self._has_samples() or (
+            not has_table(self)
+            and len(self.samples) == len(self._catalog)
+            and are_same_objects(pick(self.samples, rows), pick(self._listed, rows))
+        ):
+            return super()._table(rows)
+        return table_of(self, _EditedFolder(self.samples, self._cache, self), rows)
+
+
+@dataclass(frozen=True)
+class FileColumns:
+    """A list of paths and labels, as `samples` is."""
+
+    samples: Any
+    cache: Cache
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def container(self) -> Any:
+        return self.samples
+
+    def paths(self, rows: Rows) -> list[Any]:
+        return [sample[0] for sample in pick(self.samples, rows)]
+
+    def targets(self, rows: Rows) -> list[Any]:
+        return [sample[1] for sample in pick(self.samples, rows)]
+
+    def copy_images(self) -> tuple[_core.Catalog, Any]:
+        paths = self.paths(None)
+        return self.catalog_of(paths), (paths, self.cache)
+
+    def has_images(self, copied: Any, rows: Rows) -> bool:
+        paths, cache = copied
+        return bool(cache == self.cache and pick(paths, rows) == self.paths(rows))
+
+    def catalog_of(self, paths: list[Any]) -> _core.Catalog:
+        labels = np.zeros(len(paths), np.int64)
+        return self.cache.serve(_core.Catalog.of_list(_encoded(paths, "samples"), labels))
+
+
+@dataclass(frozen=True)
+class _EditedFolder(FileColumns):
+    folder: ImageFolder
+
+    def targets(self, rows: Rows) -> list[Any]:
+        """An entry that is still the listing's has the label that `targets` gives it."""
+        own, folder = super().targets(rows), self.folder
+        if len(self) != len(folder._catalog) or (edited := folder._edited_labels(rows)) is None:
+            return own
+        entries = zip(
+            self.paths(rows), own, pick(folder._listed, rows), pick(edited, rows), strict=True
+        )
+        return [
+            python_label(target) if type(label) is int and (path, label) == listed else label
+            for path, label, listed, target in entries
+        ]
+
+    def catalog_of(self, paths: list[Any]) -> _core.Catalog:
+        if paths == [path for path, _ in self.folder._listed]:
+            return self.folder._catalog
+        return super().catalog_of(paths)
 
 
 class ImageList(NativeDataset):
@@ -168,7 +266,7 @@ class ImageList(NativeDataset):
                 f"paths must list the images, but it is the one path {paths!r}. "
                 "For a folder of classes, use ImageFolder."
             )
-        catalog = _core.Catalog.of_list(_encoded(paths), label_array(labels))
+        catalog = _core.Catalog.of_list(_encoded(paths, "paths"), label_array(labels))
         super().__init__(Cache.choose(cache, cache_size).serve(catalog), transform, exif_transpose)
 
 
@@ -179,8 +277,8 @@ class ImageArray(NativeDataset):
     """
 
     def __init__(self, images: Any, labels: Any, transform: Any = None) -> None:
-        self._images = _packed(images)
-        super().__init__(array_catalog(self._images, label_array(labels)), transform)
+        self._images = packed_images(images)
+        super().__init__(_core.Catalog.of_array(self._images, label_array(labels)), transform)
 
     @property
     def data(self) -> NDArray[np.uint8]:
@@ -190,8 +288,10 @@ class ImageArray(NativeDataset):
         return {**vars(self), "_catalog": self._catalog.labels()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        images = _packed(state["_images"])
-        vars(self).update(state, _images=images, _catalog=array_catalog(images, state["_catalog"]))
+        images = packed_images(state["_images"])
+        vars(self).update(
+            state, _images=images, _catalog=_core.Catalog.of_array(images, state["_catalog"])
+        )
 
 
 class Shards(NativeDataset):
@@ -216,9 +316,8 @@ class Shards(NativeDataset):
         exif_transpose: bool = False,
     ) -> None:
         several = not isinstance(path, (str, bytes)) and isinstance(path, Iterable)
-        paths = [
-            os.path.expanduser(part) for part in _encoded(cast(Any, path if several else [path]))
-        ]
+        given = _encoded(cast(Any, path if several else [path]), "paths")
+        paths = [os.path.expanduser(part) for part in given]
         self.root = [*map(os.fsdecode, paths)] if several else os.fsdecode(paths[0])
         image = b"" if image_field is None else _field("image_field", image_field)
         label = None if label_field is None else _field("label_field", label_field)
@@ -235,14 +334,24 @@ class Shards(NativeDataset):
         self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
 
 
-def array_catalog(images: Any, labels: NDArray[Any]) -> _core.Catalog:
-    return _core.Catalog.of_array(_packed(images), labels)
+def _label_at(catalog: _core.Catalog, labels: NDArray[Any] | None, index: int) -> Any:
+    return python_label((catalog.label(index)[0] if labels is None else labels[index]).copy())
 
 
-def _packed(images: Any) -> NDArray[np.uint8]:
+def _hold(labels: NDArray[Any], targets: Any) -> bool:
+    """Whether the labels are the targets, but for what their dtype has rounded."""
+    if len(targets) == 0:
+        return True
+    new = label_array(targets)
+    return np.array_equal(
+        labels, new.astype(labels.dtype) if labels.dtype.kind == "f" else new, True
+    )
+
+
+def packed_images(images: Any) -> NDArray[np.uint8]:
     """Four dimensions, in one of the two layouts that the core reads."""
     try:
-        array = np.asarray(images.detach().cpu() if hasattr(images, "detach") else images)
+        array = as_array(images)
     except ValueError:
         raise _core.UsageError("The images differ in size. Use ImageList on files.") from None
     if array.dtype != np.uint8 or array.ndim not in (3, 4):
@@ -275,11 +384,11 @@ def _class_names(classes: Any) -> list[bytes]:
     )
 
 
-def _encoded(paths: Iterable[PathLike]) -> Iterator[bytes]:
+def _encoded(paths: Iterable[PathLike], name: str) -> Iterator[bytes]:
     for row, path in enumerate(paths):
         try:
             yield os.fsencode(path)
         except TypeError:
             raise _core.UsageError(
-                f"paths[{row}] is {path!r:.60}, which is not a path. Drop or mend that row."
+                f"{name}[{row}] is {path!r:.60}, which is not a path. Drop or mend that row."
             ) from None

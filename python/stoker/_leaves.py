@@ -1,21 +1,20 @@
 """The datasets whose images the core reads itself: Stoker's own, and some of torchvision's."""
 
+import copy
 import os
 import sys
-import weakref
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._cache import Cache
-from stoker._datasets import NativeDataset, array_catalog
-from stoker._labels import label_array
+from stoker._datasets import FileColumns, ImageFolder, NativeDataset, packed_images
 from stoker._pillow import foreign_extensions
 from stoker._plan import Plan, plan
+from stoker._tables import Columns, Rows, Table, as_array, pick, rows_within, table_of
 
 
 class NotNativeError(Exception):
@@ -25,14 +24,17 @@ class NotNativeError(Exception):
 @dataclass(frozen=True, eq=False)
 class Leaf:
     dataset: Any
-    catalog: _core.Catalog
-    labels: NDArray[Any] | None
-    """In place of the catalog's."""
-    label_at: Callable[[int], Any]
+    table: Table
     plan: Plan
     target_transform: Any = None
-    has_plain_labels: bool = True
-    """Whether the core's table holds what torch would collate."""
+
+    @property
+    def catalog(self) -> _core.Catalog:
+        return self.table.catalog
+
+    @property
+    def has_plain_labels(self) -> bool:
+        return self.table.has_plain_labels
 
     @property
     def is_native(self) -> bool:
@@ -44,23 +46,25 @@ class Leaf:
 
     def native(self) -> _core.Dataset:
         turns = isinstance(self.dataset, NativeDataset) and bool(self.dataset.exif_transpose)
-        return self.catalog.dataset(self.plan.native, self.labels, turns)
+        return self.catalog.dataset(self.plan.native, self.table.labels, turns)
 
     def finish(self, index: int, image: Any) -> tuple[Any, Any]:
         for step in self.plan.python:
             image = step(image)
-        label = self.label_at(index)
+        label = self.table.label_at(index)
         return image, label if self.target_transform is None else self.target_transform(label)
 
 
-def leaf_of(dataset: Any) -> Leaf:
+def leaf_of(dataset: Any, indices: Rows) -> Leaf:
+    """Only the samples of `indices` are sure to be as the dataset has them now."""
     kind, name = type(dataset), type(dataset).__qualname__
     if isinstance(dataset, NativeDataset):
+        own = ImageFolder if isinstance(dataset, ImageFolder) else NativeDataset
         for method in ("__getitem__", "__getitems__", "__len__"):
-            if getattr(kind, method, None) is not getattr(NativeDataset, method, None):
+            if getattr(kind, method, None) is not getattr(own, method, None):
                 raise NotNativeError(f"{name} overrides {method}.")
-        labels = dataset._edited_labels()
-        return Leaf(dataset, dataset._catalog, labels, dataset._label_at, plan(dataset.transform))
+        table = dataset._table(rows_within(indices, len(dataset)))
+        return Leaf(dataset, table, plan(dataset.transform))
 
     library = sys.modules.get("torchvision.datasets")
     for base_name, read in _TORCHVISION.items():
@@ -76,7 +80,9 @@ def leaf_of(dataset: Any) -> Leaf:
         if not (_is_torchvisions(kind.__getitem__) and _is_torchvisions(kind.__len__)):
             raise NotNativeError(f"{name} has been patched, and may compute anything.")
         if kind.__getitem__ is base.__getitem__ and kind.__len__ is base.__len__:
-            return _torchvision_leaf(dataset, *read(dataset))
+            columns = read(dataset)
+            table = table_of(dataset, columns, rows_within(indices, len(columns)))
+            return Leaf(dataset, table, plan(dataset.transform), dataset.target_transform)
     raise NotNativeError(f"Stoker does not know how {name} makes its samples.")
 
 
@@ -85,28 +91,63 @@ def _is_torchvisions(function: Any) -> bool:
     return str(getattr(function, "__globals__", {}).get("__name__")).startswith("torchvision.")
 
 
-def _torchvision_leaf(dataset: Any, catalog: _core.Catalog, targets: Any) -> Leaf:
-    try:
-        labels = label_array(targets)
-        # torch collates a label that is a list into a list of columns.
-        plain = labels.ndim == 1 or not isinstance(targets[0], (list, tuple))
-    except _core.UsageError:
-        labels, plain = None, False
-    if labels is not None and len(labels) != len(catalog):
-        raise NotNativeError(f"It has {len(catalog)} images but {len(labels)} targets.")
-    steps = plan(dataset.transform)
-    return Leaf(
-        dataset, catalog, labels, targets.__getitem__, steps, dataset.target_transform, plain
-    )
+class _TorchvisionFiles(FileColumns):
+    def catalog_of(self, paths: list[Any]) -> _core.Catalog:
+        foreign = foreign_extensions()
+        for path in paths:
+            if os.fsdecode(path).lower().endswith(foreign):
+                raise NotNativeError(f"Stoker does not decode the format of {os.fsdecode(path)!r}.")
+        return super().catalog_of(paths)
 
 
-# A million paths take a second to hand to the core, and a hundredth of that to compare.
-_folders: "weakref.WeakKeyDictionary[Any, tuple[list[Any], Cache, _core.Catalog]]" = (
-    weakref.WeakKeyDictionary()
-)
+@dataclass(frozen=True)
+class _Arrays:
+    """The attributes `data` and `targets`."""
+
+    data: Any
+    labels: Any
+
+    def __post_init__(self) -> None:
+        if len(self.data) != len(self.labels):
+            raise NotNativeError(f"It has {len(self.data)} images but {len(self.labels)} targets.")
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def container(self) -> Any:
+        return self.data
+
+    def targets(self, rows: Rows) -> Any:
+        chosen = pick(self.labels, rows)
+        return chosen.detach().clone() if hasattr(chosen, "detach") else copy.copy(chosen)
+
+    def copy_images(self) -> tuple[_core.Catalog, Any]:
+        try:
+            images = packed_images(self.data)
+            return _core.Catalog.of_array(images, np.zeros(len(images), np.int64)), images
+        except _core.UsageError as error:
+            raise NotNativeError(str(error)) from None
+
+    def has_images(self, copied: Any, rows: Rows) -> bool:
+        """The core mostly reads the dataset's own memory, and then there is nothing to compare."""
+        if not isinstance(self.data, Sequence):
+            own = as_array(self.data)
+            own = own[..., None] if own.ndim == 3 else own
+            if own.__array_interface__ == copied.__array_interface__:
+                return True
+        try:
+            return np.array_equal(packed_images(pick(self.data, rows)), pick(copied, rows))
+        except _core.UsageError:
+            return False
 
 
-def _read_folder(dataset: Any) -> tuple[_core.Catalog, Any]:
+class _Digits(_Arrays):
+    def targets(self, rows: Rows) -> list[int]:
+        targets: list[int] = as_array(pick(self.labels, rows)).astype(np.int64).tolist()
+        return targets
+
+
+def _read_folder(dataset: Any) -> Columns:
     torchvision = sys.modules["torchvision"]
     folder = torchvision.datasets.folder
     loaders = [folder.pil_loader]
@@ -116,32 +157,15 @@ def _read_folder(dataset: Any) -> tuple[_core.Catalog, Any]:
         map(_is_torchvisions, loaders)
     ):
         raise NotNativeError(f"It has a custom loader, {dataset.loader!r:.80}.")
-
-    paths = [sample[0] for sample in dataset.samples]
-    cache = Cache.choose()
-    if dataset not in _folders or _folders[dataset][:2] != (paths, cache):
-        foreign = foreign_extensions()
-        for path in paths:
-            if os.fsdecode(path).lower().endswith(foreign):
-                raise NotNativeError(f"Stoker does not decode the format of {os.fsdecode(path)!r}.")
-        catalog = _core.Catalog.of_list(map(os.fsencode, paths), np.zeros(len(paths), np.int64))
-        _folders[dataset] = paths, cache, cache.serve(catalog)
-    return _folders[dataset][2], [sample[1] for sample in dataset.samples]
+    return _TorchvisionFiles(dataset.samples, Cache.choose())
 
 
-def _read_array(images: Any) -> _core.Catalog:
-    try:
-        return array_catalog(images, np.zeros(len(images), np.int64))
-    except _core.UsageError as error:
-        raise NotNativeError(str(error)) from None
+def _read_cifar(dataset: Any) -> Columns:
+    return _Arrays(dataset.data, dataset.targets)
 
 
-def _read_cifar(dataset: Any) -> tuple[_core.Catalog, Any]:
-    return _read_array(dataset.data), dataset.targets
-
-
-def _read_mnist(dataset: Any) -> tuple[_core.Catalog, Any]:
-    return _read_array(dataset.data), np.asarray(dataset.targets).astype(np.int64).tolist()
+def _read_mnist(dataset: Any) -> Columns:
+    return _Digits(dataset.data, dataset.targets)
 
 
 _TORCHVISION = {"DatasetFolder": _read_folder, "CIFAR10": _read_cifar, "MNIST": _read_mnist}

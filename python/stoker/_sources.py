@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from stoker import _core
 from stoker._images import wrap_sample
 from stoker._leaves import Leaf, NotNativeError, leaf_of
+from stoker._tables import Rows, as_array, pick, rows_within
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,8 @@ class Source:
 
     def finish(self, index: int, pixels: NDArray[Any], is_tensor: bool) -> tuple[Any, Any]:
         """The dataset's sample, from what the native steps have made of it."""
-        leaf, inner = self.locate(int(index) % len(self.dataset))
+        assert self.native is not None
+        leaf, inner = self.locate(int(index) % len(self.native))
         return leaf.finish(inner, wrap_sample(pixels, is_tensor))
 
     @cached_property
@@ -51,13 +53,13 @@ class Source:
         for part in nested_datasets(self.dataset):
             digest.update(f"{type(part).__qualname__} {size_of(part)} ".encode())
             if _wrapper_kind(part) == "Subset":
-                digest.update(_indices_of(part).data)
+                digest.update(_integers(part.indices).data)
         return int.from_bytes(digest.digest()[:8], "little")
 
 
 def resolve(dataset: Any) -> Source:
     try:
-        return _resolve(dataset)
+        return Source(*_select(dataset, None), dataset)
     except NotNativeError as reason:
         return Source(None, [], _nowhere, dataset, str(reason))
 
@@ -125,52 +127,80 @@ def _wrapped_datasets(dataset: Any) -> list[Any]:
     return list(found.values())
 
 
-def _resolve(dataset: Any) -> Source:
+class _Selection(NamedTuple):
+    native: _core.Dataset
+    leaves: list[Leaf]
+    locate: Callable[[int], tuple[Leaf, int]]
+
+    def subset(self, rows: Rows) -> "_Selection":
+        if rows is None:
+            return self
+        locate = self.locate  # The result must not keep the whole's labels alive.
+        native = self.native.subset(rows.view(np.uint64))
+        return _Selection(native, self.leaves, lambda index: locate(int(rows[index])))
+
+
+def _select(dataset: Any, indices: Rows) -> _Selection:
+    """The indices are passed inwards, so that the samples that they leave out are never read."""
     kind = _wrapper_kind(dataset)
-    if kind == "Subset":
-        return _subset(dataset)
-    if kind == "ConcatDataset":
-        return _concatenation(dataset)
-    leaf = leaf_of(dataset)
-    return Source(leaf.native(), [leaf], lambda index: (leaf, index), dataset)
-
-
-def _subset(dataset: Any) -> Source:
-    whole, indices = _resolve(dataset.dataset), _indices_of(dataset)
-    if len(indices) != len(dataset):
-        raise NotNativeError("The Subset's indices are not plain integers.")
-    assert whole.native is not None
-    indices = np.where(indices < 0, indices + len(whole.native), indices)
-    native = whole.native.subset(indices.view(np.uint64))
-    return Source(native, whole.leaves, lambda i: whole.locate(indices[i]), dataset)
-
-
-def _concatenation(dataset: Any) -> Source:
-    parts = [_resolve(part) for part in dataset.datasets]
-    natives = [part.native for part in parts if part.native is not None]
-    ends = list(itertools.accumulate(map(len, natives)))
-    if ends != list(dataset.cumulative_sizes):
-        raise NotNativeError("The ConcatDataset's parts have changed size since it was made.")
+    if kind is None:
+        leaf = leaf_of(dataset, indices)
+        whole = _Selection(leaf.native(), [leaf], lambda index: (leaf, index))
+        return whole.subset(rows_within(indices, len(whole.native)))
     try:
-        native = _core.Dataset.concatenate(natives)
+        rows = rows_within(indices, len(dataset))
+    except _core.UsageError:
+        _select(dataset, None)  # A dataset that runs as Python raises its own errors.
+        raise
+    return _subset(dataset, rows) if kind == "Subset" else _concatenation(dataset, rows)
+
+
+def _subset(dataset: Any, rows: Rows) -> _Selection:
+    chosen = pick(dataset.indices, rows)
+    indices = _integers(chosen)
+    if len(indices) != len(chosen):
+        raise NotNativeError("The Subset's indices are not plain integers.")
+    return _select(dataset.dataset, indices)
+
+
+def _concatenation(dataset: Any, rows: Rows) -> _Selection:
+    parts, ends = dataset.datasets, list(dataset.cumulative_sizes)
+    if ends != list(itertools.accumulate(map(size_of, parts))):
+        raise NotNativeError("The ConcatDataset's parts have changed size since it was made.")
+    if rows is None:
+        return _joined([_select(part, None) for part in parts])
+    ascending, places = np.unique(rows, return_inverse=True)
+    shares = np.split(ascending, np.searchsorted(ascending, ends[:-1]))
+    starts = [0, *ends[:-1]]
+    selections = [
+        _select(part, share - start)
+        for part, share, start in zip(parts, shares, starts, strict=True)
+    ]
+    return _joined(selections).subset(places.astype(np.int64))
+
+
+def _joined(parts: list[_Selection]) -> _Selection:
+    try:
+        native = _core.Dataset.concatenate([part.native for part in parts])
     except _core.UsageError as error:
         raise NotNativeError(str(error)) from None
+    ends = list(itertools.accumulate(len(part.native) for part in parts))
+    locators = [part.locate for part in parts]
 
     def locate(index: int) -> tuple[Leaf, int]:
         part = bisect.bisect_right(ends, index)
-        return parts[part].locate(index - (ends[part - 1] if part else 0))
+        return locators[part](index - (ends[part - 1] if part else 0))
 
-    return Source(native, [leaf for part in parts for leaf in part.leaves], locate, dataset)
+    return _Selection(native, [leaf for part in parts for leaf in part.leaves], locate)
 
 
 def _nowhere(index: int) -> tuple[Leaf, int]:
     raise LookupError("The core holds none of this dataset's samples.")
 
 
-def _indices_of(subset: Any) -> NDArray[np.int64]:
-    """Empty unless they are integers."""
-    indices = subset.indices
-    array = np.asarray(indices.detach().cpu() if hasattr(indices, "detach") else indices)
+def _integers(indices: Any) -> NDArray[np.int64]:
+    """Empty unless they are all integers."""
+    array = as_array(indices)
     plain = array.ndim == 1 and array.dtype.kind in "iu"
     return array.astype(np.int64) if plain else np.empty(0, np.int64)
 
