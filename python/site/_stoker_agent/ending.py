@@ -38,6 +38,8 @@ def _on_signal_at_exit(_number: int, frame: FrameType | None) -> None:
 
 
 def _send_exception(error: BaseException) -> None:
+    from _stoker_agent.secrecy import without_secrets
+
     places = []
     trace = error.__traceback__
     while trace is not None:
@@ -52,7 +54,8 @@ def _send_exception(error: BaseException) -> None:
     is_of_a_peer = any(kind.__name__ == "DistError" for kind in type(error).__mro__) or any(
         words in text for words in _WORDS_OF_A_LOST_PEER
     )
-    summary = ": ".join([type(error).__name__, *text.strip()[:160].splitlines()[:1]])
+    quoted = [without_secrets(first)[:160] for first in text.strip().splitlines()[:1]]
+    summary = ": ".join([type(error).__name__, *quoted])
     line.send("stacks", *stacks.of_thread(threading.main_thread().name, places))
     line.send("raised", summary, sites[-1] if sites else "", int(is_of_a_peer))
 

@@ -100,11 +100,12 @@ class Judge {
  private:
   // The runs may number their loaders differently.
   std::optional<FactPair> setting(std::string_view name) const {
-    const auto a = evidence_.facts_a.find(fmt::format("loader{}.{}", a_.loader, name));
-    const auto b = evidence_.facts_b.find(fmt::format("loader{}.{}", b_.loader, name));
-    if (a == evidence_.facts_a.end() || b == evidence_.facts_b.end() || a->second == b->second)
-      return {};
-    return FactPair{std::string(name), a->second, b->second};
+    const std::string a = fmt::format("loader{}.{}", a_.loader, name);
+    const std::string b = fmt::format("loader{}.{}", b_.loader, name);
+    if (!evidence_.facts_a.contains(a) || !evidence_.facts_b.contains(b)) return {};
+    std::optional<FactPair> fact = compare_fact(evidence_.facts_a, a, evidence_.facts_b, b);
+    if (fact) fact->key = name;
+    return fact;
   }
 
   bool says(std::string_view name, std::string_view value) const {

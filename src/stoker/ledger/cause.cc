@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <set>
-
 namespace stoker::ledger {
 namespace {
 
@@ -281,28 +279,11 @@ Cause find_cause(const Evidence& evidence) {
           {"command"}};
 }
 
-std::vector<FactPair> differing_facts(const Facts& a, const Facts& b) {
-  std::set<std::string_view> keys;
-  for (const Facts* facts : {&a, &b}) {
-    for (const auto& entry : *facts) keys.insert(entry.first);
-  }
-  std::vector<FactPair> pairs;
-  for (const std::string_view key : keys) {
-    FactPair pair{std::string(key), value_of(a, key), value_of(b, key)};
-    if (pair.a != pair.b) pairs.push_back(std::move(pair));
-  }
-  return pairs;
-}
-
 std::optional<FactPair> first_differing(const Evidence& evidence, std::string_view start) {
   for (FactPair& pair : differing_facts(evidence.facts_a, evidence.facts_b)) {
     if (pair.key.starts_with(start)) return std::move(pair);
   }
   return {};
-}
-
-std::string describe(const FactPair& fact) {
-  return fmt::format("{} is {} in A and {} in B", fact.key, fact.a, fact.b);
 }
 
 }  // namespace stoker::ledger

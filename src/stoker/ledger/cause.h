@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "stoker/ledger/difference.h"
+#include "stoker/ledger/setup.h"
 
 namespace stoker::ledger {
 
@@ -42,17 +43,7 @@ Cause find_cause(const Evidence& evidence);
 Cause batch_cause(const Evidence& evidence);
 Cause generator_cause(const Evidence& evidence);
 
-// A fact's value in each run, "unset" where there is none.
-struct FactPair {
-  std::string key;
-  std::string a;
-  std::string b;
-};
-
-std::vector<FactPair> differing_facts(const Facts& a, const Facts& b);
 // The first that differs among those whose keys start with `start`.
 std::optional<FactPair> first_differing(const Evidence& evidence, std::string_view start);
-// "torch.threads is 1 in A and 2 in B"
-std::string describe(const FactPair& fact);
 
 }  // namespace stoker::ledger

@@ -135,6 +135,9 @@ class Comparison {
                      alignment.skipped_b + pair.equal_steps(), rank};
     outcome.last_full_step = pair.last_full_step();
     outcome.setup = differing_facts(pair.a().facts(), pair.b().facts());
+    if (auto note = note_on_hidden_values(pair.a().facts(), pair.b().facts()); !note.empty()) {
+      outcome.notes.push_back(std::move(note));
+    }
     if (alignment.skipped() > 0) {
       outcome.resumed_at = alignment.skipped();
       outcome.notes.push_back(fmt::format(

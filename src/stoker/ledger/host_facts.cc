@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <sys/utsname.h>
 
-#include <algorithm>
-#include <cctype>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -43,8 +41,6 @@ constexpr const char* kVariables[] = {"ATEN_CPU_CAPABILITY",
                                       "STOKER_SEED",
                                       "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"};
 
-constexpr std::string_view kHidden = "<hidden>";
-
 // Empty unless it is a regular file: reading a pipe would take the job's input.
 std::string content_of(const fs::path& path) {
   std::error_code error;
@@ -58,41 +54,6 @@ std::string content_of(const fs::path& path) {
 std::string first_line_of(const fs::path& path) {
   const std::string content = content_of(path);
   return content.substr(0, content.find_first_of("\r\n"));
-}
-
-// "--api-key" is, "--max_tokens" and "--tokenizer" are not.
-bool names_a_secret(std::string_view name) {
-  std::string word;
-  for (const char c : std::string(name) + ' ') {
-    if (std::isalpha(static_cast<unsigned char>(c)) != 0) {
-      word += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-      continue;
-    }
-    for (const char* secret : {"token", "key", "secret", "password", "passwd", "passphrase", "pwd",
-                               "auth", "authorization", "credential", "credentials", "secrets"}) {
-      if (word.ends_with(secret)) return true;
-    }
-    word.clear();
-  }
-  return false;
-}
-
-std::string without_secrets(std::string argument) {
-  if (const size_t scheme = argument.find("://"); scheme != std::string::npos) {
-    const size_t host = scheme + 3;
-    if (const size_t query = argument.find('?', host); query != std::string::npos) {
-      argument.replace(query + 1, std::string::npos, kHidden);
-    }
-    const size_t at = argument.rfind('@');
-    if (at != std::string::npos && at >= host) argument.replace(host, at - host, kHidden);
-  }
-  // Also within a value: --set=api_key=..., a=1,token=..., {"token": ...}, Authorization: ...
-  for (size_t start = 0, at = 0; (at = argument.find_first_of("=:", start)) != std::string::npos;
-       start = at + 1) {
-    if (!names_a_secret(std::string_view(argument).substr(start, at - start))) continue;
-    return argument.replace(at + 1, std::string::npos, kHidden);
-  }
-  return argument;
 }
 
 std::string head_of(const fs::path& git) {
@@ -112,15 +73,9 @@ std::string head_of(const fs::path& git) {
 
 std::string describe_command(std::span<const std::string> command) {
   std::string text;
-  bool hide = false;
   for (const std::string& argument : command) {
-    const bool is_option = argument.starts_with("--");
     text += text.empty() ? "" : " ";
-    text += printable(
-        shell_word(hide && !is_option ? std::string(kHidden) : without_secrets(argument)));
-    // Configuration libraries also take pairs without hyphens: WANDB.API_KEY value.
-    hide = argument.find_first_of("=:/ ") == std::string::npos && !argument.ends_with(".py") &&
-           names_a_secret(argument);
+    text += printable(shell_word(argument));
   }
   return text;
 }

@@ -8,12 +8,11 @@
 
 namespace stoker::ledger {
 
-// Stoker's version, the system, the CPU, the variables that can change a result, the command with
-// its secrets hidden, and the script's SHA-256 and git commit. What cannot be read is left out.
+// Stoker's version, the system, the CPU, the variables that can change a result, the command, and
+// the script's SHA-256 and git commit. What cannot be read is left out. They are not sealed yet.
 Facts host_facts(std::span<const std::string> command, const std::string& script);
 
-// The command as a shell would take it. A value is hidden if its option or key is named like a
-// secret, and so are a URL's password and query.
+// The command as a shell would take it.
 std::string describe_command(std::span<const std::string> command);
 
 // HEAD of the repository that holds `folder`, or nothing. Starts no process.

@@ -12,6 +12,8 @@
 #include "stoker/base/error.h"
 #include "stoker/base/text.h"
 #include "stoker/ledger/folder.h"
+#include "stoker/ledger/seal.h"
+#include "stoker/ledger/user_key.h"
 
 namespace stoker::ledger {
 namespace {
@@ -40,6 +42,14 @@ void read_into(Bytes& buffer, const std::string& path, uint64_t offset, size_t s
     offset += got;
     left -= got;
   }
+}
+
+// A ledger may hold facts without seals. Sealing them here keeps their secrets out of every report.
+void add_facts(ByteView payload, Facts& facts) {
+  Facts added;
+  decode_facts(payload, added);
+  seal_facts(added, user_key);
+  for (auto& [key, value] : added) facts[key] = std::move(value);
 }
 
 }  // namespace
@@ -86,7 +96,7 @@ bool Reader::read_step(Step& step) {
     const ByteView payload = unread().subspan(kFrameHeadSize, head->payload_size);
     switch (head->type) {
       case RecordType::kFacts:
-        decode_facts(payload, facts_);
+        add_facts(payload, facts_);
         break;
       case RecordType::kNames:
         decode_names(payload, slots_);

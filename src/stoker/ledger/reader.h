@@ -17,7 +17,7 @@ class Reader {
   // error. Throws DataError for any other damage, UsageError for another version, and IoError.
   bool next(Step& step);
 
-  // These three tell what has been read so far.
+  // These three tell what has been read so far. The facts are sealed, whatever the file holds.
   const std::optional<Header>& header() const { return header_; }
   const Facts& facts() const { return facts_; }
   const std::optional<End>& end() const { return end_; }

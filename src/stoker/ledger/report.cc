@@ -64,7 +64,7 @@ std::string to_text(const Report& report) {
     if (can_explain(report, fact)) {
       body += entry(std::exchange(label, ""), describe(fact));
     } else if (fact.key != "python.hash") {  // which differs unless somebody has fixed it
-      others.push_back(fact.key);
+      others.push_back(heading_of(fact));
     }
   }
   if (!others.empty()) {
@@ -91,6 +91,7 @@ std::string to_json(const Report& report) {
     setup.push_back({{"key", printable(fact.key)},
                      {"a", printable(fact.a)},
                      {"b", printable(fact.b)},
+                     {"arguments", list_of_texts(fact.arguments)},
                      {"can_explain", can_explain(report, fact)}});
   }
   const ReportJson json = {

@@ -10,6 +10,8 @@
 #include "stoker/base/error.h"
 #include "stoker/base/random.h"
 #include "stoker/ledger/folder.h"
+#include "stoker/ledger/seal.h"
+#include "stoker/ledger/user_key.h"
 
 namespace stoker::ledger {
 namespace {
@@ -95,6 +97,7 @@ std::shared_ptr<const Names> Writer::share(std::vector<std::string> names) {
 }
 
 void Writer::finish_step(uint32_t optimizer, bool full) {
+  seal_facts(changed_facts_, user_key);
   if (!changed_facts_.empty()) encoder_.facts(std::exchange(changed_facts_, {}));
   step_.optimizer = optimizer;
   step_.full = full;

@@ -20,7 +20,7 @@ class Writer {
   // Empty before open().
   const std::string& path() const { return path_; }
 
-  // Only changes are stored, ahead of the step.
+  // Only changes are stored, ahead of the step, and sealed with the user's key.
   void set_facts(const Facts& facts);
   void add_batch(Batch batch);
   void count_evaluation_batch() { ++step_.evaluation_batches; }

@@ -35,7 +35,12 @@ class SetupCheck {
     if (!start) return;
     is_done_ = true;
     tell(start->facts(), false);
-    if (is_equal_) runner_.say("The set-up is as it was.");
+    const std::string doubt = ledger::note_on_hidden_values(original_, start->facts());
+    if (!doubt.empty()) {
+      runner_.say(doubt);
+    } else if (is_equal_) {
+      runner_.say("The set-up is as it was.");
+    }
   }
 
  private:
@@ -44,8 +49,8 @@ class SetupCheck {
       // The hash differs unless somebody has fixed it, and then so does PYTHONHASHSEED.
       if (is_known_beforehand(fact.key) != beforehand || fact.key == "python.hash") continue;
       is_equal_ = false;
-      runner_.say(
-          fmt::format("The set-up differs: {} was {} and is {}.", fact.key, fact.a, fact.b));
+      runner_.say(fmt::format("The set-up differs: {} was {} and is {}.", ledger::heading_of(fact),
+                              fact.a, fact.b));
     }
   }
 

@@ -33,11 +33,12 @@ std::string make_run_folder(const std::string& parent) {
   }
 }
 
-// A file, unlike a pipe, never makes the job wait for us.
+// A file, unlike a pipe, never makes the job wait for us. Only its owner may read it, because
+// scripts often print their arguments.
 class OutputLog {
  public:
   explicit OutputLog(const std::string& path)
-      : file_(open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
+      : file_(open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600)) {
     if (!file_) ledger::fail_on(errno, "write", path, kOtherFolder);
   }
 

@@ -8,6 +8,7 @@
 #include "stoker/base/sha256.h"
 #include "stoker/base/text.h"
 #include "stoker/base/version.h"
+#include "stoker/ledger/seal.h"
 
 namespace stoker::repro {
 namespace {
@@ -53,7 +54,9 @@ ReportJson json_of(const Inventory& run) {
                        {"weights_sha256", text_or_null(one.end ? one.end->weights_sha256 : "")}});
   }
   ReportJson setup = ReportJson::object();
-  for (const auto& [key, value] : run.facts) setup[printable(key)] = printable(value);
+  for (const auto& [key, value] : run.facts) {
+    if (!key.starts_with(ledger::kSealPrefix)) setup[printable(key)] = printable(value);
+  }
   return {{"folder", printable(run.folder)}, {"ledgers", ledgers}, {"setup", setup}};
 }
 

@@ -1,4 +1,5 @@
 #include "stoker/watch/local_job.h"
+#include "stoker/base/secrets.h"
 
 #include <fmt/format.h>
 
@@ -35,7 +36,8 @@ std::unique_ptr<LocalListener> listen_for_agents(uint64_t id) {
 std::string name_process(pid_t id, bool is_orphan) {
   constexpr size_t kLongestName = 60;
   std::string name;
-  for (const std::string& word : process_command(id)) {
+  for (const Argument& argument : public_arguments(process_command(id))) {
+    const std::string& word = argument.shown;
     name += name.empty() ? word.substr(word.rfind('/') + 1) : " " + word;
   }
   if (name.size() > kLongestName) name = name.substr(0, kLongestName) + "...";

@@ -335,19 +335,7 @@ TEST_F(Format, ManyNamesAndBatchesStayBounded) {
   EXPECT_EQ(step[Kind::kLocalGradients].values.size(), 1U);
 }
 
-TEST(HostFacts, HoldNoSecret) {
-  EXPECT_EQ(
-      describe_command(Strings{"python", "it's.py", "--api-key", "s1", "--HF_TOKEN=s2",
-                               "db.password=s3", "--max_tokens", "9", "--use-auth", "--data",
-                               "https://me:s4@host/a?sig=s5"}),
-      "python 'it'\\''s.py' --api-key '<hidden>' '--HF_TOKEN=<hidden>' 'db.password=<hidden>' "
-      "--max_tokens 9 --use-auth --data 'https://<hidden>@host/a?<hidden>'");
-  for (const char* word : {"--set=api_key=s6", "lr=1,token=s6", R"({"a": 1, "hf_token": "s6"})",
-                           "Authorization: Bearer s6", "url=s3://b/c,password=s6"}) {
-    EXPECT_EQ(describe_command(Strings{word}).find("s6"), std::string::npos) << word;
-  }
-  EXPECT_EQ(describe_command(Strings{"key.py", "a", "WANDB.API_KEY", "s7", "LR", "1"}),
-            "key.py a WANDB.API_KEY '<hidden>' LR 1");
+TEST(HostFacts, HoldOnlyTheListedVariables) {
   // NOLINTBEGIN(concurrency-mt-unsafe)
   setenv("NCCL_TOKEN", "secret", 1);
   setenv("NCCL_PROTO", "Simple", 1);

@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 
 sys.path.insert(0, os.environ["CORE_FOLDER"])
-from _core import LedgerEnding, LedgerKind, LedgerWriter
+from _core import LedgerEnding, LedgerKind, LedgerWriter, host_facts
 
 mode, argument = [*sys.argv[1:], ""][:2]
 print('{"identical": "noise on stdout"')
@@ -18,6 +18,9 @@ rank = int(os.environ.get("RANK") or os.environ.get("OMPI_COMM_WORLD_RANK", "0")
 writer.open(os.fsencode(os.environ["STOKER_RECORD"]), rank, 2 if mode == "sharded" else 1)
 facts = {"torch.threads": "1", "python.hash": str(hash("x")), "torch.version": mode}
 writer.set_facts({key: value.encode() for key, value in facts.items()})
+if mode == "command":
+    words = [b"python", b"train.py", *map(os.fsencode, sys.argv[2:])]
+    writer.set_facts({"command": host_facts(words, b"")["command"]})
 
 weights = int(argument) if mode == "seeded" else 1 + rank
 if mode == "resumes" and Path(argument, "checkpoint").exists():
