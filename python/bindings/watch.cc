@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "bindings.h"
+#include "stoker/base/cpu_count.h"
 #include "stoker/base/environment.h"
 #include "stoker/base/error.h"
 #include "stoker/watch/journal.h"
@@ -144,6 +145,7 @@ void bind_watch(nb::module_& module) {
     const Place place = launcher_place(own_variable).value_or(Place{-1, 0});
     return std::pair(place.rank, place.world_size);
   });
+  module.def("note_process_group", note_process_group, "size"_a);
 
   nb::enum_<ThreadKind>(module, "ThreadKind")
       .value("HARMLESS", ThreadKind::kHarmless)

@@ -56,6 +56,12 @@ std::optional<int> slurm_tasks(std::string_view counts, int node) {
   return std::nullopt;
 }
 
+std::vector<std::string> without_digits(std::vector<std::string> command) {
+  for (std::string& word : command)
+    std::erase_if(word, [](char c) { return '0' <= c && c <= '9'; });
+  return command;
+}
+
 }  // namespace
 
 std::optional<double> cgroup_quota(const Lookup& file) {
@@ -98,9 +104,39 @@ LocalRanks local_ranks(const Lookup& variable) {
           .allotted_cpus = positive(variable("SLURM_CPUS_ON_NODE"))};
 }
 
+LocalRanks ranks_among(const Relative& self, const std::vector<Relative>& others, int group_size) {
+  const std::vector<std::string> command = without_digits(self.command);
+  const int own_rank = positive(self.local_rank).value_or(0);
+  int last_rank = own_rank;
+  int alike = 1;
+  LocalRanks ranks;
+  for (const Relative& other : others) {
+    const int rank = positive(other.local_rank).value_or(0);
+    last_rank = std::max(last_rank, rank);
+    ranks.started_by_this |= other.is_child && rank > own_rank;
+    alike += !other.is_child && without_digits(other.command) == command ? 1 : 0;
+  }
+  ranks.count =
+      last_rank > 0 ? std::min(last_rank, group_size - 1) + 1 : std::min(alike, group_size);
+  return ranks;
+}
+
+LocalRanks ranks_sharing_cpus(const Lookup& variable, const std::optional<LocalRanks>& seen) {
+  LocalRanks ranks = local_ranks(variable);
+  if (ranks.count > 1 || positive(variable("LOCAL_WORLD_SIZE"))) return ranks;
+  if (seen) return *seen;
+  const std::string address = variable("MASTER_ADDR");
+  const bool is_loopback =
+      address.starts_with("127.") || address == "localhost" || address == "::1";
+  if (is_loopback && !variable("LOCAL_RANK").empty()) {
+    ranks.count = positive(variable("WORLD_SIZE")).value_or(1);
+  }
+  return ranks;
+}
+
 int cpu_share(const CpuFacts& cpus, const LocalRanks& ranks) {
-  const int common =
-      ranks.placed_on_host ? ranks.allotted_cpus.value_or(cpus.host) : cpus.parent_affinity;
+  const int launchers = ranks.started_by_this ? cpus.affinity : cpus.parent_affinity;
+  const int common = ranks.placed_on_host ? ranks.allotted_cpus.value_or(cpus.host) : launchers;
   double share = std::min(cpus.affinity, std::max(common, cpus.affinity) / ranks.count);
   if (cpus.quota) share = std::min(share, std::ceil(*cpus.quota / ranks.count));
   return std::max(1, static_cast<int>(share));

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace stoker {
 
@@ -20,9 +21,28 @@ struct LocalRanks {
   bool placed_on_host = false;
   // The host's CPUs that the scheduler gave to the job, where it says so.
   std::optional<int> allotted_cpus;
+  // This rank started the others, so they have its CPUs and not its parent's.
+  bool started_by_this = false;
 };
 
+// As the launcher's variables state them.
 LocalRanks local_ranks(const Lookup& variable);
+
+// This process, or one that has the same parent, or a child.
+struct Relative {
+  bool is_child = false;
+  std::vector<std::string> command;
+  std::string local_rank;  // LOCAL_RANK, as it was when the program started
+};
+
+// The ranks that a process group of `group_size` has on this host, as the processes show them.
+// Lightning's first rank starts the others, each with its LOCAL_RANK. The processes that
+// torch.multiprocessing or a shell's loop starts have commands that differ only in numbers.
+LocalRanks ranks_among(const Relative& self, const std::vector<Relative>& others, int group_size);
+
+// The ranks that divide the CPUs: those that the launcher states, else those that were `seen`, else
+// all ranks of a job that meets on the loopback address.
+LocalRanks ranks_sharing_cpus(const Lookup& variable, const std::optional<LocalRanks>& seen);
 
 struct CpuFacts {
   int affinity = 1;

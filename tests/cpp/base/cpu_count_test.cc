@@ -19,7 +19,7 @@ Lookup lookup(Texts texts) {
 }
 
 int share(const CpuFacts& cpus, Texts variables) {
-  return cpu_share(cpus, local_ranks(lookup(std::move(variables))));
+  return cpu_share(cpus, ranks_sharing_cpus(lookup(std::move(variables)), {}));
 }
 
 CpuFacts on_64_cpus(int affinity, int parent_affinity, std::optional<double> quota = {}) {
@@ -91,6 +91,41 @@ TEST(CpuShare, ReadsSlurmsCountForThisNode) {
   EXPECT_EQ(on_node("1", 6), 6);
   EXPECT_EQ(on_node("2", 24), 8);
   EXPECT_EQ(share(on_64_cpus(24, 24), {{"SLURM_TASKS_PER_NODE", "4"}}), 24);
+}
+
+TEST(CpuShare, DividesAmongRanksThatMeetOnTheLoopbackAddress) {
+  Texts lightning = {{"LOCAL_RANK", "0"}, {"WORLD_SIZE", "4"}, {"MASTER_ADDR", "127.0.0.1"}};
+  EXPECT_EQ(share(on_64_cpus(64, 64), lightning), 16);
+  // Kubernetes' operators give that address to the first of several hosts.
+  EXPECT_EQ(ranks_sharing_cpus(lookup(lightning), LocalRanks()).count, 1);
+  lightning["MASTER_ADDR"] = "node1";
+  EXPECT_EQ(share(on_64_cpus(64, 64), lightning), 64);
+}
+
+TEST(RanksAmong, AreThoseThatLightningsFirstRankStarted) {
+  const Relative first = {false, {"python", "train.py"}, ""};
+  const auto later = [](const char* rank, bool is_child) {
+    return Relative{is_child, {"/bin/python", "/job/train.py"}, rank};
+  };
+  const Relative worker = {true, first.command, ""};
+  const LocalRanks ranks =
+      ranks_among(first, {later("1", true), worker, later("3", true), later("2", true)}, 8);
+  EXPECT_EQ(ranks.count, 4);
+  EXPECT_EQ(cpu_share(on_64_cpus(16, 64), ranks), 4);  // The script ran under taskset.
+  EXPECT_EQ(ranks_among(later("3", false), {later("1", false), later("2", false)}, 8).count, 4);
+  EXPECT_EQ(ranks_among(first, {worker, worker}, 8).count, 1);
+}
+
+TEST(RanksAmong, AreTheSiblingsWithTheSameCommand) {
+  const auto spawned = [](const char* code) { return Relative{false, {"python", "-c", code}, ""}; };
+  const std::vector<Relative> others = {spawned("spawn_main(pipe_handle=11)"), spawned("track(5)"),
+                                        spawned("spawn_main(pipe_handle=9)")};
+  const Relative self = spawned("spawn_main(pipe_handle=7)");
+  EXPECT_EQ(ranks_among(self, others, 6).count, 3);
+  EXPECT_EQ(ranks_among(self, others, 2).count, 2);
+  const LocalRanks seen = ranks_among(self, others, 6);
+  EXPECT_EQ(ranks_sharing_cpus(lookup({{"SLURM_STEP_TASKS_PER_NODE", "1"}}), seen).count, 3);
+  EXPECT_EQ(ranks_sharing_cpus(lookup({{"LOCAL_WORLD_SIZE", "1"}}), seen).count, 1);
 }
 
 TEST(CpuCount, FitsThisMachine) {
