@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import sys
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from functools import cache
 from typing import Any
 
@@ -37,7 +37,9 @@ def can_pin() -> bool:
 def pinned_bytes(count: int) -> Any:
     """From torch's cache, which reuses memory only once the copies out of it have finished."""
     torch = sys.modules["torch"]
-    return torch.empty(count, dtype=torch.uint8, pin_memory=True)
+    memory = torch.empty(0, dtype=torch.uint8, device="cpu", pin_memory=True)
+    # In deterministic mode torch fills every new tensor, but never a storage that grows.
+    return memory.set_(memory.untyped_storage().resize_(count), 0, (count,))
 
 
 def pin(batch: Any) -> Any:
@@ -75,12 +77,18 @@ class Transfer:
 
     def _start_copy(self, value: Any) -> Any:
         torch = sys.modules["torch"]
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, torch.Tensor) and _is_dense(value):
             self._copies.append(value.to(self._device, non_blocking=True))
             return self._copies[-1]
-        # The tensors inside are out of reach of record_stream, so they are made on the trainer's.
+        # record_stream cannot reach the memory inside, so that is allocated for the default stream.
         with torch.cuda.stream(torch.cuda.default_stream(self._device)):
             return value.to(self._device)
+
+
+def _is_dense(tensor: Any) -> bool:
+    """torch has no record_stream for sparse, nested and quantized tensors."""
+    strided = tensor.layout == sys.modules["torch"].strided
+    return bool(strided and not tensor.is_nested and not tensor.is_quantized)
 
 
 def copy_stream(device: Any) -> Any:
@@ -96,6 +104,14 @@ def _stream_of(gpu: int) -> Any:
     return sys.modules["torch"].cuda.Stream(gpu)
 
 
+def pinning_device(device: Any) -> Any:
+    """The GPU that the calling thread would pin for. A new thread starts with the first."""
+    torch = sys.modules["torch"]
+    if (device is None or device == torch.device("cuda")) and torch.cuda.is_initialized():
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
 def current_device(device: Any) -> contextlib.AbstractContextManager[Any]:
     """Pinning makes a context on the current GPU, which should be the rank's own."""
     if device is None or device.type != "cuda":
@@ -106,16 +122,36 @@ def current_device(device: Any) -> contextlib.AbstractContextManager[Any]:
 
 def _map(value: Any, method: str, action: Callable[[Any], Any]) -> Any:
     """Applies `action` to what has that method, through containers, and keeps their types."""
+    # A tokenizer's mapping has a `to`, but its tensors are better copied one by one.
+    if hasattr(value, method) and not (method == "to" and isinstance(value, Mapping)):
+        return action(value)
     if isinstance(value, Mapping):
-        items = {name: _map(item, method, action) for name, item in value.items()}
-        if not isinstance(value, MutableMapping):
-            return items
-        clone = copy.copy(value)
+        return _like_mapping(value, {key: _map(one, method, action) for key, one in value.items()})
+    if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
+        return _like_sequence(value, [_map(one, method, action) for one in value])
+    return value
+
+
+def _like_mapping(mapping: Any, items: dict[Any, Any]) -> Any:
+    """A dict where the type cannot be rebuilt, as torch's loader gives."""
+    try:
+        if not isinstance(mapping, MutableMapping):
+            return type(mapping)(items)
+        clone = copy.copy(mapping)
         clone.update(items)
         return clone
-    if hasattr(value, method):
-        return action(value)
-    if isinstance(value, (list, tuple)):
-        mapped = [_map(item, method, action) for item in value]
-        return type(value)(*mapped) if hasattr(value, "_fields") else type(value)(mapped)
-    return value
+    except TypeError:
+        return items
+
+
+def _like_sequence(sequence: Any, items: list[Any]) -> Any:
+    """A list where the type cannot be rebuilt, as torch's loader gives."""
+    try:
+        if not isinstance(sequence, MutableSequence):
+            return type(sequence)(*items) if hasattr(sequence, "_fields") else type(sequence)(items)
+        clone = copy.copy(sequence)
+        for index, item in enumerate(items):
+            clone[index] = item
+        return clone
+    except TypeError:
+        return items

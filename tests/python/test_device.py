@@ -2,12 +2,18 @@
 
 import contextlib
 import gc
+import re
 import weakref
-from collections import OrderedDict, namedtuple
+from collections import OrderedDict, UserDict, deque, namedtuple
+from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import pytest
 import torch
+import torchgen
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.data._utils.pin_memory import pin_memory
 
 import stoker
 from stoker import _device
@@ -119,6 +125,80 @@ def test_each_gpu_keeps_one_copying_stream(monkeypatch, request):
 def test_a_tensor_that_is_on_a_device_is_not_pinned():
     tensor = torch.ones(1, device="meta")
     assert _device.pin([tensor])[0] is tensor
+
+
+@pytest.mark.parametrize("default_device", ["cpu", "meta"])
+def test_pinned_memory_is_on_the_host_and_is_never_filled(monkeypatch, request, default_device):
+    """torch fills in deterministic mode inside `empty` and `resize_`, whatever the allocator."""
+    requests, filled = [], []
+
+    class Host(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+            if options.pop("pin_memory", False):
+                requests.append(options["device"].type)
+            result = operator(*arguments, **options)
+            if re.match(r"aten\.(new_)?(empty|resize|fill|zero|full)", str(operator)):
+                filled.append(result.numel())
+            return result
+
+    monkeypatch.setattr(torch.cuda, "_lazy_init", lambda: None)
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(True)
+    assert torch.empty(64, dtype=torch.uint8).min() == 255
+    with torch.device(default_device), Host():
+        memory = _device.pinned_bytes(1 << 26)
+    assert (requests, sum(filled)) == (["cpu"], 0)
+    assert memory.numpy().shape == (1 << 26,) and memory.numpy()[::4096].min() != 255
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_only_tensors_that_have_record_stream_get_it(monkeypatch):
+    schema = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
+    kernels = re.search(r"- func: record_stream\(.*?\n\n", schema.read_text(), re.DOTALL)[0]
+    assert "CUDA" in kernels and not re.search("Sparse|Nested|Quantized|Composite", kernels)
+    streams, copied_on, recorded = [], [], []
+
+    class Stream:
+        record_event = wait_event = lambda self, *event: self
+
+    @contextlib.contextmanager
+    def on(stream):
+        streams.append(stream)
+        yield
+        streams.pop()
+
+    side = Stream()
+    monkeypatch.setattr(torch.cuda, "stream", on)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Stream())
+    monkeypatch.setattr(torch.cuda, "default_stream", lambda device: "default")
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda self, _: recorded.append(self))
+    monkeypatch.setattr(
+        torch.Tensor, "to", lambda self, *_, **__: copied_on.append(streams[-1]) or self
+    )
+    dense = torch.eye(2)
+    batch = [dense, dense.to_sparse(), dense.to_sparse_csr(), torch.nested.nested_tensor([dense])]
+    _device.Transfer(batch, torch.device("cuda"), side).result()
+    assert [tensor is dense for tensor in recorded] == [True]
+    assert copied_on == [side, "default", "default", "default"]
+
+
+def test_pinning_reaches_what_torchs_reaches(monkeypatch):
+    class OwnWay(UserDict):
+        def pin_memory(self):
+            return "its own way"
+
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: "pinned")
+    one = torch.ones(1)
+    batch = [deque([one], 3), MappingProxyType({"a": one}), OwnWay(a=one), range(2), b"x", (one,)]
+    assert repr(_device.pin(batch)) == repr(pin_memory(batch))
+
+
+@needs_cuda
+def test_on_a_gpu_grown_memory_is_pinned_and_sparse_batches_arrive():
+    assert _device.pinned_bytes(1000).is_pinned()
+    (batch,) = stoker.DataLoader([torch.eye(2).to_sparse()], batch_size=None, device="cuda")
+    assert torch.equal(batch.to_dense().cpu(), torch.eye(2))
 
 
 @needs_cuda
