@@ -45,8 +45,8 @@ class Finishing:
             self.run()
         if not self._done.wait(timeout or None):
             raise TimeoutError(
-                f"DataLoader timed out: a batch was not pinned within {timeout} seconds. Check that "
-                "the GPU and the batch's own pin_memory() are not stuck, or raise timeout."
+                f"DataLoader timed out: a batch was not pinned within {timeout} seconds. Check "
+                "that the GPU and the batch's own pin_memory() are not stuck, or raise timeout."
             )
 
     def result(self) -> Any:

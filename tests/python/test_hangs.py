@@ -104,6 +104,7 @@ def site_of(text):
         ("stick SIGKILL", "rank_died", [1], "killed by SIGKILL"),
         ("stick raise", "rank_died", [1], "raised KeyError"),
         ("on_a_double nccl count", "mismatch", [1], "5 float32"),
+        ("on_a_double nccl2 count", "mismatch", [1], "5 float32"),
         ("on_a_double nccl exit", "left_early", [1], "wait in all_reduce"),
         ("on_a_double nccl die", "rank_died", [1], "SIGKILL"),
         ("on_a_double nccl ring_large", "deadlock", [0, 1, 2], "sends before it receives"),
@@ -176,6 +177,9 @@ def test_a_timeout_of_the_jobs_own_names_the_absent_rank(ranks):
         "on_a_double nccl slow",
         "on_a_double nccl batches",
         "on_a_double nccl ring_small",
+        "on_a_double nccl2 slow",
+        "on_a_double nccl2 batches",
+        "on_a_double nccl2 ring_small",
         "on_a_double mpi ring_small",
     ],
 )
@@ -199,7 +203,8 @@ def test_the_real_flight_recorder_answers_as_the_double_does():
 
     if not dist.is_nccl_available():
         pytest.skip("this torch has no NCCL")
-    assert hasattr(dist.ProcessGroupNCCL, "uid")
+    is_nccl2 = dist.ProcessGroupNCCL is getattr(dist, "ProcessGroupNCCL2", None)
+    assert hasattr(dist.ProcessGroupNCCL, "uid") != is_nccl2
     assert "pg_status" in pickle.loads(torch._C._distributed_c10d._dump_nccl_trace())
     assert lookout.device_status() == {}
 

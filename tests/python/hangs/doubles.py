@@ -10,6 +10,8 @@ NCCL, as in ProcessGroupNCCL.cpp since torch 2.8, once its communicators exist:
 - Collectives and messages are numbered apart. The flight recorder holds the number that was last
   enqueued and the one that was last seen to end, which need not be the highest.
 
+"nccl2" is the same without a `uid`, as the class that goes by the name "nccl" is in torch 2.16.
+
 MPI: collectives run on a worker thread, and a small send is buffered and so complete at once.
 """
 
@@ -106,6 +108,7 @@ def register(name, moves, lag=0):
     """A recv takes `lag` seconds before it is enqueued, as a first one does to connect."""
     counts = collections.Counter()
     works = []
+    has_uid, name = name == "nccl", name.removesuffix("2")
 
     def post(key, peers, stream, is_buffered=False, ends=True):
         """`key` is equal on all of `peers`."""
@@ -147,7 +150,7 @@ def register(name, moves, lag=0):
     works.append(library)
 
     dist.Work.wait = wait
-    if name == "nccl":
+    if has_uid:
         dist.ProcessGroupGloo.uid = 0
         native._dump_nccl_trace = lambda *_: pickle.dumps({"pg_status": {"0": status}})
 
