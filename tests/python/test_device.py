@@ -188,10 +188,12 @@ def test_pinning_reaches_what_torchs_reaches(monkeypatch):
         def pin_memory(self):
             return "its own way"
 
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: "pinned")
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self, *device: "pinned")
     one = torch.ones(1)
-    batch = [deque([one], 3), MappingProxyType({"a": one}), OwnWay(a=one), range(2), b"x", (one,)]
+    batch = [deque([one], 3), MappingProxyType({"a": one}), range(2), b"x"]
     assert repr(_device.pin(batch)) == repr(pin_memory(batch))
+    # Older releases of torch turn a tuple into a list, and pass over a mapping's own method.
+    assert _device.pin([OwnWay(a=one), (one,)]) == ["its own way", ("pinned",)]
 
 
 @needs_cuda
