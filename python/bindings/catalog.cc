@@ -141,12 +141,13 @@ void bind_catalog(nb::module_& module) {
              return wrap_labels(self.labels, Bytes(self.labels.row(index)));
            })
       .def(
-          "dataset",
-          [](Catalog self, const Compose& transform, nb::handle labels, bool exif_transpose) {
-            if (!labels.is_none()) self.labels = labels_of(labels);
-            return self.with(transform, exif_transpose);
+          "with_labels",
+          [](Catalog self, nb::handle labels) {
+            self.labels = labels_of(labels);
+            return self;
           },
-          "transform"_a, "labels"_a.none(), "exif_transpose"_a = false)
+          "labels"_a)
+      .def("dataset", &Catalog::with, "transform"_a, "exif_transpose"_a = false)
       .def("sample", sample, "index"_a, "transform"_a, "key"_a, "exif_transpose"_a = false);
 }
 

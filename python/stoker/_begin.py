@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from stoker import _core, _device
 from stoker._arguments import warn
+from stoker._cpus import follow_process_group
 from stoker._executors import Executor, NativeExecutor, image_formatter
+from stoker._finisher import Finisher
 from stoker._order import Order
-from stoker._passes import Finisher, MapPass, StreamPass
+from stoker._passes import MapPass, StreamPass
 from stoker._replacing import Reporter, candidates_of, check_policy, check_source
 from stoker._rng import Keys
 from stoker._sources import size_of
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 def begin_pass(loader: "DataLoader", least_lead: int, tells_last: bool) -> MapPass | StreamPass:
     """A sampler of the user's runs at least `least_lead` batches ahead."""
+    follow_process_group()
     order = loader._order()
     if loader.shuffle and loader._sampler is None and not order.is_sharded:
         loader._sharding.check_chosen()
@@ -35,9 +38,8 @@ def begin_pass(loader: "DataLoader", least_lead: int, tells_last: bool) -> MapPa
     wants_pinning = loader.pin_memory if device is None else device.type == "cuda"
     pinned = wants_pinning and loader._output == "torch" and _device.can_pin()
     formats = (loader._dtype, loader._channels_last)
-    finisher = Finisher(
-        image_formatter(*(formats if native is None else (None, False))), pinned, device
-    )
+    format_batch = image_formatter(*(formats if native is None else (None, False)))
+    finisher = Finisher(format_batch, pinned, device, native is None and loader.num_workers > 0)
 
     walk = loader._walk(order)
     if walk.repeats:

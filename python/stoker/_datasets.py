@@ -32,6 +32,8 @@ class NativeDataset:
     With `exif_transpose`, the transform gets each image as `ImageOps.exif_transpose` turns it.
     """
 
+    _own_table: Table | None = None  # Made on demand, and never pickled.
+
     def __init__(
         self, catalog: _core.Catalog, transform: Any, exif_transpose: bool = False
     ) -> None:
@@ -63,6 +65,9 @@ class NativeDataset:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} images, transform={self.transform!r}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_own_table": None}
 
     def cache_info(self) -> CacheInfo | None:
         """What the cache has done so far; None without one."""
@@ -102,7 +107,11 @@ class NativeDataset:
     def _table(self, rows: Rows) -> Table:
         """The images and labels, with every edit that the user has made to these rows."""
         labels = self._edited_labels(rows)
-        return Table(self._catalog, labels, partial(_label_at, self._catalog, labels))
+        if self._own_table is None or self._own_table.labels is not labels:
+            self._own_table = Table(
+                self._catalog, labels, partial(_label_at, self._catalog, labels)
+            )
+        return self._own_table
 
     def _edited_labels(self, rows: Rows) -> NDArray[Any] | None:
         """The labels, unless they are still the catalog's. Notices edits of `targets`."""
@@ -285,7 +294,7 @@ class ImageArray(NativeDataset):
         return self._images
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_catalog": self._catalog.labels()}
+        return {**super().__getstate__(), "_catalog": self._catalog.labels()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         images = packed_images(state["_images"])

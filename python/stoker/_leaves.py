@@ -46,7 +46,7 @@ class Leaf:
 
     def native(self) -> _core.Dataset:
         turns = isinstance(self.dataset, NativeDataset) and bool(self.dataset.exif_transpose)
-        return self.catalog.dataset(self.plan.native, self.table.labels, turns)
+        return self.table.labelled.dataset(self.plan.native, turns)
 
     def finish(self, index: int, image: Any) -> tuple[Any, Any]:
         for step in self.plan.python:

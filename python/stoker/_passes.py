@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from stoker import _core, _device
+from stoker import _core
 from stoker._executors import Executor
+from stoker._finisher import Finisher, Finishing
 from stoker._replacing import Mended, Replacement, Reporter, as_delivered
 from stoker._requests import Request, Requests
 
@@ -21,38 +22,6 @@ class Delivery:
     """With the substitutes of bad images. None for an iterable dataset."""
     last: bool
     padded: bool = False
-
-
-class Finisher:
-    """What is done to each batch in the trainer's process: its format, pinning and the device."""
-
-    def __init__(self, format_batch: Callable[[Any], Any], pinned: bool, device: Any) -> None:
-        self._format, self._pinned, self._device = format_batch, pinned, device
-        self._stream = None if device is None else _device.copy_stream(device)
-
-    @property
-    def overlaps(self) -> bool:
-        """Whether starting on a batch early gains anything."""
-        return self._stream is not None
-
-    def start(self, take: Callable[[], Any]) -> Callable[[], Any]:
-        """The result gives the batch, or raises its error."""
-        try:
-            with _device.current_device(self._device):
-                batch = self._format(take())
-                if self._device is not None:
-                    return _device.Transfer(batch, self._device, self._stream).result
-                batch = _device.pin(batch) if self._pinned else batch
-                return lambda: batch
-        except Exception as error:
-            if isinstance(error, StopIteration):
-                raise
-            errors = [error]  # Raising empties it, so that no cycle keeps the pass alive.
-
-            def fail() -> Any:
-                raise errors.pop()
-
-            return fail
 
 
 class MapPass:
@@ -76,8 +45,8 @@ class MapPass:
         # Whether the executor holds just what is submitted and not started. Ctrl-C leaves it false.
         self._in_step = True
         self._lost_order = False  # Ctrl-C has ended the generators behind `requests`.
-        # The oldest submitted batch, if its copy to the device has begun.
-        self._started: Callable[[], Any] | None = None
+        # The oldest submitted batch, if its pinning or its copy to the device has begun.
+        self._started: Finishing | None = None
 
     def next(self, timeout: float) -> Delivery | None:
         if self._lost_order:
@@ -95,13 +64,14 @@ class MapPass:
             executor.wait(timeout)
             self._start(executor, timeout)
             self._fed_executor()
-        result, self._started = self._started, None
-        assert result is not None
+        assert self._started is not None
+        self._started.wait(timeout)
+        started, self._started = self._started, None
         request = self._submitted.popleft()
         self._taken += 1
         last = not self._submitted and self._ask(self._requests.has_ended)
         try:
-            batch = result()
+            batch = started.result()
             self._report(self._replacements)
         except BaseException:
             self.walk.skip()
@@ -168,13 +138,20 @@ class StreamPass:
     def __init__(self, walk: _core.Walk, stream: Any, finisher: Finisher) -> None:
         self.walk = walk
         self._stream, self._finisher = stream, finisher
+        self._started: Finishing | None = None  # The next batch, if it was taken early.
 
     def next(self, timeout: float) -> Delivery | None:
+        self._started = self._started or self._finisher.start(lambda: self._stream.take(timeout))
+        assert self._started is not None
+        self._started.wait(timeout)
+        started, self._started = self._started, None
         try:
-            batch = self._finisher.start(lambda: self._stream.take(timeout))()
+            batch = started.result()
         except StopIteration:
             return None
         self.walk.deliver()
+        if self._finisher.uses_threads:
+            self._started = self._finisher.start(lambda: self._stream.take(timeout, waits=False))
         return Delivery(batch, None, last=False)
 
     def close(self) -> None:

@@ -88,45 +88,6 @@ def nested_datasets(dataset: Any) -> Iterator[Any]:
         yield from nested_datasets(part)
 
 
-class Fingerprint:
-    """Equal to an earlier one unless the user has since changed what workers hold copies of."""
-
-    def __init__(self, source: Source, collate_fn: Any) -> None:
-        parts = [*_wrapped_datasets(source.dataset), collate_fn]
-        attributes = [getattr(part, "__dict__", {}) for part in parts]
-        self._objects = [*parts, *(v for names in attributes for v in names.values())]
-        self._values = (
-            source.identity,
-            [repr(names.get("transform")) for names in attributes],
-            [list(names["targets"]) for names in attributes if type(names.get("targets")) is list],
-        )
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Fingerprint):
-            return NotImplemented
-        if list(map(id, self._objects)) != list(map(id, other._objects)):
-            return False
-        try:
-            return self._values == other._values
-        except (ValueError, RuntimeError):  # targets that are arrays or tensors, and not the same
-            return False
-
-
-def _wrapped_datasets(dataset: Any) -> list[Any]:
-    """Also those inside the user's own wrappers, by the names that these commonly use."""
-    found = {id(dataset): dataset}
-    pending = [dataset]
-    while pending:
-        names = getattr(pending.pop(), "__dict__", {})
-        several = names.get("datasets")
-        inner = [names.get("dataset"), names.get("subset")]
-        for part in inner + (list(several) if isinstance(several, (list, tuple)) else []):
-            if hasattr(part, "__getitem__") and id(part) not in found:
-                found[id(part)] = part
-                pending.append(part)
-    return list(found.values())
-
-
 class _Selection(NamedTuple):
     native: _core.Dataset
     leaves: list[Leaf]

@@ -8,6 +8,7 @@ import operator
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -30,6 +31,11 @@ class Table:
     label_at: Callable[[int], Any]
     has_plain_labels: bool = True
     """Whether the core holds what torch would collate."""
+
+    @cached_property
+    def labelled(self) -> _core.Catalog:
+        """Kept, so that the labels are not copied for each subset and pass."""
+        return self.catalog if self.labels is None else self.catalog.with_labels(self.labels)
 
 
 class Columns(Protocol):

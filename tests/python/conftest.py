@@ -46,9 +46,10 @@ def pack(folder, make_pack):
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_indexes(tmp_path_factory):
-    """The tars' indexes would otherwise pile up in the user's cache directory."""
+    """The tars' indexes and the ledgers' key would otherwise land in the user's own folders."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("caches")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
 
 

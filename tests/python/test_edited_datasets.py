@@ -191,3 +191,15 @@ def test_an_edit_of_images_that_the_core_had_to_copy_is_seen(folder):
     for value in (0, 200):
         whole.data[4] = value
         same_batches(loader, data.DataLoader(loader.dataset, 2))
+
+
+@pytest.mark.parametrize("kind", FOLDERS)
+def test_subsets_share_the_cores_copy_of_the_labels(folder, kind, monkeypatch):
+    whole, copies, relabel = kind(str(folder), SMALL), [], stoker._core.Catalog.with_labels
+    monkeypatch.setattr(
+        stoker._core.Catalog, "with_labels", lambda *given: copies.append(1) or relabel(*given)
+    )
+    whole.targets[49] = 7
+    for _ in range(2):
+        assert len(labels_of(data.ConcatDataset(clients(whole, "plain", 25)))) == 50
+    assert len(copies) == 1

@@ -63,14 +63,18 @@ def test_the_pixels(recipe, rule, golden_pack):
 
 
 def test_the_order_and_the_state():
-    loader = shuffled(stoker.ImageFolder(GOLDEN, T.CenterCrop(4)), 12, seed=42)
+    loader = shuffled(stoker.ImageFolder(GOLDEN, T.CenterCrop(4)), 12, seed=42, pillow=12)
     orders = [info.indices.tolist() for _ in range(2) for _, info in loader.with_info()]
     assert orders == [
         [0, 4, 3, 6, 5, 8, 7, 2, 1, 11, 10, 9],
         [8, 11, 10, 3, 6, 9, 2, 4, 1, 0, 5, 7],
     ]
     assert loader.state_dict() == {
-        "version": 1,
+        "version": 2,
+        "explicit_seed": True,
+        "order_key": None,
+        "reseeded_at": None,
+        "pillow": 12,
         "sampler": "",
         "seed": 42,
         "stream": 0,

@@ -191,3 +191,22 @@ def test_a_lossy_pack_does_not_depend_on_the_rule(tmp_path):
             stoker.pack(stoker.ImageArray(tall, [0]), tmp_path / str(rule), short_side=10)
         wanted = resize_in_order(VERTICAL_FIRST[11])(Image.fromarray(tall[0]), (10, 30))
         assert np.array_equal(stoker.Shards(tmp_path / str(rule))[0][0], wanted)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_loader_keeps_the_rule_that_it_was_given_or_has_loaded(workers):
+    images = np.random.default_rng(0).integers(0, 256, (2, 300, 40, 3), np.uint8)
+    steps = [T.Resize((20, 30)), T.PILToTensor(), *([lambda image: image] if workers else [])]
+    dataset = stoker.ImageArray(images, [0, 1], T.Compose(steps))
+
+    def pixels(state=None, **options):
+        loader = stoker.DataLoader(dataset, 2, num_workers=workers, **options)
+        if state is not None:
+            loader.load_state_dict(state)
+        return next(iter(loader))[0].tolist()
+
+    states = {rule: stoker.DataLoader(dataset, 2, pillow=rule).state_dict() for rule in (12, 13)}
+    assert pixels(pillow=12) == pixels(states[12]) == pixels(states[13], pillow=12)
+    assert pixels(pillow=13) == pixels(states[13]) != pixels(pillow=12)
+    with pytest.raises(stoker.UsageError, match="pillow must be"):
+        pixels(pillow=9)

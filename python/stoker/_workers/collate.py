@@ -64,7 +64,9 @@ def _stack_tensors(batch: Sequence[Any], **options: Any) -> Any:
     if not large or not _are_plain(torch, batch):
         return torch.stack(batch).contiguous()
     memory = (
-        torch.from_numpy(_allocate(size)) if _allocate else torch.empty(size, dtype=torch.uint8)
+        torch.from_numpy(_allocate(size))
+        if _allocate
+        else torch.empty(size, dtype=torch.uint8, device="cpu")
     )
     return torch.stack(batch, out=memory.view(first.dtype).view(len(batch), *first.shape))
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stoker import _core
+from stoker._finisher import NOT_READY
 from stoker._requests import Request
 from stoker._workers.failures import STARTING, Failure, activity, death
 from stoker._workers.lookahead import Hints, Relay
@@ -215,8 +216,10 @@ class RemoteStream:
         for turn in range(prefetch * lease.size):
             lease.submit(turn % lease.size, b"", None)
 
-    def take(self, timeout: float) -> Any:
+    def take(self, timeout: float, waits: bool = True) -> Any:
         while self._live:
+            if not waits and not self._lease.ready():
+                return NOT_READY
             self._lease.wait(timeout)
             worker = self._lease.tasks[0].worker
             try:
