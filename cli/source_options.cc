@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "progress.h"
+#include "stoker/dataset/class_file.h"
 
 namespace stoker::cli {
 
@@ -29,16 +30,7 @@ void add_field_options(CLI::App& command, TarFields& fields) {
 
 void add_classes_option(CLI::App& command, OpenOptions& options) {
   const auto read = [&options](const std::string& path) {
-    Bytes bytes;
-    read_file(system_files(), path, uint64_t{1} << 28, bytes);
-    std::string_view text = as_text(bytes.view());
-    if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
-    std::vector<std::string>& names = options.classes.emplace();
-    while (!text.empty()) {
-      const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-      if (!line.empty()) names.emplace_back(line);
-      text.remove_prefix(std::min(line.size() + 1, text.size()));
-    }
+    options.classes = read_class_file(system_files(), path);
   };
   command
       .add_option_function<std::string>(
@@ -61,6 +53,11 @@ OpenedImages open_with_progress(const std::vector<std::string>& paths, OpenOptio
   }
   OpenedImages images = open_images(paths, options);
   progress.clear();
+  if (options.classes) {
+    if (auto warning = warning_on_unused_classes(images.classes, images.labels)) {
+      images.warnings.push_back(std::move(*warning));
+    }
+  }
   for (const std::string& warning : images.warnings) {
     if (!quiet) fmt::print(stderr, "Warning: {}\n", warning);
   }
