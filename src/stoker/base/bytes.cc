@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <new>
 
+#include "stoker/base/memory_limit.h"
+
 namespace stoker {
 
 void Bytes::Free::operator()(uint8_t* memory) const {
@@ -12,6 +14,7 @@ void Bytes::Free::operator()(uint8_t* memory) const {
 void Bytes::resize(size_t size) {
   if (size > capacity_) {
     const size_t capacity = std::max(size, capacity_ + capacity_ / 2);
+    check_memory_left(capacity);
     std::unique_ptr<uint8_t, Free> grown(
         static_cast<uint8_t*>(::operator new(capacity, std::align_val_t{kAlignment})));
     if (size_ > 0) std::memcpy(grown.get(), data_.get(), size_);

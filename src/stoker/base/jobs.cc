@@ -49,12 +49,12 @@ struct Jobs {
 void run_jobs(uint64_t count, int threads, NumberedJob job,
               const std::function<void(uint64_t done)>& on_progress) {
   using std::chrono::milliseconds;
+  if (count == 0) return;
   const auto jobs = std::make_shared<Jobs>(count, std::move(job));
   const ThreadGroup group;
   try {
-    for (uint64_t i = 0; i < std::min<uint64_t>(threads, count); ++i) {
-      group.start("stoker-job", [jobs] { jobs->work(); });
-    }
+    group.start_up_to(static_cast<int>(std::min<uint64_t>(threads, count)), "stoker-job",
+                      [jobs] { jobs->work(); });
     while (!group.wait(milliseconds(100))) {
       jobs->throw_failure();
       if (on_progress) on_progress(jobs->done);

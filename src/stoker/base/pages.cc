@@ -11,12 +11,14 @@
 #endif
 
 #include "stoker/base/bytes.h"
+#include "stoker/base/memory_limit.h"
 
 namespace stoker {
 
 void* allocate_pages(size_t size) {
   // Linux aligns a mapping for huge pages if its size is a multiple of theirs.
   size = round_up(size, kHugePageSize);
+  check_memory_left(size);
   void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (pages == MAP_FAILED) throw std::bad_alloc();
   prefer_huge_pages(pages, size);

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <exception>
 #include <mutex>
+#include <new>
 
 #include "stoker/base/thread.h"
 
@@ -30,8 +31,8 @@ void for_each_in_parallel(size_t count, size_t threads, const std::function<void
   const ThreadGroup helpers;
   for (size_t started = 1; started < std::min(threads, count) && next < count; ++started) {
     try {
-      helpers.start("stoker-work", run);
-    } catch (const std::exception&) {
+      if (!helpers.try_start("stoker-work", run)) break;
+    } catch (const std::bad_alloc&) {
       break;  // The threads that there are do the work.
     }
   }

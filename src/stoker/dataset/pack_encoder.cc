@@ -199,12 +199,12 @@ PackEncoder::PackEncoder(std::shared_ptr<const ImageStore> store, const PackEnco
                          int threads, int readers)
     : work_(std::make_shared<Work>(std::move(store), encoding)) {
   try {
-    for (int i = 0; i < threads; ++i) {
-      threads_.start("stoker-encode", [work = work_] { work->run(&Work::encode_one); });
-    }
-    for (int i = 0; i < readers; ++i) {
-      threads_.start("stoker-read", [work = work_] { work->run(&Work::read_one); });
-    }
+    // One reader comes first, so that the encoders cannot take the last thread.
+    const auto read = [work = work_] { work->run(&Work::read_one); };
+    threads_.start("stoker-read", read);
+    threads_.start_up_to(threads, "stoker-encode",
+                         [work = work_] { work->run(&Work::encode_one); });
+    threads_.try_start_up_to(readers - 1, "stoker-read", read);
   } catch (...) {
     work_->stop();
     throw;

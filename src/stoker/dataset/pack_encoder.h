@@ -23,6 +23,7 @@ struct EncodedSample {
 // One thread calls it.
 class PackEncoder {
  public:
+  // It takes fewer threads and readers where the system has not so many to spare.
   PackEncoder(std::shared_ptr<const ImageStore> store, const PackEncoding& encoding, int threads,
               int readers);
   PackEncoder(const PackEncoder&) = delete;

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "stoker/base/bytes.h"
+#include "stoker/base/memory_limit.h"
 #include "stoker/base/pages.h"
 
 namespace stoker {
@@ -50,8 +51,9 @@ Block* take(Places& places, size_t size) {
 }  // namespace
 
 std::unique_ptr<Block> allocate_host_block(size_t capacity) {
-  if (capacity < kHugePageSize) return std::make_unique<HeapBlock>(capacity);
-  return std::make_unique<PageBlock>(capacity);
+  if (capacity >= kHugePageSize) return std::make_unique<PageBlock>(capacity);
+  check_memory_left(capacity);
+  return std::make_unique<HeapBlock>(capacity);
 }
 
 void ReturnToPool::operator()(Block* block) const {

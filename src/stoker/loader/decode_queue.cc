@@ -32,14 +32,15 @@ size_t DecodeQueue::rows_not_open() const {
 bool DecodeQueue::wait_for_oldest(std::chrono::nanoseconds limit) {
   std::unique_lock lock(mutex_);
   ensure(!jobs_.empty(), "waiting for a batch that nobody asked for");
-  const auto finished = [&] { return jobs_.front()->unfinished == 0; };
+  const auto finished = [&] { return failure_ || jobs_.front()->unfinished == 0; };
   return limit.count() > 0 ? oldest_finished_.wait_for(lock, limit, finished) : finished();
 }
 
 std::shared_ptr<Job> DecodeQueue::pop_oldest() {
   std::unique_lock lock(mutex_);
   ensure(!jobs_.empty(), "taking a batch that nobody asked for");
-  oldest_finished_.wait(lock, [&] { return jobs_.front()->unfinished == 0; });
+  oldest_finished_.wait(lock, [&] { return failure_ || jobs_.front()->unfinished == 0; });
+  if (failure_) std::rethrow_exception(failure_);
   std::shared_ptr<Job> job = std::move(jobs_.front());
   jobs_.pop_front();
   rows_ -= job->request.size();
@@ -74,6 +75,12 @@ std::shared_ptr<Job> DecodeQueue::next_job() {
     }
   }
   return nullptr;
+}
+
+void DecodeQueue::fail(std::exception_ptr error) {
+  const std::lock_guard lock(mutex_);
+  if (!failure_) failure_ = std::move(error);
+  oldest_finished_.notify_one();
 }
 
 void DecodeQueue::finish_rows(Job& job, size_t rows) {

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <exception>
 #include <memory>
 #include <mutex>
 
@@ -50,6 +51,8 @@ class DecodeQueue {
   // For decoders. Waits for the oldest open job with rows left; null once cancelled.
   std::shared_ptr<Job> next_job();
   void finish_rows(Job& job, size_t rows);
+  // For a decoder that cannot finish its rows. From then on, pop_oldest() throws the error.
+  void fail(std::exception_ptr error);
   bool cancelled() const { return cancelled_.load(std::memory_order_relaxed); }
 
  private:
@@ -68,6 +71,7 @@ class DecodeQueue {
   size_t rows_ = 0;
   size_t open_jobs_ = 0;
   size_t open_rows_ = 0;
+  std::exception_ptr failure_;
 };
 
 }  // namespace stoker

@@ -140,7 +140,6 @@ void inspect_images(std::shared_ptr<const ImageStore> store, int threads,
                     const std::function<void(uint64_t, const ImageFinding&)>& on_finding,
                     const std::function<void()>& on_wait) {
   const uint64_t size = store->size();
-  const auto decoders = static_cast<uint64_t>(threads > 0 ? threads : process_cpus());
   const auto inspection = std::make_shared<Inspection>(std::move(store));
   const ThreadGroup group;
   const auto stop = [&] {
@@ -149,9 +148,9 @@ void inspect_images(std::shared_ptr<const ImageStore> store, int threads,
     inspection->reads().threads().wait(1s);
   };
   try {
-    for (uint64_t i = 0; i < decoders; ++i) {
-      group.start("stoker-verify", [inspection] { inspection->work(); });
-    }
+    const uint64_t decoders =
+        group.start_up_to(threads > 0 ? threads : process_cpus(), "stoker-verify",
+                          [inspection] { inspection->work(); });
     for (uint64_t added = 0, done = 0; done < size;) {
       const uint64_t ahead =
           decoders * kOpenRowsPerInspector + inspection->reads().policy().rows_ahead();

@@ -1,0 +1,20 @@
+// How many threads Stoker allows itself where the system limits threads or memory. It leaves about
+// half of either to the rest of the process, since other libraries abort where they get none. Any
+// thread may call these, and a forked child starts afresh.
+#pragma once
+
+namespace stoker {
+
+// ThreadGroup tells of each thread that begins (1) or ends (-1).
+void count_threads(int change);
+
+// The system has refused a thread. For the next minute, half of those that run now are too many.
+void note_refused_thread();
+
+// Whether a thread that the work can do without may start.
+bool may_add_thread();
+
+// Whether threads that the work can do without should end.
+bool threads_are_scarce();
+
+}  // namespace stoker
