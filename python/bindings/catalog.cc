@@ -46,6 +46,8 @@ nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transfor
   const Dataset dataset = catalog.with(transform, exif_transpose);
   Sample image;
   dataset.check_index(index);
+  // Nothing tells where the caller's epochs begin, and on a local disk the checks cost little.
+  if (catalog.shards_are_local) catalog.store->begin_pass();
   // Decoding stays on this thread, which keeps its scratch memory from call to call.
   const auto read = [store = dataset.images(), index] {
     Bytes bytes;

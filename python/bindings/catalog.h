@@ -24,11 +24,12 @@ struct Catalog {
   std::shared_ptr<const ImageStore> store;
   Labels labels;
   std::vector<std::string> classes = {};
-  // These four only where the store is a pack or tars.
+  // These five only where the store is a pack or tars.
   std::vector<std::string> shard_paths = {};
   OpenOptions shard_options = {};
   int shrunk_to = 0;
   bool is_pack = false;
+  bool shards_are_local = false;
   // In front of `store`, for loading alone: what packs or verifies reads the store itself.
   std::shared_ptr<const CachedStore> cached = {};
   std::string cache_folder = {};

@@ -12,6 +12,7 @@
 #include "arrays.h"
 #include "catalog.h"
 #include "progress.h"
+#include "stoker/base/mount.h"
 #include "stoker/base/text.h"
 #include "stoker/dataset/array_store.h"
 #include "stoker/dataset/image_folder.h"
@@ -80,16 +81,17 @@ std::pair<Catalog, std::vector<std::string>> shards_catalog(const std::vector<st
                                                             const OpenOptions& options,
                                                             nb::handle show) {
   const auto opened = std::make_shared<std::optional<OpenedImages>>();
+  const auto mount = std::make_shared<Mount>();
   run_with_progress(
-      [opened, paths, options](const ReportProgress& progress) {
+      [opened, mount, paths, options](const ReportProgress& progress) {
         OpenOptions reporting = options;
         reporting.on_progress = progress;
-        opened->emplace(open_images(paths, reporting));
+        *mount = mount_of(opened->emplace(open_images(paths, reporting)).paths[0]);
       },
       show);
   OpenedImages& images = opened->value();
   return {{images.store, images.labels, std::move(images.classes), std::move(images.paths), options,
-           images.shrunk_to, images.kind == OpenedImages::Kind::kPack},
+           images.shrunk_to, images.kind == OpenedImages::Kind::kPack, !mount->is_remote()},
           images.warnings};
 }
 

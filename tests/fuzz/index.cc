@@ -172,8 +172,8 @@ void kept_tar_index(Input& in) {
   MemoryFiles& files = MemoryFiles::fresh();
   files.content("/tar") = std::string(2048, 'x');
   std::vector<IndexedTar> tars;
-  tars.push_back({"/tar", files.status("/tar").stamp, true, std::move(*index)});
-  use_samples(*make_tar_store(std::move(tars), files));
+  tars.push_back({"/tar", files.status("/tar").stamp, std::move(*index)});
+  use_samples(*make_tar_store(std::move(tars), {}, files));
 }
 
 Seeds tar_index_seeds() {

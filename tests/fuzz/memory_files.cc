@@ -21,6 +21,7 @@ class MemoryFile final : public ReadableFile, public WritableFile, public Shared
   explicit MemoryFile(std::shared_ptr<std::string> content) : content_(std::move(content)) {}
 
   FileStamp stamp() const override { return old_stamp(size()); }
+  FileStamp stamp_now() const override { return stamp(); }
   uint64_t size() const override { return content_->size(); }
 
   size_t read(uint64_t offset, std::span<uint8_t> out) const override {

@@ -24,6 +24,7 @@ class MemoryFiles final : public FileSystem {
   FileStatus status(const std::string& path) override;
   FileStatus current_status(const std::string& path) override { return status(path); }
   DiskSpace space(const std::string& /*path*/) override { return {1 << 30, 1 << 30}; }
+  Mount mount(const std::string& /*path*/) override { return {}; }
   std::vector<FolderEntry> list(const std::string& folder) override;
 
   std::unique_ptr<WritableFile> create(const std::string& path) override;

@@ -281,9 +281,9 @@ def test_python_transforms(own_folder, tmp_path, workers, start, order):
     assert epochs(dataset, 1, **arguments) == expected[:1]
     later = stoker.ImageFolder(own_folder, transform, cache=tmp_path / "cache")
     assert misses_of_one_reading(later) == 0
-    if start != "spawn":  # new workers know what earlier ones have checked
-        shutil.rmtree(own_folder)
-        assert epochs(dataset, **arguments) == expected
+    shutil.copy(own_folder / "class0/0001.jpg", own_folder / "class0/0000.jpg")
+    changed = epochs(stoker.ImageFolder(own_folder, transform), shuffle=order)
+    assert epochs(dataset, **arguments) == changed != expected
 
 
 def test_a_copy_uses_the_same_cache(folder, tmp_path, monkeypatch):

@@ -274,9 +274,9 @@ def test_threads_and_workers(folder):
     for name in ("threads", "num_workers"):
         with pytest.raises(stoker.UsageError, match=f"{name} must be at most 4096"):
             stoker.DataLoader(dataset, output="numpy", **{name: 4097})
-    assert "Ask for fewer threads" in refusal(lambda: load(dataset, threads=4096))
+    assert refusal(lambda: load(dataset, threads=4096)) == "Nothing was refused."
     assert "4096" in output_of("verify", folder, "--threads=4097", status=2)
-    assert "Ask for fewer threads" in output_of("verify", folder, "--threads=4096", status=2)
+    assert "Checked 50 images" in output_of("verify", folder, "--threads=4096", status=0)
 
 
 def test_hosts(tmp_path):

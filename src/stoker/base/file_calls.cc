@@ -24,18 +24,38 @@ int64_t nanoseconds_of(const timespec& time) {
 int64_t modification_time(const struct stat& facts) { return nanoseconds_of(facts.st_mtim); }
 int64_t change_time(const struct stat& facts) { return nanoseconds_of(facts.st_ctim); }
 
+namespace {
+
+// Old kernels and some sandboxes lack statx().
+bool lacks_statx() { return errno == ENOSYS || errno == EPERM || errno == EINVAL; }
+
+void copy_size_and_times(const struct statx& found, struct stat* facts) {
+  facts->st_size = static_cast<off_t>(found.stx_size);
+  facts->st_mtim = {found.stx_mtime.tv_sec, found.stx_mtime.tv_nsec};
+  facts->st_ctim = {found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec};
+}
+
+}  // namespace
+
 int stat_at_server(const char* path, struct stat* facts) {
   struct statx found = {};
   if (::statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &found) != 0) {
-    // Old kernels and some sandboxes lack the call.
-    return errno == ENOSYS || errno == EPERM || errno == EINVAL ? ::stat(path, facts) : -1;
+    return lacks_statx() ? ::stat(path, facts) : -1;
   }
   facts->st_mode = found.stx_mode;
   facts->st_dev = makedev(found.stx_dev_major, found.stx_dev_minor);
   facts->st_ino = found.stx_ino;
-  facts->st_size = static_cast<off_t>(found.stx_size);
-  facts->st_mtim = {found.stx_mtime.tv_sec, found.stx_mtime.tv_nsec};
-  facts->st_ctim = {found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec};
+  copy_size_and_times(found, facts);
+  return 0;
+}
+
+int stat_size_and_times(const Descriptor& file, struct stat* facts) {
+  struct statx found = {};
+  constexpr unsigned kWanted = STATX_SIZE | STATX_MTIME | STATX_CTIME;
+  if (::statx(file.number(), "", AT_EMPTY_PATH, kWanted, &found) != 0) {
+    return lacks_statx() ? ::fstat(file.number(), facts) : -1;
+  }
+  copy_size_and_times(found, facts);
   return 0;
 }
 
@@ -71,6 +91,10 @@ int64_t change_time(const struct stat& facts) { return nanoseconds_of(facts.st_c
 int stat_at_server(const char* path, struct stat* facts) {
   const Descriptor file(::open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY));
   return file ? ::fstat(file.number(), facts) : ::stat(path, facts);
+}
+
+int stat_size_and_times(const Descriptor& file, struct stat* facts) {
+  return ::fstat(file.number(), facts);
 }
 
 // Network file systems refuse the first.

@@ -17,6 +17,10 @@ int64_t change_time(const struct stat& facts);
 // least the mode, the device, the inode, the size and those two times.
 int stat_at_server(const char* path, struct stat* facts);
 
+// As fstat(), but sets only the size and those two times. A network file system then answers from
+// its attribute cache, which a question about the access time would bypass after each read.
+int stat_size_and_times(const Descriptor& file, struct stat* facts);
+
 // As fsync(), and on macOS also past the drive's own cache, in which writes may trade places.
 int sync_to_disk(const Descriptor& file);
 

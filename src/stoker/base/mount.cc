@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <filesystem>
 #include <sstream>
@@ -44,6 +45,31 @@ bool Mount::is_remote() const {
                                   "fuse", "macfuse", "afp",   "webdav"};
   return type != "fuseblk" &&
          std::ranges::any_of(kRemote, [&](const char* name) { return type.starts_with(name); });
+}
+
+bool Mount::updates_folder_times() const {
+  return type == "fuseblk" || type.find("fuse") == std::string::npos;
+}
+
+bool Mount::keeps_inode_numbers() const {
+  constexpr std::array kForgetful = {"fuse", "fat", "msdos"};
+  return std::ranges::none_of(
+      kForgetful, [&](const char* name) { return type.find(name) != std::string::npos; });
+}
+
+bool device_keeps_inode_numbers(uint64_t device, const std::string& path) {
+  // Each is 0 while free, and else holds a device's number above a 1 and the answer.
+  static constinit std::array<std::atomic<uint64_t>, 256> answers{};
+  const uint64_t key = device << 2 | 2;
+  for (std::atomic<uint64_t>& answer : answers) {
+    uint64_t found = answer;
+    if (found == 0) {
+      const uint64_t own = key | (mount_of(path).keeps_inode_numbers() ? 1 : 0);
+      if (answer.compare_exchange_strong(found, own)) found = own;
+    }
+    if ((found & ~uint64_t{1}) == key) return (found & 1) != 0;
+  }
+  return false;
 }
 
 Mount find_mount(std::string_view table, std::string_view path) {

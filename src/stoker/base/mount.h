@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -13,12 +14,20 @@ struct Mount {
 
   // Whether it is known to lie across a network, or behind FUSE.
   bool is_remote() const;
+  // Whether a folder's times change with its entries. FUSE mounts of object stores make them up.
+  bool updates_folder_times() const;
+  // Whether a file keeps its inode number. FUSE and FAT may give it another at each lookup.
+  bool keeps_inode_numbers() const;
 };
 
 // Resolves the path's links, so it can block on a dead mount.
 Mount mount_of(const std::string& path);
 
-// The same for an absolute path without links, by a table in the form of /proc/self/mounts.
+// mount_of(path).keeps_inode_numbers(), for a path on that device. It looks only once for each
+// device. Any thread may call it, also in a forked child.
+bool device_keeps_inode_numbers(uint64_t device, const std::string& path);
+
+// Like mount_of(), for an absolute path without links, by a table in the form of /proc/self/mounts.
 Mount find_mount(std::string_view table, std::string_view path);
 
 }  // namespace stoker

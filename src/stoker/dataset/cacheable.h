@@ -16,8 +16,12 @@ class Cacheable {
   // Says where the image lies. A later image there supersedes it.
   virtual uint64_t key(uint64_t index) const = 0;
 
-  // The version as of now, with no image bytes read. Nothing if the image is gone.
+  // The version as of now, with no image bytes read. Nothing if the image is gone, or has no
+  // version that can be trusted.
   virtual std::optional<uint64_t> version(uint64_t index) const = 0;
+
+  // Whether version() takes a request to a server for each image. May block.
+  virtual bool versions_are_remote() const { return false; }
   // As ImageStore::read. Returns the version of what it read, or nothing if that must not be kept.
   virtual std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const = 0;
 

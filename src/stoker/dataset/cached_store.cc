@@ -11,6 +11,10 @@
 namespace stoker {
 namespace {
 
+// A pass asks the server about this many files again. One request for each file would make an epoch
+// from the cache several times slower.
+constexpr uint64_t kRemoteChecksInPass = 32;
+
 // Follows the image in what read() gives.
 struct CacheNote {
   enum class Origin : uint32_t { kCache, kSource, kUnsettledSource };
@@ -67,6 +71,8 @@ class OwningSource final : public Source {
 struct alignas(64) CachedStore::Tally {
   std::atomic<uint64_t> hits;
   std::atomic<uint64_t> misses;
+  std::atomic<uint64_t> unchanged_in_pass;  // entries that this pass has compared again
+  std::atomic<bool> source_has_changed;
   std::atomic<bool> full;
 };
 
@@ -85,6 +91,7 @@ CachedStore::CachedStore(std::shared_ptr<const ImageStore> source, const std::st
                          std::optional<uint64_t> budget, FileSystem& files)
     : source_(std::move(source)),
       versions_(as_cacheable(*source_)),
+      versions_are_remote_(versions_.versions_are_remote()),
       cache_(std::make_unique<SampleCache>(files, cache, budget)),
       memory_(make_shared_memory(sizeof(Tally) + source_->size() * sizeof(Checked))) {}
 
@@ -92,19 +99,45 @@ CacheCounts CachedStore::counts() const {
   return {tally().hits, tally().misses, tally().full, cache_->used(), cache_->budget()};
 }
 
+void CachedStore::begin_pass() const {
+  tally().unchanged_in_pass = 0;
+  source_->begin_pass();
+}
+
 void CachedStore::read(uint64_t index, Bytes& out) const {
   Checked& known = checked(index);
-  if (read_kept(known.place, known.tag, out)) return;
+  const Place known_place = known.place;
+  const uint64_t known_tag = known.tag;
+  if (trusts_earlier_checks() && read_kept(known_place, known_tag, out)) return;
 
+  const bool is_known = known_place != Place::kNowhere;
   const uint64_t key = versions_.key(index);
-  if (const Place place = cache_->find(key); place != Place::kNowhere) {
-    const std::optional<uint64_t> version = versions_.version(index);
-    if (version && read_kept(place, cache_tag(key, *version), out)) {
-      known.set(place, cache_tag(key, *version));
+  if (is_known || cache_->find(key) != Place::kNowhere) {
+    const std::optional<uint64_t> tag = version(index);
+    if (is_known && tag != known_tag) tally().source_has_changed = true;
+    if (is_known && tag == known_tag) {
+      if (versions_are_remote_) ++tally().unchanged_in_pass;
+      if (read_kept(known_place, known_tag, out)) return;
+    }
+    if (const Place place = cache_->find(key); tag && read_kept(place, *tag, out)) {
+      known.set(place, *tag);
       return;
     }
   }
   note_miss(key, versions_.read_version(index, out), out);
+}
+
+// An image's version is its entry's tag.
+std::optional<uint64_t> CachedStore::version(uint64_t index) const {
+  const std::optional<uint64_t> of_source = versions_.version(index);
+  return of_source ? std::optional(cache_tag(key(index), *of_source)) : std::nullopt;
+}
+
+std::optional<uint64_t> CachedStore::read_version(uint64_t index, Bytes& out) const {
+  read(index, out);
+  const CacheNote note = split_note(out.view()).second;
+  if (note.origin == CacheNote::Origin::kUnsettledSource) return std::nullopt;
+  return note.tag;
 }
 
 std::optional<Extent> CachedStore::extent(uint64_t index) const {
@@ -144,6 +177,11 @@ CachedStore::Tally& CachedStore::tally() const {
 
 CachedStore::Checked& CachedStore::checked(uint64_t index) const {
   return reinterpret_cast<Checked*>(memory_.bytes().data() + sizeof(Tally))[index];
+}
+
+bool CachedStore::trusts_earlier_checks() const {
+  return versions_are_remote_ && !tally().source_has_changed &&
+         tally().unchanged_in_pass >= kRemoteChecksInPass;
 }
 
 bool CachedStore::read_kept(Place place, uint64_t tag, Bytes& out) const {

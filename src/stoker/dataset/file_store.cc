@@ -33,6 +33,11 @@ std::optional<uint64_t> FileStore::version(uint64_t index) const {
   return hash_of(status.stamp);
 }
 
+// The root may be a local folder of links to remote files.
+bool FileStore::versions_are_remote() const {
+  return size() > 0 && files_.mount(path(0)).is_remote();
+}
+
 std::optional<uint64_t> FileStore::read_version(uint64_t index, Bytes& out) const {
   const auto file = files_.open(path(index));
   const FileStamp stamp = file->stamp();

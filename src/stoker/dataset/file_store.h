@@ -31,6 +31,7 @@ class FileStore final : public ImageStore, public Cacheable {
   uint64_t key(uint64_t index) const override;
   // From the file's size and times.
   std::optional<uint64_t> version(uint64_t index) const override;
+  bool versions_are_remote() const override;
   std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const override;
 
  private:

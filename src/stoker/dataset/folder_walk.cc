@@ -112,6 +112,7 @@ struct FolderWalk::Folder {
   size_t top = 0;
 
   FileStatus status;
+  bool has_true_times = false;  // which change with its entries
   bool was_kept = false;
   bool may_be_kept = false;
   std::string listed;
@@ -229,7 +230,12 @@ void FolderWalk::read(Folder& folder) const {
     return;
   }
 
-  if (const auto entries = kept_.find(folder.path, folder.status.stamp)) {
+  const Folder* parent = folder.parent;
+  folder.has_true_times = parent != nullptr && parent->status.id.device == folder.status.id.device
+                              ? parent->has_true_times
+                              : kept_.is_on() && files_.mount(path).updates_folder_times();
+  const auto entries = kept_.find(folder.path, folder.status.stamp);
+  if (entries && folder.has_true_times) {
     folder.entries = *entries;
     folder.was_kept = folder.may_be_kept = true;
   } else {
@@ -245,7 +251,7 @@ void FolderWalk::read(Folder& folder) const {
 void FolderWalk::list(Folder& folder, const std::string& path) const {
   const FileStamp& stamp = folder.status.stamp;
   // Some mounts of archives and object stores give folders no times.
-  folder.may_be_kept = kept_.is_on() && stamp.changed != 0 && settle(stamp);
+  folder.may_be_kept = folder.has_true_times && stamp.changed != 0 && settle(stamp);
   std::vector<FolderEntry> entries = files_.list(path);
   std::ranges::sort(entries, comes_before, &FolderEntry::name);
   size_t size = 0;

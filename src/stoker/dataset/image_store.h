@@ -48,6 +48,10 @@ class ImageStore {
   // Printable, for messages: where the user finds the image.
   virtual std::string name(uint64_t index) const = 0;
 
+  // Says that a pass over the images begins, so that what the store has checked of its files is
+  // checked again when they are next read. Quick, with no I/O.
+  virtual void begin_pass() const {}
+
   // Replaces `out` with the image's stored bytes. Only I/O, which may block for long. Throws
   // IoError, or DataError for a file of an impossible size; both name the file.
   virtual void read(uint64_t index, Bytes& out) const = 0;

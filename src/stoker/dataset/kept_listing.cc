@@ -22,7 +22,7 @@ struct FolderRecord {
   uint64_t path_size = 0;
   uint64_t entries_size = 0;
 };
-static_assert(sizeof(FolderRecord) == 40);
+static_assert(sizeof(FolderRecord) == 48);
 
 char letter_of_kind(FileKind kind) {
   switch (kind) {
@@ -77,7 +77,7 @@ KeptListing::KeptListing(FileSystem& files, const std::string& cache, const std:
     : files_(files), root_(root + '\0') {
   const std::string folder = cache.empty() ? "" : index_folder(files, cache);
   if (folder.empty()) return;
-  path_ = join_path(folder, fmt::format("folder-1-{:016x}", hash64(as_bytes(root))));
+  path_ = join_path(folder, fmt::format("folder-2-{:016x}", hash64(as_bytes(root))));
   try {
     const auto file = files.open(path_);
     check_index_size(path_, file->size());

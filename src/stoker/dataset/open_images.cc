@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <array>
 #include <optional>
-#include <set>
 #include <utility>
 
 #include "stoker/base/text.h"
 #include "stoker/base/wording.h"
 #include "stoker/dataset/image_folder.h"
+#include "stoker/dataset/named_shards.h"
 #include "stoker/dataset/pack_layout.h"
 #include "stoker/dataset/pack_reader.h"
 #include "stoker/dataset/tar_set.h"
@@ -29,14 +29,6 @@ struct Survey {
   bool has_subfolders = false;
   bool is_pack = false;
 };
-
-// Other programs put a manifest.json or an index.bin beside their tars too.
-bool says_early(FileSystem& files, const std::string& path, std::string_view text) {
-  const std::unique_ptr<ReadableFile> file = files.open(path);
-  Bytes start(std::min(file->size(), uint64_t{1} << 20));
-  start.resize(file->read(0, start.span()));
-  return as_text(start.view()).find(text) != std::string_view::npos;
-}
 
 Survey survey(FileSystem& files, const std::string& folder) {
   Survey found;
@@ -57,10 +49,8 @@ Survey survey(FileSystem& files, const std::string& folder) {
   std::ranges::sort(found.tars);
   const bool has_all_parts =
       signs.size() == 2 && std::ranges::binary_search(found.tars, join_path(folder, shard_name(0)));
-  found.is_pack =
-      found.is_pack || has_all_parts || std::ranges::any_of(signs, [&](const std::string& path) {
-        return says_early(files, path, path.ends_with(kIndexName) ? kIndexMagic : kPackFormat);
-      });
+  const auto is_ours = [&](const std::string& path) { return is_file_of_pack(files, path); };
+  found.is_pack = found.is_pack || has_all_parts || std::ranges::any_of(signs, is_ours);
   return found;
 }
 
@@ -118,21 +108,6 @@ void add_tars_of(const std::string& folder, const Survey& found, Strings& tars) 
   tars.insert(tars.end(), found.tars.begin(), found.tars.end());
 }
 
-// A pattern could otherwise take some shards of an unfinished pack for all.
-void refuse_unfinished_packs(const Strings& tars, FileSystem& files) {
-  std::set<std::string> folders;
-  for (const std::string& tar : tars) {
-    const size_t slash = tar.rfind('/');
-    if (is_shard_name(tar.substr(slash + 1))) folders.insert(tar.substr(0, slash + 1));
-  }
-  for (const std::string& folder : folders) {
-    if (files.status(join_path(folder, kUnfinishedName)).kind != FileKind::kMissing &&
-        files.status(join_path(folder, kManifestName)).kind == FileKind::kMissing) {
-      throw unfinished_pack(folder);
-    }
-  }
-}
-
 }  // namespace
 
 bool is_named_as_tar(std::string_view name) {
@@ -167,7 +142,7 @@ OpenedImages open_images(const Strings& paths, const OpenOptions& options, FileS
     }
     add_tars_of(path, found, tars);
   }
-  refuse_unfinished_packs(tars, files);
+  if (const auto pack = pack_of_shards(tars, files)) return of_pack(*pack, options, files);
   return open_tars(tars, options, files);
 }
 

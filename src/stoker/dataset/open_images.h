@@ -50,8 +50,9 @@ struct OpenedImages {
 };
 
 // `paths` is one folder of classes, one pack, or any number of tars, folders of tars and patterns
-// as expand_pattern() takes them. Throws UsageError, DataError and IoError. `files` must outlive
-// the store, and any thread that is stuck on it.
+// as expand_pattern() takes them. All the shards of a pack are that pack, and some of them are an
+// error. Throws UsageError, DataError and IoError. `files` must outlive the store, and any thread
+// that is stuck on it.
 OpenedImages open_images(const std::vector<std::string>& paths, const OpenOptions& options = {},
                          FileSystem& files = system_files());
 

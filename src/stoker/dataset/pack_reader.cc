@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <atomic>
 #include <set>
 #include <string_view>
 #include <utility>
@@ -13,26 +14,37 @@
 #include "stoker/dataset/pack_manifest.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/encode.h"
-#include "stoker/storage/open_files.h"
+#include "stoker/storage/indexed_files.h"
 #include "stoker/storage/path.h"
+#include "stoker/storage/stamp.h"
 
 namespace stoker {
 namespace {
 
+std::vector<IndexedFiles::File> shards_in(const std::string& folder, size_t count) {
+  std::vector<IndexedFiles::File> shards(count);
+  for (size_t i = 0; i < count; ++i) shards[i].path = join_path(folder, shard_name(i));
+  return shards;
+}
+
 class PackStore final : public ImageStore, public ShardFiles, public Cacheable {
  public:
+  // `manifest_stamp` is from before the manifest was read.
   PackStore(FileSystem& files, std::string folder, const PackManifest& manifest,
-            std::vector<PackEntry> entries, NameTable paths)
+            const FileStamp& manifest_stamp, std::vector<PackEntry> entries, NameTable paths)
       : folder_(std::move(folder)),
         shard_samples_(manifest.shard_samples),
+        index_checksum_(manifest.index.checksum),
+        manifest_version_(hash_of(manifest_stamp)),
         entries_(std::move(entries)),
         paths_(std::move(paths)),
-        shards_(manifest.shards.size(), [this, &files, records = manifest.shards](size_t number) {
-          const std::string path = shard_path(number);
-          auto file = files.open(path);
-          check_size(path, file->size(), records[number]);
-          return file;
-        }) {}
+        shards_(files, shards_in(folder_, manifest.shards.size()),
+                [this, &files, records = manifest.shards](size_t number, const ReadableFile& file) {
+                  if (!is_same_pack(files)) return false;
+                  // Anything else that is wrong with it is damage, which the checksums find.
+                  check_size(shard_path(number), file.size(), records[number]);
+                  return true;
+                }) {}
 
   uint64_t size() const override { return entries_.size(); }
 
@@ -42,6 +54,8 @@ class PackStore final : public ImageStore, public ShardFiles, public Cacheable {
     return printable(fmt::format("{} in {}", paths_[index], shard_path(shard_of(index))));
   }
 
+  void begin_pass() const override { shards_.begin_pass(); }
+
   void read(uint64_t index, Bytes& out) const override {
     const PackEntry& entry = entries_[index];
     out.reset(entry.size);
@@ -50,7 +64,7 @@ class PackStore final : public ImageStore, public ShardFiles, public Cacheable {
     }
   }
 
-  bool reads_are_cheap() const override { return shards_.all_fit(); }
+  bool reads_are_cheap() const override { return shards_.all_stay_open(); }
 
   std::optional<Extent> extent(uint64_t index) const override {
     return Extent{this, shard_of(index), entries_[index].offset, entries_[index].size};
@@ -66,13 +80,13 @@ class PackStore final : public ImageStore, public ShardFiles, public Cacheable {
   }
 
   std::optional<uint64_t> version(uint64_t index) const override {
-    // A cache keeps the orientation too.
-    return entries_[index].checksum + entries_[index].orientation;
+    shards_.version(shard_of(index));  // throws if the pack has been made anew
+    return version_of(entries_[index]);
   }
 
   std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const override {
     read(index, out);
-    return version(index);
+    return version_of(entries_[index]);
   }
 
   void check(uint64_t index, ByteView bytes) const override {
@@ -110,7 +124,25 @@ class PackStore final : public ImageStore, public ShardFiles, public Cacheable {
 
  private:
   uint64_t shard_of(uint64_t index) const { return index / shard_samples_; }
-  std::string shard_path(uint64_t number) const { return join_path(folder_, shard_name(number)); }
+  const std::string& shard_path(uint64_t number) const { return shards_.path(number); }
+
+  // A cache keeps the orientation too.
+  static uint64_t version_of(const PackEntry& entry) { return entry.checksum + entry.orientation; }
+
+  // Whether the folder's manifest still names the index that was read.
+  bool is_same_pack(FileSystem& files) const {
+    const std::string path = join_path(folder_, kManifestName);
+    const FileStatus status = files.current_status(path);
+    if (hash_of(status.stamp) == manifest_version_) return true;
+    try {
+      if (status.kind != FileKind::kFile) return false;
+      if (read_manifest(files, path).index.checksum != index_checksum_) return false;
+    } catch (const DataError&) {
+      return false;
+    }
+    manifest_version_ = hash_of(status.stamp);
+    return true;
+  }
 
   DataError damaged(uint64_t index, std::string_view cause) const {
     return damaged_pack(shard_path(shard_of(index)),
@@ -120,9 +152,11 @@ class PackStore final : public ImageStore, public ShardFiles, public Cacheable {
 
   std::string folder_;
   uint64_t shard_samples_;
+  uint64_t index_checksum_;
+  mutable std::atomic<uint64_t> manifest_version_;
   std::vector<PackEntry> entries_;
   NameTable paths_;
-  OpenFiles shards_;
+  IndexedFiles shards_;
 };
 
 using Names = std::set<std::string, std::less<>>;
@@ -157,12 +191,13 @@ Pack open_pack(const std::string& path, FileSystem& files, bool needs_all_shards
         printable(file)));
   };
 
+  const FileStamp stamp = files.current_status(require(kManifestName)).stamp;
   PackManifest manifest = read_manifest(files, require(kManifestName));
   for (size_t i = 0; needs_all_shards && i < manifest.shards.size(); ++i) require(shard_name(i));
   PackIndex index = read_index(files, require(kIndexName), manifest);
 
-  auto store = std::make_shared<const PackStore>(files, folder, manifest, std::move(index.entries),
-                                                 std::move(index.paths));
+  auto store = std::make_shared<const PackStore>(files, folder, manifest, stamp,
+                                                 std::move(index.entries), std::move(index.paths));
   return {folder,
           std::move(store),
           std::move(index.labels),

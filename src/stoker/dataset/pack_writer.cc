@@ -20,7 +20,6 @@
 #include "stoker/dataset/shard_crew.h"
 #include "stoker/storage/byte_count.h"
 #include "stoker/storage/path.h"
-#include "stoker/storage/read_allowance.h"
 
 namespace stoker {
 namespace {
@@ -187,22 +186,15 @@ PackManifest adopt(FileSystem& files, const std::string& path, const PackManifes
   return found;
 }
 
-// Throws if the pack was made of other images under the same paths. To compare all would take as
-// long as packing, so it compares an even spread and the marked ones: the same on every rank.
-void spot_check(const std::shared_ptr<const ImageStore>& store,
-                const std::vector<PackEntry>& entries, const std::string& path,
-                const PackOptions& options, const PackReport& report) {
-  constexpr uint64_t kSpots = 256;
-  constexpr int kSpotThreads = 4;
-  PackEncoder encoder(store, options.encoding, kSpotThreads, affordable_threads(options.readers));
-  const uint64_t stride = divide_up(entries.size(), kSpots);
-  std::vector<uint64_t> spots;
+// Throws if the pack was made of other images under the same paths. A pack's bytes must not depend
+// on its sources' times, so only encoding each image again can tell.
+void compare_images(const std::shared_ptr<const ImageStore>& store,
+                    const std::vector<PackEntry>& entries, const std::string& path,
+                    const PackOptions& options, PackReport report) {
+  PackEncoder encoder = encoder_for(store, options);
+  encoder.request(0, entries.size(), /*stamps_only=*/false);
   for (uint64_t i = 0; i < entries.size(); ++i) {
-    if (i % stride != 0 && (entries[i].flags & kBadSample) == 0) continue;
-    spots.push_back(i);
-    encoder.request(i, 1, /*stamps_only=*/false);
-  }
-  for (const uint64_t i : spots) {
+    report.samples = i;
     std::optional<EncodedSample> sample;
     while (!sample) {
       sample = encoder.next(std::chrono::milliseconds(100));
@@ -238,6 +230,7 @@ PackReport write_pack(std::shared_ptr<const ImageStore> store, const Labels& lab
                       const std::vector<std::string>& classes, const std::string& path,
                       const PackOptions& options, FileSystem& files) {
   check_arguments(*store, labels, classes, options);
+  store->begin_pass();
   PackIndex index{{}, labels, paths_of(*store)};
   const PackManifest plan = planned_manifest(index, classes, options);
   PackReport report;
@@ -245,8 +238,8 @@ PackReport write_pack(std::shared_ptr<const ImageStore> store, const Labels& lab
     PackFolder folder(files, path, options.share, plans_of(index, options));
     if (folder.is_whole()) {
       const PackManifest found = adopt(files, path, plan, options, report);
-      spot_check(store, read_index(files, join_path(path, kIndexName), found).entries, path,
-                 options, report);
+      compare_images(store, read_index(files, join_path(path, kIndexName), found).entries, path,
+                     options, report);
       return report;
     }
     try {

@@ -39,8 +39,7 @@ class Crew {
         folder_(folder),
         report_(report),
         receipts_(divide_up(labels.size(), options.shard_samples)),
-        encoder_(std::move(store), options.encoding, at_most(threads_for(options), labels.size()),
-                 at_most(affordable_threads(options.readers), labels.size())) {}
+        encoder_(encoder_for(std::move(store), options)) {}
 
   std::optional<std::vector<PackReceipt>> run() {
     note_earlier_receipts();
@@ -214,6 +213,12 @@ class Crew {
 };
 
 }  // namespace
+
+PackEncoder encoder_for(std::shared_ptr<const ImageStore> store, const PackOptions& options) {
+  const uint64_t size = store->size();
+  return {std::move(store), options.encoding, at_most(threads_for(options), size),
+          at_most(affordable_threads(options.readers), size)};
+}
 
 std::optional<std::vector<PackReceipt>> finish_shards(std::shared_ptr<const ImageStore> store,
                                                       const Labels& labels,

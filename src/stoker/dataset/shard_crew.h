@@ -5,10 +5,14 @@
 #include <optional>
 #include <vector>
 
+#include "stoker/dataset/pack_encoder.h"
 #include "stoker/dataset/pack_folder.h"
 #include "stoker/dataset/pack_writer.h"
 
 namespace stoker {
+
+// An encoder with as many threads as the options ask for and the store can keep busy.
+PackEncoder encoder_for(std::shared_ptr<const ImageStore> store, const PackOptions& options);
 
 // Sees to it that each shard of a pack is finished: it writes this rank's, then those that no
 // living rank has claimed, and waits for the rest. A shard of an earlier run is kept if its sources

@@ -39,6 +39,10 @@ StoreView::Place StoreView::place_of(uint64_t index) const {
   return {static_cast<size_t>(start - starts_.begin()), index - *start};
 }
 
+void StoreView::begin_pass() const {
+  for (const auto& part : parts_) part->begin_pass();
+}
+
 bool StoreView::reads_are_cheap() const {
   return std::ranges::all_of(parts_, [](const auto& part) { return part->reads_are_cheap(); });
 }

@@ -29,6 +29,7 @@ class StoreView final : public ImageStore {
   uint64_t size() const override { return selects_ ? selection_.size() : starts_.back(); }
   std::string relative_path(uint64_t index) const override;
   std::string name(uint64_t index) const override;
+  void begin_pass() const override;
   void read(uint64_t index, Bytes& out) const override;
   bool reads_are_cheap() const override;
   std::optional<Extent> extent(uint64_t index) const override;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "stoker/base/error.h"
+#include "stoker/base/hash.h"
 #include "stoker/dataset/record.h"
 
 namespace stoker {
@@ -13,6 +14,8 @@ namespace {
 constexpr std::string_view kTarIndexTag = "\x89STKTAR1";
 
 }  // namespace
+
+uint64_t checksum_of(const TarIndex& index) { return hash64(encode_tar_index(index, 0).view()); }
 
 Bytes encode_tar_index(const TarIndex& index, uint64_t stamp) {
   RecordWriter record(kTarIndexTag);

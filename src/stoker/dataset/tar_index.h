@@ -25,6 +25,9 @@ struct TarIndex {
   bool is_gzip = false;          // offsets then count unzipped bytes
 };
 
+// Equal for tars that have the same names and labels in the same places.
+uint64_t checksum_of(const TarIndex& index);
+
 // `stamp` stands for the tar's version and for how it was read.
 Bytes encode_tar_index(const TarIndex& index, uint64_t stamp);
 

@@ -84,7 +84,7 @@ bool TarIndexer::load(const std::string& kept, uint64_t stamp, IndexedTar& tar) 
   std::optional<TarIndex> index = parse_tar_index(bytes.view(), stamp);
   if (!index) return false;
   tar.index = std::move(*index);
-  tar.is_settled = true;
+  tar.checksum = checksum_of(tar.index);
   check_compression(tar);
   return true;
 }
@@ -99,7 +99,7 @@ std::unique_ptr<FileLock> TarIndexer::try_claim(const std::string& kept) const {
 
 void TarIndexer::keep(const std::string& kept, uint64_t stamp, const Result& result) const {
   try {
-    if (result.problems.empty() && result.tar.is_settled) {
+    if (result.problems.empty()) {
       const Bytes bytes = encode_tar_index(result.tar.index, stamp);
       replace_file(files_, kept, std::array{bytes.view()});
     }
@@ -113,7 +113,7 @@ void TarIndexer::scan(Result& result, const std::atomic<bool>& cancelled) const 
   IndexedTar& tar = result.tar;
   std::unique_ptr<ReadableFile> file = files_.open(tar.path);
   tar.stamp = file->stamp();
-  tar.is_settled = settle(tar.stamp);
+  wait_until_settled(tar.stamp);
 
   Bytes start(kTarBlock);
   start.resize(file->read(0, start.span()));
@@ -135,6 +135,7 @@ void TarIndexer::scan(Result& result, const std::atomic<bool>& cancelled) const 
   tar.index.is_gzip = is_gzip;
   tar.index.entries.shrink_to_fit();
   tar.index.names.shrink_to_fit();
+  tar.checksum = checksum_of(tar.index);
   result.problems = std::move(scan.problems);
 }
 

@@ -16,6 +16,7 @@
 #include "stoker/dataset/image_folder.h"
 #include "stoker/dataset/index_limit.h"
 #include "stoker/dataset/label_column.h"
+#include "stoker/dataset/named_shards.h"
 #include "stoker/dataset/pack_index.h"
 #include "stoker/dataset/shortage.h"
 #include "stoker/dataset/tar_indexer.h"
@@ -189,6 +190,7 @@ Strings warnings_on_left_out(const Tars& tars) {
 OpenedImages open_tars(const Strings& paths, const OpenOptions& options, FileSystem& files) {
   std::set<std::string> faulty;
   Tars tars = index_tars(paths, options, files, faulty);
+  if (options.fields.image.empty()) refuse_shards_without_manifest(tars, files);
   const bool has_labels =
       std::ranges::any_of(tars, [](const IndexedTar& tar) { return tar.index.labels.has_value(); });
   OpenedImages images{OpenedImages::Kind::kTars, paths, nullptr,
@@ -198,7 +200,7 @@ OpenedImages open_tars(const Strings& paths, const OpenOptions& options, FileSys
     tar.index.labels.reset();
     tar.index.left_out = {};
   }
-  images.store = make_tar_store(std::move(tars), files);
+  images.store = make_tar_store(std::move(tars), options.fields, files);
 
   if (images.store->size() == 0) {
     if (!faulty.empty()) return images;

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <deque>
 #include <mutex>
 #include <utility>
@@ -14,7 +13,7 @@
 #include "stoker/dataset/cacheable.h"
 #include "stoker/storage/byte_count.h"
 #include "stoker/storage/gzip_file.h"
-#include "stoker/storage/open_files.h"
+#include "stoker/storage/indexed_files.h"
 #include "stoker/storage/stamp.h"
 
 namespace stoker {
@@ -22,12 +21,28 @@ namespace {
 
 constexpr size_t kMostOpenGzipTars = 4;
 
+std::vector<IndexedFiles::File> files_of(const std::vector<IndexedTar>& tars) {
+  std::vector<IndexedFiles::File> files;
+  files.reserve(tars.size());
+  for (const IndexedTar& tar : tars) files.push_back({tar.path, hash_of(tar.stamp)});
+  return files;
+}
+
+// A new owner or mode changes a tar's stamp just as new content can, so only its members can tell.
+bool has_same_samples(const IndexedTar& tar, const ReadableFile& file, const TarFields& fields) {
+  if (tar.index.is_gzip || file.size() != tar.stamp.size) return false;
+  wait_until_settled(file.stamp());
+  const TarScan scan = scan_tar(file, tar.path, fields, [] {});
+  return scan.problems.empty() && checksum_of(scan.index) == tar.checksum;
+}
+
 class TarStore final : public ImageStore, public ShardFiles, public Cacheable {
  public:
-  TarStore(std::vector<IndexedTar> tars, FileSystem& files)
+  TarStore(std::vector<IndexedTar> tars, const TarFields& fields, FileSystem& files)
       : tars_(std::move(tars)),
-        files_(files),
-        plain_(tars_.size(), [this](size_t number) { return open_tar(number); }) {
+        files_(files, files_of(tars_), [this, fields](size_t number, const ReadableFile& file) {
+          return has_same_samples(tars_[number], file, fields);
+        }) {
     for (const IndexedTar& tar : tars_)
       starts_.push_back(starts_.back() + tar.index.entries.size());
   }
@@ -41,16 +56,20 @@ class TarStore final : public ImageStore, public ShardFiles, public Cacheable {
 
   std::string name(uint64_t index) const override { return printable(whereabouts(index)); }
 
+  void begin_pass() const override { files_.begin_pass(); }
+
   void read(uint64_t index, Bytes& out) const override {
     const Extent place = place_of(index);
     if (place.size > kMaxImageBytes) {
       throw DataError(fmt::format("{} {}.", name(index), too_large(place.size, kMaxImageBytes)));
     }
     out.reset(place.size);
-    if (read_span(place.shard, place.offset, out.span()) != place.size) throw changed(place.shard);
+    if (read_span(place.shard, place.offset, out.span()) != place.size) {
+      throw files_.changed(place.shard);
+    }
   }
 
-  bool reads_are_cheap() const override { return plain_.all_fit(); }
+  bool reads_are_cheap() const override { return files_.all_stay_open(); }
 
   std::optional<Extent> extent(uint64_t index) const override {
     const Extent place = place_of(index);
@@ -58,23 +77,22 @@ class TarStore final : public ImageStore, public ShardFiles, public Cacheable {
   }
 
   size_t read_span(uint64_t shard, uint64_t offset, std::span<uint8_t> out) const override {
-    if (tars_[shard].index.is_gzip) return gzip_tar(shard)->read(offset, out);
-    return plain_.read(shard, offset, out);
+    if (tars_[shard].index.is_gzip) return read_gzip(shard, offset, out);
+    return files_.read(shard, offset, out);
   }
 
   uint64_t key(uint64_t index) const override { return hash64(as_bytes(whereabouts(index))); }
 
+  // A tar that has changed has none, since bytes that were read earlier may be of either form.
   std::optional<uint64_t> version(uint64_t index) const override {
     const size_t number = tar_of(index);
-    if (!tars_[number].is_settled) return std::nullopt;
-    read_span(number, 0, {});  // opening compares the stamps
-    return hash_of(tars_[number].stamp);
+    const uint64_t indexed = hash_of(tars_[number].stamp);
+    return files_.version(number) == indexed ? std::optional(indexed) : std::nullopt;
   }
 
   std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const override {
     read(index, out);
-    const IndexedTar& tar = tars_[tar_of(index)];
-    return tar.is_settled ? std::optional(hash_of(tar.stamp)) : std::nullopt;
+    return version(index);
   }
 
   DataError explain(uint64_t index, const ImageError& error) const override {
@@ -96,14 +114,19 @@ class TarStore final : public ImageStore, public ShardFiles, public Cacheable {
     return {this, number, entry.offset, entry.size};
   }
 
-  // A new owner or mode in the midst of a run does no harm.
-  std::unique_ptr<ReadableFile> open_tar(size_t number) const {
-    const IndexedTar& tar = tars_[number];
-    std::unique_ptr<ReadableFile> file = files_.open(tar.path);
-    if (file->size() != tar.stamp.size || file->stamp().modified != tar.stamp.modified) {
-      throw changed(number);
+  size_t read_gzip(size_t number, uint64_t offset, std::span<uint8_t> out) const {
+    const std::shared_ptr<const ReadableFile> file = gzip_tar(number);
+    const auto check = [&] {
+      if (file->stamp_now() != tars_[number].stamp) throw files_.changed(number);
+    };
+    try {
+      const size_t count = file->read(offset, out);
+      check();
+      return count;
+    } catch (const DataError&) {
+      check();
+      throw;
     }
-    return file;
   }
 
   std::shared_ptr<const ReadableFile> gzip_tar(size_t number) const {
@@ -112,19 +135,13 @@ class TarStore final : public ImageStore, public ShardFiles, public Cacheable {
       if (open_number == number) return file;
     }
     if (gzip_tars_.size() == kMostOpenGzipTars) gzip_tars_.pop_front();
-    return gzip_tars_.emplace_back(number, unzipped(open_tar(number), tars_[number].path)).second;
-  }
-
-  // No DataError: the images may be fine, and none should be replaced for it.
-  IoError changed(size_t number) const {
-    return {EINVAL, fmt::format("{} has changed since it was opened. Open the shards anew.",
-                                printable(tars_[number].path))};
+    return gzip_tars_.emplace_back(number, unzipped(files_.open(number), tars_[number].path))
+        .second;
   }
 
   const std::vector<IndexedTar> tars_;
   std::vector<uint64_t> starts_ = {0};  // of each tar's samples, and the end of the last's
-  FileSystem& files_;
-  const OpenFiles plain_;
+  const IndexedFiles files_;
 
   mutable std::mutex mutex_;
   // Guarded by mutex_.
@@ -133,8 +150,9 @@ class TarStore final : public ImageStore, public ShardFiles, public Cacheable {
 
 }  // namespace
 
-std::shared_ptr<const ImageStore> make_tar_store(std::vector<IndexedTar> tars, FileSystem& files) {
-  return std::make_shared<const TarStore>(std::move(tars), files);
+std::shared_ptr<const ImageStore> make_tar_store(std::vector<IndexedTar> tars,
+                                                 const TarFields& fields, FileSystem& files) {
+  return std::make_shared<const TarStore>(std::move(tars), fields, files);
 }
 
 }  // namespace stoker

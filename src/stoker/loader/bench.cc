@@ -182,23 +182,27 @@ class Bench {
   }
 
  private:
-  // Repeats `work` on some threads for `time`. Returns how long it took them to finish.
-  double repeat(void (Reader::*work)(), int threads, Clock::duration time) const {
+  struct Repetition {
+    int threads;
+    double seconds;  // until they had finished
+  };
+
+  // Repeats `work` for `time`, on as many of the `wanted` threads as the system has to spare.
+  Repetition repeat(void (Reader::*work)(), int wanted, Clock::duration time) const {
     const Clock::time_point started = Clock::now();
     const ThreadGroup group;
-    for (int i = 0; i < threads; ++i) {
-      group.start("stoker-bench", [reader = reader_, work, end = started + time] {
-        do {
-          (*reader.*work)();
-        } while (Clock::now() < end);
-      });
-    }
+    const int threads =
+        group.start_up_to(wanted, "stoker-bench", [reader = reader_, work, end = started + time] {
+          do {
+            (*reader.*work)();
+          } while (Clock::now() < end);
+        });
     for (uint64_t ended = reader_->attempts_ended; !group.wait(options_.patience);) {
       if (std::exchange(ended, reader_->attempts_ended.load()) == reader_->attempts_ended) {
         give_up(excerpt_.place, options_);
       }
     }
-    return seconds_of(Clock::now() - started);
+    return {threads, seconds_of(Clock::now() - started)};
   }
 
   void measure_latency() {
@@ -219,15 +223,17 @@ class Bench {
     const int deepest = affordable_threads(kMostReaders);
     for (int depth = 1; !figures_.saturated; depth = std::min(4 * depth, deepest)) {
       const double before = reader_->samples_read;
-      const double seconds = repeat(&Reader::read, depth, options_.time / (depth == 1 ? 6 : 3));
+      const auto [readers, seconds] =
+          repeat(&Reader::read, depth, options_.time / (depth == 1 ? 6 : 3));
       const double rate = (reader_->samples_read - before) / seconds;
       const double gain = ratio(rate, figures_.read_samples_per_second);
-      figures_.saturated = gain > 0 && gain < 1 + 0.1 * depth / figures_.reads_at_once;
+      figures_.saturated =
+          readers == depth && gain > 0 && gain < 1 + 0.1 * depth / figures_.reads_at_once;
       if (rate > figures_.read_samples_per_second) {
         figures_.read_samples_per_second = rate;
-        figures_.reads_at_once = depth;
+        figures_.reads_at_once = readers;
       }
-      if (depth == deepest) break;
+      if (depth == deepest || readers < depth) break;
     }
     figures_.bytes_per_sample = ratio(reader_->bytes_read, reader_->samples_read);
   }
@@ -273,8 +279,9 @@ class Bench {
 
   // Samples a second through a loader's pipeline, once that has got going.
   double load(const std::shared_ptr<const ImageStore>& store,
-              const std::shared_ptr<WorkMeter>& meter) const {
+              const std::shared_ptr<WorkMeter>& meter) {
     Pipeline pipeline(dataset_of(store), {.threads = figures_.threads, .meter = meter});
+    figures_.threads = pipeline.decoders();
     const EpochOrder order(store->size(), true, Seed{1}, 0);
     const int rows =
         std::clamp(static_cast<int>(figures_.read_samples_per_second / 10), 1, kBatchSize);

@@ -37,6 +37,7 @@ std::shared_ptr<ReadAhead> HeadStart::take(const std::shared_ptr<const ImageStor
   const std::unique_ptr<Kept> kept = exchange(nullptr);
   if (kept && (!work || work == kept->reads->work()) &&
       StoreView::are_same(kept->reads->store(), *store)) {
+    kept->reads->resume();
     return std::move(kept->reads);
   }
   return std::make_shared<ReadAhead>(store, budget, work);

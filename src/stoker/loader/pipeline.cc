@@ -67,6 +67,14 @@ struct Pipeline::Shared {
         reads(reads_for(dataset, options)),
         queue(static_cast<size_t>(options.prefetch), decoders * kRowsPerThread) {}
 
+  void run_decoder() {
+    try {
+      decode_until_cancelled();
+    } catch (...) {
+      queue.fail(std::current_exception());  // There was no memory even for a row's error.
+    }
+  }
+
   void decode_until_cancelled() {
     ReadAhead::Desk desk(*reads->work());
     size_t chunk = 1;
@@ -136,12 +144,12 @@ struct Pipeline::Shared {
 Pipeline::Pipeline(Dataset dataset, const PipelineOptions& options)
     : head_start_(options.head_start), process_(getpid()) {
   check(options);
-  const auto decoders = static_cast<size_t>(options.threads > 0 ? options.threads : rank_cpus());
-  shared_ = std::make_shared<Shared>(std::move(dataset), options, decoders);
+  const int decoders = options.threads > 0 ? options.threads : rank_cpus();
+  dataset.images()->begin_pass();
+  shared_ = std::make_shared<Shared>(std::move(dataset), options, static_cast<size_t>(decoders));
   try {
-    for (size_t i = 0; i < decoders; ++i) {
-      threads_.start("stoker-decode", [shared = shared_] { shared->decode_until_cancelled(); });
-    }
+    decoders_ = threads_.start_up_to(decoders, "stoker-decode",
+                                     [shared = shared_] { shared->run_decoder(); });
   } catch (...) {
     cancel();
     throw;

@@ -15,7 +15,7 @@
 namespace stoker {
 
 struct PipelineOptions {
-  // Decoding threads; 0 means rank_cpus().
+  // Decoding threads; 0 means rank_cpus(). Fewer run where the system has not so many to spare.
   int threads = 0;
   // Batches decoded ahead of the user: one to hand over, and one to work on meanwhile. A batch may
   // take hundreds of megabytes. Batches too small to keep the threads busy count as fewer.
@@ -47,6 +47,9 @@ class Pipeline {
   Pipeline(const Pipeline&) = delete;
   // Cancels, waits briefly, and abandons threads that are stuck.
   ~Pipeline();
+
+  // The decoding threads that it has got.
+  int decoders() const { return decoders_; }
 
   // In a forked child the threads are gone and the locks may be held: only destroy it there.
   bool is_inherited() const;
@@ -80,6 +83,7 @@ class Pipeline {
   std::shared_ptr<HeadStart> head_start_;
   bool handed_over_ = false;  // the read-ahead, to head_start_
   ThreadGroup threads_;
+  int decoders_ = 0;
   pid_t process_;
 };
 

@@ -5,30 +5,47 @@
 #include <unordered_map>
 #include <utility>
 
-#include "stoker/dataset/file_store.h"
+#include "stoker/base/thread_allowance.h"
+#include "stoker/dataset/cacheable.h"
 #include "stoker/dataset/store_view.h"
 #include "stoker/storage/read_allowance.h"
 
 namespace stoker {
 namespace {
 
-// A shard may have changed since. NFS trusts what it has cached for as long.
-constexpr std::chrono::seconds kGuessLifetime{60};
 constexpr uint64_t kReadPerGuessed = 8;
 
 // Buffers only grow. One that a rare large file has blown up would take the budget of many.
 bool is_oversized(const Bytes& bytes) { return bytes.capacity() > 4 * bytes.size() + (256 << 10); }
 
-struct FileImage {
-  FileImage(const ImageStore& store, uint64_t number) {
+struct VersionedImage {
+  VersionedImage(const ImageStore& store, uint64_t number) {
     const StoredImage image = behind_views(store, number);
-    files = dynamic_cast<const FileStore*>(image.store);
+    versions = dynamic_cast<const Cacheable*>(image.store);
     index = image.index;
   }
 
-  const FileStore* files;  // null unless the image is a file that is read in place
+  const Cacheable* versions;  // null if the image lies in no file that could change
   uint64_t index;
 };
+
+void read_run(const RunRead& run, Bytes& out) {
+  out.reset(run.span.size);
+  out.resize(run.span.files->read_span(run.span.shard, run.span.offset, out.span()));
+}
+
+// Reads unless `version` says that `bytes` are as the file is now, and then returns false.
+bool read_unless_current(const VersionedImage& image, const RunRead* run,
+                         std::optional<uint64_t>& version, Bytes& bytes) {
+  if (version && version == image.versions->version(image.index)) return false;
+  if (run == nullptr) {
+    version = image.versions->read_version(image.index, bytes);
+  } else {
+    version = image.versions->version(image.index);
+    read_run(*run, bytes);
+  }
+  return true;
+}
 
 bool claim(Read& read) { return !read.claimed.exchange(true, std::memory_order_relaxed); }
 
@@ -73,9 +90,13 @@ std::shared_ptr<ReadGroup> ReadAhead::enqueue(const BatchRequest& request, Store
       if (!stored[row]) continue;
       Read& read = group->rows[row].alone;
       read.claimed = read.done = true;
+      read.read_in = pass_;
       read.bytes = std::move(*stored[row]);
     }
     lock.lock();
+  }
+  for (size_t row = 0; row < group->rows.size(); ++row) {
+    make_due(group->rows[row].read(), group->indices[row]);
   }
   unretired_.push_back(group);
   queue_.push_back(group);
@@ -103,7 +124,7 @@ void ReadAhead::expect(const BatchRequest& request, bool is_certain) {
   lock.unlock();
   std::shared_ptr<ReadGroup> group = planner_.plan(request, joins_rows);
   group->is_certain = is_certain;
-  group->expected = Clock::now();
+  group->was_expected = true;
   mark_repeats(*group, unretired_);
   lock.lock();
   expected_.push_back(std::move(group));
@@ -126,25 +147,26 @@ std::shared_ptr<ReadGroup> ReadAhead::take_expected(const BatchRequest& request)
     expected_.pop_front();
     expected_rows_ -= group->rows.size();
     guessed_bytes_ -= group->guessed_bytes;
-    if (group == wanted && Clock::now() - *group->expected < kGuessLifetime) {
+    if (group == wanted) {
       group->next = 0;  // for the repeats and the checks
-      for (ReadGroup::Row& row : group->rows) check_again(row.read());
       return group;
     }
     for (ReadGroup::Row& row : group->rows) charge(row.read(), 0);
     planner_.forget();
-    if (group == wanted && !parked_) break;
   }
   return nullptr;
 }
 
-// A reader then compares the file's version, which takes one short request.
-void ReadAhead::check_again(Read& read) {
-  if (read.guess != Read::Guess::kEarly) return;
-  read.guess = Read::Guess::kDue;
-  if (!read.done) return;  // Its reader sees to it.
+// Whoever claims an outdated read again compares its version, which takes a short request at most.
+void ReadAhead::make_due(Read& read, uint64_t index) {
+  read.due_in = pass_;
+  if (!read.done || !is_outdated(read, index)) return;  // The reader of one under way sees to it.
   read.claimed = read.done = false;
   charge(read, 0);
+}
+
+bool ReadAhead::is_outdated(const Read& read, uint64_t index) const {
+  return read.read_in < read.due_in && VersionedImage(*store_, index).versions != nullptr;
 }
 
 bool ReadAhead::fetch(ReadGroup& group, size_t row, Desk& desk) {
@@ -158,7 +180,7 @@ bool ReadAhead::fetch(ReadGroup& group, size_t row, Desk& desk) {
     recycle(std::exchange(desk.bytes, std::move(read.bytes)));
     if (!read.error) return true;
     // The user may have mended the file since a guess failed.
-    if (!group.expected) std::rethrow_exception(std::exchange(read.error, nullptr));
+    if (!group.was_expected) std::rethrow_exception(std::exchange(read.error, nullptr));
   }
 
   desk.reading.start();
@@ -180,7 +202,7 @@ bool ReadAhead::fetch_piece(uint64_t index, const ReadGroup::Piece& piece, Desk&
   std::unique_lock lock(mutex_);
   if (claim(run)) {
     const Clock::time_point started = Clock::now();
-    perform(run, index, &run, desk.meter, desk.reading, lock);
+    perform(run, index, &run, /*is_guess=*/false, desk.meter, desk.reading, lock);
     desk.decoding.stall(Clock::now() - started);
   }
   if (!await(run, index, desk, lock)) return false;
@@ -221,6 +243,11 @@ void ReadAhead::park() {
   readable_.notify_all();
 }
 
+void ReadAhead::resume() {
+  const std::lock_guard lock(mutex_);
+  ++pass_;
+}
+
 void ReadAhead::cancel() {
   const std::lock_guard lock(mutex_);
   cancelled_ = true;
@@ -241,12 +268,25 @@ std::shared_ptr<ReadGroup> ReadAhead::group_to_read() {
   return (*next)->is_certain || guessed_bytes_ < bytes_read_ / kReadPerGuessed ? *next : nullptr;
 }
 
-void ReadAhead::read_until_surplus() {
+void ReadAhead::run_reader() {
+  std::unique_lock lock(mutex_);
+  try {
+    read_until_surplus(lock);
+  } catch (const std::bad_alloc&) {
+    // It leaves no claimed read unfinished, and the other threads do the work.
+    if (!lock) lock.lock();
+  }
+  --readers_;
+}
+
+void ReadAhead::read_until_surplus(std::unique_lock<std::mutex>& lock) {
+  lock.unlock();  // Taking a lane may write to the trace.
   BlockMeter meter;
   const WorkMeter::Lane lane(*work_, WorkMeter::Role::kReader);
   ReadMeter reading(*work_, lane);
-  std::unique_lock lock(mutex_);
+  lock.lock();
   while (!cancelled_ && readers_ <= policy_.readers()) {
+    if (readers_ > kAssuredReaders && threads_are_scarce()) break;
     const std::shared_ptr<ReadGroup> group = group_to_read();
     if (!group) {
       if (parked_) break;
@@ -264,22 +304,23 @@ void ReadAhead::read_until_surplus() {
 
     const RunRead* run = row.piece.run.get();
     const size_t size = run != nullptr ? run->span.size : usual_size_;
-    if (is_early && !group->is_certain) {
+    const bool is_guess = is_early && !group->is_certain;
+    if (is_guess) {
       group->guessed_bytes += size;
       guessed_bytes_ += size;
-      if (FileImage(*store_, index).files != nullptr) row.alone.guess = Read::Guess::kEarly;
     }
     charge(row.read(), size);
     start_readers();
-    perform(row.read(), index, run, meter, reading, lock);
+    perform(row.read(), index, run, is_guess, meter, reading, lock);
   }
-  --readers_;
 }
 
-void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, BlockMeter& meter,
-                        ReadMeter& reading, std::unique_lock<std::mutex>& lock) {
-  const Read::Guess guess = read.guess;
+void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, bool is_guess,
+                        BlockMeter& meter, ReadMeter& reading, std::unique_lock<std::mutex>& lock) {
+  read.read_in = is_guess ? 0 : pass_;
   std::optional<uint64_t> version = read.version;
+  if (!version) read.versioned_index = index;
+  const uint64_t versioned_index = read.versioned_index;
   Bytes bytes = std::move(read.bytes);
   // A spare holds another image, which must not pass for a checked file that is empty.
   if (!version && bytes.empty() && !spares_.empty()) {
@@ -293,15 +334,14 @@ void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, BlockMet
   reading.start();
   meter.start();
   try {
-    if (guess != Read::Guess::kNo) {
-      const FileImage file(*store_, index);
-      is_current = version && version == file.files->version(file.index);
-      if (!is_current) version = file.files->read_version(file.index, bytes);
+    std::optional<VersionedImage> image;
+    if (is_guess || version) image.emplace(*store_, versioned_index);
+    if (image && image->versions != nullptr) {
+      is_current = !read_unless_current(*image, run, version, bytes);
     } else if (run == nullptr) {
       store_->read(index, bytes);
     } else {
-      bytes.reset(run->span.size);
-      bytes.resize(run->span.files->read_span(run->span.shard, run->span.offset, bytes.span()));
+      read_run(*run, bytes);
     }
   } catch (...) {
     error = std::current_exception();
@@ -310,7 +350,11 @@ void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, BlockMet
   }
   const Clock::duration blocked = meter.stop();
   const size_t moved = is_current ? 0 : bytes.size();
-  reading.stop(blocked, moved, [&] { return store_->name(index); });
+  try {
+    reading.stop(blocked, moved, [&] { return store_->name(index); });
+  } catch (const std::bad_alloc&) {
+    error = std::current_exception();  // A decoder may be waiting for this read.
+  }
   lock.lock();
 
   policy_.record(blocked);
@@ -322,7 +366,7 @@ void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, BlockMet
   if (read.charge > 0) charge(read, bytes.capacity());
   read.bytes = std::move(bytes);
   read.version = version;
-  if (read.guess != guess) return perform(read, index, run, meter, reading, lock);
+  if (is_outdated(read, index)) return perform(read, index, run, false, meter, reading, lock);
   read.error = std::move(error);
   read.done = true;
   arrival_of(read).notify_all();
@@ -342,9 +386,11 @@ void ReadAhead::start_readers() {
   if (!may_add_read(readers_)) return;
   try {
     for (const int most = std::min(readers_ + 2, policy_.readers()); readers_ < most; ++readers_) {
-      threads_.start("stoker-read", [self = shared_from_this()] { self->read_until_surplus(); });
+      if (!threads_.try_start("stoker-read", [self = shared_from_this()] { self->run_reader(); })) {
+        return;
+      }
     }
-  } catch (const IoError&) {
+  } catch (const std::bad_alloc&) {
     return;  // The threads that there are do the work.
   }
 }

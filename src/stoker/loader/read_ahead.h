@@ -51,8 +51,8 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
 
   // Says that the request will be enqueued after those expected so far, or unless `is_certain`
   // that it probably will. Readers of slow storage turn to it when they have nothing else to do. A
-  // wrong guess changes no result, and wastes at most an eighth of what they have read. A guessed
-  // file that is rewritten before it is enqueued is read again.
+  // wrong guess changes no result, and wastes at most an eighth of what they have read. An image
+  // that is read on a guess or in an earlier pass is checked against its file once it is enqueued.
   void expect(const BatchRequest& request, bool is_certain);
   size_t rows_expected() const;
 
@@ -63,18 +63,22 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
   // Between passes: readers end as they run out of work. The next enqueue() starts them again, and
   // drops all that is expected unless it is part of that.
   void park();
+  // After park(), when the next pass begins.
+  void resume();
   void cancel();
 
  private:
   bool fetch_piece(uint64_t index, const ReadGroup::Piece& piece, Desk& desk);
-  void read_until_surplus();
-  // These need mutex_. The first two let go of it meanwhile.
+  void run_reader();
+  // These need mutex_. The first three let go of it meanwhile.
+  void read_until_surplus(std::unique_lock<std::mutex>& lock);
   bool await(const Read& read, uint64_t index, Desk& desk, std::unique_lock<std::mutex>& lock);
-  void perform(Read& read, uint64_t index, const RunRead* run, BlockMeter& meter,
+  void perform(Read& read, uint64_t index, const RunRead* run, bool is_guess, BlockMeter& meter,
                ReadMeter& reading, std::unique_lock<std::mutex>& lock);
   std::shared_ptr<ReadGroup> take_expected(const BatchRequest& request);
   std::shared_ptr<ReadGroup> group_to_read();
-  void check_again(Read& read);
+  void make_due(Read& read, uint64_t index);
+  bool is_outdated(const Read& read, uint64_t index) const;
   bool may_add_read(int readers) const;
   void start_readers();
   void charge(Read& read, size_t bytes);
@@ -98,6 +102,7 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
   std::deque<std::shared_ptr<ReadGroup>> queue_;
   std::deque<std::shared_ptr<ReadGroup>> expected_;
   ReadPolicy policy_;
+  uint64_t pass_ = 1;
   int readers_ = 0;
   int idle_readers_ = 0;
   std::vector<Bytes> spares_;

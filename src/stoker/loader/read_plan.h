@@ -8,7 +8,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "stoker/base/clock.h"
 #include "stoker/dataset/image_store.h"
 #include "stoker/loader/batch.h"
 
@@ -22,10 +21,13 @@ struct Read {
   Bytes bytes;  // of a run that failed: none
   std::exception_ptr error;
   size_t charge = 0;  // what it takes of the budget
-  // For a file that is read on a guess, and so may be rewritten before its batch is asked for.
-  enum class Guess : uint8_t { kNo, kEarly, kDue };
-  Guess guess = Guess::kNo;
-  std::optional<uint64_t> version;  // of `bytes`
+  // The user may change a file between two passes, so `bytes` that are from an earlier pass than
+  // their batch are checked again. Passes count from 1, and a guess counts as read in pass 0.
+  uint64_t read_in = 0;
+  uint64_t due_in = 0;
+  // A run's version is that of one of its images. Without one, checking means reading again.
+  uint64_t versioned_index = 0;
+  std::optional<uint64_t> version;
 };
 
 // The request for several neighbours in a shard, which may belong to different batches.
@@ -56,10 +58,10 @@ struct ReadGroup {
   const std::vector<uint64_t> indices;
   std::vector<Row> rows;
   // The rest is guarded by ReadAhead's mutex.
-  size_t next = 0;                            // where readers look
-  std::optional<Clock::time_point> expected;  // when, if that was before it was asked for
-  bool is_certain = false;                    // to be asked for, unless the pass is left
-  size_t guessed_bytes = 0;                   // what readers began while it was not
+  size_t next = 0;            // where readers look
+  bool was_expected = false;  // before it was asked for
+  bool is_certain = false;    // to be asked for, unless the pass is left
+  size_t guessed_bytes = 0;   // what readers began while it was not
 };
 
 // Remembers each run until all its images have a row. One thread at a time may call it.

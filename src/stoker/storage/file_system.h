@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "stoker/base/bytes.h"
+#include "stoker/base/mount.h"
 
 namespace stoker {
 
@@ -28,6 +29,8 @@ struct FileStamp {
   uint64_t size = 0;
   int64_t modified = 0;  // nanoseconds since 1970; programs can set it
   int64_t changed = 0;   // the same, but only the system sets it
+  // Tells apart files that were written within one tick. 0 where the number may not last.
+  uint64_t inode = 0;
 
   bool operator==(const FileStamp&) const = default;
 };
@@ -58,6 +61,8 @@ class ReadableFile {
   // As it was when the file was opened.
   virtual FileStamp stamp() const = 0;
   uint64_t size() const { return stamp().size; }
+  // As it is now. A network file system answers from its attribute cache, as a rule.
+  virtual FileStamp stamp_now() const = 0;
   // Returns how many bytes it read, which is less than `out` holds only at the file's end.
   virtual size_t read(uint64_t offset, std::span<uint8_t> out) const = 0;
   // Asks the system to fetch what each read wants at once, and nothing beyond. Before any read.
@@ -105,16 +110,18 @@ class FileSystem {
   virtual std::unique_ptr<ReadableFile> open(const std::string& path) = 0;
   // kMissing also for a link that leads nowhere.
   virtual FileStatus status(const std::string& path) = 0;
-  // The same, but a network file system asks its server, whatever it remembers.
+  // Like status(), but bypasses the attribute cache of a network file system.
   virtual FileStatus current_status(const std::string& path) = 0;
   // Of the disk that holds `path`.
   virtual DiskSpace space(const std::string& path) = 0;
+  // The file system that `path` leads to, through any links.
+  virtual Mount mount(const std::string& path) = 0;
   // In any order, without "." and "..".
   virtual std::vector<FolderEntry> list(const std::string& folder) = 0;
 
   // Refuses a path that exists.
   virtual std::unique_ptr<WritableFile> create(const std::string& path) = 0;
-  // Creates the file if it is missing.
+  // Creates the file if it is missing. However often a file is open, it takes one descriptor.
   virtual std::unique_ptr<SharedFile> open_shared(const std::string& path) = 0;
   // Makes the missing parents too. The folder may exist.
   virtual void create_folder(const std::string& path) = 0;

@@ -46,6 +46,7 @@ class GzipFile final : public ReadableFile {
   }
 
   FileStamp stamp() const override { return file_->stamp(); }
+  FileStamp stamp_now() const override { return file_->stamp_now(); }
 
   size_t read(uint64_t offset, std::span<uint8_t> out) const override {
     const std::lock_guard lock(mutex_);

@@ -1,5 +1,6 @@
 #include "stoker/storage/open_files.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "stoker/base/error.h"
@@ -19,25 +20,39 @@ OpenFiles::OpenFiles(size_t count, Opener open)
     : open_(std::move(open)), budget_(descriptor_limit() / 2), kept_(count) {}
 
 OpenFiles::~OpenFiles() {
-  auto files = std::make_shared<std::vector<std::unique_ptr<ReadableFile>>>();
-  for (const auto& slot : kept_) {
-    if (ReadableFile* file = slot.load()) files->emplace_back(file);
-  }
-  if (files->empty()) return;
-  kept_in_process -= files->size();
+  const size_t count =
+      std::ranges::count_if(kept_, [](const auto& slot) { return slot != nullptr; });
+  Forgotten* const forgotten = forgotten_;
+  if (count == 0 && forgotten == nullptr) return;
+  kept_in_process -= count;
+  using Slots = decltype(kept_);
+  const auto close_all = [forgotten](const Slots& slots) {
+    for (const auto& slot : slots) delete slot.load();
+    for (Forgotten* one = forgotten; one != nullptr; --kept_in_process) {
+      delete std::exchange(one, one->next);
+    }
+  };
+  std::shared_ptr<Slots> slots;
   try {
     const ThreadGroup closer;
-    closer.start("stoker-close", [files] { files->clear(); });
+    slots = std::make_shared<Slots>(std::move(kept_));
+    closer.start("stoker-close", [close_all, slots] { close_all(*slots); });
     closer.wait(kPatienceWithClosing);
-  } catch (const IoError&) {
-    return;  // With no thread to be had, this one closes them.
+  } catch (const std::exception&) {
+    close_all(slots ? *slots : kept_);  // With no thread to be had, this one closes them.
   }
 }
 
+void OpenFiles::forget(size_t number) const {
+  auto one = std::make_unique<Forgotten>();
+  one->file.reset(kept_[number].exchange(nullptr));
+  if (!one->file) return;
+  Forgotten* const added = one.release();
+  added->next = forgotten_.exchange(added);
+}
+
 size_t OpenFiles::read(size_t number, uint64_t offset, std::span<uint8_t> out) const {
-  if (const ReadableFile* file = kept_[number].load(std::memory_order_acquire)) {
-    return file->read(offset, out);
-  }
+  if (const ReadableFile* file = kept(number)) return file->read(offset, out);
   std::unique_ptr<ReadableFile> file = open_(number);
   file->expect_scattered_reads();
   const size_t count = file->read(offset, out);

@@ -33,12 +33,28 @@ class OpenFiles {
   // As ReadableFile::read. Thread-safe.
   size_t read(size_t number, uint64_t offset, std::span<uint8_t> out) const;
 
- private:
+  // Null unless that file is kept open. Valid as long as this object.
+  const ReadableFile* kept(size_t number) const {
+    return kept_[number].load(std::memory_order_acquire);
+  }
+
+  // Keeps the file open, if that number has none and there is room.
   void offer(size_t number, std::unique_ptr<ReadableFile> file) const;
+
+  // Makes the next read open the file anew. Other threads may be reading the old one, so it stays
+  // open as long as this object.
+  void forget(size_t number) const;
+
+ private:
+  struct Forgotten {
+    std::unique_ptr<ReadableFile> file;
+    Forgotten* next = nullptr;
+  };
 
   Opener open_;
   size_t budget_;
-  mutable std::vector<std::atomic<ReadableFile*>> kept_;  // owned; each is set at most once
+  mutable std::vector<std::atomic<ReadableFile*>> kept_;  // owned
+  mutable std::atomic<Forgotten*> forgotten_ = nullptr;   // the start of a list that it owns
 };
 
 }  // namespace stoker

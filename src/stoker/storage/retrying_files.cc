@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cerrno>
 #include <thread>
+#include <type_traits>
 #include <utility>
 
 #include "stoker/base/error.h"
@@ -81,6 +82,10 @@ class RetryingFile final : public ReadableFile {
 
   FileStamp stamp() const override { return stamp_; }
 
+  FileStamp stamp_now() const override {
+    return retried([](const ReadableFile& file, int /*last_error*/) { return file.stamp_now(); });
+  }
+
   void expect_scattered_reads() override {
     scattered_ = true;
     Use(*this).handle->file->expect_scattered_reads();
@@ -89,15 +94,11 @@ class RetryingFile final : public ReadableFile {
   size_t read(uint64_t offset, std::span<uint8_t> out) const override {
     size_t piece = out.size();
     for (size_t done = 0;;) {
-      Handle* failed = nullptr;
-      const size_t count = retrier_.run(path_, [&](int last_error) {
+      const size_t count = retried([&](const ReadableFile& file, int last_error) {
         // A long read that starts over for each part that fails might never end.
         if (last_error != 0) piece = std::max(piece / 2, kLeastPiece);
-        if (is_stale(last_error) && current_ == failed) reopen(failed);
-        const Use use(*this);
-        failed = use.handle;
         piece = std::min(piece, out.size() - done);
-        return use.handle->file->read(offset + done, out.subspan(done, piece));
+        return file.read(offset + done, out.subspan(done, piece));
       });
       done += count;
       if (count < piece || done == out.size()) return done;
@@ -129,6 +130,17 @@ class RetryingFile final : public ReadableFile {
 
     Handle* handle = nullptr;
   };
+
+  template <class Request>
+  std::invoke_result_t<Request, const ReadableFile&, int> retried(const Request& request) const {
+    Handle* failed = nullptr;
+    return retrier_.run(path_, [&](int last_error) {
+      if (is_stale(last_error) && current_ == failed) reopen(failed);
+      const Use use(*this);
+      failed = use.handle;
+      return request(*use.handle->file, last_error);
+    });
+  }
 
   void reopen(Handle* stale) const {
     std::unique_ptr<ReadableFile> file = files_.open(path_);
@@ -167,6 +179,7 @@ class RetryingFiles final : public FileSystem {
     return retried(&FileSystem::current_status, path);
   }
   DiskSpace space(const std::string& path) override { return retried(&FileSystem::space, path); }
+  Mount mount(const std::string& path) override { return retried(&FileSystem::mount, path); }
   std::vector<FolderEntry> list(const std::string& folder) override {
     return retried(&FileSystem::list, folder);
   }

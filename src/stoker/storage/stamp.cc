@@ -26,6 +26,10 @@ bool settle(const FileStamp& stamp) {
   return true;
 }
 
+void wait_until_settled(const FileStamp& stamp) {
+  while (!settle(stamp)) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+}
+
 uint64_t hash_of(const FileStamp& stamp) {
   std::array<uint8_t, sizeof stamp> bytes{};
   store(bytes.data(), stamp);

@@ -13,6 +13,9 @@ namespace stoker {
 // one of seconds.
 bool settle(const FileStamp& stamp);
 
+// Like settle(), but waits out a tick of seconds too.
+void wait_until_settled(const FileStamp& stamp);
+
 uint64_t hash_of(const FileStamp& stamp);
 
 }  // namespace stoker

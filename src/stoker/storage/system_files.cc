@@ -22,6 +22,7 @@
 #include "stoker/storage/file_system.h"
 #include "stoker/storage/measured_files.h"
 #include "stoker/storage/retrying_files.h"
+#include "stoker/storage/shared_descriptors.h"
 
 namespace stoker {
 namespace {
@@ -68,8 +69,18 @@ FileKind kind_of_entry(unsigned char type) {
   }
 }
 
-FileStamp stamp_of(const struct stat& facts) {
-  return {static_cast<uint64_t>(facts.st_size), modification_time(facts), change_time(facts)};
+FileStamp stamp_of(const struct stat& facts, uint64_t inode) {
+  return {static_cast<uint64_t>(facts.st_size), modification_time(facts), change_time(facts),
+          inode};
+}
+
+FileStamp stamp_of(const struct stat& facts, const std::string& path) {
+  const bool lasts = device_keeps_inode_numbers(static_cast<uint64_t>(facts.st_dev), path);
+  return stamp_of(facts, lasts ? static_cast<uint64_t>(facts.st_ino) : 0);
+}
+
+FileId id_of(const struct stat& facts) {
+  return {static_cast<uint64_t>(facts.st_dev), static_cast<uint64_t>(facts.st_ino)};
 }
 
 struct stat facts_of(const Descriptor& file, const std::string& path) {
@@ -93,9 +104,9 @@ FileStatus status_by(int (*look)(const char*, struct stat*), const std::string& 
     if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) return {};
     fail("look at", path);
   }
-  const FileId id{static_cast<uint64_t>(facts.st_dev), static_cast<uint64_t>(facts.st_ino)};
-  if (S_ISDIR(facts.st_mode)) return {FileKind::kFolder, id, stamp_of(facts)};
-  return {S_ISREG(facts.st_mode) ? FileKind::kFile : FileKind::kOther, id, stamp_of(facts)};
+  const FileId id = id_of(facts);
+  if (S_ISDIR(facts.st_mode)) return {FileKind::kFolder, id, stamp_of(facts, path)};
+  return {S_ISREG(facts.st_mode) ? FileKind::kFile : FileKind::kOther, id, stamp_of(facts, path)};
 }
 
 size_t read_at(const Descriptor& file, const std::string& path, uint64_t offset,
@@ -120,6 +131,12 @@ class SystemReadableFile final : public ReadableFile {
 
   FileStamp stamp() const override { return stamp_; }
 
+  FileStamp stamp_now() const override {
+    struct stat facts = {};
+    if (uninterrupted([&] { return stat_size_and_times(file_, &facts); }) != 0) fail("read", path_);
+    return stamp_of(facts, stamp_.inode);
+  }
+
   size_t read(uint64_t offset, std::span<uint8_t> out) const override {
     if (uncached_) avoid_page_cache(file_, offset, out.size());
     return read_at(file_, path_, offset, out);
@@ -136,20 +153,20 @@ class SystemReadableFile final : public ReadableFile {
 
 class SystemSharedFile final : public SharedFile {
  public:
-  SystemSharedFile(Descriptor file, std::string path)
+  SystemSharedFile(std::shared_ptr<const Descriptor> file, std::string path)
       : file_(std::move(file)), path_(std::move(path)) {}
 
-  uint64_t size() const override { return stamp_of(facts_of(file_, path_)).size; }
+  uint64_t size() const override { return static_cast<uint64_t>(facts_of(*file_, path_).st_size); }
 
   size_t read(uint64_t offset, std::span<uint8_t> out) const override {
     const OpeningTimer timer;
-    return read_at(file_, path_, offset, out);
+    return read_at(*file_, path_, offset, out);
   }
 
   void write(uint64_t offset, ByteView bytes) override {
     for (size_t done = 0; done < bytes.size();) {
       const ssize_t count = uninterrupted([&] {
-        return ::pwrite(file_.number(), bytes.data() + done,
+        return ::pwrite(file_->number(), bytes.data() + done,
                         std::min(bytes.size() - done, kMaxRequest),
                         static_cast<off_t>(offset + done));
       });
@@ -159,7 +176,8 @@ class SystemSharedFile final : public SharedFile {
   }
 
   void truncate(uint64_t size) override {
-    if (uninterrupted([&] { return ::ftruncate(file_.number(), static_cast<off_t>(size)); }) != 0) {
+    if (uninterrupted([&] { return ::ftruncate(file_->number(), static_cast<off_t>(size)); }) !=
+        0) {
       fail("write", path_);
     }
   }
@@ -168,11 +186,11 @@ class SystemSharedFile final : public SharedFile {
     constexpr uint64_t kBlock = 4096;
     const uint64_t start = round_up(offset, kBlock);
     const uint64_t end = (offset + size) / kBlock * kBlock;
-    return start < end && punch_hole(file_, start, end - start) ? end - start : 0;
+    return start < end && punch_hole(*file_, start, end - start) ? end - start : 0;
   }
 
  private:
-  Descriptor file_;
+  std::shared_ptr<const Descriptor> file_;
   std::string path_;
 };
 
@@ -230,7 +248,8 @@ class SystemFiles final : public FileSystem {
       throw IoError(EINVAL, fmt::format("Cannot read {}: it is a pipe or a device, not a file.",
                                         printable(path)));
     }
-    return std::make_unique<SystemReadableFile>(std::move(file), path, stamp_of(facts), uncached_);
+    return std::make_unique<SystemReadableFile>(std::move(file), path, stamp_of(facts, path),
+                                                uncached_);
   }
 
   FileStatus status(const std::string& path) override { return status_by(::stat, path); }
@@ -245,6 +264,8 @@ class SystemFiles final : public FileSystem {
     if (error) fail("look at", path, error.value());
     return {space.capacity, space.available};
   }
+
+  Mount mount(const std::string& path) override { return mount_of(path); }
 
   std::vector<FolderEntry> list(const std::string& folder) override {
     struct Close {
@@ -278,7 +299,8 @@ class SystemFiles final : public FileSystem {
   std::unique_ptr<SharedFile> open_shared(const std::string& path) override {
     Descriptor file = open_path(path, O_RDWR | O_CREAT | O_NOFOLLOW);
     if (!file) fail("open", path);
-    return std::make_unique<SystemSharedFile>(std::move(file), path);
+    const FileId id = id_of(facts_of(file, path));
+    return std::make_unique<SystemSharedFile>(share_descriptor(id, std::move(file)), path);
   }
 
   void create_folder(const std::string& path) override {

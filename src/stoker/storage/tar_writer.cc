@@ -16,10 +16,12 @@ namespace {
 constexpr size_t kRecord = 20 * kTarBlock;
 constexpr size_t kWriteSize = size_t{1} << 20;
 
-std::array<uint8_t, kTarBlock> header_of(std::string_view name, uint64_t size) {
-  ensure(!name.empty() && name.size() <= 100 && size < uint64_t{1} << 33,
+}  // namespace
+
+TarHeader tar_header(std::string_view name, uint64_t size) {
+  ensure(!name.empty() && name.size() <= kLongestTarName && size < uint64_t{1} << 33,
          "a tar member does not fit its header");
-  std::array<uint8_t, kTarBlock> header = {};
+  TarHeader header = {};
   const auto put = [&header](size_t offset, std::string_view text) {
     std::ranges::copy(as_bytes(text), header.begin() + offset);
   };
@@ -37,12 +39,10 @@ std::array<uint8_t, kTarBlock> header_of(std::string_view name, uint64_t size) {
   return header;
 }
 
-}  // namespace
-
 TarWriter::TarWriter(std::unique_ptr<WritableFile> file) : file_(std::move(file)) {}
 
 uint64_t TarWriter::add(std::string_view name, ByteView content) {
-  append(header_of(name, content.size()));
+  append(tar_header(name, content.size()));
   const uint64_t offset = size_;
   append(content);
   pad_to(round_up(size_, kTarBlock));

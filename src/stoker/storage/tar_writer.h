@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <string_view>
@@ -7,8 +8,15 @@
 #include "stoker/base/bytes.h"
 #include "stoker/base/hash.h"
 #include "stoker/storage/file_system.h"
+#include "stoker/storage/tar_format.h"
 
 namespace stoker {
+
+using TarHeader = std::array<uint8_t, kTarBlock>;
+constexpr size_t kLongestTarName = 100;
+
+// The header that TarWriter gives a member.
+TarHeader tar_header(std::string_view name, uint64_t size);
 
 // Writes a POSIX ustar archive whose bytes depend on its members' names and content alone: each
 // has mode 0644, owner 0 and time 0. For one thread.

@@ -187,8 +187,8 @@ TEST_F(CacheEntries, SurviveAKillBeforeAnyRequest) {
 }
 
 TEST_F(CacheEntries, LeaveTheDiskSomeRoom) {
-  struct Crowded : WatchedFiles {
-    using WatchedFiles::WatchedFiles;
+  struct Crowded : HookedFiles {
+    using HookedFiles::HookedFiles;
     DiskSpace space(const std::string&) override { return {20'000'000, available}; }
     uint64_t available = 5'000'000;
   } files([](std::string_view, const std::string&) {});
@@ -265,30 +265,71 @@ class Cached : public SampleFolder {
   }
 };
 
-TEST_F(Cached, ImagesAreCheckedOnceAndThenCostOneLocalRead) {
+// A hundred small images on what claims to be a network file system.
+class CachedFromServer : public Cached {
+ protected:
   using Requests = std::map<std::string, int>;
-  Requests of_source;
-  Requests of_cache;
-  WatchedFiles files([&](std::string_view request, const std::string& path) {
-    ++(path.ends_with(".jpg") ? of_source : of_cache)[std::string(request)];
-  });
-  const auto epoch = [&](const auto& store) {
+
+  struct Server : HookedFiles {
+    using HookedFiles::HookedFiles;
+    Mount mount(const std::string& /*path*/) override { return {"nfs4", "", ""}; }
+  };
+
+  CachedFromServer() { write_all(0); }
+
+  void write_all(int seed) const {
+    for (int i = 5; i < 100; ++i) {
+      dir.write("source/fox/" + std::to_string(i) + ".jpg", make_png({4, 4}, seed + i).view());
+    }
+  }
+
+  Requests epoch(const std::shared_ptr<const CachedStore>& store) {
     of_source.clear();
     of_cache.clear();
+    store->begin_pass();
     EXPECT_TRUE(is_right(store));
     return of_source;
-  };
-  const auto filling = open(files);
-  EXPECT_EQ(epoch(filling), (Requests{{"open", 5}, {"read", 5}}));
-  EXPECT_EQ(epoch(filling), Requests{});
-  const auto later = open(files);
-  EXPECT_EQ(epoch(later), (Requests{{"status", 5}}));
-  EXPECT_EQ(epoch(later), Requests{});
-  EXPECT_EQ(of_cache, (Requests{{"read", 5}}));
+  }
 
+  Requests of_source;
+  Requests of_cache;
+  Server files{[this](std::string_view request, const std::string& path) {
+    ++(path.ends_with(".jpg") ? of_source : of_cache)[std::string(request)];
+  }};
+};
+
+TEST_F(CachedFromServer, ImagesAreCheckedOnceAndThenMostCostOneLocalRead) {
+  const auto filling = open(files);
+  EXPECT_EQ(epoch(filling), (Requests{{"open", 100}, {"read", 100}}));
+  EXPECT_EQ(epoch(filling), (Requests{{"status", 32}}));
+  const auto later = open(files);
+  EXPECT_EQ(epoch(later), (Requests{{"status", 100}}));
+  EXPECT_EQ(epoch(later), (Requests{{"status", 32}}));
+  EXPECT_EQ(of_cache, (Requests{{"read", 100}}));
   Bytes bytes;
   later->read(0, bytes);
   EXPECT_EQ(format_of(bytes.view()), Format::kTiles);
+}
+
+TEST_F(CachedFromServer, OnceAFileHasChangedAllAreChecked) {
+  const auto store = open(files);
+  epoch(store);
+  write_all(1000);
+  epoch(store);
+  dir.write("source/fox/99.jpg", make_png({4, 4}, 7).view());
+  epoch(store);
+  EXPECT_EQ(epoch(store), (Requests{{"status", 100}}));
+}
+
+TEST_F(Cached, ALocalFileThatChangesComesAsItIsNow) {
+  for (int i = 5; i < 100; ++i) {
+    dir.write("source/fox/" + std::to_string(i) + ".jpg", make_png({4, 4}, i).view());
+  }
+  const auto store = open();
+  pixels_of(store);
+  dir.write("source/fox/99.jpg", make_png({4, 4}, 7).view());
+  EXPECT_TRUE(is_right(store));
+  EXPECT_EQ(store->counts().misses, 101U);
 }
 
 TEST_F(Cached, AnImageThatWasReadTwiceIsWrittenOnce) {

@@ -239,29 +239,31 @@ class KeptListings : public Listing {
     return {};
   }
 
-  struct Files : WatchedFiles {
+  struct Files : HookedFiles {
     explicit Files(KeptListings& owner)
-        : WatchedFiles([&owner](std::string_view request, const std::string& name) {
+        : HookedFiles([&owner](std::string_view request, const std::string& name) {
             if (request == owner.failing) throw IoError(ENOSPC, name);
           }),
           test(owner) {}
     FileStatus current_status(const std::string& name) override {
-      FileStatus status = WatchedFiles::current_status(name);
+      FileStatus status = HookedFiles::current_status(name);
       if (test.stamp) status.stamp = *test.stamp;
       return status;
     }
     std::vector<FolderEntry> list(const std::string& folder) override {
-      std::vector<FolderEntry> entries = WatchedFiles::list(folder);
+      std::vector<FolderEntry> entries = HookedFiles::list(folder);
       const std::lock_guard lock(test.mutex);
       test.listed.push_back(fs::path(folder).filename());
       if (test.after_list) test.after_list(folder);
       return entries;
     }
+    Mount mount(const std::string& /*path*/) override { return {test.mount_type, "", ""}; }
     KeptListings& test;
   };
 
   std::string failing;
   std::optional<FileStamp> stamp;
+  std::string mount_type = "nfs4";
   std::function<void(const std::string&)> after_list;
   std::mutex mutex;
   Strings listed;
@@ -283,6 +285,14 @@ TEST_F(KeptListings, OnlyChangedFoldersAreListedAgain) {
   fs::remove_all(path("a"));
   EXPECT_THAT(relisted(), ElementsAre("root"));
   EXPECT_THAT(relisted(), IsEmpty());
+}
+
+TEST_F(KeptListings, FoldersOfAnObjectStoreAreAlwaysListed) {
+  stamp = FileStamp{4096, 1, 1};
+  relisted();
+  mount_type = "fuse.s3fs";
+  add({"a/2.jpg"});
+  EXPECT_THAT(relisted(), ElementsAre("a", "b", "root"));
 }
 
 TEST_F(KeptListings, LinksAreFollowedAnew) {
@@ -365,10 +375,10 @@ TEST_F(Listing, AsksNothingAboutAFile) {
 }
 
 TEST_F(Listing, WorksWhereFoldersDoNotTellKinds) {
-  struct Untyped : WatchedFiles {
-    using WatchedFiles::WatchedFiles;
+  struct Untyped : HookedFiles {
+    using HookedFiles::HookedFiles;
     std::vector<FolderEntry> list(const std::string& folder) override {
-      std::vector<FolderEntry> entries = WatchedFiles::list(folder);
+      std::vector<FolderEntry> entries = HookedFiles::list(folder);
       for (FolderEntry& entry : entries) entry.kind = FileKind::kUnknown;
       return entries;
     }

@@ -84,7 +84,8 @@ TEST_F(PackReader, ReadsASampleWithOneRequest) {
   const Pack packed = open_pack(dir.path("pack"), files);
   requests.clear();
   for (const uint64_t index : {0, 1, 0}) bytes_of(*packed.store, index);
-  EXPECT_THAT(requests, ElementsAre("open", "read", "read", "read"));
+  // The status is the manifest's, once for each shard.
+  EXPECT_THAT(requests, ElementsAre("open", "status", "read", "read", "read"));
   EXPECT_TRUE(packed.store->reads_are_cheap());
   EXPECT_EQ(packed.store->name(3), "dog/3.jpg in " + dir.path("pack/shard-000001.tar"));
 }
@@ -99,6 +100,27 @@ TEST_F(PackReader, AFailedReadIsNoDamageAndCanBeRepeated) {
   EXPECT_THROW(bytes_of(*packed.store, 0), IoError);
   failing = false;
   EXPECT_NO_THROW(bytes_of(*packed.store, 0));
+}
+
+TEST_F(PackReader, APackThatIsMadeAnewIsNeitherServedNorCalledDamaged) {
+  const Pack packed = open_pack(dir.path("pack"));
+  bytes_of(*packed.store, 0);
+  fs::remove_all(dir.path("pack"));
+  dir.write("source/dog/4.jpg", make_jpeg({64, 64}, 9).view());
+  pack();
+  for (const uint64_t index : {0, 4}) {
+    EXPECT_THAT(message_of<IoError>([&] { bytes_of(*packed.store, index); }),
+                HasSubstr("has changed since it was opened"));
+  }
+}
+
+TEST_F(PackReader, AnEqualCopyMayTakeThePacksPlace) {
+  const Pack packed = open_pack(dir.path("pack"));
+  const std::string first = bytes_of(*packed.store, 0);
+  fs::remove_all(dir.path("pack"));
+  pack();
+  packed.store->begin_pass();
+  EXPECT_EQ(bytes_of(*packed.store, 0), first);
 }
 
 TEST_F(PackReader, SaysWhatIsNoPack) {

@@ -190,8 +190,7 @@ TEST_F(PackWriter, AFileThatVanishedIsABadFile) {
 }
 
 TEST_F(PackWriter, BlamesNoFileForAShortageOfDescriptors) {
-  // A reader may outlive the test.
-  static WatchedFiles files([](std::string_view request, const std::string& /*path*/) {
+  WatchedFiles files([](std::string_view request, const std::string& /*path*/) {
     if (request == "open") throw IoError(EMFILE, "Too many open files.");
   });
   const ImageFolder folder = list_image_folder(dir.path("source"), files);
@@ -418,9 +417,28 @@ TEST_F(PackWriter, ARankDoesNotTakeAPackOfOtherImagesForItsOwn) {
   }
 }
 
+TEST_F(PackWriter, ARankComparesEveryImageOfAPackThatIsThere) {
+  const auto pixels = std::make_shared<std::array<uint8_t, 1000>>();
+  const auto store = std::make_shared<ArrayStore>(
+      std::shared_ptr<const uint8_t>(pixels, pixels->data()), ArrayStore::Layout{1000, {1, 1}, 1});
+  const Labels labels = Labels::of_classes(std::vector<int64_t>(1000));
+  options.shard_samples = 500;
+  const auto pack_array = [&] {
+    return write_pack(store, labels, {}, dir.path("pack"), as_rank(1, 2));
+  };
+  pack_array();
+  EXPECT_TRUE(pack_array().found_whole);
+  for (const size_t index : {1, 502, 999}) {
+    (*pixels)[index] = 1;
+    EXPECT_THAT(message_of<UsageError>(pack_array),
+                HasSubstr("another image in place of " + store->name(index)));
+    (*pixels)[index] = 0;
+  }
+}
+
 TEST_F(PackWriter, RanksNeedNoLocks) {
-  struct WithoutLocks : WatchedFiles {
-    WithoutLocks() : WatchedFiles([](std::string_view, const std::string&) {}) {}
+  struct WithoutLocks : HookedFiles {
+    WithoutLocks() : HookedFiles([](std::string_view, const std::string&) {}) {}
     std::unique_ptr<FileLock> try_lock(const std::string& /*path*/) override {
       return std::make_unique<FileLock>();
     }

@@ -8,13 +8,16 @@
 #include <filesystem>
 #include <fstream>
 #include <future>
+#include <map>
 #include <numeric>
 #include <thread>
+#include <utility>
 
 #include "stoker/base/random.h"
 #include "stoker/dataset/label_member.h"
 #include "stoker/dataset/open_images.h"
 #include "stoker/storage/gzip_file.h"
+#include "stoker/storage/stamp.h"
 #include "stoker/storage/tar_reader.h"
 #include "stoker/storage/tar_writer.h"
 #include "storage/watched_files.h"
@@ -185,6 +188,103 @@ TEST_F(Tars, ASampleIsOneRequestAndHasAnExtent) {
   Bytes span(extent.size);
   EXPECT_EQ(extent.files->read_span(extent.shard, extent.offset, span.span()), 900U);
   EXPECT_EQ(as_text(span.view()), as_text(bytes.view()));
+}
+
+class ChangingTars : public Tars {
+ protected:
+  // "old/a.tar" is open, and has been read. "new/a.tar" is as long, with other images and labels.
+  ChangingTars() {
+    write("a.tar", 3, 700, 'y');
+    std::string other = dir.read("tars/a.tar");
+    other[2048] = '7';  // the first label
+    dir.write("new/a.tar", other);
+    write("a.tar", 3);
+    store = open().store;
+    EXPECT_EQ(first_letter(), 'x');
+  }
+
+  char first_letter() const {
+    Bytes bytes;
+    store->read(0, bytes);
+    return static_cast<char>(bytes.view().front());
+  }
+
+  void expect_refusal() const {
+    EXPECT_THAT(message_of<IoError>([&] { first_letter(); }),
+                HasSubstr(path("a.tar") + " has changed since it was opened"));
+  }
+
+  std::shared_ptr<const ImageStore> store;
+};
+
+TEST_F(ChangingTars, RewrittenInPlaceAreRefusedThoughSizeAndTimeStay) {
+  const auto time = std::filesystem::last_write_time(path("a.tar"));
+  dir.write("tars/a.tar", dir.read("new/a.tar"));
+  std::filesystem::last_write_time(path("a.tar"), time);
+  expect_refusal();
+  reads = 0;
+  expect_refusal();
+  EXPECT_LE(reads, 1) << "It was indexed once more.";
+}
+
+TEST_F(ChangingTars, RewrittenDuringAReadAreRefused) {
+  on_read = [this, done = false]() mutable {
+    if (!std::exchange(done, true)) dir.write("tars/a.tar", dir.read("new/a.tar"));
+  };
+  expect_refusal();
+}
+
+TEST_F(ChangingTars, ReplacedByARenameAreRefused) {
+  std::filesystem::rename(dir.path("new/a.tar"), path("a.tar"));
+  expect_refusal();
+}
+
+TEST_F(ChangingTars, InAFolderThatIsReplacedAreRefusedByTheNextPass) {
+  std::filesystem::rename(dir.path("tars"), dir.path("old"));
+  std::filesystem::rename(dir.path("new"), dir.path("tars"));
+  store->begin_pass();
+  expect_refusal();
+}
+
+TEST_F(ChangingTars, WithTheSameSamplesAreReadAsTheyAreNow) {
+  std::filesystem::permissions(path("a.tar"), std::filesystem::perms::owner_all);
+  EXPECT_EQ(first_letter(), 'x');
+  write("a.tar", 3, 700, 'z');
+  EXPECT_EQ(first_letter(), 'z');
+  opens = reads = 0;
+  EXPECT_EQ(first_letter(), 'z');
+  EXPECT_EQ(opens, 0);
+  EXPECT_EQ(reads, 1);
+}
+
+TEST_F(Tars, ThatWereWrittenWithinOneTickHaveOtherStamps) {
+  if (!mount_of(dir.path()).keeps_inode_numbers()) GTEST_SKIP() << "inode numbers do not last here";
+  write("a.tar", 2);
+  write("b.tar", 1);
+  const auto stamp_of = [&](const std::string& name) {
+    FileStamp stamp = system_files().status(path(name)).stamp;
+    EXPECT_EQ(stamp, system_files().current_status(path(name)).stamp);
+    EXPECT_EQ(stamp, system_files().open(path(name))->stamp_now());
+    stamp.modified = stamp.changed = 0;
+    return stamp;
+  };
+  ASSERT_EQ(stamp_of("a.tar").size, stamp_of("b.tar").size);
+  EXPECT_NE(hash_of(stamp_of("a.tar")), hash_of(stamp_of("b.tar")));
+}
+
+TEST_F(Tars, APassAsksAboutEachTarOnce) {
+  write("a.tar", 50);
+  std::map<std::string, int> requests;
+  WatchedFiles counting([&](std::string_view request, const std::string& file) {
+    if (file.ends_with(".tar")) ++requests[std::string(request)];
+  });
+  const OpenedImages images = open_images({path("a.tar")}, options, counting);
+  Bytes bytes;
+  images.store->read(0, bytes);
+  requests.clear();
+  images.store->begin_pass();
+  for (uint64_t i = 0; i < 50; ++i) images.store->read(i, bytes);
+  EXPECT_EQ(requests, (std::map<std::string, int>{{"read", 50}, {"status", 1}}));
 }
 
 TEST_F(Tars, AMemberOver8GiBIsPassedOverAndRefused) {

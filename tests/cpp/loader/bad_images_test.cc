@@ -96,15 +96,15 @@ TEST(Inspection, GivesEachImagesOutcomeInOrder) {
 
 TEST(Inspection, KeepsMoreReadsInFlightThanItHasDecoders) {
   const auto store = std::make_shared<test::FakeStore>(2000);
-  std::atomic<int> in_flight = 0;
-  std::atomic<bool> was_deep = false;
-  store->before_read = [&](uint64_t /*index*/) {
-    if (++in_flight >= 8) was_deep = true;
-    if (!was_deep) std::this_thread::sleep_for(std::chrono::milliseconds(5));
-    --in_flight;
+  const auto in_flight = std::make_shared<std::atomic<int>>(0);
+  const auto was_deep = std::make_shared<std::atomic<bool>>(false);
+  store->before_read = [=](uint64_t /*index*/) {
+    if (++*in_flight >= 8) *was_deep = true;
+    if (!*was_deep) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    --*in_flight;
   };
   inspect_images(store, 1, [](uint64_t, const ImageFinding&) {}, [] {});
-  EXPECT_TRUE(was_deep);
+  EXPECT_TRUE(*was_deep);
 }
 
 TEST(Inspection, StopsForAShortageThatIsNoFilesFault) {

@@ -164,6 +164,22 @@ TEST(Pipeline, ReportsThatMemoryRanOut) {
   EXPECT_THROW(pass.next(), std::bad_alloc);
 }
 
+TEST(Pipeline, ReportsThatMemoryRanOutEvenForTheError) {
+  struct Starved final : ImageStore {
+    uint64_t size() const override { return 4; }
+    std::string relative_path(uint64_t index) const override { return name(index); }
+    std::string name(uint64_t /*index*/) const override { throw std::bad_alloc(); }
+    void read(uint64_t /*index*/, Bytes& /*out*/) const override { throw std::bad_alloc(); }
+    bool reads_are_cheap() const override { return true; }
+    DataError explain(uint64_t, const ImageError&) const override { throw std::bad_alloc(); }
+  };
+  const Dataset dataset(std::make_shared<Starved>(), Labels::of_classes(std::vector<int64_t>(4)),
+                        std::make_shared<Compose>());
+  Pass pass(dataset, {.batch_size = 2}, {}, std::make_shared<Position>(), {.threads = 2});
+  EXPECT_THROW(pass.next(), std::bad_alloc);
+  EXPECT_THROW(pass.next(), std::bad_alloc);
+}
+
 TEST(Pipeline, RefusesWrongRequests) {
   const Dataset dataset = dataset_of(std::make_shared<FakeStore>(4));
   EXPECT_THROW(Pipeline(dataset, {.prefetch = 0}), UsageError);

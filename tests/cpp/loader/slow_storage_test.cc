@@ -4,17 +4,20 @@
 
 #include <cerrno>
 #include <deque>
+#include <filesystem>
 #include <map>
 #include <mutex>
 #include <set>
 
 #include "dataset/sample_folder.h"
 #include "loader/fake_store.h"
+#include "stoker/dataset/open_images.h"
 #include "stoker/dataset/pack_reader.h"
 #include "stoker/loader/pass.h"
 #include "stoker/storage/pending_requests.h"
 #include "stoker/storage/read_allowance.h"
 #include "stoker/storage/retrying_files.h"
+#include "stoker/storage/tar_writer.h"
 #include "storage/watched_files.h"
 
 namespace stoker {
@@ -341,17 +344,10 @@ class SlowFolderTest : public HeadStartTest {
   Dataset dataset() {
     NameTable names;
     for (uint64_t i = 0; i < kSize; ++i) names.add(name + std::to_string(i));
-    return shelved(std::make_shared<FileStore>(dir.path(""), std::move(names), *files));
-  }
-
-  // A reader may outlive the test, and needs the files until its end.
-  void TearDown() override {
-    head_start.reset();
-    EXPECT_TRUE(test::eventually([&] { return store.expired(); }));
+    return shelved(std::make_shared<FileStore>(dir.path(""), std::move(names), files));
   }
 
   void expect_width(const Dataset& images, int width, std::shared_ptr<WorkMeter> meter = nullptr) {
-    store = images.images();
     Pass pass(images, schedule, {7}, position,
               {.threads = 2, .head_start = head_start, .meter = std::move(meter)});
     while (const std::optional<Batch> batch = pass.next()) {
@@ -363,13 +359,11 @@ class SlowFolderTest : public HeadStartTest {
   std::string name = "image";
   std::atomic<uint64_t> opens = 0;
   std::atomic<uint64_t> checks = 0;
-  std::weak_ptr<const ImageStore> store;
-  const std::unique_ptr<FileSystem> files =
-      std::make_unique<test::WatchedFiles>([this](std::string_view request, const std::string&) {
-        if (request == "read") return;
-        std::this_thread::sleep_for(2ms);
-        ++(request == "open" ? opens : checks);
-      });
+  test::WatchedFiles files{[this](std::string_view request, const std::string&) {
+    if (request == "read") return;
+    std::this_thread::sleep_for(2ms);
+    ++(request == "open" ? opens : checks);
+  }};
 };
 
 TEST_F(SlowFolderTest, AFileThatIsRewrittenBetweenEpochsComesAsItIsNow) {
@@ -422,6 +416,70 @@ TEST_F(SlowFolderTest, AnEmptyFileStaysEmptyWhenItIsChecked) {
   }
   reads->cancel();
   EXPECT_TRUE(reads->threads().wait(20s));
+}
+
+TEST_F(SlowFolderTest, WhatALeftPassWasCertainOfIsCheckedByTheNext) {
+  write_all(1);
+  const Dataset images = dataset();
+  Walk walk(Schedule(kSize, schedule), {7}, position);
+  const BatchRequest first = walk.request().value();
+  const BatchRequest second = walk.request().value();
+  {
+    Pipeline left(images, {.threads = 1, .head_start = head_start});
+    left.submit(first);
+    left.take();
+    left.expect(second, /*is_certain=*/true);
+    ASSERT_TRUE(test::eventually([&] { return opens == first.size() + second.size(); }));
+  }
+  write_all(2);
+  Pipeline next(images, {.threads = 1, .head_start = head_start});
+  next.submit(second);
+  EXPECT_EQ(next.take().images.shape.width, 2);
+}
+
+// One tar of such files, on storage that takes two milliseconds for a read.
+class SlowTarTest : public HeadStartTest {
+ protected:
+  // Every width takes the same room, so that the tar's index stays the same.
+  void write_tar(int width) const {
+    std::string png(as_text(test::make_png({width, 1}, 0).view()));
+    png.resize(400);
+    std::filesystem::remove(dir.path("a.tar"));
+    TarWriter tar(system_files().create(dir.path("a.tar")));
+    for (uint64_t i = 0; i < kSize; ++i) tar.add(std::to_string(i) + ".png", as_bytes(png));
+    tar.finish();
+  }
+
+  // Of a pass's batches, each of which must have one width.
+  std::set<int> widths(const Dataset& images) {
+    std::set<int> found;
+    Pass pass(images, schedule, {7}, position, {.threads = 2, .head_start = head_start});
+    while (const std::optional<Batch> batch = pass.next()) found.insert(batch->images.shape.width);
+    return found;
+  }
+
+  test::TempDir dir;
+  test::WatchedFiles files{[](std::string_view request, const std::string& path) {
+    if (request == "read" && path.ends_with(".tar")) std::this_thread::sleep_for(2ms);
+  }};
+};
+
+TEST_F(SlowTarTest, WhatWasReadEarlyOfARewrittenTarIsReadAgain) {
+  for (const uint64_t block_size : {0, 5}) {
+    schedule.block_size = block_size;
+    position = std::make_shared<Position>();
+    write_tar(1);
+    const Dataset images =
+        shelved(open_images({dir.path("a.tar")}, {.cache = dir.path("cache")}, files).store);
+    const auto reads = std::make_shared<ReadAhead>(images.images(), size_t{1} << 30, nullptr);
+    head_start->keep(reads);
+    EXPECT_EQ(widths(images), std::set{1});
+    // The early reads are done when their readers have ended.
+    ASSERT_TRUE(reads->threads().wait(20s));
+    ASSERT_GT(reads->rows_expected(), 0U);
+    write_tar(2);
+    EXPECT_EQ(widths(images), std::set{2});
+  }
 }
 
 TEST_F(SlowFolderTest, ATraceHoldsNamesAsText) {
@@ -480,7 +538,7 @@ class RetryTest : public test::SampleFolder {
     if (request == "open") ++opens;
     if (const int error = fault(request)) throw IoError(error, "Cannot read " + path + ".");
   }};
-  std::unique_ptr<FileSystem> files = with_retries(faulty, kQuick);
+  FileSystem* const files = &test::kept_for_good(with_retries(faulty, kQuick));
 };
 
 TEST_F(RetryTest, ListingPackingAndReadingGetPastPassingErrors) {

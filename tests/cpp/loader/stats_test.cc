@@ -23,12 +23,12 @@ using testing::HasSubstr;
 using testing::Not;
 
 // Files of 20 kB that take no time to decode, behind a latency and a link that they share.
-class DistantFiles final : public WatchedFiles {
+class DistantFiles final : public HookedFiles, public std::enable_shared_from_this<DistantFiles> {
  public:
   static constexpr size_t kFileSize = 20'000;
 
   DistantFiles(Clock::duration latency, Clock::duration time_on_link)
-      : WatchedFiles([](std::string_view, const std::string&) {}),
+      : HookedFiles([](std::string_view, const std::string&) {}),
         latency_(latency),
         time_on_link_(time_on_link) {
     const Bytes jpeg = make_jpeg({16, 16}, 1);
@@ -37,19 +37,12 @@ class DistantFiles final : public WatchedFiles {
     dir_.write("a.jpg", file);
   }
 
-  // A pipeline abandons a slow reader, which goes on holding its store.
-  ~DistantFiles() override {
-    while (stores_ > 0) std::this_thread::sleep_for(1ms);
-  }
-
+  // A pipeline abandons a slow reader, so the store owns the files.
   std::shared_ptr<const FileStore> store(int size) {
     NameTable names;
     for (int i = 0; i < size; ++i) names.add("a.jpg");
-    ++stores_;
-    return {new FileStore(dir_.path(), std::move(names), *this), [this](const FileStore* store) {
-              delete store;
-              --stores_;
-            }};
+    return {new FileStore(dir_.path(), std::move(names), *this),
+            [self = shared_from_this()](const FileStore* store) { delete store; }};
   }
 
   std::unique_ptr<ReadableFile> open(const std::string& path) override {
@@ -62,6 +55,7 @@ class DistantFiles final : public WatchedFiles {
         : files(owner), file(std::move(near)) {}
 
     FileStamp stamp() const override { return file->stamp(); }
+    FileStamp stamp_now() const override { return file->stamp_now(); }
     size_t read(uint64_t offset, std::span<uint8_t> out) const override {
       std::unique_lock lock(files.mutex_);
       files.free_at_ = std::max(files.free_at_, Clock::now()) +
@@ -79,7 +73,6 @@ class DistantFiles final : public WatchedFiles {
   const TempDir dir_;
   const Clock::duration latency_;
   const Clock::duration time_on_link_;
-  std::atomic<int> stores_ = 0;
   std::mutex mutex_;
   Clock::time_point free_at_;  // guarded by mutex_
 };
@@ -110,16 +103,16 @@ Findings findings_of_run(const std::shared_ptr<const ImageStore>& store,
 }
 
 TEST(Stats, BlameLatencyWhereReadsAreAsQuickTogetherAsAlone) {
-  DistantFiles files(500ms, {});
-  const Findings found = findings_of_run(files.store(120));
+  const auto files = std::make_shared<DistantFiles>(500ms, 0ms);
+  const Findings found = findings_of_run(files->store(120));
   EXPECT_EQ(found.limit, Limit::kStorageLatency);
   EXPECT_GT(found.seconds_per_read, 0.45);
   EXPECT_EQ(found.bytes_per_sample, DistantFiles::kFileSize);
 }
 
 TEST(Stats, BlameBandwidthWhereReadsQueue) {
-  DistantFiles files({}, 30ms);
-  const Findings found = findings_of_run(files.store(100));
+  const auto files = std::make_shared<DistantFiles>(0ms, 30ms);
+  const Findings found = findings_of_run(files->store(100));
   EXPECT_EQ(found.limit, Limit::kStorageBandwidth);
   EXPECT_LE(found.link_bytes_per_second, 1.01 * DistantFiles::kFileSize / 0.03);
   EXPECT_GT(found.link_bytes_per_second, 0.1 * DistantFiles::kFileSize / 0.03);
@@ -325,8 +318,8 @@ BenchFigures bench_of(DistantFiles& files, std::chrono::nanoseconds time) {
 }
 
 TEST(Bench, TellsAThinLinkFromALongLatency) {
-  DistantFiles thin({}, 60ms);
-  const BenchFigures figures = bench_of(thin, 300ms);
+  const auto thin = std::make_shared<DistantFiles>(0ms, 60ms);
+  const BenchFigures figures = bench_of(*thin, 300ms);
   EXPECT_EQ(diagnose(figures).limit, Limit::kStorageBandwidth);
   EXPECT_LE(figures.read_samples_per_second, 1 / 0.06);
   EXPECT_FALSE(figures.from_memory);
@@ -341,7 +334,7 @@ TEST(Bench, TellsAThinLinkFromALongLatency) {
 
 TEST(Bench, GivesUpOnDeadStorage) {
   static std::atomic<bool> dead = true;
-  static auto* const files = new WatchedFiles([](std::string_view, const std::string&) {
+  static auto* const files = new HookedFiles([](std::string_view, const std::string&) {
     while (dead) std::this_thread::sleep_for(10ms);
   });
   const BenchOptions options = {.time = 10ms, .patience = 50ms};
