@@ -13,7 +13,7 @@ namespace {
 
 // A pass asks the server about this many files again. One request for each file would make an epoch
 // from the cache several times slower.
-constexpr uint64_t kRemoteChecksInPass = 32;
+constexpr uint64_t kRemoteChecksInPass = 8;
 
 // Follows the image in what read() gives.
 struct CacheNote {

@@ -301,10 +301,10 @@ class CachedFromServer : public Cached {
 TEST_F(CachedFromServer, ImagesAreCheckedOnceAndThenMostCostOneLocalRead) {
   const auto filling = open(files);
   EXPECT_EQ(epoch(filling), (Requests{{"open", 100}, {"read", 100}}));
-  EXPECT_EQ(epoch(filling), (Requests{{"status", 32}}));
+  EXPECT_EQ(epoch(filling), (Requests{{"status", 8}}));
   const auto later = open(files);
   EXPECT_EQ(epoch(later), (Requests{{"status", 100}}));
-  EXPECT_EQ(epoch(later), (Requests{{"status", 32}}));
+  EXPECT_EQ(epoch(later), (Requests{{"status", 8}}));
   EXPECT_EQ(of_cache, (Requests{{"read", 100}}));
   Bytes bytes;
   later->read(0, bytes);
