@@ -86,9 +86,10 @@ class PythonPipeline {
   bool wants_more() const { return pipeline_->wants_more(); }
 
   void submit(const Column<int64_t>& indices, const Column<uint64_t>& keys, Runs runs,
-              const Stored& stored) {
+              const Stored& stored, const std::vector<int64_t>& substitutes) {
     BatchRequest request = request_of(indices, std::move(runs));
     request.keys = std::vector<Key>(keys.data(), keys.data() + keys.size());
+    for (const int64_t index : substitutes) request.substitutes.push_back(position_of(index));
     StoredRows rows(stored.size());
     for (size_t row = 0; row < rows.size(); ++row) {
       if (const auto& bytes = stored[row])
@@ -151,12 +152,14 @@ class PythonPipeline {
   }
 
  private:
+  // As in a list, a negative index counts from the end.
+  uint64_t position_of(int64_t index) const { return index < 0 ? index + dataset_.size() : index; }
+
   BatchRequest request_of(const Column<int64_t>& indices, Runs runs) const {
     BatchRequest request;
     request.indices.reserve(indices.size());
     for (const int64_t index : std::span(indices.data(), indices.size())) {
-      // As in a list, a negative index counts from the end.
-      request.indices.push_back(index < 0 ? index + dataset_.size() : index);
+      request.indices.push_back(position_of(index));
     }
     request.runs = std::move(runs);
     return request;
@@ -202,7 +205,7 @@ void bind_pipeline(nb::module_& module) {
            "substitutes"_a = nb::none())
       .def("wants_more", &PythonPipeline::wants_more)
       .def("submit", &PythonPipeline::submit, "indices"_a, "keys"_a, "runs"_a = nb::tuple(),
-           "stored"_a = nb::tuple())
+           "stored"_a = nb::tuple(), "substitutes"_a = nb::tuple())
       .def("wants_guess", &PythonPipeline::wants_guess)
       .def("expect", &PythonPipeline::expect, "indices"_a, "runs"_a = nb::tuple(),
            "certain"_a = false)

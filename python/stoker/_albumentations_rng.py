@@ -133,7 +133,7 @@ class Hooks:
         return call_step
 
 
-def _family(kind: type) -> Iterator[Any]:
+def _family(kind: Any) -> Iterator[Any]:
     yield kind
     for subclass in kind.__subclasses__():
         yield from _family(subclass)

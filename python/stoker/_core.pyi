@@ -464,6 +464,7 @@ class Pipeline:
         keys: NDArray[Any],
         runs: Sequence[Sequence[int]] = (),
         stored: Sequence[NDArray[Any] | None] = (),
+        substitutes: Sequence[int] = (),
     ) -> None: ...
     def wants_guess(self) -> bool: ...
     def expect(

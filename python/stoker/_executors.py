@@ -63,7 +63,9 @@ class PipelineFront:
         return self._pipeline.wants_more()
 
     def submit(self, request: Request) -> None:
-        self._pipeline.submit(plain_indices(request), request.keys, request.runs)
+        self._pipeline.submit(
+            plain_indices(request), request.keys, request.runs, (), request.substitutes
+        )
 
     def wants_guess(self) -> bool:
         return self._pipeline.wants_guess()

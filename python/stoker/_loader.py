@@ -49,6 +49,7 @@ class DataLoader:
     """
 
     _source: Source | None  # of the latest pass or state
+    _description: str | None  # of the order, kept while a pass is under way
 
     def __init__(
         self,
@@ -240,7 +241,7 @@ class DataLoader:
         self._crew: Any = None
         self._monitor: Monitor | None = None
         self._source = None
-        self._description: str | None = None  # of the order, kept while a pass is under way
+        self._description = None
         self._latest: BatchInfo | None = None
         self._epoch_watch = EpochWatch()
 

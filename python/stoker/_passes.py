@@ -111,12 +111,12 @@ class MapPass:
             for request in self._submitted:
                 self._executor.submit(request)
             self._in_step = True
-        while (request := self._ask(self._requests.peek)) is not None:
+        while (upcoming := self._ask(self._requests.peek)) is not None:
             if len(self._submitted) >= 2 and not self._executor.wants_more():
                 return self._executor
             self._in_step = False
-            self._executor.submit(request)
-            self._submitted.append(request)
+            self._executor.submit(upcoming)
+            self._submitted.append(upcoming)
             self._requests.pop()
             self._in_step = True
         while self._executor.wants_guess() and (guess := self.walk.guess()) is not None:

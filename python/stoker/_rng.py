@@ -236,7 +236,8 @@ class PrivateRngs:
         self._context.seed(keys.numpy)
         _PYTHON.setstate(python)
         self._numpy = np.random.MT19937(0)
-        self._numpy.state = get_bit_generator().state
+        seeded: Any = get_bit_generator().state
+        self._numpy.state = seeded
         set_bit_generator(self._numpy)
         self._seed_new_torch(True)
 

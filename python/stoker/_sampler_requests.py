@@ -27,7 +27,7 @@ _RECENT_INDICES = 1024
 
 Around = Callable[[], contextlib.AbstractContextManager[None]]
 
-_PLAIN_ITERATORS = (type(iter([])), type(iter(())), type(iter(range(0))))
+_PLAIN_ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())), type(iter(range(0))))
 
 
 class _Running(threading.local):

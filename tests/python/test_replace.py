@@ -208,7 +208,19 @@ def test_samples_that_are_held_out_never_stand_in(root):
     data = pytest.importorskip("torch.utils.data")
     dataset, kept = stoker.ImageFolder(root, augment()), [3, 4, 20, 21, 40]
     weights = [index in kept for index in range(SIZE)]
+
+    class Own:
+        indices = range(SIZE)
+
+        def __init__(self, lazy):
+            self.lazy = lazy
+
+        def __iter__(self):
+            return (index for index in kept[::-1]) if self.lazy else iter(kept)
+
     for sampling in (
+        {"sampler": Own(lazy=False)},
+        {"sampler": Own(lazy=True)},
         {"sampler": [3, 4, 20, 21, -8]},
         {"sampler": data.SubsetRandomSampler(kept)},
         {"sampler": data.WeightedRandomSampler(weights, 12)},

@@ -70,7 +70,9 @@ class MapFetcher:
     def submit(self, request: Request, stored: Sequence[Any] = ()) -> None:
         """`stored` holds what another process has read for it."""
         if self._pipeline is not None:
-            self._pipeline.submit(plain_indices(request), request.keys, request.runs, stored)
+            self._pipeline.submit(
+                plain_indices(request), request.keys, request.runs, stored, request.substitutes
+            )
         self.requests.append(request)
 
     def wants_guess(self) -> bool:

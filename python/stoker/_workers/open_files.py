@@ -12,7 +12,8 @@ _DEPTH, _WIDTH = 5, 256
 
 def unshare_offsets(dataset: Any) -> None:
     """Files that are open for writing too count if they are binary and the dataset holds them."""
-    writable, seen, level = [], set(), [dataset]
+    seen: set[int] = set()
+    writable, level = [], [dataset]
     for _ in range(_DEPTH):
         level = [part for value in level for part in _parts(value) if id(part) not in seen]
         level = list({id(part): part for part in level}.values())

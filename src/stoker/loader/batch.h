@@ -24,6 +24,8 @@ struct BatchRequest {
   // Only for speed: neighbours that this batch and the next few will need, and that are worth
   // reading at once.
   std::vector<std::vector<uint64_t>> runs = {};
+  // If there are any, only these samples may replace a bad image of this batch.
+  std::vector<uint64_t> substitutes = {};
 
   size_t size() const { return indices.size(); }
 };

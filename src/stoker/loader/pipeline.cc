@@ -122,7 +122,8 @@ struct Pipeline::Shared {
     try {
       if (replacer) {
         return job.replacements.add(replacer->replace(
-            dataset, {row, job.request.indices[row], job.request.keys[row], error},
+            dataset,
+            {row, job.request.indices[row], job.request.keys[row], error, job.request.substitutes},
             [&](Canvas& canvas) { job.stacker.add(row, canvas); },
             [&] { return queue.cancelled(); }));
       }

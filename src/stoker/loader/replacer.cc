@@ -50,10 +50,12 @@ Replacement Replacer::replace(const Dataset& dataset, const Failure& failure,
   const ImageStore& store = *dataset.images();
   std::vector<BadFile> bad_files = {bad_file_behind(store, failure.index, failure.error)};
   Random random(failure.key.child(kSubstitutesChild));
+  const std::span<const uint64_t> pool =
+      failure.substitutes.empty() ? std::span(candidates_) : failure.substitutes;
   Bytes bytes;
   for (int tries = 0; tries < kMostTries && !is_cancelled(); ++tries) {
-    const uint64_t index = candidates_.empty() ? random.below(dataset.size())
-                                               : candidates_[random.below(candidates_.size())];
+    const uint64_t index =
+        pool.empty() ? random.below(dataset.size()) : pool[random.below(pool.size())];
     dataset.check_index(index);
     try {
       store.read(index, bytes);

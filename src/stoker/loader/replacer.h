@@ -3,6 +3,7 @@
 #include <exception>
 #include <functional>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "stoker/loader/batch.h"
@@ -23,6 +24,8 @@ class Replacer {
     uint64_t index;
     Key key;
     std::exception_ptr error;
+    // If there are any, they take the place of the candidates.
+    std::span<const uint64_t> substitutes = {};
   };
 
   // Substitutes come from `candidates`, or if there are none from the whole dataset.
