@@ -81,7 +81,8 @@ def test_any_limit_on_addresses_gives_the_batches_or_an_error(photographs):
                 try:
                     print(checksum(stoker.ImageFolder(path), threads=16), flush=True)
                 except (MemoryError, OSError) as error:
-                    print("DataError" if isinstance(error, stoker.DataError) else "short", flush=True)
+                    is_blamed = isinstance(error, stoker.DataError)
+                    print(error if is_blamed else "short", flush=True)
                 os._exit(0)
             assert os.wait()[1] == 0, spare
     """

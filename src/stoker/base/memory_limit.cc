@@ -60,7 +60,8 @@ std::optional<uint64_t> memory_left() {
 
 void check_memory_left(size_t size) {
   if (!memory_is_limited.load(std::memory_order_relaxed)) return;
-  if (size <= kMostMemoryCredit && (memory_credit -= static_cast<int64_t>(size)) >= 0) return;
+  const auto cost = static_cast<int64_t>(std::min<uint64_t>(size, kMostMemoryCredit + 1));
+  if (memory_credit.fetch_sub(cost) >= cost) return;
   memory_credit = 0;
   const uint64_t left = memory_left().value_or(~uint64_t{0});
   if (left < kMemoryReserve || left - kMemoryReserve < size) throw std::bad_alloc();

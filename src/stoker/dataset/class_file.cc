@@ -39,7 +39,10 @@ std::string without_quotes(std::string_view name) {
   if (name.size() < 2 || name.front() != '"' || name.back() != '"') return std::string(name);
   std::string inner;
   for (size_t i = 1; i + 1 < name.size(); ++i) {
-    if (name[i] == '"' && (i + 2 == name.size() || name[++i] != '"')) return std::string(name);
+    if (name[i] == '"') {
+      ++i;
+      if (i + 1 == name.size() || name[i] != '"') return std::string(name);
+    }
     inner += name[i];
   }
   return inner;

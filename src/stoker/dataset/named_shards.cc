@@ -64,7 +64,7 @@ std::optional<std::string> pack_of_shards(const std::vector<std::string>& tars, 
   std::set<std::string> folders;
   for (const std::string& tar : tars) {
     if (!is_shard_name(last_name_of(tar))) continue;
-    const std::string folder = absolute_path(tar.substr(0, tar.rfind('/') + 1));
+    std::string folder = absolute_path(tar.substr(0, tar.rfind('/') + 1));
     if (!folders.insert(folder).second) continue;
     if (is_missing_in(files, folder, kManifestName)) {
       if (!is_missing_in(files, folder, kUnfinishedName)) throw unfinished_pack(folder);

@@ -333,19 +333,19 @@ TEST(Bench, TellsAThinLinkFromALongLatency) {
 }
 
 TEST(Bench, GivesUpOnDeadStorage) {
-  static std::atomic<bool> dead = true;
-  static auto* const files = new HookedFiles([](std::string_view, const std::string&) {
-    while (dead) std::this_thread::sleep_for(10ms);
+  const auto dead = std::make_shared<std::atomic<bool>>(true);
+  const WatchedFiles files([dead](std::string_view, const std::string&) {
+    while (*dead) std::this_thread::sleep_for(10ms);
   });
   const BenchOptions options = {.time = 10ms, .patience = 50ms};
-  EXPECT_THAT(message_of<IoError>([&] { find_excerpt("/nowhere", options, *files); }),
+  EXPECT_THAT(message_of<IoError>([&] { find_excerpt("/nowhere", options, files); }),
               HasSubstr("/nowhere gave no answer"));
   const Excerpt excerpt = {
-      .store = std::make_shared<const FileStore>("/nowhere", NameTable({"a\0", 2}), *files),
+      .store = std::make_shared<const FileStore>("/nowhere", NameTable({"a\0", 2}), files),
       .place = "/nowhere"};
-  EXPECT_THAT(message_of<IoError>([&] { bench(excerpt, options, *files); }),
+  EXPECT_THAT(message_of<IoError>([&] { bench(excerpt, options, files); }),
               HasSubstr("/nowhere gave no answer"));
-  dead = false;
+  *dead = false;
 }
 
 // The first read gives 65 MiB. Were all so large, the deepest reads would take gigabytes.
