@@ -1,4 +1,4 @@
-#include "stoker/loader/bench.h"
+#include "stoker/inspect/bench.h"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -9,13 +9,13 @@
 #include "commands.h"
 #include "progress.h"
 #include "source_options.h"
-#include "stoker/base/cpu_count.h"
-#include "stoker/base/figures.h"
-#include "stoker/base/mount.h"
-#include "stoker/base/report_json.h"
-#include "stoker/base/text.h"
 #include "stoker/loader/advice.h"
+#include "stoker/os/cpu_count.h"
+#include "stoker/os/mount.h"
 #include "stoker/storage/measured_files.h"
+#include "stoker/text/humanize.h"
+#include "stoker/text/report_json.h"
+#include "stoker/text/text.h"
 
 namespace stoker::cli {
 namespace {

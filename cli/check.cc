@@ -12,12 +12,12 @@
 #include "commands.h"
 #include "progress.h"
 #include "stoker/base/error.h"
-#include "stoker/base/executable.h"
-#include "stoker/base/text.h"
-#include "stoker/base/words.h"
-#include "stoker/watch/check/agent.h"
-#include "stoker/watch/check/report.h"
-#include "stoker/watch/check/survey.h"
+#include "stoker/check/agent.h"
+#include "stoker/check/report.h"
+#include "stoker/check/survey.h"
+#include "stoker/os/executable.h"
+#include "stoker/text/strings.h"
+#include "stoker/text/text.h"
 
 namespace stoker::cli {
 namespace {

@@ -10,12 +10,12 @@
 #include <thread>
 
 #include "commands.h"
-#include "stoker/base/text.h"
-#include "stoker/base/thread.h"
 #include "stoker/base/version.h"
-#include "stoker/base/wording.h"
-#include "stoker/dataset/shortage.h"
+#include "stoker/dataset/out_of_resources.h"
+#include "stoker/os/thread.h"
 #include "stoker/storage/pending_requests.h"
+#include "stoker/text/sentences.h"
+#include "stoker/text/text.h"
 
 namespace stoker::cli {
 namespace {

@@ -8,10 +8,10 @@
 #include "commands.h"
 #include "progress.h"
 #include "source_options.h"
-#include "stoker/base/wording.h"
-#include "stoker/dataset/pack_folder.h"
-#include "stoker/dataset/pack_summary.h"
-#include "stoker/dataset/pack_writer.h"
+#include "stoker/dataset/pack/pack_folder.h"
+#include "stoker/dataset/pack/pack_summary.h"
+#include "stoker/dataset/pack/pack_writer.h"
+#include "stoker/text/sentences.h"
 
 namespace stoker::cli {
 namespace {

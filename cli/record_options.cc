@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "stoker/base/text.h"
+#include "stoker/text/text.h"
 
 namespace stoker::cli {
 

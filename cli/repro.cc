@@ -8,13 +8,13 @@
 
 #include "commands.h"
 #include "stoker/base/environment.h"
-#include "stoker/base/integer_in.h"
-#include "stoker/base/text.h"
 #include "stoker/ledger/folder.h"
 #include "stoker/repro/command_runner.h"
 #include "stoker/repro/json.h"
 #include "stoker/repro/rerun.h"
 #include "stoker/repro/summary.h"
+#include "stoker/text/integer_in.h"
+#include "stoker/text/text.h"
 
 namespace stoker::cli {
 namespace {

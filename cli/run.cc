@@ -9,9 +9,9 @@
 #include "commands.h"
 #include "record_options.h"
 #include "stoker/base/error.h"
-#include "stoker/watch/profile_report.h"
-#include "stoker/watch/span/span_hosts.h"
-#include "stoker/watch/supervisor.h"
+#include "stoker/profile/profile_report.h"
+#include "stoker/watch/hosts/join_hosts.h"
+#include "stoker/watch/supervisor/supervisor.h"
 
 namespace stoker::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "progress.h"
-#include "stoker/dataset/class_file.h"
+#include "stoker/dataset/folder/class_file.h"
 
 namespace stoker::cli {
 

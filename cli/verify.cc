@@ -1,4 +1,4 @@
-#include "stoker/loader/verify.h"
+#include "stoker/inspect/verify.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-"""Prints src/stoker/base/unicode_tables.h from the Unicode data of the Python that runs it."""
+"""Prints src/stoker/text/unicode_tables.h from the Unicode data of the Python that runs it."""
 
 import sys
 import textwrap

@@ -1,7 +1,7 @@
 // The time that a verdict and its report take over 10,000 simulated ranks. The target is a second.
 #include <benchmark/benchmark.h>
 
-#include "stoker/watch/report.h"
+#include "stoker/watch/supervisor/report.h"
 
 namespace stoker {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "bindings.h"
 #include "stoker/base/dtype.h"
-#include "stoker/loader/sample.h"
+#include "stoker/loader/pipeline/sample.h"
 
 namespace stoker {
 

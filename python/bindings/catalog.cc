@@ -4,10 +4,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "stoker/base/effort.h"
 #include "stoker/dataset/array_store.h"
 #include "stoker/dataset/identity.h"
 #include "stoker/image/pillow.h"
+#include "stoker/metrics/thread_usage.h"
 #include "waiting.h"
 
 namespace stoker {

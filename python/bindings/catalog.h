@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "bindings.h"
-#include "stoker/dataset/cached_store.h"
+#include "stoker/dataset/cache/cached_store.h"
 #include "stoker/dataset/open_images.h"
 #include "stoker/loader/dataset.h"
 

@@ -12,12 +12,12 @@
 #include "arrays.h"
 #include "catalog.h"
 #include "progress.h"
-#include "stoker/base/mount.h"
-#include "stoker/base/text.h"
 #include "stoker/dataset/array_store.h"
+#include "stoker/dataset/folder/image_list.h"
 #include "stoker/dataset/image_folder.h"
-#include "stoker/dataset/image_list.h"
+#include "stoker/os/mount.h"
 #include "stoker/storage/cache_folder.h"
+#include "stoker/text/text.h"
 #include "waiting.h"
 
 namespace stoker {

@@ -6,9 +6,9 @@
 
 #include "arrays.h"
 #include "catalog.h"
-#include "stoker/base/text.h"
-#include "stoker/dataset/file_store.h"
+#include "stoker/dataset/folder/file_store.h"
 #include "stoker/dataset/identity.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

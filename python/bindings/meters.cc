@@ -7,9 +7,9 @@
 
 #include "arrays.h"
 #include "stoker/base/error.h"
-#include "stoker/base/mount.h"
-#include "stoker/base/text.h"
 #include "stoker/loader/advice.h"
+#include "stoker/os/mount.h"
+#include "stoker/text/text.h"
 #include "waiting.h"
 
 namespace stoker {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "bindings.h"
-#include "stoker/loader/work_meter.h"
+#include "stoker/loader/stats/work_meter.h"
 
 namespace stoker {
 

@@ -7,10 +7,10 @@
 #include "arrays.h"
 #include "catalog.h"
 #include "progress.h"
-#include "stoker/dataset/pack_folder.h"
-#include "stoker/dataset/pack_index.h"
-#include "stoker/dataset/pack_summary.h"
-#include "stoker/dataset/pack_writer.h"
+#include "stoker/dataset/pack/pack_folder.h"
+#include "stoker/dataset/pack/pack_index.h"
+#include "stoker/dataset/pack/pack_summary.h"
+#include "stoker/dataset/pack/pack_writer.h"
 
 namespace stoker {
 namespace {

@@ -1,5 +1,5 @@
 // Native threads that turn requests into batches, and the memory that those go to.
-#include "stoker/loader/pipeline.h"
+#include "stoker/loader/pipeline/pipeline.h"
 
 #include <fmt/format.h>
 #include <nanobind/stl/optional.h>
@@ -13,7 +13,7 @@
 #include "catalog.h"
 #include "meters.h"
 #include "replacement.h"
-#include "stoker/loader/contact_sheet.h"
+#include "stoker/inspect/contact_sheet.h"
 #include "waiting.h"
 
 namespace stoker {

@@ -1,5 +1,5 @@
 // Seeds, positions and saved states.
-#include "stoker/loader/position.h"
+#include "stoker/loader/order/position.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -8,7 +8,7 @@
 
 #include "bindings.h"
 #include "stoker/base/environment.h"
-#include "stoker/loader/state.h"
+#include "stoker/loader/order/state.h"
 
 namespace stoker {
 namespace {

@@ -4,7 +4,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "bindings.h"
-#include "stoker/watch/profile_recorder.h"
+#include "stoker/profile/profile_recorder.h"
 
 namespace stoker {
 namespace {

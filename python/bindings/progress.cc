@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "stoker/base/error.h"
-#include "stoker/base/thread.h"
+#include "stoker/os/thread.h"
 #include "waiting.h"
 
 namespace stoker {

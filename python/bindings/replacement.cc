@@ -4,7 +4,7 @@
 #include <nanobind/stl/string.h>
 
 #include "arrays.h"
-#include "stoker/loader/bad_file_log.h"
+#include "stoker/loader/pipeline/bad_file_log.h"
 
 namespace stoker {
 namespace {

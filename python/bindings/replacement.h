@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "bindings.h"
-#include "stoker/loader/replacer.h"
+#include "stoker/loader/pipeline/replacer.h"
 
 namespace stoker {
 

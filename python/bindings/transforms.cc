@@ -7,10 +7,10 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "steps.h"
-#include "stoker/base/simd.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/pillow.h"
-#include "stoker/image/tile_encoder.h"
+#include "stoker/image/tiles/tile_encoder.h"
+#include "stoker/math/simd.h"
 #include "waiting.h"
 
 namespace stoker {

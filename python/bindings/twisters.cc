@@ -9,8 +9,8 @@
 
 #include "bindings.h"
 #include "stoker/base/error.h"
-#include "stoker/base/random_words.h"
-#include "stoker/base/twister.h"
+#include "stoker/math/random_words.h"
+#include "stoker/math/twister.h"
 
 namespace stoker {
 namespace {

@@ -10,7 +10,7 @@
 #include <string>
 #include <type_traits>
 
-#include "stoker/base/thread.h"
+#include "stoker/os/thread.h"
 
 namespace stoker {
 

@@ -1,5 +1,5 @@
 // Schedules, and the requests of a pass.
-#include "stoker/loader/walk.h"
+#include "stoker/loader/order/walk.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>

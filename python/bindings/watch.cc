@@ -10,11 +10,11 @@
 #include <unordered_map>
 
 #include "bindings.h"
-#include "stoker/base/cpu_count.h"
 #include "stoker/base/environment.h"
 #include "stoker/base/error.h"
-#include "stoker/watch/journal.h"
+#include "stoker/os/cpu_count.h"
 #include "stoker/watch/launcher.h"
+#include "stoker/watch/rank/journal.h"
 
 namespace stoker {
 namespace {

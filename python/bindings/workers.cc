@@ -5,11 +5,11 @@
 
 #include "arrays.h"
 #include "meters.h"
-#include "stoker/base/cpu_count.h"
-#include "stoker/base/file_offsets.h"
-#include "stoker/base/pages.h"
-#include "stoker/loader/worker_pool.h"
-#include "stoker/loader/worker_port.h"
+#include "stoker/loader/workers/worker_pool.h"
+#include "stoker/loader/workers/worker_port.h"
+#include "stoker/os/cpu_count.h"
+#include "stoker/os/file_offsets.h"
+#include "stoker/os/pages.h"
 #include "waiting.h"
 
 namespace stoker {

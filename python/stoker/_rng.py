@@ -1,6 +1,6 @@
 """Seeds the global generators from a key. Users' batches depend on how, so it never changes.
 
-The first 312 numbers of the key's stream (base/random.h) are the state of `random`, and the next
+The first 312 numbers of the key's stream (math/random.h) are the state of `random`, and the next
 312 that of `numpy.random`. torch's CPU generator gets `manual_seed(key)`, which keeps 32 bits.
 """
 

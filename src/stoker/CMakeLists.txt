@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-file(GLOB_RECURSE tool_sources watch/*.cc ledger/*.cc repro/*.cc)
+file(GLOB_RECURSE tool_sources watch/*.cc check/*.cc profile/*.cc ledger/*.cc repro/*.cc)
 list(FILTER tool_sources EXCLUDE REGEX "_simd\\.cc$")
 list(REMOVE_ITEM sources ${tool_sources})
 

@@ -4,7 +4,7 @@
 #include "memory_files.h"
 #include "promises.h"
 #include "stoker/base/hash.h"
-#include "stoker/base/random.h"
+#include "stoker/math/random.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/storage/sample_cache.h"
 #include "target.h"

@@ -5,12 +5,12 @@
 #include <map>
 
 #include "promises.h"
-#include "stoker/base/words.h"
-#include "stoker/watch/check/protocol.h"
-#include "stoker/watch/check/report.h"
+#include "stoker/check/protocol.h"
+#include "stoker/check/report.h"
+#include "stoker/text/strings.h"
+#include "stoker/watch/hosts/meeting.h"
+#include "stoker/watch/hosts/remote_ranks.h"
 #include "stoker/watch/launcher.h"
-#include "stoker/watch/span/meeting.h"
-#include "stoker/watch/span/remote_ranks.h"
 #include "target.h"
 
 namespace stoker::fuzz {

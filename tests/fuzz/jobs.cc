@@ -2,10 +2,10 @@
 
 #include "promises.h"
 #include "scratch.h"
-#include "stoker/watch/profile_report.h"
-#include "stoker/watch/referee.h"
-#include "stoker/watch/replay.h"
-#include "stoker/watch/report.h"
+#include "stoker/profile/profile_report.h"
+#include "stoker/watch/rank/rank_tracker.h"
+#include "stoker/watch/supervisor/report.h"
+#include "stoker/watch/supervisor/verdict_policy.h"
 
 namespace stoker::fuzz {
 namespace {

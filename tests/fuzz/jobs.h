@@ -2,7 +2,7 @@
 #pragma once
 
 #include "input.h"
-#include "stoker/watch/snapshot.h"
+#include "stoker/watch/rank/snapshot.h"
 
 namespace stoker::fuzz {
 

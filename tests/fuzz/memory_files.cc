@@ -5,8 +5,8 @@
 
 #include "stoker/base/error.h"
 #include "stoker/base/hash.h"
-#include "stoker/base/text.h"
 #include "stoker/storage/path.h"
+#include "stoker/text/text.h"
 
 namespace stoker::fuzz {
 namespace {

@@ -7,11 +7,11 @@
 
 #include "jobs.h"
 #include "promises.h"
-#include "stoker/loader/worker_link.h"
-#include "stoker/watch/agent.h"
-#include "stoker/watch/link.h"
-#include "stoker/watch/profile.h"
-#include "stoker/watch/span/sealed_connection.h"
+#include "stoker/loader/workers/worker_link.h"
+#include "stoker/profile/profile.h"
+#include "stoker/watch/hosts/sealed_connection.h"
+#include "stoker/watch/rank/agent.h"
+#include "stoker/watch/rank/link.h"
 #include "target.h"
 
 namespace stoker::fuzz {

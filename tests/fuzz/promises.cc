@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "stoker/base/text.h"
+#include "stoker/text/text.h"
 
 namespace stoker::fuzz {
 

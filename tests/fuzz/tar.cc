@@ -4,8 +4,8 @@
 
 #include "memory_files.h"
 #include "promises.h"
-#include "stoker/dataset/label_member.h"
 #include "stoker/dataset/open_images.h"
+#include "stoker/dataset/tar/label_member.h"
 #include "stoker/storage/gzip_file.h"
 #include "stoker/storage/path_pattern.h"
 #include "stoker/storage/tar_format.h"

@@ -1,6 +1,6 @@
 #include "target.h"
 
-#include "stoker/base/random.h"
+#include "stoker/math/random.h"
 
 namespace stoker::fuzz {
 

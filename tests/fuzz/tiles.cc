@@ -1,13 +1,13 @@
 // The two formats of our own in which a pack holds images: tiles and raw pixels.
 #include "pictures.h"
 #include "promises.h"
-#include "stoker/base/random.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/encode.h"
 #include "stoker/image/format.h"
-#include "stoker/image/tile_encoder.h"
-#include "stoker/image/tile_format.h"
+#include "stoker/image/tiles/tile_encoder.h"
+#include "stoker/image/tiles/tile_format.h"
 #include "stoker/image/upright.h"
+#include "stoker/math/random.h"
 
 namespace stoker::fuzz {
 namespace {

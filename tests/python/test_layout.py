@@ -70,7 +70,7 @@ def test_a_folder_includes_only_from_those_above_it():
 @pytest.mark.parametrize(
     ("folder", "line"),
     [
-        ("image", '#include "stoker/loader/order.h"'),
+        ("image", '#include "stoker/loader/order/order.h"'),
         ("watch", "#include <stoker/image/image.h>"),
         ("base", '#include "../image/image.h"'),
         ("loader", "#include <nanobind/nanobind.h>"),

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "stoker/image/shuffle.h"
+#include "stoker/image/ops/shuffle.h"
 
 namespace stoker {
 

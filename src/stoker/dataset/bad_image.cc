@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "stoker/base/wording.h"
+#include "stoker/text/sentences.h"
 
 namespace stoker {
 

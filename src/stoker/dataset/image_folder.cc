@@ -9,13 +9,13 @@
 #include <utility>
 
 #include "stoker/base/error.h"
-#include "stoker/base/pages.h"
-#include "stoker/base/text.h"
-#include "stoker/base/unicode.h"
-#include "stoker/dataset/folder_walk.h"
-#include "stoker/dataset/listing_notes.h"
-#include "stoker/dataset/pack_layout.h"
+#include "stoker/dataset/folder/folder_walk.h"
+#include "stoker/dataset/folder/listing_notes.h"
+#include "stoker/dataset/pack/pack_layout.h"
+#include "stoker/os/pages.h"
 #include "stoker/storage/path.h"
+#include "stoker/text/text.h"
+#include "stoker/text/unicode.h"
 
 namespace stoker {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "stoker/dataset/file_store.h"
+#include "stoker/dataset/folder/file_store.h"
 #include "stoker/dataset/labels.h"
 #include "stoker/storage/file_system.h"
 

@@ -7,8 +7,8 @@
 
 #include "stoker/base/bytes.h"
 #include "stoker/base/error.h"
-#include "stoker/base/pages.h"
-#include "stoker/base/text.h"
+#include "stoker/os/pages.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

@@ -7,16 +7,16 @@
 #include <optional>
 #include <utility>
 
-#include "stoker/base/text.h"
-#include "stoker/base/wording.h"
 #include "stoker/dataset/image_folder.h"
-#include "stoker/dataset/named_shards.h"
-#include "stoker/dataset/pack_layout.h"
-#include "stoker/dataset/pack_reader.h"
-#include "stoker/dataset/tar_set.h"
+#include "stoker/dataset/pack/pack_layout.h"
+#include "stoker/dataset/pack/pack_reader.h"
+#include "stoker/dataset/tar/named_shards.h"
+#include "stoker/dataset/tar/tar_set.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/path_pattern.h"
+#include "stoker/text/sentences.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

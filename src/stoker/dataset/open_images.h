@@ -11,7 +11,7 @@
 
 #include "stoker/dataset/image_store.h"
 #include "stoker/dataset/labels.h"
-#include "stoker/dataset/tar_samples.h"
+#include "stoker/dataset/tar/tar_samples.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "stoker/base/text.h"
 #include "stoker/image/decoders.h"
 #include "stoker/image/format.h"
 #include "stoker/image/pillow.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

@@ -1,7 +1,7 @@
 #include "stoker/image/image.h"
 
 #include "stoker/base/error.h"
-#include "stoker/image/shuffle.h"
+#include "stoker/image/ops/shuffle.h"
 
 namespace stoker {
 

@@ -8,10 +8,10 @@
 #include <system_error>
 
 #include "stoker/base/clock.h"
-#include "stoker/base/socket_calls.h"
-#include "stoker/base/text.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/format.h"
+#include "stoker/net/socket_calls.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

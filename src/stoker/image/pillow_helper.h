@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "stoker/base/channel.h"
-#include "stoker/base/child.h"
 #include "stoker/image/image.h"
+#include "stoker/net/channel.h"
+#include "stoker/os/child.h"
 
 namespace stoker {
 

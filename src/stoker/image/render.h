@@ -1,8 +1,8 @@
 // Crop, resize, crop and flip in the one pass that decodes.
 #pragma once
 
-#include "stoker/image/filter.h"
-#include "stoker/image/shuffle.h"
+#include "stoker/image/ops/filter.h"
+#include "stoker/image/ops/shuffle.h"
 #include "stoker/image/source.h"
 
 namespace stoker {

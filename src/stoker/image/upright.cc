@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "stoker/image/shuffle.h"
+#include "stoker/image/ops/shuffle.h"
 
 namespace stoker {
 namespace {

@@ -7,10 +7,10 @@
 #include <tuple>
 
 #include "stoker/base/error.h"
-#include "stoker/base/text.h"
 #include "stoker/ledger/folder.h"
 #include "stoker/ledger/outcome.h"
 #include "stoker/ledger/phrases.h"
+#include "stoker/text/text.h"
 
 namespace stoker::ledger {
 namespace {

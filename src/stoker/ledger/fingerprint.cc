@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "stoker/base/random.h"
 #include "stoker/ledger/fingerprint_kernel.h"
+#include "stoker/math/random.h"
 
 namespace stoker::ledger {
 namespace {

@@ -1,5 +1,5 @@
-#include "stoker/base/simd_config.h"
 #include "stoker/ledger/fingerprint_kernel.h"
+#include "stoker/math/simd_config.h"
 
 #include <algorithm>
 #include <array>

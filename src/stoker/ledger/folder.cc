@@ -8,7 +8,7 @@
 #include <filesystem>
 
 #include "stoker/base/error.h"
-#include "stoker/base/text.h"
+#include "stoker/text/text.h"
 
 namespace stoker::ledger {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "stoker/base/error.h"
 #include "stoker/base/hash.h"
-#include "stoker/base/random.h"
+#include "stoker/math/random.h"
 
 namespace stoker::ledger {
 namespace {

@@ -7,12 +7,12 @@
 #include <filesystem>
 #include <fstream>
 
-#include "stoker/base/cpu_count.h"
-#include "stoker/base/cpu_model.h"
 #include "stoker/base/sha256.h"
-#include "stoker/base/text.h"
 #include "stoker/base/version.h"
-#include "stoker/base/wording.h"
+#include "stoker/os/cpu_count.h"
+#include "stoker/os/cpu_model.h"
+#include "stoker/text/sentences.h"
+#include "stoker/text/text.h"
 
 namespace stoker::ledger {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "stoker/base/environment.h"
 #include "stoker/base/error.h"
-#include "stoker/base/integer_in.h"
-#include "stoker/base/text.h"
 #include "stoker/ledger/folder.h"
+#include "stoker/text/integer_in.h"
+#include "stoker/text/text.h"
 
 namespace stoker::ledger {
 namespace {

@@ -10,10 +10,10 @@
 
 #include "stoker/base/descriptor.h"
 #include "stoker/base/error.h"
-#include "stoker/base/text.h"
 #include "stoker/ledger/folder.h"
 #include "stoker/ledger/seal.h"
 #include "stoker/ledger/user_key.h"
+#include "stoker/text/text.h"
 
 namespace stoker::ledger {
 namespace {

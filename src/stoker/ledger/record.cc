@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "stoker/base/hash.h"
-#include "stoker/base/random.h"
+#include "stoker/math/random.h"
 
 namespace stoker::ledger {
 

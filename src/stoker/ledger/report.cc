@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "stoker/base/report_json.h"
-#include "stoker/base/text.h"
-#include "stoker/base/wording.h"
+#include "stoker/text/report_json.h"
+#include "stoker/text/sentences.h"
+#include "stoker/text/text.h"
 
 namespace stoker::ledger {
 namespace {

@@ -7,10 +7,10 @@
 #include <filesystem>
 
 #include "stoker/base/error.h"
-#include "stoker/base/integer_in.h"
-#include "stoker/base/secrets.h"
-#include "stoker/base/words.h"
 #include "stoker/ledger/host_facts.h"
+#include "stoker/text/integer_in.h"
+#include "stoker/text/secrets.h"
+#include "stoker/text/strings.h"
 
 namespace stoker::ledger {
 namespace {

@@ -6,10 +6,10 @@
 #include <map>
 #include <set>
 
-#include "stoker/base/secrets.h"
-#include "stoker/base/words.h"
 #include "stoker/ledger/host_facts.h"
 #include "stoker/ledger/seal.h"
+#include "stoker/text/secrets.h"
+#include "stoker/text/strings.h"
 
 namespace stoker::ledger {
 namespace {

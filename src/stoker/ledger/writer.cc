@@ -8,10 +8,10 @@
 #include <filesystem>
 
 #include "stoker/base/error.h"
-#include "stoker/base/random.h"
 #include "stoker/ledger/folder.h"
 #include "stoker/ledger/seal.h"
 #include "stoker/ledger/user_key.h"
+#include "stoker/math/random.h"
 
 namespace stoker::ledger {
 namespace {

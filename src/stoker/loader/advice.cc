@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "stoker/base/figures.h"
-#include "stoker/base/text.h"
-#include "stoker/base/wording.h"
+#include "stoker/text/humanize.h"
+#include "stoker/text/sentences.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "stoker/loader/diagnosis.h"
+#include "stoker/loader/stats/diagnosis.h"
 
 namespace stoker {
 

@@ -7,8 +7,8 @@
 
 #include "stoker/dataset/image_store.h"
 #include "stoker/dataset/labels.h"
-#include "stoker/dataset/shortage.h"
-#include "stoker/loader/sample.h"
+#include "stoker/dataset/out_of_resources.h"
+#include "stoker/loader/pipeline/sample.h"
 #include "stoker/transform/transform.h"
 
 namespace stoker {

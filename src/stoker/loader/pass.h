@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "stoker/loader/pipeline.h"
-#include "stoker/loader/walk.h"
+#include "stoker/loader/order/walk.h"
+#include "stoker/loader/pipeline/pipeline.h"
 
 namespace stoker {
 

@@ -8,10 +8,10 @@
 #include <sstream>
 
 #include "stoker/base/error.h"
-#include "stoker/base/text.h"
-#include "stoker/dataset/pack_manifest.h"
+#include "stoker/dataset/pack/pack_manifest.h"
 #include "stoker/ledger/host_facts.h"
 #include "stoker/repro/rerun.h"
+#include "stoker/text/text.h"
 
 namespace stoker::repro {
 namespace {

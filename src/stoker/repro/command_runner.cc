@@ -11,10 +11,10 @@
 #include <exception>
 #include <filesystem>
 
-#include "stoker/base/text.h"
 #include "stoker/ledger/folder.h"
-#include "stoker/watch/span/span_hosts.h"
-#include "stoker/watch/supervisor.h"
+#include "stoker/text/text.h"
+#include "stoker/watch/hosts/join_hosts.h"
+#include "stoker/watch/supervisor/supervisor.h"
 
 namespace stoker::repro {
 namespace {

@@ -4,11 +4,11 @@
 #include <array>
 #include <ctime>
 
-#include "stoker/base/report_json.h"
 #include "stoker/base/sha256.h"
-#include "stoker/base/text.h"
 #include "stoker/base/version.h"
 #include "stoker/ledger/seal.h"
+#include "stoker/text/report_json.h"
+#include "stoker/text/text.h"
 
 namespace stoker::repro {
 namespace {

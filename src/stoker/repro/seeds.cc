@@ -9,8 +9,8 @@
 #include <regex>
 
 #include "stoker/base/error.h"
-#include "stoker/base/text.h"
 #include "stoker/repro/rerun.h"
+#include "stoker/text/text.h"
 
 namespace stoker::repro {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <cmath>
 
-#include "stoker/base/text.h"
 #include "stoker/repro/explanation.h"
 #include "stoker/repro/rerun.h"
+#include "stoker/text/text.h"
 
 namespace stoker::repro {
 namespace {

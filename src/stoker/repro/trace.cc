@@ -6,9 +6,9 @@
 #include <optional>
 
 #include "stoker/base/error.h"
-#include "stoker/base/integer_in.h"
-#include "stoker/base/split.h"
-#include "stoker/base/text.h"
+#include "stoker/text/integer_in.h"
+#include "stoker/text/split.h"
+#include "stoker/text/text.h"
 
 namespace stoker::repro {
 namespace {

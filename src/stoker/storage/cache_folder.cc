@@ -8,10 +8,10 @@
 
 #include "stoker/base/environment.h"
 #include "stoker/base/error.h"
-#include "stoker/base/system_paths.h"
-#include "stoker/base/text.h"
-#include "stoker/base/wording.h"
+#include "stoker/os/system_paths.h"
 #include "stoker/storage/path.h"
+#include "stoker/text/sentences.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

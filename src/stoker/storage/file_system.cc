@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "stoker/base/error.h"
-#include "stoker/base/text.h"
 #include "stoker/storage/byte_count.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "stoker/base/bytes.h"
-#include "stoker/base/mount.h"
+#include "stoker/os/mount.h"
 
 namespace stoker {
 

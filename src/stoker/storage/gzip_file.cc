@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "stoker/base/error.h"
-#include "stoker/base/text.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

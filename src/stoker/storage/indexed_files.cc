@@ -8,8 +8,8 @@
 #include <thread>
 #include <utility>
 
-#include "stoker/base/text.h"
 #include "stoker/storage/stamp.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

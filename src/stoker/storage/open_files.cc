@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "stoker/base/error.h"
-#include "stoker/base/thread.h"
+#include "stoker/os/thread.h"
 
 namespace stoker {
 namespace {

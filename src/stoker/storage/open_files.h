@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "stoker/base/descriptor_limit.h"
+#include "stoker/os/descriptor_limit.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {

@@ -7,7 +7,7 @@
 #include <system_error>
 
 #include "stoker/base/error.h"
-#include "stoker/base/text.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

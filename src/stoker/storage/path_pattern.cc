@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "stoker/base/error.h"
-#include "stoker/base/integer_in.h"
-#include "stoker/base/text.h"
 #include "stoker/storage/path.h"
+#include "stoker/text/integer_in.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

@@ -7,7 +7,7 @@
 #include <atomic>
 #include <thread>
 
-#include "stoker/base/text.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "stoker/base/descriptor_limit.h"
+#include "stoker/os/descriptor_limit.h"
 
 namespace stoker {
 namespace {

@@ -10,9 +10,9 @@
 #include <utility>
 
 #include "stoker/base/error.h"
-#include "stoker/base/file_calls.h"
-#include "stoker/base/text.h"
+#include "stoker/os/file_calls.h"
 #include "stoker/storage/pending_requests.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

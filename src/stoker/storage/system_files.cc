@@ -17,12 +17,12 @@
 #include "stoker/base/clock.h"
 #include "stoker/base/descriptor.h"
 #include "stoker/base/error.h"
-#include "stoker/base/file_calls.h"
-#include "stoker/base/text.h"
+#include "stoker/os/file_calls.h"
 #include "stoker/storage/file_system.h"
 #include "stoker/storage/measured_files.h"
 #include "stoker/storage/retrying_files.h"
 #include "stoker/storage/shared_descriptors.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

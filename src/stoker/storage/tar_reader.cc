@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "stoker/base/error.h"
-#include "stoker/base/integer_in.h"
-#include "stoker/base/text.h"
 #include "stoker/storage/byte_count.h"
 #include "stoker/storage/tar_format.h"
+#include "stoker/text/integer_in.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

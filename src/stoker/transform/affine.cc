@@ -1,6 +1,6 @@
 #include "stoker/transform/affine.h"
 
-#include "stoker/base/portable_math.h"
+#include "stoker/math/portable_math.h"
 
 namespace stoker {
 namespace {

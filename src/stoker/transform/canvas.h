@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "stoker/image/padding.h"
+#include "stoker/image/ops/padding.h"
 #include "stoker/image/pillow_rule.h"
 #include "stoker/image/render.h"
 #include "stoker/image/source.h"

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "stoker/image/adjust.h"
-#include "stoker/image/blur.h"
-#include "stoker/image/colour.h"
+#include "stoker/image/ops/adjust.h"
+#include "stoker/image/ops/blur.h"
+#include "stoker/image/ops/colour.h"
 
 namespace stoker {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "stoker/base/portable_math.h"
+#include "stoker/math/portable_math.h"
 
 namespace stoker {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "stoker/base/normal.h"
-#include "stoker/base/portable_math.h"
+#include "stoker/math/normal.h"
+#include "stoker/math/portable_math.h"
 
 namespace stoker {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "stoker/base/portable_math.h"
-#include "stoker/image/adjust.h"
+#include "stoker/image/ops/adjust.h"
+#include "stoker/math/portable_math.h"
 
 namespace stoker {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "stoker/base/portable_math.h"
+#include "stoker/math/portable_math.h"
 
 namespace stoker {
 namespace {

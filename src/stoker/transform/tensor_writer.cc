@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "stoker/base/simd.h"
+#include "stoker/math/simd.h"
 
 namespace stoker {
 

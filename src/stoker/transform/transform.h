@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "stoker/base/random.h"
+#include "stoker/math/random.h"
 #include "stoker/transform/canvas.h"
 
 namespace stoker {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "stoker/image/to_float.h"
+#include "stoker/image/ops/to_float.h"
 
 namespace stoker {
 

@@ -8,8 +8,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "stoker/base/rounded_trig.h"
-#include "stoker/image/warp.h"
+#include "stoker/image/ops/warp.h"
+#include "stoker/math/rounded_trig.h"
 
 namespace stoker {
 namespace {

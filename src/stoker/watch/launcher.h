@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
-#include "stoker/base/cpu_rules.h"
-#include "stoker/watch/rank_list.h"
+#include "stoker/os/cpu_rules.h"
+#include "stoker/watch/rank/rank_list.h"
 
 namespace stoker {
 

@@ -1,4 +1,4 @@
-#include "stoker/base/child.h"
+#include "stoker/os/child.h"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>

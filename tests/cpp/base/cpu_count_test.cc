@@ -1,11 +1,11 @@
-#include "stoker/base/cpu_count.h"
+#include "stoker/os/cpu_count.h"
 
 #include <gtest/gtest.h>
 
 #include <map>
 #include <thread>
 
-#include "stoker/base/cpu_rules.h"
+#include "stoker/os/cpu_rules.h"
 
 namespace stoker {
 namespace {

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "stoker/base/hash.h"
-#include "stoker/base/portable_math.h"
-#include "stoker/base/random.h"
-#include "stoker/base/text.h"
+#include "stoker/math/portable_math.h"
+#include "stoker/math/random.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {

@@ -1,4 +1,4 @@
-#include "stoker/base/shared_pages.h"
+#include "stoker/os/shared_pages.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

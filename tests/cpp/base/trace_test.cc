@@ -1,5 +1,5 @@
 // Traces, and the small measures that statistics rest on.
-#include "stoker/base/trace.h"
+#include "stoker/metrics/trace.h"
 
 #include <gtest/gtest.h>
 
@@ -7,11 +7,11 @@
 #include <set>
 #include <thread>
 
-#include "stoker/base/effort.h"
 #include "stoker/base/error.h"
-#include "stoker/base/figures.h"
-#include "stoker/base/mount.h"
-#include "stoker/base/step_times.h"
+#include "stoker/metrics/step_times.h"
+#include "stoker/metrics/thread_usage.h"
+#include "stoker/os/mount.h"
+#include "stoker/text/humanize.h"
 #include "support/temp_dir.h"
 
 namespace stoker::test {

@@ -12,10 +12,10 @@
 
 #include "dataset/sample_folder.h"
 #include "stoker/base/hash.h"
-#include "stoker/base/parallel.h"
-#include "stoker/dataset/cached_store.h"
+#include "stoker/dataset/cache/cached_store.h"
 #include "stoker/image/format.h"
 #include "stoker/loader/dataset.h"
+#include "stoker/os/parallel.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/storage/stamp.h"
 #include "storage/watched_files.h"

@@ -9,12 +9,12 @@
 #include <mutex>
 
 #include "stoker/base/hash.h"
-#include "stoker/base/unicode.h"
+#include "stoker/dataset/folder/image_list.h"
 #include "stoker/dataset/identity.h"
 #include "stoker/dataset/image_folder.h"
-#include "stoker/dataset/image_list.h"
 #include "stoker/dataset/index_limit.h"
 #include "stoker/storage/cache_folder.h"
+#include "stoker/text/unicode.h"
 #include "storage/watched_files.h"
 #include "support/temp_dir.h"
 

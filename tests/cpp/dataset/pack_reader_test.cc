@@ -1,4 +1,4 @@
-#include "stoker/dataset/pack_reader.h"
+#include "stoker/dataset/pack/pack_reader.h"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -9,9 +9,9 @@
 
 #include "dataset/sample_folder.h"
 #include "stoker/base/hash.h"
-#include "stoker/base/random.h"
-#include "stoker/dataset/pack_check.h"
-#include "stoker/dataset/pack_manifest.h"
+#include "stoker/dataset/pack/pack_check.h"
+#include "stoker/dataset/pack/pack_manifest.h"
+#include "stoker/math/random.h"
 #include "storage/watched_files.h"
 
 namespace stoker::test {

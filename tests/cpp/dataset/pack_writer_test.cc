@@ -1,4 +1,4 @@
-#include "stoker/dataset/pack_writer.h"
+#include "stoker/dataset/pack/pack_writer.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -12,9 +12,9 @@
 #include "dataset/sample_folder.h"
 #include "stoker/dataset/array_store.h"
 #include "stoker/dataset/identity.h"
-#include "stoker/dataset/label_member.h"
-#include "stoker/dataset/pack_reader.h"
-#include "stoker/image/tile_encoder.h"
+#include "stoker/dataset/pack/pack_reader.h"
+#include "stoker/dataset/tar/label_member.h"
+#include "stoker/image/tiles/tile_encoder.h"
 #include "storage/watched_files.h"
 
 namespace stoker::test {

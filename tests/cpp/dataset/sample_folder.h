@@ -7,7 +7,7 @@
 #include <string>
 
 #include "stoker/dataset/image_folder.h"
-#include "stoker/dataset/pack_writer.h"
+#include "stoker/dataset/pack/pack_writer.h"
 #include "support/temp_dir.h"
 #include "support/test_images.h"
 

@@ -13,9 +13,9 @@
 #include <thread>
 #include <utility>
 
-#include "stoker/base/random.h"
-#include "stoker/dataset/label_member.h"
 #include "stoker/dataset/open_images.h"
+#include "stoker/dataset/tar/label_member.h"
+#include "stoker/math/random.h"
 #include "stoker/storage/gzip_file.h"
 #include "stoker/storage/stamp.h"
 #include "stoker/storage/tar_reader.h"

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "stoker/base/random.h"
+#include "stoker/math/random.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {

@@ -1,5 +1,5 @@
 // The tests that run on every target prove nothing unless choosing one changes the code that runs.
-#include "stoker/base/simd_config.h"
+#include "stoker/math/simd_config.h"
 
 #include <gtest/gtest.h>
 

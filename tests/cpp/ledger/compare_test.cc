@@ -6,9 +6,9 @@
 #include <functional>
 
 #include "stoker/base/error.h"
-#include "stoker/base/text.h"
 #include "stoker/ledger/follower.h"
 #include "stoker/ledger/writer.h"
+#include "stoker/text/text.h"
 #include "support/temp_dir.h"
 
 namespace stoker::ledger {

@@ -8,12 +8,12 @@
 #include <set>
 
 #include "stoker/base/error.h"
-#include "stoker/base/random.h"
 #include "stoker/ledger/fingerprint.h"
 #include "stoker/ledger/folder.h"
 #include "stoker/ledger/host_facts.h"
 #include "stoker/ledger/reader.h"
 #include "stoker/ledger/writer.h"
+#include "stoker/math/random.h"
 #include "support/reference.h"
 #include "support/temp_dir.h"
 

@@ -5,10 +5,10 @@
 
 #include <filesystem>
 
-#include "stoker/base/secrets.h"
-#include "stoker/base/words.h"
 #include "stoker/ledger/setup.h"
 #include "stoker/ledger/user_key.h"
+#include "stoker/text/secrets.h"
+#include "stoker/text/strings.h"
 #include "support/temp_dir.h"
 
 namespace stoker::ledger {

@@ -6,7 +6,7 @@
 
 #include "loader/fake_store.h"
 #include "stoker/image/decode.h"
-#include "stoker/loader/inspection.h"
+#include "stoker/inspect/inspection.h"
 #include "stoker/loader/pass.h"
 
 namespace stoker {

@@ -4,8 +4,8 @@
 
 #include "stoker/base/sha256.h"
 #include "stoker/dataset/image_folder.h"
-#include "stoker/dataset/pack_reader.h"
-#include "stoker/dataset/pack_writer.h"
+#include "stoker/dataset/pack/pack_reader.h"
+#include "stoker/dataset/pack/pack_writer.h"
 #include "stoker/ledger/fingerprint.h"
 #include "stoker/loader/pass.h"
 #include "stoker/transform/auto_augment.h"

@@ -1,5 +1,5 @@
 // Everything that decides which samples come next: permutation, seed, schedule and position.
-#include "stoker/loader/order.h"
+#include "stoker/loader/order/order.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -9,8 +9,8 @@
 #include <set>
 
 #include "stoker/base/error.h"
-#include "stoker/loader/position.h"
-#include "stoker/loader/state.h"
+#include "stoker/loader/order/position.h"
+#include "stoker/loader/order/state.h"
 
 namespace stoker {
 

@@ -1,5 +1,5 @@
 // Everything with threads or buffers: passes, the pipeline, reading ahead and the pool.
-#include "stoker/loader/pipeline.h"
+#include "stoker/loader/pipeline/pipeline.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -8,9 +8,9 @@
 #include <csignal>
 
 #include "loader/fake_store.h"
-#include "stoker/base/pages.h"
 #include "stoker/loader/pass.h"
-#include "stoker/loader/read_policy.h"
+#include "stoker/loader/read/read_policy.h"
+#include "stoker/os/pages.h"
 #include "stoker/storage/open_files.h"
 
 namespace stoker {

@@ -12,7 +12,7 @@
 #include "dataset/sample_folder.h"
 #include "loader/fake_store.h"
 #include "stoker/dataset/open_images.h"
-#include "stoker/dataset/pack_reader.h"
+#include "stoker/dataset/pack/pack_reader.h"
 #include "stoker/loader/pass.h"
 #include "stoker/storage/pending_requests.h"
 #include "stoker/storage/read_allowance.h"

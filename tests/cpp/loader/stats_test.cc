@@ -7,9 +7,9 @@
 #include <thread>
 
 #include "loader/fake_store.h"
-#include "stoker/dataset/file_store.h"
+#include "stoker/dataset/folder/file_store.h"
+#include "stoker/inspect/bench.h"
 #include "stoker/loader/advice.h"
-#include "stoker/loader/bench.h"
 #include "stoker/loader/pass.h"
 #include "storage/watched_files.h"
 #include "support/temp_dir.h"

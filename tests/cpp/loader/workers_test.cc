@@ -7,9 +7,9 @@
 #include <csignal>
 
 #include "stoker/base/error.h"
-#include "stoker/base/random.h"
-#include "stoker/loader/worker_pool.h"
-#include "stoker/loader/worker_port.h"
+#include "stoker/loader/workers/worker_pool.h"
+#include "stoker/loader/workers/worker_port.h"
+#include "stoker/math/random.h"
 
 namespace stoker {
 namespace {

@@ -5,10 +5,10 @@
 
 #include <string>
 
-#include "stoker/base/random.h"
-#include "stoker/base/simd.h"
-#include "stoker/image/filter.h"
-#include "stoker/image/padding.h"
+#include "stoker/image/ops/filter.h"
+#include "stoker/image/ops/padding.h"
+#include "stoker/math/random.h"
+#include "stoker/math/simd.h"
 #include "support/test_images.h"
 
 namespace stoker::test {

@@ -9,7 +9,7 @@
 #include <cstdlib>
 
 #include "stoker/base/error.h"
-#include "stoker/base/random.h"
+#include "stoker/math/random.h"
 
 namespace stoker::test {
 

@@ -8,7 +8,7 @@
 #include <numbers>
 
 #include "stoker/base/hash.h"
-#include "stoker/base/rounded_trig.h"
+#include "stoker/math/rounded_trig.h"
 #include "stoker/transform/affine.h"
 #include "stoker/transform/auto_augment.h"
 #include "stoker/transform/colour.h"

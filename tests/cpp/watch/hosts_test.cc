@@ -5,15 +5,15 @@
 #include <random>
 
 #include "stoker/base/error.h"
-#include "stoker/base/process.h"
-#include "stoker/base/words.h"
-#include "stoker/watch/check/diagnosis.h"
-#include "stoker/watch/check/protocol.h"
-#include "stoker/watch/check/report.h"
-#include "stoker/watch/span/coordinator.h"
-#include "stoker/watch/span/member.h"
-#include "stoker/watch/span/remote_ranks.h"
-#include "stoker/watch/span/span_hosts.h"
+#include "stoker/check/diagnosis.h"
+#include "stoker/check/protocol.h"
+#include "stoker/check/report.h"
+#include "stoker/os/process.h"
+#include "stoker/text/strings.h"
+#include "stoker/watch/hosts/coordinator.h"
+#include "stoker/watch/hosts/join_hosts.h"
+#include "stoker/watch/hosts/member.h"
+#include "stoker/watch/hosts/remote_ranks.h"
 
 namespace stoker::check {
 namespace {

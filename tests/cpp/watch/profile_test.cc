@@ -1,7 +1,7 @@
 // The profile's recorder on a made-up clock, its verdicts, and its notes.
 #include <gtest/gtest.h>
 
-#include "stoker/watch/profile_recorder.h"
+#include "stoker/profile/profile_recorder.h"
 
 namespace stoker::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "stoker/watch/verdict.h"
+#include "stoker/watch/verdict/verdict.h"
 
 #include <gtest/gtest.h>
 
@@ -8,10 +8,10 @@
 #include <numeric>
 
 #include "stoker/base/error.h"
-#include "stoker/base/random.h"
-#include "stoker/watch/referee.h"
-#include "stoker/watch/replay.h"
-#include "stoker/watch/report.h"
+#include "stoker/math/random.h"
+#include "stoker/watch/rank/rank_tracker.h"
+#include "stoker/watch/supervisor/report.h"
+#include "stoker/watch/supervisor/verdict_policy.h"
 
 namespace stoker {
 namespace {

@@ -3,8 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "promises.h"
-#include "stoker/base/random.h"
-#include "stoker/base/text.h"
+#include "stoker/math/random.h"
+#include "stoker/text/text.h"
 #include "target.h"
 
 namespace stoker::fuzz {

@@ -1,0 +1,241 @@
+#include "stoker/dataset/cache/cached_store.h"
+
+#include <array>
+#include <atomic>
+#include <utility>
+
+#include "stoker/base/hash.h"
+#include "stoker/image/format.h"
+#include "stoker/image/tiles/tile_encoder.h"
+
+namespace stoker {
+namespace {
+
+// A pass asks the server about this many files again. One request for each file would make an epoch
+// from the cache several times slower.
+constexpr uint64_t kRemoteChecksInPass = 8;
+
+// Follows the image in what read() gives.
+struct CacheNote {
+  enum class Origin : uint32_t { kCache, kSource, kUnsettledSource };
+
+  uint64_t tag = 0;
+  Origin origin = Origin::kCache;
+  int32_t orientation = 1;  // only from the cache
+};
+
+void append_note(const CacheNote& note, Bytes& bytes) {
+  bytes.append({reinterpret_cast<const uint8_t*>(&note), sizeof note});
+}
+
+std::pair<ByteView, CacheNote> split_note(ByteView bytes) {
+  ensure(bytes.size() >= sizeof(CacheNote), "bytes that no cached store has read");
+  const ByteView image = bytes.first(bytes.size() - sizeof(CacheNote));
+  return {image, load<CacheNote>(image.data() + image.size())};
+}
+
+uint64_t cache_tag(uint64_t key, uint64_t version) {
+  std::array<uint8_t, 2 * sizeof(uint64_t)> both{};
+  store(both.data(), key);
+  store(both.data() + sizeof key, version);
+  return hash64(both);
+}
+
+const Cacheable& as_cacheable(const ImageStore& store) {
+  const auto* cacheable = dynamic_cast<const Cacheable*>(&store);
+  if (cacheable == nullptr) throw UsageError("Only files, packs and tars can be cached.");
+  return *cacheable;
+}
+
+// A source that owns its bytes.
+class OwningSource final : public Source {
+ public:
+  OwningSource(Bytes bytes, std::unique_ptr<Source> source)
+      : bytes_(std::move(bytes)), source_(std::move(source)) {}
+
+  Size size() const override { return source_->size(); }
+  int channels() const override { return source_->channels(); }
+  int stored_channels() const override { return source_->stored_channels(); }
+  void read(Box box, BandSink& sink) override { source_->read(box, sink); }
+  void check_whole_file() override { source_->check_whole_file(); }
+  Image* pixels() override { return source_->pixels(); }
+
+ private:
+  Bytes bytes_;
+  std::unique_ptr<Source> source_;
+};
+
+}  // namespace
+
+// Both start as zeroed memory.
+struct alignas(64) CachedStore::Tally {
+  std::atomic<uint64_t> hits;
+  std::atomic<uint64_t> misses;
+  std::atomic<uint64_t> unchanged_in_pass;  // entries that this pass has compared again
+  std::atomic<bool> source_has_changed;
+  std::atomic<bool> full;
+};
+
+// An entry that has been compared with the source. A torn pair is only a miss.
+struct CachedStore::Checked {
+  void set(Place where, uint64_t what) {
+    tag.store(what, std::memory_order_relaxed);
+    place.store(where, std::memory_order_relaxed);
+  }
+
+  std::atomic<Place> place;
+  std::atomic<uint64_t> tag;
+};
+
+CachedStore::CachedStore(std::shared_ptr<const ImageStore> source, const std::string& cache,
+                         std::optional<uint64_t> budget, FileSystem& files)
+    : source_(std::move(source)),
+      versions_(as_cacheable(*source_)),
+      versions_are_remote_(versions_.versions_are_remote()),
+      cache_(std::make_unique<SampleCache>(files, cache, budget)),
+      memory_(make_shared_memory(sizeof(Tally) + source_->size() * sizeof(Checked))) {}
+
+CacheCounts CachedStore::counts() const {
+  return {tally().hits, tally().misses, tally().full, cache_->used(), cache_->budget()};
+}
+
+void CachedStore::begin_pass() const {
+  tally().unchanged_in_pass = 0;
+  source_->begin_pass();
+}
+
+void CachedStore::read(uint64_t index, Bytes& out) const {
+  Checked& known = checked(index);
+  const Place known_place = known.place;
+  const uint64_t known_tag = known.tag;
+  if (trusts_earlier_checks() && read_kept(known_place, known_tag, out)) return;
+
+  const bool is_known = known_place != Place::kNowhere;
+  const uint64_t key = versions_.key(index);
+  if (is_known || cache_->find(key) != Place::kNowhere) {
+    const std::optional<uint64_t> tag = version(index);
+    if (is_known && tag != known_tag) tally().source_has_changed = true;
+    if (is_known && tag == known_tag) {
+      if (versions_are_remote_) ++tally().unchanged_in_pass;
+      if (read_kept(known_place, known_tag, out)) return;
+    }
+    if (const Place place = cache_->find(key); tag && read_kept(place, *tag, out)) {
+      known.set(place, *tag);
+      return;
+    }
+  }
+  note_miss(key, versions_.read_version(index, out), out);
+}
+
+// An image's version is its entry's tag.
+std::optional<uint64_t> CachedStore::version(uint64_t index) const {
+  const std::optional<uint64_t> of_source = versions_.version(index);
+  return of_source ? std::optional(cache_tag(key(index), *of_source)) : std::nullopt;
+}
+
+std::optional<uint64_t> CachedStore::read_version(uint64_t index, Bytes& out) const {
+  read(index, out);
+  const CacheNote note = split_note(out.view()).second;
+  if (note.origin == CacheNote::Origin::kUnsettledSource) return std::nullopt;
+  return note.tag;
+}
+
+std::optional<Extent> CachedStore::extent(uint64_t index) const {
+  if (checked(index).place != Place::kNowhere) return std::nullopt;
+  const std::optional<Extent> extent = source_->extent(index);
+  return extent && cache_->find(versions_.key(index)) == Place::kNowhere ? extent : std::nullopt;
+}
+
+void CachedStore::finish_read(uint64_t index, Bytes& bytes) const {
+  source_->finish_read(index, bytes);
+  note_miss(versions_.key(index), versions_.version(index), bytes);
+}
+
+void CachedStore::check(uint64_t index, ByteView bytes) const {
+  const auto [image, note] = split_note(bytes);
+  if (note.origin != CacheNote::Origin::kCache) source_->check(index, image);
+}
+
+int CachedStore::orientation(uint64_t index, ByteView bytes) const {
+  const auto [image, note] = split_note(bytes);
+  return note.origin == CacheNote::Origin::kCache ? note.orientation
+                                                  : source_->orientation(index, image);
+}
+
+std::unique_ptr<Source> CachedStore::open(uint64_t index, ByteView bytes) const {
+  const auto [image, note] = split_note(bytes);
+  if (note.origin == CacheNote::Origin::kSource) return open_and_keep(index, note.tag, image);
+  if (note.origin == CacheNote::Origin::kCache && format_of(image) == Format::kTiles) {
+    return ImageStore::open(index, image);
+  }
+  return source_->open(index, image);
+}
+
+CachedStore::Tally& CachedStore::tally() const {
+  return *reinterpret_cast<Tally*>(memory_.bytes().data());
+}
+
+CachedStore::Checked& CachedStore::checked(uint64_t index) const {
+  return reinterpret_cast<Checked*>(memory_.bytes().data() + sizeof(Tally))[index];
+}
+
+bool CachedStore::trusts_earlier_checks() const {
+  return versions_are_remote_ && !tally().source_has_changed &&
+         tally().unchanged_in_pass >= kRemoteChecksInPass;
+}
+
+bool CachedStore::read_kept(Place place, uint64_t tag, Bytes& out) const {
+  const std::optional<uint8_t> orientation = cache_->read(place, tag, out);
+  if (!orientation) return false;
+  append_note({tag, CacheNote::Origin::kCache, *orientation}, out);
+  tally().hits.fetch_add(1, std::memory_order_relaxed);
+  return true;
+}
+
+void CachedStore::note_miss(uint64_t key, std::optional<uint64_t> version, Bytes& bytes) const {
+  append_note(version ? CacheNote{cache_tag(key, *version), CacheNote::Origin::kSource}
+                      : CacheNote{0, CacheNote::Origin::kUnsettledSource},
+              bytes);
+  tally().misses.fetch_add(1, std::memory_order_relaxed);
+}
+
+std::unique_ptr<Source> CachedStore::open_and_keep(uint64_t index, uint64_t tag,
+                                                   ByteView image) const {
+  const auto own = [&](Bytes bytes) -> std::unique_ptr<Source> {
+    std::unique_ptr<Source> source = ImageStore::open(index, bytes.view());
+    return std::make_unique<OwningSource>(std::move(bytes), std::move(source));
+  };
+  // The next epoch's first images are read while this epoch's last wait to be kept.
+  Bytes tiles;
+  if (const Checked& known = checked(index);
+      known.tag == tag && cache_->read(known.place, tag, tiles)) {
+    if (format_of(tiles.view()) == Format::kTiles) return own(std::move(tiles));
+    return source_->open(index, image);
+  }
+
+  // Room for the largest tiles, or a full cache would have every miss encoded in vain.
+  const uint64_t key = versions_.key(index);
+  const bool is_jpeg = format_of(image) == Format::kJpeg;
+  if (!cache_->has_room(key, is_jpeg ? 2 * image.size() + 1024 : image.size())) {
+    tally().full = true;
+    return source_->open(index, image);
+  }
+
+  // Either way the source has checked the bytes before they are kept.
+  std::unique_ptr<Source> source;
+  ByteView kept = image;
+  if (encode_tiles(image, tiles)) {
+    source_->check(index, image);
+    kept = tiles.view();
+    source = own(std::move(tiles));
+  } else {
+    source = source_->open(index, image);
+  }
+  const Place place =
+      cache_->put(key, tag, kept, static_cast<uint8_t>(source_->orientation(index, image)));
+  checked(index).set(place, tag);
+  tally().full = place == Place::kNowhere;
+  return source;
+}
+
+}  // namespace stoker

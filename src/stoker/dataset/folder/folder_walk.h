@@ -1,0 +1,71 @@
+// Finds the images under a root, with many requests in flight and none about a plain file.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "stoker/dataset/folder/listing_cache.h"
+#include "stoker/dataset/folder/listing_notes.h"
+#include "stoker/dataset/name_table.h"
+#include "stoker/storage/file_system.h"
+
+namespace stoker {
+
+// Python's order of file names, by code point. That of bytes differs where a name is not UTF-8.
+bool comes_before(std::string_view a, std::string_view b);
+
+// Whether a file of this name is a sample.
+bool is_image_name(std::string_view name);
+
+// One thread uses it. It reads a level of folders at a time, each from the kept listing if its
+// stamp is the same. What links lead to is never kept, since it can change by itself.
+class FolderWalk {
+ public:
+  // Reads the root. `root` and `cache` are as KeptListing's. Once `*cancelled` is true the walk
+  // ends with an IoError; it may be null. `files` must outlive the walk.
+  FolderWalk(FileSystem& files, std::string root, const std::string& cache,
+             const std::atomic<bool>* cancelled);
+  FolderWalk(const FolderWalk&) = delete;
+  FolderWalk& operator=(const FolderWalk&) = delete;
+  ~FolderWalk();
+
+  // The root's subfolders, sorted.
+  std::vector<std::string> tops() const;
+
+  // Reads all under them, and keeps the listing. Throws IoError, and DataError past kMaxIndexBytes.
+  void descend();
+
+  // The rest is for after descend(). First, a table with room for all images.
+  NameTable make_table() const;
+  // Adds the images under tops()[top], in torchvision's order.
+  void add_images(size_t top, NameTable& names) const;
+  // All but the empty classes.
+  ListingNotes notes() const;
+
+ private:
+  struct Folder;
+
+  void read_from(size_t first);
+  void read(Folder& folder) const;
+  void list(Folder& folder, const std::string& path) const;
+  void follow_links(size_t first);
+  void check_cancelled() const;
+  void keep() const;
+
+  FileSystem& files_;
+  const std::string root_;
+  const std::atomic<bool>* cancelled_;
+  const KeptListing kept_;
+  const std::vector<FileId> above_;                // the root and the folders that contain it
+  std::vector<std::unique_ptr<Folder>> folders_;   // the root first
+  std::vector<std::vector<const Folder*>> trees_;  // for each top, in torchvision's order
+  uint64_t images_ = 0;
+  uint64_t name_bytes_ = 0;
+  uint64_t index_bytes_ = 0;
+};
+
+}  // namespace stoker

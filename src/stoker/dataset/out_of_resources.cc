@@ -1,0 +1,18 @@
+#include "stoker/dataset/out_of_resources.h"
+
+#include <cerrno>
+
+namespace stoker {
+
+bool is_shortage(const IoError& error) {
+  const int number = error.error_number();
+  return number == EMFILE || number == ENFILE || number == ENOMEM;
+}
+
+MemoryShortage MemoryShortage::for_image(const std::string& name) {
+  return MemoryShortage("There is not enough memory for " + name +
+                        ". If it is a huge image, shrink it or leave it out; else use fewer "
+                        "threads, or give the process more memory.");
+}
+
+}  // namespace stoker

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "stoker/dataset/image_store.h"
+#include "stoker/dataset/pack/pack_member.h"
+#include "stoker/os/thread.h"
+
+namespace stoker {
+
+struct EncodedSample {
+  PackMember member;
+  uint64_t stamp = 0;  // changes with the source's bytes
+  uint64_t source_size = 0;
+  bool is_unreadable = false;  // the member is marked, but the content may be fine
+};
+
+// Turns a store's images into shard members, and hands them out in the order of the requests. Some
+// of its threads wait for storage and others compute. It works ahead by a bounded number of bytes.
+// One thread calls it.
+class PackEncoder {
+ public:
+  // It takes fewer threads and readers where the system has not so many to spare.
+  PackEncoder(std::shared_ptr<const ImageStore> store, const PackEncoding& encoding, int threads,
+              int readers);
+  PackEncoder(const PackEncoder&) = delete;
+  PackEncoder& operator=(const PackEncoder&) = delete;
+  // Abandons threads that do not end in a moment.
+  ~PackEncoder();
+
+  // With `stamps_only`, the members are void, and an image is read only if it has no version.
+  void request(uint64_t first, uint64_t count, bool stamps_only);
+
+  // Nothing if the next sample is not ready in that time. Throws a thread's error that is not about
+  // one file, such as a lack of memory.
+  std::optional<EncodedSample> next(std::chrono::milliseconds patience);
+
+ private:
+  class Work;
+
+  std::shared_ptr<Work> work_;
+  ThreadGroup threads_;
+};
+
+}  // namespace stoker

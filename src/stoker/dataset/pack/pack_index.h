@@ -1,0 +1,49 @@
+// A pack's index.bin (docs/formats/pack.md).
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "stoker/dataset/labels.h"
+#include "stoker/dataset/name_table.h"
+#include "stoker/dataset/pack/pack_manifest.h"
+#include "stoker/storage/file_system.h"
+
+namespace stoker {
+
+// Other values are reserved.
+enum class EntryKind : uint8_t { kFile = 1, kTiles = 2, kPixels = 3 };
+
+// The source's file was bad, and the member holds the rest of a sentence that says how.
+constexpr uint16_t kBadSample = 1;
+
+// Where a sample's image lies in its shard. Stored as it is in memory.
+struct PackEntry {
+  uint64_t offset = 0;
+  uint64_t checksum = 0;
+  uint32_t size = 0;
+  EntryKind kind = EntryKind::kFile;
+  uint8_t orientation = 1;
+  uint16_t flags = 0;
+};
+static_assert(sizeof(PackEntry) == 24);
+
+// Each table has a row for every sample.
+struct PackIndex {
+  std::vector<PackEntry> entries;
+  Labels labels;
+  NameTable paths;
+};
+
+// Whether the labels suit that many class names: any do for none, else each is an int64 below it.
+bool labels_fit_classes(const Labels& labels, uint64_t class_count);
+
+// Creates the file and waits until it is on the disk.
+FileRecord write_index(FileSystem& files, const std::string& path, const PackIndex& index);
+
+// The result agrees with the manifest, and each entry lies inside its shard. Allocates no more than
+// the file's size calls for. Throws a DataError that names `path`, or IoError.
+PackIndex read_index(FileSystem& files, const std::string& path, const PackManifest& manifest);
+
+}  // namespace stoker

@@ -1,0 +1,131 @@
+#include "stoker/dataset/pack/pack_member.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "stoker/base/hash.h"
+#include "stoker/dataset/bad_image.h"
+#include "stoker/dataset/out_of_resources.h"
+#include "stoker/image/decode.h"
+#include "stoker/image/encode.h"
+#include "stoker/image/format.h"
+#include "stoker/image/render.h"
+#include "stoker/image/tiles/tile_encoder.h"
+
+namespace stoker {
+namespace {
+
+PackMember member_of(Bytes content, Conversion conversion, EntryKind kind = EntryKind::kFile) {
+  if (content.size() > kMaxImageBytes) throw ImageError("is over 1 GiB once it is decoded");
+  if (format_of(content.view()) == Format::kTiles) kind = EntryKind::kTiles;
+  const PackEntry entry = {.checksum = hash64(content.view()),
+                           .size = static_cast<uint32_t>(content.size()),
+                           .kind = kind};
+  return {std::move(content), entry, conversion, {}};
+}
+
+// `cause` holds no path, so that the pack's bytes do not depend on where its source lay.
+PackMember marked(std::string_view cause, std::string problem) {
+  PackMember member = member_of(Bytes(as_bytes(cause)), Conversion::kMarked);
+  member.entry.flags = kBadSample;
+  member.problem = std::move(problem);
+  return member;
+}
+
+// To the size that torchvision's Resize(short_side) gives, but never a larger one. The horizontal
+// pass always comes first, so that a pack's bytes do not depend on the installed Pillow.
+View view_for(Size size, int short_side) {
+  View view = View::of(size);
+  const int shorter = std::min(size.width, size.height);
+  if (short_side == 0 || shorter <= short_side) return view;
+  const auto scaled = [&](int side) {
+    return static_cast<int>(int64_t{side} * short_side / shorter);
+  };
+  view.resized = {scaled(size.width), scaled(size.height)};
+  view.filter = Filter::kBicubic;
+  view.window = Box::of(view.resized);
+  return view;
+}
+
+// An array's image, which shows one channel if it has one.
+PackMember of_pixels(Source& source, const PackEncoding& encoding) {
+  const View view = view_for(source.size(), encoding.short_side);
+  return member_of(to_raw(render(source, view, source.channels())),
+                   view.resizes() ? Conversion::kShrunk : Conversion::kPixels, EntryKind::kPixels);
+}
+
+// A JPEG, and not tiles: whoever shrinks wants few bytes.
+PackMember shrunk(Source& source, const View& view, int quality) {
+  const Image image = render(source, view, source.stored_channels());
+  const bool fits = std::max(image.width(), image.height()) <= kMaxJpegSide;
+  return member_of(fits ? to_jpeg(image, quality) : to_png(image), Conversion::kShrunk);
+}
+
+PackMember of_file(Bytes file, const PackEncoding& encoding) {
+  thread_local Bytes tiles;
+  if (!encoding.keep_original && encoding.short_side == 0 && encode_tiles(file.view(), tiles) &&
+      tiles.size() <= kMaxImageBytes) {
+    return member_of(Bytes(tiles.view()), Conversion::kTiles);
+  }
+  std::unique_ptr<Source> source = open_image(file.view());
+  const View view = view_for(source->size(), encoding.short_side);
+  if (view.resizes()) return shrunk(*source, view, encoding.quality);
+
+  const Format format = format_of(file.view());
+  const bool is_native = format == Format::kJpeg || format == Format::kPng ||
+                         format == Format::kWebp || format == Format::kTiles;
+  if (!is_native && !encoding.keep_original) {
+    return member_of(to_png(render(*source, view, source->stored_channels())), Conversion::kPixels);
+  }
+  read_and_discard(*source);
+  source.reset();
+  return member_of(std::move(file), Conversion::kUnchanged);
+}
+
+// An array's store reads no bytes, just as an empty file gives none.
+std::unique_ptr<Source> pixels_in(const ImageStore& store, uint64_t index, ByteView bytes) {
+  if (!bytes.empty() && !is_raw(bytes)) return nullptr;
+  try {
+    return store.open(index, bytes);
+  } catch (const DataError&) {
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+PackMember make_member(const ImageStore& store, uint64_t index, Bytes bytes,
+                       const PackEncoding& encoding) {
+  try {
+    store.check(index, bytes.view());
+    const int orientation = store.orientation(index, bytes.view());
+    const std::unique_ptr<Source> pixels = pixels_in(store, index, bytes.view());
+    PackMember member = pixels ? of_pixels(*pixels, encoding) : of_file(std::move(bytes), encoding);
+    member.entry.orientation = static_cast<uint8_t>(orientation);
+    return member;
+  } catch (const ImageError& error) {
+    return marked(error.what(), fmt::format("{} {}.", store.name(index), error.what()));
+  } catch (const DataError& error) {
+    return marked_member(problem_of(error));
+  } catch (const DecoderError& error) {
+    throw DecoderError(fmt::format("{}: {}", store.name(index), error.what()));
+  } catch (const std::bad_alloc&) {
+    throw MemoryShortage::for_image(store.name(index));
+  }
+}
+
+PackMember marked_member(std::string problem) {
+  return marked("could not be taken from its source", std::move(problem));
+}
+
+std::string_view extension_of(const PackMember& member) {
+  if (member.conversion == Conversion::kMarked) return "bad";
+  const ByteView content = member.content.view();
+  if (member.entry.kind == EntryKind::kPixels) return content[1] == '5' ? "pgm" : "ppm";
+  const std::string_view extension = extension_of(format_of(content));
+  return extension.empty() ? "img" : extension;
+}
+
+}  // namespace stoker

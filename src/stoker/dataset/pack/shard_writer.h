@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "stoker/dataset/labels.h"
+#include "stoker/dataset/pack/pack_encoder.h"
+#include "stoker/dataset/pack/pack_receipt.h"
+#include "stoker/storage/tar_writer.h"
+
+namespace stoker {
+
+// Writes one shard of a pack. For one thread.
+class ShardWriter {
+ public:
+  // `labels` are the whole pack's, and `first` is the index of the shard's first sample.
+  ShardWriter(std::unique_ptr<WritableFile> file, Labels labels, uint64_t first);
+
+  // Returns what the sample adds to the shard's tally.
+  PackTally add(const EncodedSample& sample);
+
+  // Waits until the shard is on the disk. The receipt lacks the signature and the stamps.
+  PackReceipt finish();
+
+ private:
+  TarWriter tar_;
+  Labels labels_;
+  uint64_t next_;
+  PackReceipt receipt_;
+};
+
+}  // namespace stoker

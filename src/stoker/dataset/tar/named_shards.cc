@@ -1,0 +1,109 @@
+#include "stoker/dataset/tar/named_shards.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <string_view>
+
+#include "stoker/dataset/pack/pack_layout.h"
+#include "stoker/dataset/pack/pack_manifest.h"
+#include "stoker/storage/gzip_file.h"
+#include "stoker/storage/path.h"
+#include "stoker/storage/tar_writer.h"
+#include "stoker/text/integer_in.h"
+#include "stoker/text/text.h"
+
+namespace stoker {
+namespace {
+
+std::string_view last_name_of(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+bool is_missing_in(FileSystem& files, const std::string& folder, std::string_view name) {
+  return files.status(join_path(folder, name)).kind == FileKind::kMissing;
+}
+
+bool are_all_shards(const std::vector<std::string>& tars, const std::string& folder, size_t count) {
+  if (tars.size() != count) return false;
+  for (size_t number = 0; number < count; ++number) {
+    if (tars[number] != join_path(folder, shard_name(number))) return false;
+  }
+  return true;
+}
+
+// A shard's images are named by consecutive numbers of nine digits.
+bool has_names_of_shard(const IndexedTar& tar) {
+  const NameTable& names = tar.index.names;
+  if (names.size() == 0) return false;
+  const std::optional<uint64_t> first =
+      integer_in<uint64_t>(names[0].substr(0, names[0].find('.')));
+  if (!first) return false;
+  // Only Stoker writes tiles. With other members, a new name makes it the user's own tar.
+  bool is_ours = is_shard_name(last_name_of(tar.path).substr(0, shard_name(0).size()));
+  for (uint64_t i = 0; i < names.size(); ++i) {
+    if (!names[i].starts_with(fmt::format("{:09}.", *first + i))) return false;
+    is_ours = is_ours || names[i].ends_with(".tiles");
+  }
+  return is_ours;
+}
+
+bool starts_as_shard(const IndexedTar& tar, FileSystem& files) {
+  const std::string_view name = tar.index.names[0];
+  const TarEntry& entry = tar.index.entries[0];
+  if (name.size() > kLongestTarName || entry.size > kMaxImageBytes) return false;
+  std::unique_ptr<ReadableFile> file = files.open(tar.path);
+  if (tar.index.is_gzip) file = unzipped(std::move(file), tar.path);
+  TarHeader header = {};
+  file->read(0, header);
+  return header == tar_header(name, entry.size);
+}
+
+}  // namespace
+
+std::optional<std::string> pack_of_shards(const std::vector<std::string>& tars, FileSystem& files) {
+  std::set<std::string> folders;
+  for (const std::string& tar : tars) {
+    if (!is_shard_name(last_name_of(tar))) continue;
+    std::string folder = absolute_path(tar.substr(0, tar.rfind('/') + 1));
+    if (!folders.insert(folder).second) continue;
+    if (is_missing_in(files, folder, kManifestName)) {
+      if (!is_missing_in(files, folder, kUnfinishedName)) throw unfinished_pack(folder);
+      continue;
+    }
+    const std::string manifest = join_path(folder, kManifestName);
+    if (!is_file_of_pack(files, manifest)) continue;
+    const size_t count = read_manifest(files, manifest).shards.size();
+    if (are_all_shards(tars, folder, count)) return folder;
+    throw UsageError(fmt::format(
+        "{} is a shard of a pack, which is opened whole and alone. Name the pack's folder, {}. "
+        "Choose samples with torch's Subset, and join datasets with its ConcatDataset.",
+        printable(tar), printable(folder)));
+  }
+  return std::nullopt;
+}
+
+void refuse_shards_without_manifest(const std::vector<IndexedTar>& tars, FileSystem& files) {
+  // One header for each folder, so that thousands of another program's tars still open quickly.
+  std::set<std::string_view> folders;
+  for (const IndexedTar& tar : tars) {
+    const std::string_view folder = std::string_view(tar.path).substr(0, tar.path.rfind('/'));
+    if (folders.contains(folder) || !has_names_of_shard(tar)) continue;
+    folders.insert(folder);
+    if (!starts_as_shard(tar, files)) continue;
+    throw DataError(fmt::format(
+        "{} looks like a shard of a pack that has lost its {}, so it may be only a part of the "
+        "dataset.\nCopy the pack's whole folder, and name that. To read these as plain tars, name "
+        "the image's field with image_field= (--image-field).",
+        printable(tar.path), kManifestName));
+  }
+}
+
+bool is_file_of_pack(FileSystem& files, const std::string& path) {
+  const std::unique_ptr<ReadableFile> file = files.open(path);
+  Bytes start(std::min(file->size(), uint64_t{1} << 20));
+  start.resize(file->read(0, start.span()));
+  const std::string_view sign = path.ends_with(kIndexName) ? kIndexMagic : kPackFormat;
+  return as_text(start.view()).find(sign) != std::string_view::npos;
+}
+
+}  // namespace stoker

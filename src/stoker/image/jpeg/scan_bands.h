@@ -1,0 +1,18 @@
+// The quick way to an ordinary JPEG's pixels: Stoker's Huffman decoder, then the tile kernels.
+#pragma once
+
+#include "stoker/image/jpeg/jpeg_reader.h"
+#include "stoker/image/source.h"
+
+namespace stoker {
+
+struct ScanProgress {
+  int next_row;  // the first that the sink has not had
+  bool is_done;
+};
+
+// As Source::read, for a reader that has read the header and no more, and stays so. It stops where
+// the file is anything but ordinary, at once for a progressive one, and leaves the rest to libjpeg.
+ScanProgress read_scan(const JpegReader& reader, Box box, bool checks_whole_file, BandSink& sink);
+
+}  // namespace stoker

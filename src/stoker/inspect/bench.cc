@@ -1,0 +1,368 @@
+#include "stoker/inspect/bench.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <mutex>
+
+#include "stoker/dataset/bad_image.h"
+#include "stoker/dataset/folder/file_store.h"
+#include "stoker/loader/order/order.h"
+#include "stoker/loader/pipeline/pipeline.h"
+#include "stoker/loader/read/read_policy.h"
+#include "stoker/os/cpu_count.h"
+#include "stoker/storage/read_allowance.h"
+#include "stoker/text/humanize.h"
+#include "stoker/text/text.h"
+#include "stoker/transform/flip.h"
+#include "stoker/transform/resize.h"
+#include "stoker/transform/to_tensor.h"
+
+namespace stoker {
+namespace {
+
+constexpr size_t kMostHeldImages = 256;
+constexpr size_t kMostHeldBytes = size_t{64} << 20;
+constexpr int kBatchSize = 16;
+
+[[noreturn]] void give_up(const std::string& place, const BenchOptions& options) {
+  throw IoError(ETIMEDOUT,
+                fmt::format("{} gave no answer for {}. Check that its server is up and mounted.",
+                            printable(place), about_seconds(seconds_of(options.patience))));
+}
+
+double quartile(std::vector<double> values, size_t which) {
+  if (values.empty()) return 0;
+  std::ranges::sort(values);
+  return values[values.size() * which / 4];
+}
+
+struct HeldImage {
+  uint64_t index;
+  Bytes bytes;
+};
+
+// Images that were read already, over and over.
+class HeldStore final : public ImageStore {
+ public:
+  HeldStore(std::shared_ptr<const ImageStore> source, std::vector<HeldImage> images)
+      : source_(std::move(source)), images_(std::move(images)) {}
+
+  uint64_t size() const override { return images_.size(); }
+  std::string relative_path(uint64_t index) const override { return name(index); }
+  std::string name(uint64_t index) const override { return source_->name(images_[index].index); }
+  void read(uint64_t index, Bytes& out) const override {
+    out.reset(0);
+    out.append(images_[index].bytes.view());
+  }
+  bool reads_are_cheap() const override { return true; }
+  std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override {
+    return source_->open(images_[index].index, bytes);
+  }
+  DataError explain(uint64_t index, const ImageError& error) const override {
+    return source_->explain(images_[index].index, error);
+  }
+
+ private:
+  std::shared_ptr<const ImageStore> source_;
+  std::vector<HeldImage> images_;
+};
+
+// What the reading threads share. They take the samples in a shuffled order, each once if there are
+// enough, so that no cache on the way has seen them.
+class Reader {
+ public:
+  Reader(std::shared_ptr<const ImageStore> store, FileSystem& files)
+      : store_(std::move(store)),
+        files_(files),
+        order_(store_->size(), true,
+               Seed{static_cast<uint64_t>(Clock::now().time_since_epoch().count())}, 0) {}
+
+  // Each throws nothing, and does one sample.
+  void read() {
+    attempt([&](uint64_t index) {
+      thread_local Bytes bytes;
+      store_->read(index, bytes);
+      const std::lock_guard lock(mutex);
+      ++samples_read;
+      bytes_read += static_cast<double>(bytes.size());
+      const bool has_room = held.size() < kMostHeldImages && bytes_read <= kMostHeldBytes;
+      if (has_room || held.empty()) held.push_back({index, Bytes(bytes.view())});
+    });
+  }
+
+  void probe() {
+    attempt([&](uint64_t index) {
+      const ThreadTimes started = ThreadTimes::now();
+      const std::optional<Extent> extent = store_->extent(index);
+      const auto* folder = dynamic_cast<const FileStore*>(store_.get());
+      if (!extent && folder == nullptr) return;
+      const auto file = extent ? nullptr : files_.open(folder->path(index));
+      const double opening = seconds_of(Clock::now() - started.wall);
+      const uint64_t length = extent ? extent->size : file->size();
+      if (length > kMaxImageBytes) return;  // read() refuses it by name.
+      Bytes bytes(std::max<uint64_t>(length, 1));
+      const auto time = [&](size_t size) {
+        const Clock::time_point before = Clock::now();
+        const std::span<uint8_t> out = bytes.span().first(size);
+        extent ? extent->files->read_span(extent->shard, extent->offset, out) : file->read(0, out);
+        return seconds_of(Clock::now() - before);
+      };
+      // Only the first has to seek.
+      const double first = time(1);
+      const double again = time(1);
+      const double whole = time(bytes.size());
+      const bool slept = ThreadTimes::now().blocked_since(started) > std::chrono::microseconds(20);
+
+      const std::lock_guard lock(mutex);
+      openings.push_back(opening);
+      firsts.push_back(first);
+      agains.push_back(again);
+      wholes.push_back(whole);
+      sleeps += slept ? 1 : 0;
+    });
+  }
+
+  void note(const std::exception_ptr& failure) {
+    const std::lock_guard lock(mutex);
+    if (!error) error = failure;
+  }
+
+  std::atomic<uint64_t> attempts_ended = 0;
+  std::mutex mutex;
+  // All guarded by mutex.
+  double samples_read = 0;
+  double bytes_read = 0;
+  std::vector<HeldImage> held;
+  std::vector<double> openings, firsts, agains, wholes;
+  size_t sleeps = 0;
+  std::exception_ptr error;
+
+ private:
+  void attempt(const std::function<void(uint64_t)>& work) {
+    try {
+      work(order_.index_at(next_++ % store_->size()));
+    } catch (...) {
+      note(std::current_exception());
+    }
+    ++attempts_ended;
+  }
+
+  const std::shared_ptr<const ImageStore> store_;
+  FileSystem& files_;
+  const EpochOrder order_;
+  std::atomic<uint64_t> next_ = 0;
+};
+
+class Bench {
+ public:
+  Bench(const Excerpt& excerpt, const BenchOptions& options, FileSystem& files)
+      : excerpt_(excerpt),
+        options_(options),
+        reader_(std::make_shared<Reader>(excerpt.store, files)) {}
+
+  BenchFigures run() {
+    figures_.threads = options_.threads > 0 ? options_.threads : rank_cpus();
+    options_.on_progress("Measuring the latency of storage");
+    measure_latency();
+    options_.on_progress("Measuring the bandwidth of storage");
+    measure_bandwidth();
+    options_.on_progress("Measuring decoding");
+    measure_decoding();
+    options_.on_progress("Measuring both together");
+    figures_.together_samples_per_second = load(excerpt_.store, std::make_shared<WorkMeter>());
+    try {
+      if (reader_->error) std::rethrow_exception(reader_->error);
+    } catch (const Error& error) {
+      figures_.problem = problem_of(error);
+    }
+    return figures_;
+  }
+
+ private:
+  struct Repetition {
+    int threads;
+    double seconds;  // until they had finished
+  };
+
+  // Repeats `work` for `time`, on as many of the `wanted` threads as the system has to spare.
+  Repetition repeat(void (Reader::*work)(), int wanted, Clock::duration time) const {
+    const Clock::time_point started = Clock::now();
+    const ThreadGroup group;
+    const int threads =
+        group.start_up_to(wanted, "stoker-bench", [reader = reader_, work, end = started + time] {
+          do {
+            (*reader.*work)();
+          } while (Clock::now() < end);
+        });
+    for (uint64_t ended = reader_->attempts_ended; !group.wait(options_.patience);) {
+      if (std::exchange(ended, reader_->attempts_ended.load()) == reader_->attempts_ended) {
+        give_up(excerpt_.place, options_);
+      }
+    }
+    return {threads, seconds_of(Clock::now() - started)};
+  }
+
+  void measure_latency() {
+    repeat(&Reader::probe, 1, options_.time);
+    const Reader& seen = *reader_;
+    figures_.seconds_per_request = quartile(seen.firsts, 2);
+    // The quicker reads are those that other work on this machine did not delay.
+    figures_.transfer_per_sample =
+        std::max(0.0, quartile(seen.wholes, 1) - quartile(seen.agains, 1));
+    figures_.seconds_per_sample =
+        quartile(seen.openings, 2) + figures_.seconds_per_request +
+        std::max(0.0, quartile(seen.wholes, 2) - quartile(seen.agains, 2));
+    figures_.from_memory = 2 * seen.sleeps < seen.firsts.size();
+  }
+
+  // By steps, since a full depth of reads would take a thin link minutes to clear.
+  void measure_bandwidth() {
+    const int deepest = affordable_threads(kMostReaders);
+    for (int depth = 1; !figures_.saturated; depth = std::min(4 * depth, deepest)) {
+      const double before = reader_->samples_read;
+      const auto [readers, seconds] =
+          repeat(&Reader::read, depth, options_.time / (depth == 1 ? 6 : 3));
+      const double rate = (reader_->samples_read - before) / seconds;
+      const double gain = ratio(rate, figures_.read_samples_per_second);
+      figures_.saturated =
+          readers == depth && gain > 0 && gain < 1 + 0.1 * depth / figures_.reads_at_once;
+      if (rate > figures_.read_samples_per_second) {
+        figures_.read_samples_per_second = rate;
+        figures_.reads_at_once = readers;
+      }
+      if (depth == deepest || readers < depth) break;
+    }
+    figures_.bytes_per_sample = ratio(reader_->bytes_read, reader_->samples_read);
+  }
+
+  void measure_decoding() {
+    const Dataset whole = dataset_of(excerpt_.store);
+    std::vector<HeldImage> sound;
+    const Clock::time_point end = Clock::now() + options_.time / 2;
+    for (HeldImage& image : reader_->held) {
+      if (!sound.empty() && Clock::now() > end) break;
+      try {
+        whole.draw(image.index, image.bytes.view(), Key(0), Sample::of);
+        sound.push_back(std::move(image));
+      } catch (const DataError&) {
+        reader_->note(std::current_exception());
+      }
+    }
+    if (sound.empty()) {
+      ensure(reader_->error != nullptr, "no sample was read, and none failed");
+      std::rethrow_exception(reader_->error);
+    }
+
+    const auto meter = std::make_shared<WorkMeter>();
+    figures_.decoded_samples_per_second =
+        load(std::make_shared<const HeldStore>(excerpt_.store, std::move(sound)), meter);
+    const WorkTally work = meter->total();
+    const double seen = work.seen_jpeg + work.seen_tiles + work.seen_other;
+    figures_.decoder_cpu_share = std::min(1.0, ratio(work.decode_cpu_seconds, work.decode_seconds));
+    figures_.jpeg_share = ratio(work.seen_jpeg, seen);
+    figures_.tile_share = ratio(work.seen_tiles, seen);
+  }
+
+  // With the usual recipe for training on photographs.
+  Dataset dataset_of(const std::shared_ptr<const ImageStore>& store) const {
+    const Steps steps = {
+        std::make_shared<RandomResizedCrop>(Size{options_.image_side, options_.image_side}),
+        std::make_shared<RandomHorizontalFlip>(), std::make_shared<ToTensor>(),
+        std::make_shared<Normalize>(std::vector{0.5}, std::vector{0.25})};
+    Bytes labels(store->size());
+    std::ranges::fill(labels.span(), 0);
+    return {store, Labels(DType::kUint8, {}, std::move(labels)), std::make_shared<Compose>(steps)};
+  }
+
+  // Samples a second through a loader's pipeline, once that has got going.
+  double load(const std::shared_ptr<const ImageStore>& store,
+              const std::shared_ptr<WorkMeter>& meter) {
+    Pipeline pipeline(dataset_of(store), {.threads = figures_.threads, .meter = meter});
+    figures_.threads = pipeline.decoders();
+    const EpochOrder order(store->size(), true, Seed{1}, 0);
+    const int rows =
+        std::clamp(static_cast<int>(figures_.read_samples_per_second / 10), 1, kBatchSize);
+    uint64_t position = 0;
+    // When each batch came.
+    std::vector<Clock::time_point> times = {Clock::now()};
+    while (times.size() < 4 || times.back() - times[1] < options_.time) {
+      while (pipeline.wants_more()) {
+        BatchRequest request;
+        for (int row = 0; row < rows; ++row, ++position) {
+          request.indices.push_back(order.index_at(position % store->size()));
+          request.keys.push_back(order.key_at(position));
+        }
+        pipeline.submit(std::move(request));
+      }
+      if (!pipeline.wait(options_.patience)) give_up(excerpt_.place, options_);
+      try {
+        pipeline.take();
+      } catch (const Error&) {
+        reader_->note(std::current_exception());
+      }
+      times.push_back(Clock::now());
+    }
+    const size_t first = times.size() / 4;
+    return ratio(static_cast<double>((times.size() - 1 - first) * rows),
+                 seconds_of(times.back() - times[first]));
+  }
+
+  const Excerpt& excerpt_;
+  const BenchOptions& options_;
+  const std::shared_ptr<Reader> reader_;  // Its threads have ended wherever this class looks at it.
+  BenchFigures figures_;
+};
+
+}  // namespace
+
+Excerpt find_excerpt(const std::string& path, const BenchOptions& options, FileSystem& files) {
+  options.on_progress("Looking for images");
+  const auto outcome = std::make_shared<std::pair<Excerpt, std::exception_ptr>>();
+  const ThreadGroup thread;
+  thread.start("stoker-open", [outcome, path, limit = options.time, &files] {
+    try {
+      outcome->first = excerpt_of(path, limit, files);
+    } catch (...) {
+      outcome->second = std::current_exception();
+    }
+  });
+  // A large pack's index is a long read.
+  BenchOptions longer = options;
+  longer.patience *= 2;
+  if (!thread.wait(longer.patience)) give_up(path, longer);
+  if (outcome->second) std::rethrow_exception(outcome->second);
+  return outcome->first;
+}
+
+BenchFigures bench(const Excerpt& excerpt, const BenchOptions& options, FileSystem& files) {
+  return Bench(excerpt, options, files).run();
+}
+
+Findings diagnose(const BenchFigures& figures) {
+  Findings found;
+  found.samples_per_second = figures.together_samples_per_second;
+  found.seconds_per_read = figures.seconds_per_sample;
+  found.bytes_per_sample = figures.bytes_per_sample;
+  found.read_bytes_per_second = figures.read_samples_per_second * figures.bytes_per_sample;
+  found.decode_seconds_per_sample = ratio(figures.threads, figures.decoded_samples_per_second);
+  found.decoder_cpu_share = figures.decoder_cpu_share;
+  found.jpeg_share = figures.jpeg_share;
+  found.tile_share = figures.tile_share;
+
+  // A disk that seeks is saturated too, but spends little of its time on the bytes.
+  const bool link_is_full = figures.saturated && !figures.from_memory &&
+                            figures.transfer_per_sample * figures.read_samples_per_second >= 0.3;
+  if (link_is_full) found.link_bytes_per_second = found.read_bytes_per_second;
+  if (figures.from_memory ||
+      figures.decoded_samples_per_second <= figures.read_samples_per_second) {
+    found.limit = Limit::kDecoding;
+  } else {
+    found.limit = link_is_full ? Limit::kStorageBandwidth : Limit::kStorageLatency;
+  }
+  return found;
+}
+
+}  // namespace stoker

@@ -1,0 +1,29 @@
+// Enough of a dataset to measure it by, found in a second or two however large it is.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include "stoker/dataset/image_store.h"
+#include "stoker/loader/stats/diagnosis.h"
+#include "stoker/storage/file_system.h"
+
+namespace stoker {
+
+struct Excerpt {
+  Setup::Data kind = Setup::Data::kFolder;
+  std::shared_ptr<const ImageStore> store;  // not empty
+  // Of the whole dataset. An estimate unless the store holds them all.
+  uint64_t samples = 0;
+  // A folder or file of it.
+  std::string place;
+  int shrunk_to = 0;  // a pack's --short-side
+};
+
+// `path` is a folder with images at any depth, a pack, a tar, a folder of tars or a pattern of
+// them. Once it has an image, it searches for no longer than `limit`, and it writes no index.
+// Throws UsageError, DataError and IoError. `files` must outlive the store.
+Excerpt excerpt_of(const std::string& path, std::chrono::nanoseconds limit, FileSystem& files);
+
+}  // namespace stoker

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <array>
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "stoker/loader/read/read_plan.h"
+#include "stoker/loader/read/read_policy.h"
+#include "stoker/loader/stats/work_meter.h"
+#include "stoker/os/thread.h"
+
+namespace stoker {
+
+// What the store's read() gave in another process, for some rows of a batch or for none.
+using StoredRows = std::vector<std::optional<Bytes>>;
+
+// Reads images before the decoders need them, in order, on as many threads as ReadPolicy wants. A
+// decoder reads for itself whatever no reader has begun, so nothing depends on there being any.
+// Any thread may fetch; the rest is for one consumer at a time. Make it with std::make_shared, and
+// cancel it to end its threads.
+class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
+ public:
+  // What a decoding thread keeps from one fetch to the next.
+  struct Desk {
+    explicit Desk(WorkMeter& work) : decoding(work), reading(work, decoding.lane()) {}
+
+    Bytes bytes;
+    BlockMeter meter;
+    DecodeMeter decoding;
+    ReadMeter reading;
+  };
+
+  // Readers pause while the policy's depth, or `budget` bytes if that is less, is under way or
+  // waits for a decoder. A run counts until the first of its images is fetched. `work` may be null.
+  ReadAhead(std::shared_ptr<const ImageStore> store, size_t budget,
+            std::shared_ptr<WorkMeter> work);
+
+  const ImageStore& store() const { return *store_; }
+  const std::shared_ptr<WorkMeter>& work() const { return work_; }
+  const ThreadGroup& threads() const { return threads_; }
+  // A copy, as of now.
+  ReadPolicy policy() const;
+
+  std::shared_ptr<ReadGroup> enqueue(const BatchRequest& request, StoredRows stored = {});
+  // For each group in turn, once all its rows are fetched.
+  void retire(const ReadGroup& group);
+
+  // Says that the request will be enqueued after those expected so far, or unless `is_certain`
+  // that it probably will. Readers of slow storage turn to it when they have nothing else to do. A
+  // wrong guess changes no result, and wastes at most an eighth of what they have read. An image
+  // that is read on a guess or in an earlier pass is checked against its file once it is enqueued.
+  void expect(const BatchRequest& request, bool is_certain);
+  size_t rows_expected() const;
+
+  // Puts a row's bytes on the desk, or throws what the store threw. Once for each row. False if
+  // cancelled. Takes no lock while reads are cheap and quick.
+  bool fetch(ReadGroup& group, size_t row, Desk& desk);
+
+  // Between passes: readers end as they run out of work. The next enqueue() starts them again, and
+  // drops all that is expected unless it is part of that.
+  void park();
+  // After park(), when the next pass begins.
+  void resume();
+  void cancel();
+
+ private:
+  bool fetch_piece(uint64_t index, const ReadGroup::Piece& piece, Desk& desk);
+  void run_reader();
+  // These need mutex_. The first three let go of it meanwhile.
+  void read_until_surplus(std::unique_lock<std::mutex>& lock);
+  bool await(const Read& read, uint64_t index, Desk& desk, std::unique_lock<std::mutex>& lock);
+  void perform(Read& read, uint64_t index, const RunRead* run, bool is_guess, BlockMeter& meter,
+               ReadMeter& reading, std::unique_lock<std::mutex>& lock);
+  std::shared_ptr<ReadGroup> take_expected(const BatchRequest& request);
+  std::shared_ptr<ReadGroup> group_to_read();
+  void make_due(Read& read, uint64_t index);
+  bool is_outdated(const Read& read, uint64_t index) const;
+  bool may_add_read(int readers) const;
+  void start_readers();
+  void charge(Read& read, size_t bytes);
+  void recycle(Bytes bytes);
+  std::condition_variable& arrival_of(const Read& read);
+
+  const std::shared_ptr<const ImageStore> store_;
+  const size_t budget_;
+  const int most_in_process_;  // reads, of all loaders together
+  const std::shared_ptr<WorkMeter> work_;
+  const ThreadGroup threads_;
+  // These two are the consumer's.
+  ReadPlanner planner_;
+  std::deque<std::shared_ptr<ReadGroup>> unretired_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable readable_;
+  // Several, so that a read wakes the decoder that waits for it and seldom another.
+  std::array<std::condition_variable, 64> arrivals_;
+  // All guarded by mutex_.
+  std::deque<std::shared_ptr<ReadGroup>> queue_;
+  std::deque<std::shared_ptr<ReadGroup>> expected_;
+  ReadPolicy policy_;
+  uint64_t pass_ = 1;
+  int readers_ = 0;
+  int idle_readers_ = 0;
+  std::vector<Bytes> spares_;
+  size_t spare_bytes_ = 0;
+  size_t charged_bytes_ = 0;
+  size_t usual_size_ = 1;  // of an image that is read alone
+  size_t expected_rows_ = 0;
+  size_t guessed_bytes_ = 0;
+  uint64_t bytes_read_ = 0;
+  bool paused_ = false;
+  bool parked_ = false;
+  bool cancelled_ = false;
+};
+
+}  // namespace stoker

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "stoker/loader/read/read_ahead.h"
+
+namespace stoker {
+
+// Keeps a read-ahead from one pass for the next: what it has learnt of the storage, and the first
+// samples of the next epoch. Any thread may call it, also in a forked child, where it is empty.
+class HeadStart {
+ public:
+  HeadStart() = default;
+  HeadStart(const HeadStart&) = delete;
+  ~HeadStart();
+
+  // Parks it, in place of any other.
+  void keep(std::shared_ptr<ReadAhead> reads);
+  // The one that is kept if it reads the same images for the same meter, and otherwise a new one.
+  std::shared_ptr<ReadAhead> take(const std::shared_ptr<const ImageStore>& store, size_t budget,
+                                  const std::shared_ptr<WorkMeter>& work);
+
+ private:
+  struct Kept;
+
+  std::unique_ptr<Kept> exchange(std::unique_ptr<Kept> kept);
+
+  std::atomic<Kept*> kept_ = nullptr;  // owned. No lock, which a forked child could inherit held
+};
+
+}  // namespace stoker

@@ -1,0 +1,25 @@
+#include "stoker/loader/stats/counters.h"
+
+namespace stoker {
+
+WorkTally combine(const WorkTally& a, const WorkTally& b, double factor) {
+  auto numbers = std::bit_cast<WorkNumbers>(a);
+  const auto more = std::bit_cast<WorkNumbers>(b);
+  for (size_t i = 0; i < numbers.size(); ++i) numbers[i] += factor * more[i];
+  return std::bit_cast<WorkTally>(numbers);
+}
+
+LoopTally& LoopTally::operator+=(const LoopTally& more) {
+  batches += more.batches;
+  samples += more.samples;
+  startup_seconds += more.startup_seconds;
+  restarts += more.restarts;
+  restart_seconds += more.restart_seconds;
+  steps += more.steps;
+  steady_samples += more.steady_samples;
+  wait_seconds += more.wait_seconds;
+  asleep_seconds += more.asleep_seconds;
+  return *this;
+}
+
+}  // namespace stoker

@@ -1,0 +1,69 @@
+// The counters behind a loader's statistics. Times are in seconds.
+#pragma once
+
+#include <array>
+#include <bit>
+
+#include "stoker/metrics/step_times.h"
+#include "stoker/metrics/thread_usage.h"
+
+namespace stoker {
+
+// What went into making batches, summed over threads and processes. It holds only doubles.
+struct WorkTally {
+  // Reads that took long enough to have gone to storage. One may fetch several samples.
+  double slow_reads = 0;
+  double slow_read_bytes = 0;
+  double slow_read_seconds = 0;
+  // The part of that in which no bytes of the source moved: see take_time_spent_opening().
+  double open_seconds = 0;
+  // Those that had the source nearly to themselves, and the logarithms of their times without that.
+  double lone_reads = 0;
+  double lone_logarithms = 0;
+
+  // Decoding threads, while they have rows to work on.
+  double decoded = 0;
+  double decoded_bytes = 0;
+  double stall_seconds = 0;   // waiting for bytes
+  double decode_seconds = 0;  // all else
+  double decode_cpu_seconds = 0;
+  // The formats of a few of the images.
+  double seen_jpeg = 0;
+  double seen_tiles = 0;
+  double seen_other = 0;
+
+  // Of a dataset with a cache.
+  double cache_hits = 0;
+  double cache_misses = 0;
+
+  // Python steps, in workers or in the trainer.
+  double python_samples = 0;
+  Effort python;
+  double python_idle_seconds = 0;  // waiting for the native steps before them
+};
+
+using WorkNumbers = std::array<double, sizeof(WorkTally) / sizeof(double)>;
+
+// a + factor * b
+WorkTally combine(const WorkTally& a, const WorkTally& b, double factor = 1);
+
+// The training loop as the loader sees it: it asks, waits, gets a batch and takes a step.
+struct LoopTally {
+  double batches = 0;
+  double samples = 0;
+  // Until the first batch of each pass, and the run's first step.
+  double startup_seconds = 0;
+  // The same for the passes after the first.
+  double restarts = 0;
+  double restart_seconds = 0;
+
+  // The other batches: the step before each, and the wait for it.
+  StepTimes steps;
+  double steady_samples = 0;
+  double wait_seconds = 0;
+  double asleep_seconds = 0;  // the part of that spent on threads and workers, not on own work
+
+  LoopTally& operator+=(const LoopTally& more);
+};
+
+}  // namespace stoker

@@ -1,0 +1,96 @@
+// What limits a run, as a pure function of its counters. docs/reference/stats.md gives the rules.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "stoker/loader/stats/loop_meter.h"
+
+namespace stoker {
+
+enum class Limit : uint8_t {
+  kUnknown,
+  kModel,
+  kStorageLatency,
+  kStorageBandwidth,
+  kDecoding,
+  kPython
+};
+
+// As programs see it: "storage_latency".
+std::string_view name_of(Limit limit);
+
+// How a loader is set up, as far as advice depends on it.
+struct Setup {
+  enum class Data : uint8_t { kFolder, kList, kPack, kTars, kMemory, kPython };
+
+  Data data = Data::kFolder;
+  std::string path = {};         // of a folder, a pack or tars
+  std::string file_system = {};  // its type, if that is remote
+  uint64_t samples = 0;          // 0 if unknown
+  int shrunk_to = 0;             // a pack's --short-side
+  int image_side = 0;            // the longer side in a batch; 0 if unknown
+
+  bool has_cache = false;
+  bool cache_is_full = false;
+  uint64_t cache_budget = 0;
+
+  bool shuffles = true;
+  bool in_blocks = false;
+  int batch_size = 0;
+  int cpus = 1;
+  int threads = 1;
+
+  // The Python steps, dataset class or collate_fn, by name. Empty if the core makes whole batches.
+  std::string python_step = {};
+  std::string python_sampler = {};
+  int workers = 0;
+  bool persistent_workers = false;
+
+  // False for torchvision's datasets, whose cache only the environment sets.
+  bool takes_cache_arguments = true;
+};
+
+// A verdict with the figures behind it. A figure that was not measured is 0.
+struct Findings {
+  // Where Python's time goes.
+  enum class Python : uint8_t { kComputing, kAsleep, kInTrainer };
+
+  Limit limit = Limit::kUnknown;
+  Python python = Python::kComputing;
+
+  double waited = 0;  // a share of wait_seconds + model_seconds
+  double wait_seconds = 0;
+  double model_seconds = 0;
+  double startup_seconds = 0;
+  double pause_seconds = 0;
+  double batches = 0;
+  double samples = 0;
+  double samples_per_second = 0;
+  double model_samples_per_second = 0;  // if it never waited; 0 for a loop with no model
+  double seconds_per_restart = 0;
+  double restart_share = 0;
+
+  double seconds_per_read = 0;
+  double read_bytes_per_second = 0;
+  double link_bytes_per_second = 0;  // the most that storage can give
+  double bytes_per_sample = 0;
+  double cache_hit_share = 0;
+
+  double decode_seconds_per_sample = 0;  // of one thread
+  double decoder_cpu_share = 0;          // how much of a CPU a busy thread got
+  double jpeg_share = 0;
+  double tile_share = 0;
+
+  double python_seconds_per_sample = 0;
+  double trainer_seconds_per_batch = 0;  // the loader's own work in the trainer's thread
+  double reads_at_once = 0;
+};
+
+Findings diagnose(const Tally& tally, const Setup& setup);
+
+// Whether it is worth saying unasked: a model has waited much, and for some time.
+bool is_starved(const Tally& tally);
+
+}  // namespace stoker

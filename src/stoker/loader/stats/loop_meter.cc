@@ -1,0 +1,66 @@
+#include "stoker/loader/stats/loop_meter.h"
+
+#include <utility>
+
+namespace stoker {
+namespace {
+
+constexpr double kEnoughSteps = 16;
+
+}  // namespace
+
+Tally LoopMeter::recent() const {
+  const bool enough = latest_.steps.count() >= kEnoughSteps;
+  const WorkTally total = work_->total();
+  Tally tally{latest_, combine(total, enough ? before_latest_ : before_earlier_, -1), run_seconds_};
+  if (!enough) tally.loop += earlier_;
+  // They are few, and come before the read-ahead has found its depth.
+  tally.work.lone_reads = total.lone_reads;
+  tally.work.lone_logarithms = total.lone_logarithms;
+  return tally;
+}
+
+void LoopMeter::begin_pass() {
+  if (latest_.steps.count() < kEnoughSteps) return;
+  earlier_ = std::exchange(latest_, {});
+  before_earlier_ = std::exchange(before_latest_, work_->total());
+}
+
+PassMeter::PassMeter(std::shared_ptr<LoopMeter> loop)
+    : loop_(std::move(loop)),
+      is_restart_(std::exchange(loop_->has_begun_, true)),
+      lane_(*loop_->work(), WorkMeter::Role::kTrainer) {
+  loop_->begin_pass();
+}
+
+void PassMeter::deliver(Clock::time_point asked, std::chrono::nanoseconds asleep,
+                        Clock::time_point now, uint64_t samples) {
+  LoopTally& tally = loop_->latest_;
+  const double wait = seconds_of(now - asked);
+  ++tally.batches;
+  tally.samples += static_cast<double>(samples);
+  if (batches_ == 0) {
+    tally.startup_seconds += wait;
+    tally.restarts += is_restart_ ? 1 : 0;
+    tally.restart_seconds += is_restart_ ? wait : 0;
+  } else if (!std::exchange(loop_->has_stepped_, true)) {
+    // The first step compiles, tunes and allocates.
+    tally.startup_seconds += seconds_of(now - delivered_);
+  } else {
+    tally.steps.add({.seconds = seconds_of(asked - delivered_)});
+    tally.steady_samples += static_cast<double>(samples);
+    tally.wait_seconds += wait;
+    loop_->run_seconds_ += seconds_of(now - delivered_);
+    tally.asleep_seconds += seconds_of(asleep);
+  }
+
+  if (lane_) {
+    if (batches_ > 0) lane_.span("step", delivered_, asked, {{"batch", batches_ - 1}});
+    lane_.span(batches_ == 0 ? "start the pass" : "wait for data", asked, now,
+               {{"batch", batches_}});
+  }
+  ++batches_;
+  delivered_ = now;
+}
+
+}  // namespace stoker

@@ -1,0 +1,64 @@
+// Times the trainer's side of a loader. One thread at a time may call a meter and its passes.
+#pragma once
+
+#include <memory>
+
+#include "stoker/loader/stats/counters.h"
+#include "stoker/loader/stats/work_meter.h"
+
+namespace stoker {
+
+// A stretch of a run.
+struct Tally {
+  LoopTally loop;
+  WorkTally work;
+  double run_seconds = 0;  // of all steps and their waits so far
+};
+
+// One for a loader, from pass to pass.
+class LoopMeter {
+ public:
+  // `work` is the meter that the loader's pipelines get.
+  explicit LoopMeter(std::shared_ptr<WorkMeter> work) : work_(std::move(work)) {}
+
+  const std::shared_ptr<WorkMeter>& work() const { return work_; }
+
+  // The latest pass, with earlier ones if it is too short to judge by: a first epoch that filled a
+  // cache says nothing about the run's present.
+  Tally recent() const;
+
+ private:
+  friend class PassMeter;
+
+  void begin_pass();
+
+  const std::shared_ptr<WorkMeter> work_;
+  bool has_begun_ = false;
+  bool has_stepped_ = false;
+  double run_seconds_ = 0;
+  LoopTally earlier_;
+  LoopTally latest_;
+  // The work meter's totals when those two began.
+  WorkTally before_earlier_;
+  WorkTally before_latest_;
+};
+
+// One pass. The time before its first request and after its last batch is nobody's.
+class PassMeter {
+ public:
+  // Make it at the first request.
+  explicit PassMeter(std::shared_ptr<LoopMeter> loop);
+
+  // The trainer asked for a batch, slept for `asleep` on threads or workers, and has it at `now`.
+  void deliver(Clock::time_point asked, std::chrono::nanoseconds asleep, Clock::time_point now,
+               uint64_t samples);
+
+ private:
+  const std::shared_ptr<LoopMeter> loop_;
+  const bool is_restart_;
+  uint64_t batches_ = 0;
+  Clock::time_point delivered_;
+  WorkMeter::Lane lane_;
+};
+
+}  // namespace stoker

@@ -1,0 +1,127 @@
+#include "stoker/loader/stats/work_meter.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "stoker/image/format.h"
+#include "stoker/storage/measured_files.h"
+
+namespace stoker {
+namespace {
+
+// The thread's CPU clock costs system calls, and a batch may take microseconds.
+constexpr std::chrono::milliseconds kReadCpuEvery{2};
+// A quicker one found its bytes in the page cache.
+constexpr std::chrono::microseconds kShortestTransfer{50};
+
+}  // namespace
+
+WorkMeter::Lane::Lane(WorkMeter& meter, Role role) : trace_(meter.trace_.get()) {
+  if (trace_ == nullptr) return;
+  constexpr std::array kNames = {"trainer", "Python steps", "decoder", "reader"};
+  const char* name = kNames[static_cast<size_t>(role)];
+  auto& taken = meter.lanes_taken_[static_cast<size_t>(role)];
+  for (size_t i = 0; i < taken.size(); ++i) {
+    if (taken[i].exchange(true)) continue;
+    taken_ = &taken[i];
+    track_ = trace_->track(i == 0 && role < Role::kDecoder ? name : fmt::format("{} {}", name, i));
+    return;
+  }
+}
+
+WorkMeter::Lane::~Lane() {
+  if (taken_ != nullptr) *taken_ = false;
+}
+
+void WorkMeter::Lane::span(std::string_view name, Clock::time_point start, Clock::time_point end,
+                           std::initializer_list<TraceFile::Detail> details) const {
+  if (taken_ != nullptr) trace_->span(track_, name, start, end, details);
+}
+
+void WorkMeter::add(const WorkTally& more) {
+  const auto numbers = std::bit_cast<WorkNumbers>(more);
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    if (numbers[i] == 0) continue;
+    double sum = sums_[i].load(std::memory_order_relaxed);
+    while (!sums_[i].compare_exchange_weak(sum, sum + numbers[i], std::memory_order_relaxed)) {
+    }
+  }
+}
+
+WorkTally WorkMeter::total() const {
+  WorkNumbers numbers{};
+  for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = sums_[i].load(std::memory_order_relaxed);
+  return std::bit_cast<WorkTally>(numbers);
+}
+
+void WorkMeter::flush_trace() const {
+  if (trace_) trace_->flush();
+}
+
+ReadMeter::~ReadMeter() {
+  if (others_in_flight_ >= 0) --meter_.reads_in_flight_;
+}
+
+void ReadMeter::announce() {
+  // A read that threw is still announced.
+  others_in_flight_ =
+      others_in_flight_ < 0 ? meter_.reads_in_flight_++ : meter_.reads_in_flight_ - 1;
+  take_time_spent_opening();
+}
+
+void ReadMeter::record(Clock::duration blocked, size_t bytes, const NameOf& name) {
+  const int others = std::exchange(others_in_flight_, -1);
+  if (others >= 0) --meter_.reads_in_flight_;
+  const Clock::duration opening = take_time_spent_opening();
+  expects_slow_ = blocked.count() > 0;
+  if (!expects_slow_) return;
+
+  WorkTally tally;
+  tally.slow_reads = 1;
+  tally.slow_read_bytes = static_cast<double>(bytes);
+  tally.slow_read_seconds = seconds_of(blocked);
+  tally.open_seconds = others >= 0 ? seconds_of(std::min(opening, blocked)) : 0;
+  if ((others == 0 || others == 1) && blocked - opening >= kShortestTransfer) {
+    tally.lone_reads = 1;
+    tally.lone_logarithms = std::log(seconds_of(blocked - opening));
+  }
+  meter_.add(tally);
+  if (!lane_) return;
+  const Clock::time_point now = Clock::now();
+  lane_.span("read", now - blocked, now, {{"file", name()}, {"bytes", uint64_t{bytes}}});
+}
+
+DecodeMeter::DecodeMeter(WorkMeter& meter)
+    : meter_(meter), lane_(meter, WorkMeter::Role::kDecoder) {}
+
+void DecodeMeter::waited_since(Clock::time_point started, const NameOf& name) {
+  const Clock::time_point now = Clock::now();
+  stall(now - started);
+  if (lane_) lane_.span("wait for storage", started, now, {{"file", name()}});
+}
+
+void DecodeMeter::note_format(ByteView image) {
+  const Format format = format_of(image);
+  ++(format == Format::kJpeg    ? tally_.seen_jpeg
+     : format == Format::kTiles ? tally_.seen_tiles
+                                : tally_.seen_other);
+}
+
+void DecodeMeter::finish(Clock::time_point started, Clock::time_point now) {
+  if (rows_ == 0 && stalled_.count() == 0) return;
+  lane_.span("decode", started, now, {{"images", rows_}});
+  tally_.decoded = static_cast<double>(std::exchange(rows_, 0));
+  tally_.decoded_bytes = static_cast<double>(std::exchange(bytes_, 0));
+  tally_.stall_seconds = seconds_of(std::exchange(stalled_, {}));
+  tally_.decode_seconds = std::max(0.0, seconds_of(now - started) - tally_.stall_seconds);
+  if (now - cpu_read_.wall >= kReadCpuEvery) {
+    const ThreadTimes before = std::exchange(cpu_read_, ThreadTimes::now());
+    tally_.decode_cpu_seconds = seconds_of(cpu_read_.cpu - before.cpu);
+  }
+  meter_.add(std::exchange(tally_, {}));
+}
+
+}  // namespace stoker

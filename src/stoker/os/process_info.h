@@ -1,0 +1,64 @@
+// Looks at other processes of the same user, without tracing or disturbing them. What the system
+// will not tell comes back empty. process_info_linux.cc and process_info_macos.cc do the asking.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "stoker/os/child.h"
+#include "stoker/os/process.h"
+#include "stoker/os/tcp_traffic.h"
+
+namespace stoker {
+
+struct ProcessInfo {
+  enum class State : uint8_t { kRunning, kAsleep, kOnDisk, kStopped, kZombie };
+
+  pid_t parent = 0;
+  State state = State::kRunning;  // of its main thread
+  uint64_t birth = 0;             // tells it from a later process with the same id
+};
+
+struct ProcessUsage {
+  std::chrono::nanoseconds cpu{};
+  uint64_t bytes_read = 0;
+  uint64_t bytes_written = 0;
+};
+
+// Beyond its standard input, output and error. Pipes and sockets go by numbers that both ends
+// share.
+struct ProcessFiles {
+  std::vector<uint64_t> pipes;
+  std::vector<uint64_t> sockets;
+  bool writes_a_file = false;
+};
+
+std::vector<pid_t> list_processes();
+std::optional<ProcessInfo> inspect_process(pid_t id);
+std::optional<ProcessUsage> process_usage(pid_t id);
+ProcessFiles process_files(pid_t id);
+std::vector<std::string> process_command(pid_t id);
+// As it was when the program started.
+std::map<std::string, std::string> process_environment(pid_t id);
+// The same, each as NAME=VALUE.
+std::vector<std::string> process_environment_entries(pid_t id);
+// The function of the kernel in which its main thread sleeps.
+std::string kernel_wait(pid_t id);
+// Of one that has ended, child or not. On macOS and before Linux 6.15, only until its parent has
+// reaped it.
+std::optional<ExitStatus> peek_status(pid_t id, const Process& process);
+// Whether it holds that signal back.
+std::optional<bool> has_pending_signal(pid_t id, int number);
+
+// Interrupts no other thread of the process. False if that cannot be done.
+bool signal_thread(pid_t id, uint64_t thread, int number);
+// Whether descendants whose parent ends become our children. Not on macOS.
+void adopt_orphans(bool adopts);
+
+}  // namespace stoker

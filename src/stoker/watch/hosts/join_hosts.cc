@@ -1,0 +1,119 @@
+#include "stoker/watch/hosts/join_hosts.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "stoker/base/environment.h"
+#include "stoker/os/executable.h"
+#include "stoker/text/sentences.h"
+#include "stoker/text/strings.h"
+#include "stoker/text/text.h"
+#include "stoker/watch/hosts/coordinator.h"
+#include "stoker/watch/hosts/member.h"
+#include "stoker/watch/hosts/remote_ranks.h"
+#include "stoker/watch/launcher.h"
+
+namespace stoker::span {
+namespace {
+
+// From a supervisor around a launcher to those that it has started on other hosts: the secret, the
+// port, the addresses, the features and the changes to the environment, as a shell's words. Open
+// MPI passes on variables that start with OMPI_, and other launchers all; none shows them in `ps`.
+constexpr const char* kInvitation = "OMPI_STOKER_INVITATION";
+
+std::string write_invitation(const RunOptions& options, const std::string& secret, uint16_t port,
+                             const std::vector<std::string>& hosts) {
+  std::vector<std::string> words = {secret, std::to_string(port), joined(hosts, ","),
+                                    joined(options.features, ",")};
+  for (const auto& [name, value] : options.environment) {
+    words.push_back(value ? name + '=' + *value : name);
+  }
+  std::ranges::transform(words, words.begin(), shell_word);
+  return joined(words, " ");
+}
+
+std::optional<Meeting> accept_invitation(const std::string& invitation, RunOptions& options) {
+  const std::vector<std::string> words = split_command(invitation);
+  if (words.size() < 4) return std::nullopt;
+  const std::optional<Endpoint> port = read_endpoint("host:" + words[1]);
+  const std::vector<std::string_view> hosts = split_at_any(words[2], ",");
+  if (!port || hosts.empty()) return std::nullopt;
+  for (const std::string_view feature : split_at_any(words[3], ",")) {
+    add_once(options.features, std::string(feature));
+  }
+  for (const std::string& change : std::span(words).subspan(4)) {
+    const size_t equals = change.find('=');
+    options.environment.insert_or_assign(
+        change.substr(0, equals),
+        equals == std::string::npos ? std::nullopt : std::optional(change.substr(equals + 1)));
+  }
+  options.environment[kInvitation] = std::nullopt;
+  // A launch of this place's next program comes to the same coordinator, and is welcome.
+  return Meeting{{hosts.begin(), hosts.end()},
+                 port->port,
+                 meeting_key(words[0], ""),
+                 false,
+                 to_hex(secret_random_bytes())};
+}
+
+std::vector<std::string> own_addresses() {
+  std::vector<std::string> addresses;
+  for (const Interface& own : list_interfaces()) {
+    if (own.is_loopback || (own.address.is_v6 && own.address.is_link_local())) continue;
+    addresses.push_back(own.address.text());
+  }
+  if (addresses.empty()) addresses.push_back(IpAddress::loopback().text());
+  return addresses;
+}
+
+void invite_other_hosts(RunOptions& options, const std::optional<Endpoint>& given) {
+  const std::string secret = to_hex(secret_random_bytes());
+  const Meeting meeting{given ? std::vector{given->host} : own_addresses()};
+  const auto listener =
+      std::make_shared<Listener>(meeting.loopback(), given ? given->port : uint16_t{0});
+  options.command =
+      with_supervisors(options.command, executable_path(), host_name(), options.limits);
+  options.environment[kInvitation] =
+      write_invitation(options, secret, listener->port(), meeting.hosts);
+  options.link_hosts = [listener, key = meeting_key(secret, "")] {
+    allow_many_descriptors();
+    return std::make_unique<Coordinator>(std::move(*listener), key, false);
+  };
+}
+
+}  // namespace
+}  // namespace stoker::span
+
+namespace stoker {
+
+void span_hosts(RunOptions& options, std::string_view coordinator) {
+  span::MeetingPlan plan = span::plan_meeting(options.command, own_variable, coordinator);
+  // The inner one sees the ranks, so it is the one to meet the other hosts.
+  if (has_own_supervisor(options.command) && span::program_places(options.command).empty()) return;
+  if (auto meeting = span::accept_invitation(own_variable(span::kInvitation), options)) {
+    plan = {std::move(meeting)};
+  } else if (span::reaches_other_hosts(options.command, own_variable)) {
+    plan = {.why_alone =
+                "Stoker cannot put itself before the launcher's program. "
+                "Write it there: `mpirun ... stoker run -- python ...`."};
+    try {
+      if (!span::program_places(options.command).empty()) {
+        return span::invite_other_hosts(options, span::read_endpoint(coordinator));
+      }
+    } catch (const IoError& error) {
+      plan.why_alone = error.what();
+    }
+  }
+  if (!plan.meeting && plan.why_alone.empty()) return;
+  const span::Say say = [user = RunOptions{.say = options.say}](std::string_view text) {
+    user.tell(text);
+  };
+  options.link_hosts = [plan, say]() -> std::unique_ptr<Link> {
+    if (plan.meeting) return std::make_unique<span::Member>(*plan.meeting, say);
+    say(fmt::format("stoker: {} is watched alone: {}\n", printable(host_name()), plan.why_alone));
+    return nullptr;
+  };
+}
+
+}  // namespace stoker

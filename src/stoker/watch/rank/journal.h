@@ -1,0 +1,146 @@
+// What a rank does, as a ring of events in memory that it shares with its supervisor. The rank only
+// appends, so the ring can be read while the rank holds the GIL, is stopped or is dead.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "stoker/base/bytes.h"
+#include "stoker/os/shared_pages.h"
+#include "stoker/watch/rank/snapshot.h"
+
+namespace stoker {
+
+enum class EventType : uint16_t {
+  // Of the operation `number`:
+  kCall,        // CallRecord. The thread waits until the call has returned.
+  kReturn,      // It is posted.
+  kSyncReturn,  // Likewise, and the device's stream waits for it.
+  kWithdraw,    // The call has failed, and has posted nothing.
+  kWait,        // A uint32_t that is 1 on the main thread.
+  kTimedWait,
+  kWaitOver,  // On a device the operation goes on.
+  kDone,
+  kFail,
+
+  kText,    // The text that `number` stands for.
+  kJoin,    // Place, then the world's name. `number` is the site.
+  kJoined,  // Place. `number` is the framework's name.
+  kLeave,
+  kGroup,    // GroupRecord, then RankList::Run each.
+  kBacklog,  // BacklogRecord
+  kUncount,  // The group `number` has operations that are not recorded.
+  kThreads,  // ThreadRecord each.
+  kBlind,    // The reason.
+};
+
+struct Event {
+  EventType type = EventType::kLeave;
+  uint16_t unused = 0;
+  uint32_t body_size = 0;
+  uint64_t number = 0;
+  uint64_t thread = 0;
+};
+
+// Text goes by its number, 0 for none. Groups count from 0 in each world.
+struct CallRecord {
+  int64_t elements = -1;
+  uint64_t stream = 0;
+  uint32_t group = 0;
+  uint32_t kind = 0;
+  uint32_t dtype = 0;
+  uint32_t site = 0;
+  int32_t peer = -1;  // a place in the group
+  int32_t tag = 0;
+  int32_t reduce_op = -1;
+  uint32_t by_main_thread = 0;
+};
+
+struct GroupRecord {
+  uint32_t name = 0;
+  uint32_t backend = 0;
+  uint32_t on_device = 0;
+};
+
+// Of the group's operations up to `latest`, the device has ended all but the last `count`.
+struct BacklogRecord {
+  uint64_t latest = 0;
+  uint32_t group = 0;
+  uint32_t count = 0;
+};
+
+enum class ThreadKind : uint32_t {
+  kHarmless,  // it runs only code that never communicates
+  kFree,
+  kInTorch,  // its innermost frame is one in which torch may wait for operations
+};
+
+struct ThreadRecord {
+  uint64_t thread = 0;
+  uint32_t name = 0;
+  ThreadKind kind = ThreadKind::kFree;
+};
+
+// The rank's end. Any thread may call it, and no call waits for the supervisor: if that falls a
+// whole ring behind, the journal ends there.
+class Journal {
+ public:
+  static constexpr size_t kDefaultSize = size_t{8} << 20;
+
+  // `size` is a power of two. Throws IoError.
+  explicit Journal(size_t size = kDefaultSize);
+
+  const Descriptor& memory() const { return memory_; }
+
+  void write(EventType type, uint64_t number = 0, ByteView body = {}, ByteView more = {});
+  // Returns the operation's number. They rise from 1.
+  uint64_t call(const CallRecord& record);
+  uint64_t latest_call();
+  uint32_t intern(std::string_view text);
+  // Shows that Python threads can run.
+  void beat();
+
+ private:
+  void append(EventType type, uint64_t number, ByteView body, ByteView more);
+
+  const Descriptor memory_;
+  const SharedPages pages_;
+  std::mutex mutex_;
+  // Guarded by mutex_, as is the ring.
+  uint64_t calls_ = 0;
+  std::map<std::string, uint32_t, std::less<>> texts_;
+};
+
+// The supervisor's end. It trusts nothing in the memory.
+class JournalReader {
+ public:
+  // Throws IoError, and DataError for a journal of another release.
+  explicit JournalReader(const Descriptor& memory);
+
+  // Gives each new event to `take`. Throws DataError if the journal is damaged or has overflowed.
+  void read(const std::function<void(const Event&, ByteView body)>& take);
+  uint64_t beats() const;
+
+ private:
+  const SharedPages pages_;
+  uint64_t position_ = 0;
+  Bytes body_;
+};
+
+template <class T>
+ByteView bytes_of(std::span<const T> values) {
+  return {reinterpret_cast<const uint8_t*>(values.data()), values.size_bytes()};
+}
+
+template <class T>
+ByteView bytes_of(const T& record) {
+  static_assert(std::has_unique_object_representations_v<T>);
+  return bytes_of(std::span<const T>(&record, 1));
+}
+
+}  // namespace stoker

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "stoker/watch/rank/journal.h"
+#include "stoker/watch/rank/snapshot.h"
+
+namespace stoker {
+
+// Follows a rank's journal and keeps its state. Times are on any one clock.
+class Replay {
+ public:
+  // Throws DataError if the event makes no sense.
+  void apply(const Event& event, ByteView body, Millis now);
+  // From here on, nothing is known of its operations.
+  void go_blind(std::string reason);
+
+  Role role() const { return role_; }
+  const std::string& blindness() const { return blindness_; }
+  std::optional<Millis> left_at() const { return left_at_; }
+  Millis changed_at() const { return changed_at_; }
+
+  // Sets the fields that the journal tells of. `state.life` must be set.
+  void describe(ProcessState& state, Millis now) const;
+
+ private:
+  struct Past {
+    CallRecord record;
+    Millis time;
+  };
+  struct Lane {
+    GroupState state;  // without history and messages
+    std::deque<Past> history;
+    std::map<std::pair<int32_t, int32_t>, MessageCount> messages;
+  };
+  struct Open {
+    CallRecord record;
+    uint64_t number = 0;
+    Wait wait = Wait::kNone;
+    uint64_t waiter = 0;
+    bool in_call = true;
+    // The device's stream waits for it before any operation after this one.
+    std::optional<uint64_t> blocks_after{};
+  };
+
+  const std::string& text(uint64_t number) const;
+  void join(Place place, Millis now);
+  void add_group(ByteView body);
+  void begin(const Event& event, CallRecord record, Millis now);
+  void withdraw(const Open& open);
+  void change(const Event& event, ByteView body);
+  // True if any has ended.
+  bool end_on_device(const BacklogRecord& backlog);
+  void describe_threads(ProcessState& state) const;
+
+  std::vector<std::string> texts_{""};
+  Role role_ = Role::kOutside;
+  Place place_;
+  std::string world_;
+  std::string join_site_;
+  std::string framework_;
+  std::string blindness_;
+  Millis joined_at_{};
+  Millis changed_at_{};
+  std::optional<Millis> left_at_;
+
+  std::vector<Lane> lanes_;
+  std::map<uint64_t, Open> open_;
+  std::optional<Open> last_failed_;
+  std::optional<CallRecord> last_call_;
+  uint64_t latest_ = 0;
+  std::set<uint64_t> streams_;
+
+  std::set<uint64_t> communicators_;
+  std::optional<std::vector<ThreadRecord>> threads_;
+};
+
+}  // namespace stoker

@@ -1,0 +1,71 @@
+// What is wrong with a job, as pure functions of a snapshot.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "stoker/watch/rank/snapshot.h"
+
+namespace stoker {
+
+enum class Verdict : uint8_t {
+  kNone,
+  kMismatch,
+  kDeadlock,
+  kLeftEarly,
+  kRankDied,
+  kNeverJoined,
+  kStalled,
+  kNetwork,
+  kExitHang,
+};
+
+// Such as "left_early".
+std::string_view name_of(Verdict verdict);
+
+struct Limits {
+  // A wait counts once it has lasted this long. A send that MPI buffers is over by then.
+  Millis settle{1500};
+  Millis stall_warning{30'000};
+  Millis exit_warning{10'000};
+  std::optional<Millis> stall_timeout{};
+  std::optional<Millis> exit_timeout{};
+  bool warn_only = false;
+};
+
+struct Finding {
+  Verdict verdict = Verdict::kNone;
+  bool is_proof = false;
+  std::vector<int32_t> culprits{};
+  std::string message{};  // one sentence
+  std::string fix{};      // lines, with the job's own text made printable
+  // Those that the report shows, and that are ended if any are.
+  std::vector<ProcessId> processes{};
+  // Names the attempt that it is about: restarted ranks get another.
+  ProcessId attempt{};
+  // Equal for findings that tell the user nothing new.
+  std::string subject{};
+  // It is a proof, or one of the user's limits has passed.
+  bool ends_job = false;
+};
+
+// What stands in the way of the job now, the gravest first.
+std::vector<Finding> judge(const Snapshot& snapshot, const Limits& limits);
+
+// Why the job's latest attempt failed, if it did. For when that attempt is over.
+std::optional<Finding> first_cause(const Snapshot& snapshot, const Limits& limits);
+
+// Likewise for the attempts before it, the oldest first.
+std::vector<Finding> earlier_causes(const Snapshot& snapshot, const Limits& limits);
+
+// The latest attempt's name, as in Finding.
+std::optional<ProcessId> latest_attempt(const Snapshot& snapshot);
+
+// Ranks that may be saving their work. Nobody is ended before they are done, since the launcher
+// would then kill them.
+std::vector<int32_t> still_saving(const Finding& finding, const Snapshot& snapshot,
+                                  const Limits& limits);
+
+}  // namespace stoker
