@@ -20,9 +20,11 @@ from torch.optim import optimizer as optimizers
 
 from benchmarks.harness import machine
 from benchmarks.harness.report import table
-from stoker import _core, _ledger, _loader_hooks
+from stoker import _core
 from stoker._core import LedgerEnding, LedgerKind
-from stoker._ledger.values import Values
+from stoker._job import ledger as _ledger
+from stoker._job import loader_hooks as _loader_hooks
+from stoker._job.ledger.values import Values
 
 BATCH, SIDE = 32, 224
 STOKER = Path(_core.__file__).parent / "bin" / "stoker"

@@ -45,7 +45,7 @@ class PythonMeter {
  private:
   const std::shared_ptr<WorkMeter> meter_;
   const WorkMeter::Lane lane_;
-  EffortMeter effort_;
+  ThreadUsageMeter effort_;
   Clock::duration asleep_before_{};
 };
 
@@ -199,7 +199,7 @@ Asleep::~Asleep() { time_asleep += Clock::now() - started_; }
 void bind_meters(nb::module_& module) {
   bind_setup(module);
   bind_work_meter(module);
-  nb::class_<Effort>(module, "Effort").def(nb::init<>());
+  nb::class_<ThreadUsage>(module, "ThreadUsage").def(nb::init<>());
   nb::class_<LoopHandle>(module, "LoopMeter")
       .def(
           "__init__",
@@ -207,7 +207,7 @@ void bind_meters(nb::module_& module) {
             new (self) LoopHandle{std::make_shared<LoopMeter>(work.meter)};
           },
           "work"_a)
-      .def("python_effort", [](const LoopHandle& self) { return self.loop->recent().work.python; })
+      .def("python_usage", [](const LoopHandle& self) { return self.loop->recent().work.python; })
       .def("stats", stats_of, "setup"_a);
   nb::class_<PythonPass>(module, "PassMeter")
       .def(

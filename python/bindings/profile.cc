@@ -15,7 +15,7 @@ using namespace nb::literals;
 struct FetchMeter {
   ProfileBoard& board;
   int worker;
-  EffortMeter effort = {};
+  ThreadUsageMeter effort = {};
 };
 
 struct ProfilePass {
@@ -59,11 +59,11 @@ void bind_profile(nb::module_& module) {
           "describe",
           [](ProfileRecorder& self, size_t loader, std::string dataset, int workers,
              std::string limit, std::string cause, std::string advice,
-             std::optional<Effort> making) {
+             std::optional<ThreadUsage> making) {
             self.describe(loader,
                           {std::move(dataset), workers, std::move(limit), std::move(cause),
                            std::move(advice)},
-                          making.value_or(Effort()));
+                          making.value_or(ThreadUsage()));
           },
           "loader"_a, "dataset"_a, "workers"_a, "limit"_a = "", "cause"_a = "", "advice"_a = "",
           "making"_a = nb::none())

@@ -4,17 +4,17 @@ import importlib
 from types import ModuleType
 
 from stoker import transforms
-from stoker._batches import BatchInfo
+from stoker._base.pillow import use_this_pillow as _use_this_pillow
+from stoker._base.worker_info import get_worker_info
 from stoker._core import DataError, UsageError
 from stoker._core import version as __version__
-from stoker._datasets import ImageArray, ImageFolder, ImageList, Shards
-from stoker._deterministic import deterministic, rng_state, set_rng_state
-from stoker._frameworks import adapt_frameworks as _adapt_frameworks
-from stoker._loader import DataLoader
-from stoker._pack import PackReport, pack
-from stoker._pillow import use_this_pillow as _use_this_pillow
-from stoker._stats import LoaderStats
-from stoker._worker_info import get_worker_info
+from stoker._data.datasets import ImageArray, ImageFolder, ImageList, Shards
+from stoker._data.pack import PackReport, pack
+from stoker._frameworks.hooks import adapt_frameworks as _adapt_frameworks
+from stoker._job.deterministic import deterministic, rng_state, set_rng_state
+from stoker._loader.iterator import BatchInfo
+from stoker._loader.loader import DataLoader
+from stoker._loader.stats import LoaderStats
 
 __all__ = [
     "BatchInfo",

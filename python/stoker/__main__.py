@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from stoker import _core, _pillow
+from stoker import _core
+from stoker._base import pillow as _pillow
 
 
 def main() -> NoReturn:

@@ -2,7 +2,7 @@
 
 from accelerate import Accelerator
 
-from stoker._accelerate import skip_first_batches
-from stoker._accelerate_loader import PreparedLoader
+from stoker._frameworks.accelerate import skip_first_batches
+from stoker._frameworks.accelerate_loader import PreparedLoader
 
 __all__ = ["Accelerator", "PreparedLoader", "skip_first_batches"]

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from stoker._lightning_loaders import (
+from stoker._frameworks.lightning_loaders import (
     EvaluationLoader,
     LightningLoader,
     PredictionLoader,
@@ -19,7 +19,7 @@ from stoker._lightning_loaders import (
     TrainingLoader,
     is_entry,
 )
-from stoker._loader import DataLoader
+from stoker._loader.loader import DataLoader
 
 __all__ = ["lightning_callback", "pytorch_lightning_callback"]
 

@@ -317,7 +317,7 @@ def unusual(changed=False):
 
 def run(folder, settings, job, options):
     """The body of a process. Without a folder, nothing is recorded."""
-    from stoker import _ledger
+    from stoker._job import ledger as _ledger
 
     if folder is not None:
         _ledger.record(folder, **settings)

@@ -9,8 +9,8 @@ from batches import augment, flat, one_pass, shuffled
 
 import stoker
 from stoker import transforms as T
-from stoker._sharding import Adoption
-from stoker._share import Share
+from stoker._frameworks.share import Share
+from stoker._order.ranks import Adoption
 
 
 def numbers(count):

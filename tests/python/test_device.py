@@ -16,8 +16,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data._utils.pin_memory import pin_memory
 
 import stoker
-from stoker import _device
 from stoker import transforms as T
+from stoker._execute import device as _device
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (100, 16, 16, 3), np.uint8)
 DATASET = stoker.ImageArray(IMAGES, range(100), T.Compose([T.RandomCrop(12), T.ToTensor()]))
@@ -103,7 +103,7 @@ def test_a_copy_starts_a_batch_early_and_is_awaited_on_delivery(monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Stream())
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda self, stream: log.append("record"))
-    monkeypatch.setattr(stoker._executors.NativeExecutor, "ready", lambda self: True)
+    monkeypatch.setattr(stoker._execute.executors.NativeExecutor, "ready", lambda self: True)
     loader = loader_of(device="cpu")
     batches = iter(loader)
     first = next(batches)

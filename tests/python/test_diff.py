@@ -17,7 +17,7 @@ import torch
 from launch import SERVER, run_ranks
 
 import stoker
-from stoker import _ledger
+from stoker._job import ledger as _ledger
 
 STOKER = Path(stoker._core.__file__).parent / "bin" / "stoker"
 EPOCH = jobs.STEPS_AN_EPOCH
@@ -204,7 +204,7 @@ def test_fsdp_names_the_rank_and_hashes_its_shard(record):
 
 
 def test_a_part_of_a_dataset_has_its_path(tmp_path):
-    from stoker._ledger.facts import of_loader
+    from stoker._job.ledger.facts import of_loader
 
     data = jobs.Points()
     data.root = tmp_path
@@ -213,7 +213,7 @@ def test_a_part_of_a_dataset_has_its_path(tmp_path):
 
 
 def as_if_on_a_device(job):
-    from stoker._ledger import steps, values
+    from stoker._job.ledger import steps, values
 
     class SlowEvent:
         """Done only after it has been asked a few times."""
@@ -299,7 +299,7 @@ def on_a_full_disk(size):
 
 
 def with_a_fault():
-    from stoker._ledger import steps
+    from stoker._job.ledger import steps
 
     _ledger.recorder.at_step(2, partial(delattr, steps, "_state_of"), tuple)
     return jobs.plain()

@@ -219,7 +219,7 @@ def test_ctrl_c_after_a_batch_is_taken_loses_no_batch(folder, monkeypatch):
     batches = shuffled(dataset).with_info()
     first = rows(*next(batches))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("stoker._executors.mended", interrupt)
+        patch.setattr("stoker._execute.executors.mended", interrupt)
         next(batches)
     assert [first, *(rows(*item) for item in batches)] == one_pass(shuffled(dataset))
 

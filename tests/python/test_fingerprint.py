@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from stoker._ledger import device
-from stoker._ledger.fields import fields_of, sample_indices
-from stoker._ledger.values import Values, dense
+from stoker._job.ledger import device
+from stoker._job.ledger.fields import fields_of, sample_indices
+from stoker._job.ledger.values import Values, dense
 
 DTYPES = [
     *(torch.bool, torch.uint8, torch.int16, torch.int64, torch.bfloat16, torch.float16),

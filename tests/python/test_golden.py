@@ -11,7 +11,7 @@ from batches import augment, digest, shuffled
 
 import stoker
 from stoker import transforms as T
-from stoker._pillow import following
+from stoker._base.pillow import following
 
 GOLDEN = Path(__file__).parent / "golden"
 

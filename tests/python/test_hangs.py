@@ -199,14 +199,14 @@ def test_the_real_flight_recorder_answers_as_the_double_does():
     import torch
     import torch.distributed as dist
 
-    from stoker._watch import lookout
+    from stoker._job.watch import monitor_thread
 
     if not dist.is_nccl_available():
         pytest.skip("this torch has no NCCL")
     is_nccl2 = dist.ProcessGroupNCCL is getattr(dist, "ProcessGroupNCCL2", None)
     assert hasattr(dist.ProcessGroupNCCL, "uid") != is_nccl2
     assert "pg_status" in pickle.loads(torch._C._distributed_c10d._dump_nccl_trace())
-    assert lookout.device_status() == {}
+    assert monitor_thread.device_status() == {}
 
 
 @pytest.mark.parametrize("backend", ["gloo", "nccl"])

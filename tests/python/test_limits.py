@@ -286,7 +286,7 @@ def test_hosts(tmp_path):
 
 
 def test_a_recorded_batch_is_cut_at_its_limits():
-    from stoker._ledger.fields import fields_of
+    from stoker._job.ledger.fields import fields_of
 
     assert len(fields_of({f"key {number}": 1 for number in range(5000)}, 0)) == 4096
     nested = [np.zeros(1)]
@@ -301,7 +301,7 @@ def test_a_recorded_batch_is_cut_at_its_limits():
 def test_only_the_latest_models_are_recorded():
     import torch
 
-    from stoker._ledger.models import Models
+    from stoker._job.ledger.models import Models
 
     weights = [torch.full((1,), float(number)) for number in range(65)]
 

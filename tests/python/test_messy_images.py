@@ -20,8 +20,9 @@ from messy import bad_files, claiming, encoded, every_form, write_files
 from PIL import Image, ImageOps, features
 
 import stoker
-from stoker import _core, _pillow
+from stoker import _core
 from stoker import transforms as T
+from stoker._base import pillow as _pillow
 
 FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", *(["AVIF"] if features.check("avif") else [])]
 

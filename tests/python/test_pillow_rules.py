@@ -17,9 +17,10 @@ from test_pixels import MEAN, MODES, STD, check, encoded, picture, pillow
 from torchvision.transforms import v2
 
 import stoker
-from stoker import _core, _pillow
+from stoker import _core
 from stoker import transforms as T
-from stoker._plan import plan
+from stoker._base import pillow as _pillow
+from stoker._data.plan import plan
 
 REAL_RESIZE = Image.Image.resize
 

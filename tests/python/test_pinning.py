@@ -12,8 +12,8 @@ import torch
 from torch.utils import data
 
 import stoker
-from stoker import _device
-from stoker._finisher import Finisher
+from stoker._execute import device as _device
+from stoker._execute.finisher import Finisher
 
 PATIENCE = 60
 
@@ -66,7 +66,7 @@ def test_the_next_batch_is_pinned_during_the_step(style, monkeypatch):
         lease.wait(PATIENCE)
         return True
 
-    monkeypatch.setattr("stoker._workers.remote.Lease.ready", ready)
+    monkeypatch.setattr("stoker._execute.workers.remote.Lease.ready", ready)
     Batch.gate.set()
     threads, samples = torch.get_num_threads(), []
     for step, batch in enumerate(loader_of(style(range(5)))):
@@ -96,7 +96,7 @@ def test_ctrl_c_and_a_timeout_lose_no_batch(style):
             Batch.gate.wait(0.001)
         signal.pthread_kill(trainer, signal.SIGINT)
 
-    waiting = stoker._finisher.Finishing.wait.__code__
+    waiting = stoker._execute.finisher.Finishing.wait.__code__
     loader = loader_of(style(range(3)))
     batches = iter(loader)
     threading.Thread(target=interrupt, daemon=True).start()
@@ -162,7 +162,7 @@ def test_without_a_thread_to_spare_the_trainer_pins(monkeypatch):
 def test_a_stuck_pinning_does_not_hold_up_the_exit():
     script = """
 import threading, torch
-from stoker._finisher import Finisher
+from stoker._execute.finisher import Finisher
 class Stuck:
     pin_memory = threading.Event().wait
 Finisher(lambda batch: batch, True, None, True).start(Stuck)

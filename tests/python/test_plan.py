@@ -18,9 +18,9 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker import transforms as T
-from stoker._albumentations import advice
-from stoker._images import wrap_sample
-from stoker._plan import plan
+from stoker._base.images import wrap_sample
+from stoker._data.plan import plan
+from stoker.transforms._albumentations import advice
 
 # Or importing it asks the internet for its latest version.
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
@@ -201,9 +201,9 @@ def test_planning_imports_only_pillow_and_only_to_find_its_rule():
     script = """
         import sys
         from stoker import transforms as T
-        from stoker._albumentations import advice
-        from stoker._pillow import following
-        from stoker._plan import plan
+        from stoker.transforms._albumentations import advice
+        from stoker._base.pillow import following
+        from stoker._data.plan import plan
         steps = [T.RandAugment(), T.ToImage(), T.ToDtype("float32"), T.Resize(3), print]
         with following(13):
             assert len(plan(T.Compose(steps)).python) == 2 and advice(print) is None

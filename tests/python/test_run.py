@@ -240,7 +240,7 @@ def test_around_another_stoker_run_it_leaves_the_hosts_to_that(tmp_path):
     mpirun.chmod(0o755)
     inner = [STOKER, "run", "--", "sh", "-c", "echo $STOKER_FEATURES"]
     outcome = run(tmp_path, [mpirun, "-H", "elsewhere.invalid", *inner], "--deterministic")
-    assert (outcome.status, outcome.output) == (0, "stoker._watch,stoker._deterministic\n")
+    assert (outcome.status, outcome.output) == (0, "stoker._job.watch,stoker._job.deterministic\n")
     assert "within the command" in outcome.report["message"]
 
 

@@ -13,7 +13,7 @@ from torch.utils import data
 
 import stoker
 from stoker import transforms as T
-from stoker._sharding import Adoption
+from stoker._order.ranks import Adoption
 
 COUNT = 23
 IMAGES = np.random.default_rng(0).integers(0, 256, (COUNT, 24, 24, 3), np.uint8)

@@ -15,7 +15,7 @@ from torch.utils import data
 from training import LOADERS, Noisy, flat, indices, numbered, refusal, rows
 
 import stoker
-from stoker import _agreement
+from stoker._order import agreement as _agreement
 
 COUNT = 48
 both_loaders = pytest.mark.parametrize("kind", LOADERS)

@@ -17,8 +17,9 @@ from torchvision import tv_tensors
 from worker_datasets import Calls, Counting
 
 import stoker
-from stoker import _core, _rng
+from stoker import _core
 from stoker import transforms as T
+from stoker._random import keyed as _rng
 
 Pair = collections.namedtuple("Pair", "left right")
 

@@ -8,7 +8,7 @@ import stoker
 from benchmarks.harness.steady import Stream
 from benchmarks.harness.stoker_stream import stoker_stream
 from benchmarks.jobs.albumentations_recipe import as_written
-from stoker._albumentations import advice
+from stoker.transforms._albumentations import advice
 
 
 def advised_transform() -> Any:

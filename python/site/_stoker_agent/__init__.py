@@ -1,8 +1,8 @@
 """Tells the supervisor of `stoker run` how a Python process starts and ends, and where it stands.
 
 It runs before the script, also where Stoker is not installed, so it loads nothing that could change
-what the script loads. The rest of Stoker comes only after torch. src/stoker/watch/rank/agent.h describes
-the messages.
+what the script loads. The rest of Stoker comes only after torch. src/stoker/watch/rank/agent.h
+describes the messages.
 """
 
 import os

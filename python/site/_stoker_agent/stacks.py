@@ -53,7 +53,7 @@ def of_thread(thread: str, places: Iterable[tuple[FrameType, int]]) -> list[str]
         f" {short_name(frame.f_code.co_filename)}:{number} in {frame.f_code.co_name}"
         for frame, number in places
         if not frame.f_code.co_filename.startswith(_OURS)
-        and "/stoker/_watch/" not in frame.f_code.co_filename
+        and "/stoker/_job/watch/" not in frame.f_code.co_filename
     ]
     return [f"#{thread}", *frames[-_DEEPEST_STACK:]]
 

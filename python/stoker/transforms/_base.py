@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from stoker import _core
-from stoker._images import draw_key, wrap_sample
-from stoker._optional import optional_module
-from stoker._pillow import compose, leaves_arithmetic_to_pillow
+from stoker._base.images import draw_key, wrap_sample
+from stoker._base.optional import optional_module
+from stoker._base.pillow import compose, leaves_arithmetic_to_pillow
 from stoker.transforms._arguments import dtype_name, filter_of
 
 PACKAGE = "stoker.transforms"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stoker import _core
-from stoker._images import draw_key
+from stoker._base.images import draw_key
 from stoker.transforms._arguments import number
 from stoker.transforms._base import is_plain_image, run
 from stoker.transforms._recognize import flatten, split

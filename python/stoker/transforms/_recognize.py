@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from stoker import _albumentations, _core
+from stoker import _core
+from stoker._base.pillow import compose
 from stoker._core import Step, UsageError
-from stoker._pillow import compose
-from stoker.transforms import _torchvision
+from stoker.transforms import _albumentations, _torchvision
 from stoker.transforms._arguments import number
 from stoker.transforms._base import PACKAGE, V1, V2, needs_pillow
 

@@ -44,7 +44,7 @@ void prepare_job(const JobSettings& settings, JobVariables& variables,
     variables["PYTHONHASHSEED"] = std::string("0");
     if (own_variable("CUBLAS_WORKSPACE_CONFIG") != ":16:8")
       variables["CUBLAS_WORKSPACE_CONFIG"] = std::string(":4096:8");
-    features.emplace_back("stoker._deterministic");
+    features.emplace_back("stoker._job.deterministic");
   }
   if (settings.folder.empty()) return;
   // A launcher's restart goes on in the same folder, in a further part.
@@ -55,7 +55,7 @@ void prepare_job(const JobSettings& settings, JobVariables& variables,
   variables["STOKER_RECORD_EVERY"] = std::to_string(settings.every);
   variables["STOKER_RECORD_STEPS"] =
       settings.steps ? std::optional(std::to_string(*settings.steps)) : std::nullopt;
-  features.emplace_back("stoker._ledger");
+  features.emplace_back("stoker._job.ledger");
 }
 
 }  // namespace stoker::ledger

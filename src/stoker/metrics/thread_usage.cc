@@ -36,7 +36,7 @@ int64_t second_word_of(const char* path) {
 
 void count_borrowed_read(uint64_t bytes) { own_bytes -= static_cast<int64_t>(bytes); }
 
-Effort& Effort::operator+=(const Effort& more) {
+ThreadUsage& ThreadUsage::operator+=(const ThreadUsage& more) {
   seconds += more.seconds;
   cpu_seconds += more.cpu_seconds;
   blocked_seconds += more.blocked_seconds;
@@ -45,7 +45,7 @@ Effort& Effort::operator+=(const Effort& more) {
   return *this;
 }
 
-EffortMeter::Usage EffortMeter::Usage::now() {
+ThreadUsageMeter::Usage ThreadUsageMeter::Usage::now() {
   Usage usage;
 #ifdef __linux__
   const int64_t own_before = own_bytes;
@@ -62,7 +62,7 @@ EffortMeter::Usage EffortMeter::Usage::now() {
   return usage;
 }
 
-void EffortMeter::start() {
+void ThreadUsageMeter::start() {
   if (credit_.count() <= 0) {
     started_ = Usage::now();
   } else {
@@ -70,14 +70,14 @@ void EffortMeter::start() {
   }
 }
 
-Effort EffortMeter::stop(std::chrono::nanoseconds excused) {
+ThreadUsage ThreadUsageMeter::stop(std::chrono::nanoseconds excused) {
   const auto length_at = [&](Clock::time_point end) {
     return std::max(end - started() - excused, Clock::duration(1));
   };
   if (credit_.count() > 0) {
     const Clock::duration length = length_at(Clock::now());
     credit_ -= length;
-    const Effort& like = last_measured_;
+    const ThreadUsage& like = last_measured_;
     const double scale = seconds_of(length) / like.seconds;
     return {seconds_of(length), like.cpu_seconds * scale, like.blocked_seconds * scale,
             like.storage_seconds * scale, like.bytes_read};
@@ -86,7 +86,7 @@ Effort EffortMeter::stop(std::chrono::nanoseconds excused) {
   const Usage now = Usage::now();
   const Clock::duration length = length_at(now.times.wall);
   const std::chrono::nanoseconds queued(now.queued_nanoseconds - started_.queued_nanoseconds);
-  Effort effort{.seconds = seconds_of(length)};
+  ThreadUsage effort{.seconds = seconds_of(length)};
   effort.cpu_seconds = std::min(seconds_of(now.times.cpu - started_.times.cpu), effort.seconds);
   effort.blocked_seconds =
       std::max(0.0, seconds_of(now.times.blocked_since(started_.times) - queued - excused));

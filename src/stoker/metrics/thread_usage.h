@@ -9,7 +9,7 @@
 namespace stoker {
 
 // Sums over stretches of work. Whatever is not `blocked` was computing or waiting for a CPU.
-struct Effort {
+struct ThreadUsage {
   double seconds = 0;
   double cpu_seconds = 0;
   double blocked_seconds = 0;
@@ -17,20 +17,20 @@ struct Effort {
   double storage_seconds = 0;
   double bytes_read = 0;
 
-  Effort& operator+=(const Effort& more);
+  ThreadUsage& operator+=(const ThreadUsage& more);
 };
 
-// Tells an EffortMeter of the calling thread that another has read for it, while it slept.
+// Tells a ThreadUsageMeter of the calling thread that another has read for it, while it slept.
 void count_borrowed_read(uint64_t bytes);
 
 // Measures stretches of work, each on one thread. That takes about 30 µs, so most stretches that
 // follow a shorter one than 2 ms are only timed, and divided as the last measured one was.
-class EffortMeter {
+class ThreadUsageMeter {
  public:
   void start();
   // `excused` is time in which the thread is known to have slept for another reason. It is left
   // out.
-  Effort stop(std::chrono::nanoseconds excused = {});
+  ThreadUsage stop(std::chrono::nanoseconds excused = {});
 
   Clock::time_point started() const { return started_.times.wall; }
 
@@ -46,7 +46,7 @@ class EffortMeter {
   };
 
   Usage started_;
-  Effort last_measured_;
+  ThreadUsage last_measured_;
   // Until the next stretch is measured.
   std::chrono::nanoseconds credit_{};
 };

@@ -119,7 +119,7 @@ std::string_view workers_of(const RankProfile& rank) {
     if (limit.starts_with("storage")) return "blocked_on_storage";
     if (limit == "decoding") return "computing";
   }
-  const Effort& making = rank.making;
+  const ThreadUsage& making = rank.making;
   if (making.seconds <= 0) return "unknown";
   if (making.blocked_seconds <= making.seconds / 2) return "computing";
   return making.storage_seconds > making.blocked_seconds / 2 ? "blocked_on_storage" : "blocked";

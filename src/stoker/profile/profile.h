@@ -39,7 +39,7 @@ struct RankProfile {
 
   // What making the batches of torch's loader took, in its workers or in the trainer.
   double batches_made = 0;
-  Effort making = {};
+  ThreadUsage making = {};
 };
 
 struct ProfileSpan {

@@ -9,8 +9,8 @@
 
 namespace stoker {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Effort, seconds, cpu_seconds, blocked_seconds, storage_seconds,
-                                   bytes_read)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ThreadUsage, seconds, cpu_seconds, blocked_seconds,
+                                   storage_seconds, bytes_read)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LoaderFacts, dataset, workers, limit, cause, advice)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankProfile, cpus, steps, seconds, data_seconds, peer_seconds,
                                    batches_made, making)

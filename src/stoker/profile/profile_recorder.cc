@@ -40,7 +40,7 @@ ProfileBoard::Layout& ProfileBoard::layout() const {
   return *reinterpret_cast<Layout*>(pages_.bytes().data());
 }
 
-void ProfileBoard::add_batch(int worker, Clock::time_point started, const Effort& effort) {
+void ProfileBoard::add_batch(int worker, Clock::time_point started, const ThreadUsage& effort) {
   Layout& sums = layout();
   ++sums.batches;
   sums.bytes_read += static_cast<int64_t>(effort.bytes_read);
@@ -63,7 +63,7 @@ void ProfileBoard::add_span(ProfileSpan::Kind kind, uint32_t detail, Clock::time
   span.label = (static_cast<uint64_t>(kind) + 1) << 32 | detail;
 }
 
-std::pair<double, Effort> ProfileBoard::take_batches() {
+std::pair<double, ThreadUsage> ProfileBoard::take_batches() {
   Layout& sums = layout();
   const auto take = [](std::atomic<int64_t>& sum) { return static_cast<double>(sum.exchange(0)); };
   return {take(sums.batches),
@@ -145,7 +145,7 @@ void ProfileRecorder::settle() {
   intervals_.clear();
 }
 
-void ProfileRecorder::describe(size_t loader, LoaderFacts facts, const Effort& making) {
+void ProfileRecorder::describe(size_t loader, LoaderFacts facts, const ThreadUsage& making) {
   Loop& loop = loops_[loader];
   loop.facts = std::move(facts);
   if (making.seconds > 0) loop.making = making;

@@ -25,12 +25,12 @@ class ProfileBoard {
   const Descriptor& memory() const { return memory_; }
 
   // `worker` is -1 in the rank itself.
-  void add_batch(int worker, Clock::time_point started, const Effort& effort);
+  void add_batch(int worker, Clock::time_point started, const ThreadUsage& effort);
   void add_span(ProfileSpan::Kind kind, uint32_t detail, Clock::time_point start,
                 Clock::time_point end);
 
   // The batches and their effort since the last call.
-  std::pair<double, Effort> take_batches();
+  std::pair<double, ThreadUsage> take_batches();
   std::vector<ProfileSpan> spans() const;
 
  private:
@@ -62,7 +62,7 @@ class ProfileRecorder {
   // An operation from its posting to its end, or, if `is_wait`, a wait for it. In any order.
   void communicate(OpKind kind, Clock::time_point began, Clock::time_point ended, bool is_wait);
   // `making` is for Stoker's loader, whose workers do not use the board.
-  void describe(size_t loader, LoaderFacts facts, const Effort& making = {});
+  void describe(size_t loader, LoaderFacts facts, const ThreadUsage& making = {});
 
   // Without rank and host. Nothing if there has been too little to see.
   std::optional<RankProfile> profile();
@@ -81,7 +81,7 @@ class ProfileRecorder {
     StepTimes steps;
     double wait_seconds = 0;
     double batches_made = 0;
-    Effort making;
+    ThreadUsage making;
   };
 
   // Turns intervals_ into time that the rank was held up.

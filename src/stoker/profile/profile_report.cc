@@ -151,7 +151,7 @@ Appendix report_profile(const Snapshot& snapshot, const std::string& trace_path)
 }
 
 void add_profile(RunOptions& options, const std::string& trace_path) {
-  options.features.emplace_back("stoker._profile");
+  options.features.emplace_back("stoker._job.profile");
   options.appendices.emplace_back(
       [trace_path](const Snapshot& snapshot) { return report_profile(snapshot, trace_path); });
 }

@@ -1,4 +1,4 @@
-// The operators that one rank ran in one step, as python/stoker/_operators.py writes them.
+// The operators that one rank ran in one step, as python/stoker/_job/operators.py writes them.
 //
 // After the line "stoker-trace 1" comes a line for each call, with tabs between: name, kind, pass,
 // arguments, inputs, outputs, module, its class, file, line and source. A tensor is

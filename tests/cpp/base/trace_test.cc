@@ -149,15 +149,15 @@ TEST(StepTimes, SetApartOnlyRareAndVeryLongSteps) {
   EXPECT_NEAR(steps.without_pauses(0).seconds, 84.99, 1e-9);
 }
 
-TEST(Effort, TellsComputingFromSleepingAndReading) {
+TEST(ThreadUsage, TellsComputingFromSleepingAndReading) {
   const TempDir dir;
   dir.write("file", std::string(5000, 'x'));
-  EffortMeter meter;
+  ThreadUsageMeter meter;
 
   meter.start();
   for (const auto end = ThreadTimes::now().cpu + 20ms; ThreadTimes::now().cpu < end;) {
   }
-  const Effort computing = meter.stop();
+  const ThreadUsage computing = meter.stop();
   EXPECT_GE(computing.cpu_seconds, 0.019);
   EXPECT_LT(computing.blocked_seconds, computing.seconds / 2);
 

@@ -249,9 +249,9 @@ def leave_and_save(backend):
 
 
 def disagree_on_an_older_torch():
-    from stoker._watch import kernels
+    from stoker._job.watch import c10d_hooks
 
-    kernels._can_read_reduce_ops = lambda: False
+    c10d_hooks._can_read_reduce_ops = lambda: False
     disagree("op")
 
 
@@ -457,8 +457,8 @@ def weights(how="ddp"):
 
 
 def sabotaged(what):
-    from stoker._watch import kernels
-    from stoker._watch import rank as ranks
+    from stoker._job.watch import c10d_hooks
+    from stoker._job.watch import rank as ranks
 
     def fail(*_):
         raise ZeroDivisionError
@@ -468,7 +468,7 @@ def sabotaged(what):
     elif what == "stoker" and rank == ODD:
         ranks.Rank.follow = fail
     elif what == "watching":
-        kernels.install = fail
+        c10d_hooks.install = fail
     weights("unknown_torch")
 
 

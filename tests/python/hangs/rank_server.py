@@ -17,7 +17,7 @@ import programs
 import torch._dynamo
 import torch.distributed.fsdp  # noqa: F401
 
-import stoker._watch.membership  # noqa: F401
+import stoker._job.watch.membership  # noqa: F401
 
 
 def serve():

@@ -38,7 +38,7 @@ struct WorkTally {
 
   // Python steps, in workers or in the trainer.
   double python_samples = 0;
-  Effort python;
+  ThreadUsage python;
   double python_idle_seconds = 0;  // waiting for the native steps before them
 };
 

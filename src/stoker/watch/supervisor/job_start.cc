@@ -22,7 +22,7 @@ std::string agent_folder() {
 
 // With those of a `stoker run` or `stoker repro` around this one, whose settings the job inherits.
 std::string features_of(const RunOptions& options) {
-  std::vector<std::string> features{"stoker._watch"};
+  std::vector<std::string> features{"stoker._job.watch"};
   const std::string inherited = own_variable("STOKER_FEATURES");
   for (const std::string_view name : split_at_any(inherited, ",")) {
     add_once(features, std::string(name));

@@ -46,7 +46,7 @@ const char* state_of(const ProcessState& process) {
 bool is_library_frame(std::string_view frame) {
   return frame.starts_with("<frozen") || frame.find("-packages/") != std::string_view::npos ||
          frame.find("/lib/python3") != std::string_view::npos ||
-         frame.find("stoker/_watch/") != std::string_view::npos;
+         frame.find("stoker/_job/watch/") != std::string_view::npos;
 }
 
 std::span<const std::string> main_stack(const ProcessState& process) {

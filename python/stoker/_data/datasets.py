@@ -1,0 +1,403 @@
+"""Datasets that the loader reads natively. They are ordinary map-style datasets too."""
+
+import contextlib
+import importlib
+import operator
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any, SupportsIndex, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker import _core
+from stoker._base.arguments import flag
+from stoker._base.images import draw_key, wrap_sample
+from stoker._base.progress_bar import Progress
+from stoker._data.cache import Cache, CacheInfo, CachePlace, CacheSize
+from stoker._data.labels import label_array, python_label
+from stoker._data.plan import plan
+from stoker._data.tables import Rows, Table, are_same_objects, as_array, has_table, pick, table_of
+
+PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+class NativeDataset:
+    """Images and labels that the core holds, and a transform. Both may be reassigned.
+
+    With `exif_transpose`, the transform gets each image as `ImageOps.exif_transpose` turns it.
+    """
+
+    _own_table: Table | None = None  # Made on demand, and never pickled.
+
+    def __init__(
+        self, catalog: _core.Catalog, transform: Any, exif_transpose: bool = False
+    ) -> None:
+        self._catalog = catalog
+        self._labels: NDArray[Any] | None = None  # in place of the catalog's
+        self._targets: list[Any] | None = None  # once the user has seen them
+        self.transform = transform
+        self.exif_transpose = flag("exif_transpose", exif_transpose)
+
+    def __len__(self) -> int:
+        return len(self._catalog)
+
+    def __getitem__(self, index: SupportsIndex) -> tuple[Any, Any]:
+        """The image and its label. The image is Pillow's until ToTensor or PILToTensor."""
+        number = operator.index(index)
+        if not -len(self) <= number < len(self):
+            raise IndexError(f"There is no sample {number} in a dataset of {len(self)}.")
+        number %= len(self)
+        steps, key = plan(self.transform), 0 if self.transform is None else draw_key()
+        turns = bool(self.exif_transpose)
+        table = self._table(np.array([number]))
+        image = wrap_sample(*table.catalog.sample(number, steps.native, key, turns))
+        for step in steps.python:
+            image = step(image)
+        return image, table.label_at(number)
+
+    def __add__(self, other: Any) -> Any:
+        return importlib.import_module("torch.utils.data").ConcatDataset([self, other])
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self)} images, transform={self.transform!r}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_own_table": None}
+
+    def cache_info(self) -> CacheInfo | None:
+        """What the cache has done so far; None without one."""
+        counts = self._table(np.empty(0, np.int64)).catalog.cache_counts()
+        return None if counts is None else CacheInfo(**counts)
+
+    @property
+    def targets(self) -> list[Any]:
+        """Each sample's label. You may edit the list, or assign labels as ImageList takes them."""
+        if self._targets is None:
+            self._targets = self._label_table().tolist()
+        return self._targets
+
+    @targets.setter
+    def targets(self, targets: Any) -> None:
+        self._assign_targets(targets)
+
+    def _assign_targets(self, targets: Any) -> None:
+        self._relabel(label_array(targets).copy())
+        self._targets = None
+
+    def _relabel(self, labels: NDArray[Any]) -> None:
+        if len(labels) != len(self._catalog):
+            raise _core.UsageError(
+                f"There are {len(self._catalog)} images but {len(labels)} targets. To choose some "
+                "of the images, use torch's Subset."
+            )
+        self._labels = labels
+
+    def _label_table(self) -> NDArray[Any]:
+        return self._listed_labels if self._labels is None else self._labels
+
+    @cached_property
+    def _listed_labels(self) -> NDArray[Any]:
+        return self._catalog.labels()
+
+    def _table(self, rows: Rows) -> Table:
+        """The images and labels, with every edit that the user has made to these rows."""
+        labels = self._edited_labels(rows)
+        if self._own_table is None or self._own_table.labels is not labels:
+            self._own_table = Table(
+                self._catalog, labels, partial(_label_at, self._catalog, labels)
+            )
+        return self._own_table
+
+    def _edited_labels(self, rows: Rows) -> NDArray[Any] | None:
+        """The labels, unless they are still the catalog's. Notices edits of `targets`."""
+        if self._targets is None:
+            return self._labels
+        old = self._label_table()
+        if len(self._targets) != len(old) or not _hold(pick(old, rows), pick(self._targets, rows)):
+            new = label_array(self._targets)
+            # A list has forgotten the dtype.
+            fits = old.dtype.kind == "f" or np.array_equal(new.astype(old.dtype), new)
+            self._relabel(new.astype(old.dtype) if fits else new.copy())
+        return self._labels
+
+
+class ImageFolder(NativeDataset):
+    """A folder for each class, with torchvision's sample order and labels.
+
+    `classes` names the labels in order, such as `train.classes` for a validation set that lacks
+    some. `cache` is a folder on a local disk that keeps the listing and up to `cache_size` bytes of
+    images for later epochs and runs.
+
+    As in torchvision, `samples` may be edited or assigned, `imgs` starts as the same list, and
+    `targets` is a list apart. An entry of `samples` that was changed outranks `targets`.
+    """
+
+    _cache = Cache()  # A pickle may lack it.
+
+    def __init__(
+        self,
+        root: PathLike,
+        transform: Any = None,
+        *,
+        classes: Iterable[str | int] | None = None,
+        cache: CachePlace = None,
+        cache_size: CacheSize = None,
+        exif_transpose: bool = False,
+    ) -> None:
+        self.root = os.path.expanduser(os.fsdecode(root))
+        chosen = self._cache = Cache.choose(cache, cache_size)
+        names = None if classes is None else _class_names(classes)
+        catalog, problems = _core.Catalog.of_folder(os.fsencode(self.root), names, chosen.folder)
+        for problem in problems:
+            warnings.warn(problem, stacklevel=2)
+        super().__init__(chosen.serve(catalog), transform, exif_transpose)
+        self.classes = catalog.classes()
+        self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
+
+    def __len__(self) -> int:
+        return len(self.samples) if self._has_samples() else len(self._catalog)
+
+    @cached_property
+    def samples(self) -> list[tuple[str, Any]]:
+        """Each sample's path and label."""
+        return self._first_samples
+
+    @cached_property
+    def imgs(self) -> list[tuple[str, Any]]:
+        return self._first_samples
+
+    @cached_property
+    def _first_samples(self) -> list[tuple[str, Any]]:
+        return list(self._listed)
+
+    @cached_property
+    def _listed(self) -> tuple[tuple[str, int], ...]:
+        """Made on demand, since they take several times the catalog's memory."""
+        paths = (os.path.join(self.root, path) for path in self._catalog.relative_paths())
+        return tuple(zip(paths, self._listed_labels.tolist(), strict=True))
+
+    def _has_samples(self) -> bool:
+        """Whether the user has had the chance to edit them."""
+        return "samples" in vars(self) or "imgs" in vars(self)
+
+    def _assign_targets(self, targets: Any) -> None:
+        """A script that chooses some samples assigns `samples` and `targets` in either order."""
+        if hasattr(targets, "__len__") and len(targets) != len(self._catalog):
+            self._targets = targets
+        else:
+            super()._assign_targets(targets)
+
+    def _table(self, rows: Rows) -> Table:
+        if not self._has_samples() or (
+            not has_table(self)
+            and len(self.samples) == len(self._catalog)
+            and are_same_objects(pick(self.samples, rows), pick(self._listed, rows))
+        ):
+            return super()._table(rows)
+        return table_of(self, _EditedFolder(self.samples, self._cache, self), rows)
+
+
+@dataclass(frozen=True)
+class FileColumns:
+    """A list of paths and labels, as `samples` is."""
+
+    samples: Any
+    cache: Cache
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def container(self) -> Any:
+        return self.samples
+
+    def paths(self, rows: Rows) -> list[Any]:
+        return [sample[0] for sample in pick(self.samples, rows)]
+
+    def targets(self, rows: Rows) -> list[Any]:
+        return [sample[1] for sample in pick(self.samples, rows)]
+
+    def copy_images(self) -> tuple[_core.Catalog, Any]:
+        paths = self.paths(None)
+        return self.catalog_of(paths), (paths, self.cache)
+
+    def has_images(self, copied: Any, rows: Rows) -> bool:
+        paths, cache = copied
+        return bool(cache == self.cache and pick(paths, rows) == self.paths(rows))
+
+    def catalog_of(self, paths: list[Any]) -> _core.Catalog:
+        labels = np.zeros(len(paths), np.int64)
+        return self.cache.serve(_core.Catalog.of_list(_encoded(paths, "samples"), labels))
+
+
+@dataclass(frozen=True)
+class _EditedFolder(FileColumns):
+    folder: ImageFolder
+
+    def targets(self, rows: Rows) -> list[Any]:
+        """An entry that is still the listing's has the label that `targets` gives it."""
+        own, folder = super().targets(rows), self.folder
+        if len(self) != len(folder._catalog) or (edited := folder._edited_labels(rows)) is None:
+            return own
+        entries = zip(
+            self.paths(rows), own, pick(folder._listed, rows), pick(edited, rows), strict=True
+        )
+        return [
+            python_label(target) if type(label) is int and (path, label) == listed else label
+            for path, label, listed, target in entries
+        ]
+
+    def catalog_of(self, paths: list[Any]) -> _core.Catalog:
+        if paths == [path for path, _ in self.folder._listed]:
+            return self.folder._catalog
+        return super().catalog_of(paths)
+
+
+class ImageList(NativeDataset):
+    """Any image files, in the given order. A label is a number, or a vector of a fixed size."""
+
+    def __init__(
+        self,
+        paths: Iterable[PathLike],
+        labels: Any,
+        transform: Any = None,
+        *,
+        cache: CachePlace = None,
+        cache_size: CacheSize = None,
+        exif_transpose: bool = False,
+    ) -> None:
+        if isinstance(paths, (str, bytes, os.PathLike)):
+            raise _core.UsageError(
+                f"paths must list the images, but it is the one path {paths!r}. "
+                "For a folder of classes, use ImageFolder."
+            )
+        catalog = _core.Catalog.of_list(_encoded(paths, "paths"), label_array(labels))
+        super().__init__(Cache.choose(cache, cache_size).serve(catalog), transform, exif_transpose)
+
+
+class ImageArray(NativeDataset):
+    """uint8 images in memory: N x H x W x C with one or three channels, or N x H x W.
+
+    They are not copied if they are contiguous, as N x H x W x C or as N x C x H x W.
+    """
+
+    def __init__(self, images: Any, labels: Any, transform: Any = None) -> None:
+        self._images = packed_images(images)
+        super().__init__(_core.Catalog.of_array(self._images, label_array(labels)), transform)
+
+    @property
+    def data(self) -> NDArray[np.uint8]:
+        return self._images
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_catalog": self._catalog.labels()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        images = packed_images(state["_images"])
+        vars(self).update(
+            state, _images=images, _catalog=_core.Catalog.of_array(images, state["_catalog"])
+        )
+
+
+class Shards(NativeDataset):
+    """A pack that `stoker pack` wrote, or WebDataset tars, read in place.
+
+    For tars, `path` is a file, a folder, a pattern such as "train-{000..099}.tar", or a list of
+    those. `image_field` and `label_field` say which of a sample's members to take, as "left.jpg"
+    and "json:label" do; with `label_field=None` every label is -1. `classes` names the labels in
+    order; tars that hold only folders of images then get their labels as in ImageFolder.
+    """
+
+    def __init__(
+        self,
+        path: PathLike | Iterable[PathLike],
+        transform: Any = None,
+        *,
+        image_field: str | None = None,
+        label_field: str | None = "cls",
+        classes: Iterable[str | int] | None = None,
+        cache: CachePlace = None,
+        cache_size: CacheSize = None,
+        exif_transpose: bool = False,
+    ) -> None:
+        several = not isinstance(path, (str, bytes)) and isinstance(path, Iterable)
+        given = _encoded(cast(Any, path if several else [path]), "paths")
+        paths = [os.path.expanduser(part) for part in given]
+        self.root = [*map(os.fsdecode, paths)] if several else os.fsdecode(paths[0])
+        image = b"" if image_field is None else _field("image_field", image_field)
+        label = None if label_field is None else _field("label_field", label_field)
+        chosen = Cache.choose(cache, cache_size)
+        names = None if classes is None else _class_names(classes)
+        with Progress("indexed", "tars") as show:
+            catalog, problems = _core.Catalog.of_shards(
+                paths, image, b"" if label == b"cls" else label, names, chosen.folder, show
+            )
+        for problem in problems:
+            warnings.warn(problem, stacklevel=2)
+        super().__init__(chosen.serve(catalog), transform, exif_transpose)
+        self.classes = self._catalog.classes()
+        self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
+
+
+def _label_at(catalog: _core.Catalog, labels: NDArray[Any] | None, index: int) -> Any:
+    return python_label((catalog.label(index)[0] if labels is None else labels[index]).copy())
+
+
+def _hold(labels: NDArray[Any], targets: Any) -> bool:
+    """Whether the labels are the targets, but for what their dtype has rounded."""
+    if len(targets) == 0:
+        return True
+    new = label_array(targets)
+    return np.array_equal(
+        labels, new.astype(labels.dtype) if labels.dtype.kind == "f" else new, True
+    )
+
+
+def packed_images(images: Any) -> NDArray[np.uint8]:
+    """Four dimensions, in one of the two layouts that the core reads."""
+    try:
+        array = as_array(images)
+    except ValueError:
+        raise _core.UsageError("The images differ in size. Use ImageList on files.") from None
+    if array.dtype != np.uint8 or array.ndim not in (3, 4):
+        raise _core.UsageError(
+            f"The images are {array.dtype} of shape {list(array.shape)}. They must be uint8 from "
+            "0 to 255, N x H x W x C or N x H x W."
+        )
+    array = array if array.ndim == 4 else array[..., None]
+    return array if array.transpose(0, 3, 1, 2).flags.c_contiguous else np.ascontiguousarray(array)
+
+
+def _field(name: str, value: Any) -> bytes:
+    if not isinstance(value, str) or not value:
+        raise _core.UsageError(
+            f'{name} must be the end of a member\'s name, such as "jpg", not {value!r:.60}.'
+        )
+    return os.fsencode(value)
+
+
+def _class_names(classes: Any) -> list[bytes]:
+    """From names or numbers in the labels' order, or from a `class_to_idx`."""
+    if isinstance(classes, Mapping) and set(classes.values()) == set(range(len(classes))):
+        classes = sorted(classes, key=classes.__getitem__)
+    if not isinstance(classes, (str, bytes, Mapping, set, frozenset)):
+        with contextlib.suppress(TypeError):
+            return [os.fsencode(str(c) if isinstance(c, Integral) else c) for c in classes]
+    raise _core.UsageError(
+        f"classes must list the folders' names in the order of their labels, as `train.classes` "
+        f"does, but it is {classes!r:.60}."
+    )
+
+
+def _encoded(paths: Iterable[PathLike], name: str) -> Iterator[bytes]:
+    for row, path in enumerate(paths):
+        try:
+            yield os.fsencode(path)
+        except TypeError:
+            raise _core.UsageError(
+                f"{name}[{row}] is {path!r:.60}, which is not a path. Drop or mend that row."
+            ) from None

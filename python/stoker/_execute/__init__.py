@@ -1,0 +1,1 @@
+"""Turns requests into batches: natively, in the trainer, or in worker processes."""

@@ -1,0 +1,116 @@
+"""Default collation: torch's own, or its like for NumPy. In a worker both fill shared memory."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker._execute.workers.recipe import Recipe
+from stoker._execute.workers.transport import LEAST_SHARED_BYTES
+
+Allocate = Callable[[int], NDArray[np.uint8]]
+
+_allocate: Allocate | None = None
+
+
+def collator(recipe: Recipe, batched: bool) -> Callable[[Any], Any]:
+    """The user's collate_fn or the default. Call it only within `KeyedRngs`, which is a lock."""
+    collate = recipe.collate_fn or _default_collator(recipe.output, batched)
+
+    def with_own_stacking(samples: Any) -> Any:
+        module = sys.modules.get("torch.utils.data._utils.collate")
+        if module is None:
+            return collate(samples)
+        stackers, tensor = module.default_collate_fn_map, sys.modules["torch"].Tensor
+        if stackers[tensor] is not module.collate_tensor_fn:
+            return collate(samples)
+        try:
+            stackers[tensor] = _stack_tensors
+            return collate(samples)
+        finally:
+            stackers[tensor] = module.collate_tensor_fn
+
+    return with_own_stacking
+
+
+def collate_into(allocate: Allocate) -> None:
+    """For a worker."""
+    global _allocate
+    _allocate = allocate
+    if (torch := sys.modules.get("torch")) is not None:
+        # By this, the copies that libraries have made of torch's collation would use /dev/shm.
+        torch.UntypedStorage._new_shared = classmethod(
+            lambda storage, size, *, device="cpu": storage(size, device=device)
+        )
+
+
+def _default_collator(output: str, batched: bool) -> Callable[[Any], Any]:
+    if output == "numpy":
+        return _collate_arrays if batched else lambda sample: sample
+    from torch.utils.data import default_collate, default_convert
+
+    return default_collate if batched else default_convert
+
+
+def _stack_tensors(batch: Sequence[Any], **options: Any) -> Any:
+    """torch's gives other strides and dtypes in a worker than outside. This is the same in both."""
+    torch, first = sys.modules["torch"], batch[0]
+    if first.is_nested or first.layout != torch.strided:
+        return torch.utils.data._utils.collate.collate_tensor_fn(batch, **options)
+    size = len(batch) * first.nbytes
+    large = size >= LEAST_SHARED_BYTES and (_allocate is not None or not first.is_contiguous())
+    if not large or not _are_plain(torch, batch):
+        return torch.stack(batch).contiguous()
+    memory = (
+        torch.from_numpy(_allocate(size))
+        if _allocate
+        else torch.empty(size, dtype=torch.uint8, device="cpu")
+    )
+    return torch.stack(batch, out=memory.view(first.dtype).view(len(batch), *first.shape))
+
+
+def _are_plain(torch: Any, rows: Sequence[Any]) -> bool:
+    dtype = rows[0].dtype
+    return (
+        all(
+            kind is torch.Tensor or kind.__module__.startswith("torchvision.tv_tensors")
+            for kind in set(map(type, rows))
+        )
+        and not rows[0].is_quantized
+        and all(row.dtype is dtype and row.is_cpu and not row.requires_grad for row in rows)
+    )
+
+
+def _collate_arrays(batch: Sequence[Any]) -> Any:
+    first = batch[0]
+    if isinstance(first, (str, bytes)):
+        return batch
+    if isinstance(first, (int, float, np.generic)):
+        return np.array(batch)
+    if isinstance(first, Mapping):
+        return {key: _collate_arrays([sample[key] for sample in batch]) for key in first}
+    if isinstance(first, Sequence):
+        if any(len(sample) != len(first) for sample in batch):
+            raise ValueError(
+                "The samples of a batch hold lists of unequal lengths. Pad them, or pass "
+                "collate_fn."
+            )
+        columns = [_collate_arrays(column) for column in zip(*batch, strict=True)]
+        kind: Any = type(first)
+        return kind(*columns) if hasattr(first, "_fields") else columns
+    if hasattr(first, "__array__") or hasattr(first, "__array_interface__"):
+        return _stack([np.asarray(sample) for sample in batch])
+    raise TypeError(
+        "The default collation takes arrays, numbers, strings, and dicts and lists of them, not "
+        f"{type(first).__qualname__}. Convert it in the dataset, or pass collate_fn."
+    )
+
+
+def _stack(rows: list[NDArray[Any]]) -> NDArray[Any]:
+    dtype = np.result_type(*{row.dtype for row in rows})
+    shape, size = (len(rows), *rows[0].shape), len(rows) * rows[0].size * dtype.itemsize
+    if _allocate is None or size < LEAST_SHARED_BYTES or dtype.hasobject:
+        return np.stack(rows, out=np.empty(shape, dtype))
+    return np.stack(rows, out=_allocate(size).view(dtype).reshape(shape))

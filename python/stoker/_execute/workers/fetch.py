@@ -1,0 +1,139 @@
+"""Makes batches. The trainer and the workers run this same code, so their results are equal."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stoker import _core
+from stoker._base import pillow as _pillow
+from stoker._data.sources import resolve
+from stoker._execute.executors import plain_indices
+from stoker._execute.replacing import mended
+from stoker._execute.workers.collate import collator
+from stoker._execute.workers.failures import COLLATING, READING, STARTING
+from stoker._execute.workers.getitems import BatchGetter, getitems_of
+from stoker._execute.workers.recipe import Recipe
+from stoker._execute.workers.torch_threads import one_torch_thread
+from stoker._order.requests import Request
+from stoker._random.keyed import KeyedRngs
+
+# The child of a worker's key that gives its seed.
+_SETUP = 2
+
+
+def worker_seed(epoch_key: int, worker: int) -> int:
+    """torch's seeds are below 2**63, and datasets may count on it."""
+    return _core.child_key(_core.child_key(epoch_key, worker), _SETUP) >> 1
+
+
+class Progress:
+    """The row that is being made, or one of the stand-ins in `failures`."""
+
+    row = STARTING
+
+    def at(self, row: int) -> None:
+        self.row = row
+
+
+class MapFetcher:
+    """One pass's batches of a map-style dataset, in the order of their requests."""
+
+    def __init__(self, recipe: Recipe, progress: Progress, pool: _core.BufferPool) -> None:
+        """`pool` keeps a head start on slow storage from pass to pass."""
+        self._recipe = recipe
+        self._at = progress.at
+        self._collate = collator(recipe, recipe.batched)
+        with _pillow.following(recipe.pillow):
+            self._source = resolve(recipe.dataset)
+        getitems = getitems_of(recipe.dataset) if recipe.batched else None
+        self._getter = getitems and BatchGetter(getitems, recipe.keys_rows, progress.at)
+        self.requests: deque[Request] = deque()
+        self._pipeline = None
+        self._decoded: list[tuple[Any, bool]] | None = None  # of the oldest request
+        if self._source.native is not None:
+            self._pipeline = _core.Pipeline(
+                self._source.native,
+                pool=pool,
+                threads=recipe.threads,
+                prefetch=recipe.prefetch,
+                dtype=None,
+                channels_last=False,
+                stacked=False,
+                processes=recipe.processes,
+                substitutes=recipe.substitutes,
+            )
+
+    def wants_more(self) -> bool:
+        return not self.requests or (self._pipeline is not None and self._pipeline.wants_more())
+
+    def submit(self, request: Request, stored: Sequence[Any] = ()) -> None:
+        """`stored` holds what another process has read for it."""
+        if self._pipeline is not None:
+            self._pipeline.submit(
+                plain_indices(request), request.keys, request.runs, stored, request.substitutes
+            )
+        self.requests.append(request)
+
+    def wants_guess(self) -> bool:
+        return self._pipeline is not None and self._pipeline.wants_guess()
+
+    def expect(self, indices: Any, runs: Sequence[Sequence[int]], certain: bool = False) -> None:
+        if self._pipeline is not None:
+            self._pipeline.expect(indices, runs, certain)
+
+    def rows(self) -> int:
+        """Of the next batch."""
+        return len(self.requests[0].indices)
+
+    def wait(self, timeout: float) -> None:
+        """For the oldest request's native steps."""
+        if self._pipeline is not None and self._decoded is None:
+            self._pipeline.wait(timeout)
+
+    def fetch(self) -> Any:
+        """The oldest request is used up, unless Ctrl-C or the like intervenes."""
+        try:
+            batch = self._make(self.requests[0])
+        except Exception:
+            self._advance()
+            raise
+        self._advance()
+        return batch
+
+    def _advance(self) -> None:
+        self.requests.popleft()
+        self._decoded = None
+
+    def _make(self, request: Request) -> Any:
+        self._at(READING)
+        if self._pipeline is not None and self._decoded is None:
+            self._decoded = self._pipeline.take_samples(0)
+        indices = request.indices
+        indices = indices.tolist() if isinstance(indices, np.ndarray) else list(indices)
+        replacements = [] if self._pipeline is None else self._pipeline.replacements()
+        for row, substitute, _ in replacements:
+            indices[row] = substitute
+        keys, rngs = request.keys.tolist(), KeyedRngs()
+        with one_torch_thread(), _pillow.following(self._recipe.pillow), rngs as seed:
+            samples = self._samples(indices, keys, request.key, rngs)
+            if rngs.notice_imports():  # too late to be seeded
+                samples = self._samples(indices, keys, request.key, rngs)
+            self._at(COLLATING)
+            seed(request.key)
+            batch = self._collate(samples if self._recipe.batched else samples[0])
+        return mended(batch, replacements)
+
+    def _samples(self, indices: list[Any], keys: list[int], batch_key: int, rngs: KeyedRngs) -> Any:
+        decoded, dataset = self._decoded, self._recipe.dataset
+        if decoded is None and self._getter is not None:
+            return self._getter.get(indices, keys, batch_key, rngs)
+        samples, at, seed = [], self._at, rngs.seed
+        for row, index in enumerate(indices):
+            at(row)
+            seed(keys[row])
+            samples.append(
+                dataset[index] if decoded is None else self._source.finish(index, *decoded[row])
+            )
+        return samples

@@ -1,0 +1,244 @@
+"""Passes on worker processes."""
+
+import os
+import pickle
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stoker import _core
+from stoker._execute.finisher import NOT_READY
+from stoker._execute.workers.failures import STARTING, Failure, activity, death
+from stoker._execute.workers.group import WorkerGroup, exit_status
+from stoker._execute.workers.lookahead import Hints, Relay
+from stoker._execute.workers.recipe import StreamPlan
+from stoker._execute.workers.repeats import RepeatWatch
+from stoker._order.requests import Request
+
+
+class _Task(NamedTuple):
+    ticket: int
+    worker: int
+    indices: Any
+
+
+class Lease:
+    """A team, for the length of one pass. `give_back` gets it afterwards if it is still sound."""
+
+    def __init__(
+        self,
+        team: WorkerGroup,
+        give_back: Callable[[WorkerGroup], None],
+        plan: int | StreamPlan,
+        meter: _core.WorkMeter,
+    ) -> None:
+        self._meter = meter
+        self._team: WorkerGroup | None = team
+        self._give_back = give_back
+        self._overdue = False  # The last wait was cut short, so a worker may be stuck.
+        self._failed_to_start = False
+        self._death: str | None = None
+        self.size = len(team.processes)
+        self.tasks: deque[_Task] = deque()
+        for worker in range(self.size):
+            team.pool.notify(worker, pickle.dumps(plan))
+
+    def notify(self, worker: int, notice: bytes) -> None:
+        if self._death is None:
+            self._own_team().pool.notify(worker, notice)
+
+    def submit(self, worker: int, task: bytes, indices: Any) -> None:
+        ticket = 0 if self._death else self._own_team().pool.submit(worker, task)
+        self.tasks.append(_Task(ticket, worker, indices))
+
+    def ready(self) -> bool:
+        return self._death is not None or self._own_team().pool.ready()
+
+    def wait(self, timeout: float) -> None:
+        if self._death is not None:
+            return
+        team = self._own_team()
+        self._overdue = True
+        if not team.pool.wait(timeout):
+            worker = self.tasks[0].worker
+            raise TimeoutError(
+                f"DataLoader timed out: no batch within {timeout} seconds from worker {worker}, "
+                f"which is {self._doing(team, worker)}. Check that the dataset is not stuck, or "
+                "raise timeout."
+            )
+        self._overdue = False
+
+    def take(self) -> Any:
+        """After wait(). Uses up the oldest task."""
+        if self._death is None:
+            team = self._own_team()
+            if reply := team.pool.take():
+                return self._unpack(self.tasks.popleft(), *reply)
+            self._death = self._bury(team)
+        self.tasks.popleft()
+        raise RuntimeError(self._death)
+
+    def close(self) -> None:
+        team, self._team = self._team, None
+        if team is None or team.owner != os.getpid():
+            return
+        if self._overdue or self._failed_to_start:
+            team.stop()
+        else:
+            team.pool.cancel()
+            self._give_back(team)
+
+    __del__ = close
+
+    def _own_team(self) -> WorkerGroup:
+        if self._team is None or self._team.owner != os.getpid():
+            raise _core.UsageError(
+                "This pass has ended, or its workers belong to the process that began it. Begin a "
+                "new pass."
+            )
+        return self._team
+
+    def _unpack(self, task: _Task, body: bytes, parts: list[Any]) -> Any:
+        self._meter.add_news(body)
+        result = pickle.loads(body, buffers=parts)
+        if isinstance(result, Failure):
+            self._failed_to_start |= result.row == STARTING
+            raise result.error(task.worker, task.indices)
+        return result
+
+    def _doing(self, team: WorkerGroup, worker: int) -> str:
+        ticket, row = team.pool.place_of(worker)
+        task = next((task for task in self.tasks if task.ticket == ticket), None)
+        if task is not None:
+            return activity(row, task.indices)
+        if ticket:
+            return "finishing a batch of an earlier pass"
+        return "starting" if row == STARTING else "waiting for work"
+
+    def _bury(self, team: WorkerGroup) -> str:
+        worker = team.pool.first_dead()
+        assert worker is not None
+        process, doing = team.processes[worker], self._doing(team, worker)
+        message = death(worker, process.pid, exit_status(process), doing)
+        team.stop()
+        return message
+
+
+class RemoteExecutor:
+    """Deals requests out in turn, as torch does. Those that only storage may start on wait here."""
+
+    def __init__(
+        self,
+        lease: Lease,
+        prefetch: int,
+        native: _core.Dataset | None,
+        pool: _core.BufferPool,
+        persistent: bool,
+    ) -> None:
+        self._lease, self._native, self._pool = lease, native, pool
+        self._most = prefetch * lease.size
+        self._ahead: Hints | Relay = Hints(lease.notify, lease.size, guesses=persistent)
+        self._waiting: deque[tuple[int, Request]] = deque()  # each with its worker
+        self._submitted = 0
+        self._rows: deque[int] = deque()  # of each request that is not taken
+
+    def wants_more(self) -> bool:
+        if len(self._rows) < self._most:
+            return True
+        return self._native is not None and self._ahead.wants_more()
+
+    def submit(self, request: Request) -> None:
+        native, first = self._native, self._submitted == 0
+        if first and native and any(_core.lies_in_shards(native, run[0]) for run in request.runs):
+            self._ahead = Relay(native, self._pool)
+        worker = self._submitted % self._lease.size
+        self._ahead.add(request, worker, waits=len(self._rows) >= self._most)
+        self._waiting.append((worker, request._replace(runs=())))
+        self._submitted += 1
+        self._rows.append(len(request.indices))
+        self._deal()
+
+    def wants_guess(self) -> bool:
+        return self._native is not None and self._ahead.wants_guess()
+
+    def expect(self, request: Request) -> None:
+        self._ahead.expect(request)
+
+    def ready(self) -> bool:
+        return bool(self._lease.tasks) and self._lease.ready()
+
+    def wait(self, timeout: float) -> None:
+        while self._has_room() and not self.ready():
+            self._ahead.wait(timeout)
+            self._deal()
+        try:
+            self._lease.wait(timeout)
+        except TimeoutError as error:
+            indices = self._lease.tasks[0].indices
+            if self._native and isinstance(indices, np.ndarray):
+                name = _core.name_of(self._native, indices[0] % len(self._native))
+                error.args = (f"{error} The batch begins with {name}.",)
+            raise
+
+    def take(self, timeout: float) -> Any:
+        self.wait(timeout)
+        self._ahead.retire(self._rows.popleft())
+        try:
+            return self._lease.take()
+        finally:
+            self._deal()
+
+    def close(self) -> None:
+        vars(self).pop("_ahead", None)
+        self._lease.close()
+
+    def _has_room(self) -> bool:
+        return bool(self._waiting) and len(self._lease.tasks) < self._most
+
+    def _deal(self) -> None:
+        while self._has_room() and self._ahead.ready():
+            worker, request = self._waiting[0]
+            task = pickle.dumps((request, self._ahead.take()), pickle.HIGHEST_PROTOCOL)
+            self._waiting.popleft()
+            self._lease.submit(worker, task, request.indices)
+
+
+class RemoteStream:
+    """Takes a batch from each worker in turn, and passes over those that have run out."""
+
+    def __init__(self, lease: Lease, prefetch: int, skip: int, repeats: RepeatWatch) -> None:
+        self._lease, self._repeats = lease, repeats
+        repeats.begin_pass()
+        self._skip = skip
+        self._live = set(range(lease.size))
+        for turn in range(prefetch * lease.size):
+            lease.submit(turn % lease.size, b"", None)
+
+    def take(self, timeout: float, waits: bool = True) -> Any:
+        while self._live:
+            if not waits and not self._lease.ready():
+                return NOT_READY
+            self._lease.wait(timeout)
+            worker = self._lease.tasks[0].worker
+            try:
+                fetched = self._lease.take()
+                if not isinstance(fetched, tuple):
+                    self._live.discard(worker)
+            finally:
+                if worker in self._live:
+                    self._lease.submit(worker, b"", None)
+            if not isinstance(fetched, tuple):
+                self._repeats.see_end(worker, fetched)
+                continue
+            self._repeats.see_batch(worker, fetched[0])
+            if self._skip == 0:
+                return fetched[0]
+            self._skip -= 1
+        self.close()
+        raise StopIteration
+
+    def close(self) -> None:
+        self._live.clear()
+        self._lease.close()

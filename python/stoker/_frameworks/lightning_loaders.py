@@ -1,0 +1,255 @@
+"""The loaders that Lightning's loops iterate: one class for each kind of loop."""
+
+import copy
+import importlib
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import SequentialSampler
+
+from stoker._base.arguments import warn
+from stoker._data.sources import is_iterable
+from stoker._frameworks.share import Cursor, Share
+from stoker._loader.iterator import BatchInfo
+from stoker._loader.loader import DataLoader
+from stoker._order.ranks import Adoption
+from stoker._order.seeds import Seed
+from stoker._order.state import State
+
+
+class LightningLoader(Share):
+    info: BatchInfo | None = None
+    """About the latest batch."""
+
+    _pads = True
+    _trains = False
+
+    def __init__(self, loader: DataLoader, trainer: Any, package: str, slot: int) -> None:
+        """`slot` is its place among the Stoker loaders of its loop."""
+        self._trainer = trainer
+        self._fitting = trainer.state.fn == "fit"
+        self._overfits = self._fitting and trainer.overfit_batches > 0
+        if self._overfits and not is_iterable(loader.dataset):
+            loader = _unshuffled(loader)
+        adoption = None
+        connector = trainer._accelerator_connector
+        if connector.use_distributed_sampler and connector.is_distributed:
+            ranks = trainer.distributed_sampler_kwargs
+            # Lightning's sampler shuffles whatever loader it trains on.
+            adoption = Adoption(
+                (ranks["rank"], ranks["num_replicas"]),
+                self._pads,
+                interleaves=not self._trains,
+                shuffles=self._trains and not self._overfits,
+            )
+        super().__init__(loader, adoption)
+        # Outside fit Lightning sets the same epoch each time, which would repeat augmentations.
+        self._first_epoch = None if self._fitting else self._next_start()[0]
+
+    @property
+    def sampler(self) -> Any:
+        """With any other class here, overfit_batches would try to rebuild the loader."""
+        return SequentialSampler(self.loader.dataset) if self._overfits else self.loader.sampler
+
+    def with_info(self) -> Iterator[tuple[Any, BatchInfo]]:
+        if self._first_epoch is not None:
+            self.loader.set_epoch(self._first_epoch)
+        for batch, self.info in super().with_info():
+            yield batch, self.info
+
+
+class EvaluationLoader(LightningLoader):
+    def __iter__(self) -> Iterator[Any]:
+        for batch, info in self.with_info():
+            if info._padded and not self.loader._warned_of_padding:
+                self.loader._warned_of_padding = True
+                warn(
+                    "This rank's last batch repeats samples, so that all ranks take the same "
+                    "steps. To count each sample once in a metric, keep the rows where "
+                    "`self.trainer.val_dataloaders.info.valid` (or test_dataloaders') is true."
+                )
+            yield batch
+
+
+class PredictionLoader(LightningLoader):
+    _pads = False
+
+    def __init__(self, loader: DataLoader, trainer: Any, package: str, slot: int) -> None:
+        super().__init__(loader, trainer, package, slot)
+        if loader.batch_sampler is not None:
+            # Only in an object of this class does BasePredictionWriter look for the indices.
+            overrides = importlib.import_module(f"{package}.overrides.distributed")
+            self.batch_sampler = overrides._IndexBatchSamplerWrapper(_Batches(self))
+
+    def __iter__(self) -> Iterator[Any]:
+        seen: list[list[Any]] = []
+        if self.batch_sampler is not None:
+            self.batch_sampler.seen_batch_indices = seen
+        for batch, info in self.with_info():
+            if info.indices is not None:
+                plain = isinstance(info.indices, list)
+                seen.append(info.indices if plain else info.indices.tolist())
+            yield batch
+
+
+class _Batches:
+    """A share's batches of indices in its next pass."""
+
+    def __init__(self, share: Share) -> None:
+        self._share = share
+
+    def __len__(self) -> int:
+        return len(self._share)
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return self._share._next_indices()
+
+
+@dataclass
+class Track:
+    """What outlives a training loader that Lightning reloads."""
+
+    saved: dict[str, Any] | None = None
+    """A checkpoint's entry, until training starts."""
+    latest: "TrainingLoader | dict[str, Any] | None" = None
+    """The loader that has delivered last, or the entry that training started from."""
+    seed: Seed | None = None
+    pillow: int = 0
+    """That of the checkpoint, if there was one."""
+    shift: int = 0
+    """The loader's epoch minus Lightning's, which also counts an epoch that max_steps has cut."""
+
+
+def is_entry(state: Any) -> bool:
+    return isinstance(state, dict) and "stoker" in state
+
+
+class TrainingLoader(LightningLoader):
+    """Takes its epoch from the Trainer's progress, so that nobody else's passes move it."""
+
+    _trains = True
+
+    def __init__(self, loader: DataLoader, trainer: Any, package: str, slot: int) -> None:
+        super().__init__(loader, trainer, package, slot)
+        self._track: Track = trainer._stoker_tracks[slot]
+        # For one epoch of Lightning's: where to resume, or where to go on once it is used up.
+        self._resume: tuple[int, dict[str, Any]] | None = None
+        self._cycle: tuple[int, int] | None = None
+        # After Lightning's last two batches: the epoch that it began with, and the position.
+        self._marks: deque[tuple[int, Cursor]] = deque(maxlen=2)
+        self._leader: object | None = None
+
+        self.loader._follow_pillow(self._track.pillow)
+        seeds, generator = self.loader._seeds, self.loader.generator
+        if seeds.argument is None:
+            with self._sharded():
+                order = self.loader._order()
+                if self._track.seed is None and order.shard is not None:
+                    own = seeds.fixed or seeds.own(order, generator)
+                    self._track.seed = trainer.strategy.broadcast(own)
+                self._track.seed = self._track.seed or seeds.current(order, generator)
+            self._use_seed(self._track.seed)
+
+    def state_dict(self) -> dict[str, Any]:
+        latest = self._track.latest
+        if isinstance(latest, dict):
+            return latest
+        if latest is None or not latest._marks:
+            return {"stoker": self._state_at(None), "first_epoch": None}
+        read_ahead = getattr(self._trainer.fit_loop._data_fetcher, "batches", ())
+        first_epoch, cursor = latest._marks[0 if read_ahead else -1]
+        return {"stoker": latest._state_at(cursor), "first_epoch": first_epoch}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if is_entry(state_dict):
+            self._track.saved = state_dict
+
+    def start_training(self, alone: bool) -> None:
+        """Lightning has restored its progress, and knows whether it goes on inside an epoch."""
+        loop, track = self._trainer.fit_loop, self._track
+        progress, epoch = loop.epoch_loop.batch_progress, self._epoch()
+        saved_on_last_batch = progress.is_last_batch and (
+            progress.current.completed < progress.current.ready
+        )
+        inside = loop.restarting and progress.current.ready > 0 and not saved_on_last_batch
+        entry, track.saved = track.saved, None
+        if entry is None:
+            if inside and not progress.is_last_batch and track.latest is None:
+                warn(
+                    "The checkpoint was saved inside an epoch and holds no position of this "
+                    "loader, so the rest of that epoch takes its batches from the epoch's start."
+                )
+            return
+
+        state = entry["stoker"]
+        saved = State.from_dict(state)
+        self.loader._follow_pillow(saved.pillow)
+        if self.loader._seeds.argument is None:
+            track.seed = saved.seed
+            self._use_seed(track.seed)
+        track.pillow = saved.pillow
+        track.latest, track.shift = entry, 0
+        self._resume = self._cycle = None
+        if entry["first_epoch"] is None:
+            return
+        track.shift = entry["first_epoch"] + (0 if inside else 1) - epoch
+        if inside:
+            self._resume = epoch, state
+            if alone and not progress.is_last_batch:
+                self._recount(state, progress.current)
+
+    def with_info(self) -> Iterator[tuple[Any, BatchInfo]]:
+        progress = self._trainer.fit_loop.epoch_loop.batch_progress
+        if self._leader is not None and progress.current.ready > 0:
+            # Lightning's own pass is under way, and this one is a callback's.
+            yield from Share.with_info(self)
+            return
+
+        self._leader = token = object()
+        epoch, steps, empty = self._epoch(), progress.total.ready, True
+        own_epoch = self._choose_start(epoch)
+        try:
+            for delivery in super().with_info():
+                self._marks.append((epoch + self._track.shift, self.loader._position.current()))
+                self._track.latest, empty = self, False
+                yield delivery
+            if empty or progress.total.ready > steps:
+                self._cycle = epoch, own_epoch + 1
+        finally:
+            if self._leader is token:
+                self._leader = None
+
+    def _epoch(self) -> int:
+        epoch: int = self._trainer.fit_loop.epoch_progress.current.processed
+        return epoch
+
+    def _choose_start(self, epoch: int) -> int:
+        own_epoch = epoch + self._track.shift
+        if self._cycle is not None and self._cycle[0] == epoch:
+            own_epoch = self._cycle[1]
+        elif self._resume is not None and self._resume[0] == epoch:
+            self._restore(self._resume[1])
+            own_epoch = self._resume[1]["epoch"]
+        self.loader.set_epoch(own_epoch)
+        return own_epoch
+
+    def _recount(self, state: dict[str, Any], progress: Any) -> None:
+        """Lightning ends an epoch by counting batches, whose size may have changed since."""
+        left = self._batches_left(state["delivered"])
+        if left is not None and self._trainer.num_training_batches == len(self):
+            change = len(self) - left - progress.ready
+            for name in ("ready", "started", "processed", "completed"):
+                setattr(progress, name, getattr(progress, name) + change)
+
+
+def _unshuffled(loader: DataLoader) -> DataLoader:
+    order = loader._unsharded_order()
+    if order.foreign_batches or not order.is_random:
+        return loader
+    loader = copy.copy(loader)
+    loader.shuffle, loader.sampler, loader.batch_sampler = False, None, None
+    if loader.batch_size is None and order.batch_size > 1:
+        loader.batch_size, loader.drop_last = order.batch_size, order.drop_last
+    return loader

@@ -1,0 +1,1 @@
+"""What `stoker run` starts inside a job: watching, recording, profiling and seeding."""

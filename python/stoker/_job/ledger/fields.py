@@ -1,0 +1,97 @@
+"""Takes any batch apart into named fields."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from stoker import _core
+from stoker._job.ledger.values import Values
+
+_DEEPEST = 6
+_MOST_FIELDS = 4096
+_MOST_ROWS = 65_536
+
+
+class Field(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    rows: Values
+
+
+def sample_indices(given: Any) -> list[int]:
+    """Empty unless the sampler gave integers."""
+    try:
+        indices = np.asarray(given).reshape(-1)
+    except (TypeError, ValueError, RuntimeError):
+        return []
+    return indices.astype(np.int64).tolist() if indices.dtype.kind in "iu" else []
+
+
+def fields_of(batch: Any, samples: int) -> list[Field]:
+    """A field with a row for each of the `samples`, 0 if unknown, gets a fingerprint for each."""
+    leaves = itertools.islice(_leaves(batch, "batch", _DEEPEST), _MOST_FIELDS)
+    return [_field(name, leaf, samples) for name, leaf in leaves]
+
+
+def storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _leaves(item: Any, name: str, depth: int) -> Iterator[tuple[str, Any]]:
+    if isinstance(item, Tensor):
+        yield name, item
+    elif isinstance(item, (str, bytes)):
+        yield name, [item]
+    elif isinstance(item, (int, float)) or hasattr(type(item), "__array_interface__"):
+        array = np.asarray(item)
+        if array.dtype.kind in "biufc":
+            yield name, array
+        elif depth > 0:
+            yield from _leaves(array.tolist(), name, depth - 1)
+    elif isinstance(item, (list, tuple)) and item and _all_of(item, str, bytes):
+        yield name, item
+    elif isinstance(item, (list, tuple)) and item and _all_of(item, int, float, np.number):
+        if (array := np.asarray(item)).dtype != object:
+            yield name, array
+    elif depth > 0:
+        for suffix, child in _children(item):
+            yield from _leaves(child, name + suffix, depth - 1)
+
+
+def _all_of(items: Any, *kinds: type) -> bool:
+    return all(isinstance(item, kinds) for item in items)
+
+
+def _children(item: Any) -> list[tuple[str, Any]]:
+    if isinstance(item, Mapping):
+        return [(f"[{key}]", item[key]) for key in item if isinstance(key, (str, int, tuple))]
+    if isinstance(item, (list, tuple)):
+        return [(f"[{place}]", child) for place, child in enumerate(item)]
+    if dataclasses.is_dataclass(item):
+        return [(f".{f.name}", getattr(item, f.name, None)) for f in dataclasses.fields(item)]
+    # An object's other attributes, such as a time, need not be data.
+    attributes = getattr(item, "__dict__", {}).items()
+    data = (Tensor, np.ndarray, Mapping, list, tuple)
+    return [(f".{key}", child) for key, child in attributes if isinstance(child, data)]
+
+
+def _field(name: str, leaf: Any, samples: int) -> Field:
+    name = storable(name)
+    if isinstance(leaf, (list, tuple)):
+        texts = [t if isinstance(t, bytes) else t.encode(errors="surrogatepass") for t in leaf]
+        return Field(name, "text", (len(texts),), Values.of_bytes(texts))
+    shape = () if getattr(leaf, "is_nested", False) else tuple(leaf.shape)
+    by_row = bool(shape) and (shape[0] == samples if samples else shape[0] <= _MOST_ROWS)
+    if isinstance(leaf, Tensor):
+        rows = Values.of_rows(leaf) if by_row else Values.of([leaf])
+    elif leaf.size == 0:
+        rows = Values.of_bytes([b""])
+    else:
+        flat = np.ascontiguousarray(leaf).reshape(shape[0] if by_row else 1, -1)
+        rows = Values(_core.row_fingerprints(flat.view(np.uint8)))
+    return Field(name, str(leaf.dtype).removeprefix("torch."), shape, rows)

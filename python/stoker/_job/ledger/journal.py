@@ -1,0 +1,62 @@
+"""Feeds the core's writer in order, as fingerprints arrive from devices."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stoker import _core
+from stoker._job.ledger.facts import Facts, encoded
+from stoker._job.ledger.fields import Field
+from stoker._job.ledger.models import Named
+from stoker._job.ledger.values import Values
+
+# Entries that may wait for a device: some tens of steps. Only then does the host wait too.
+_MOST_WAITING = 512
+
+
+class Journal:
+    """For one thread at a time."""
+
+    def __init__(self) -> None:
+        self.writer = _core.LedgerWriter()
+        self._waiting: deque[tuple[Sequence[Values], Callable[[], Any]]] = deque()
+
+    def add_facts(self, facts: Facts) -> None:
+        texts = encoded(facts)
+        self._enter((), lambda: self.writer.set_facts(texts))
+
+    def add_batch(
+        self, loader: int, background: bool, indices: list[int], fields: list[Field]
+    ) -> None:
+        def write() -> None:
+            known = [(name, dtype, shape, rows.result()) for name, dtype, shape, rows in fields]
+            self.writer.add_batch(loader, background, indices, known)
+
+        self._enter([field.rows for field in fields], write)
+
+    def count_evaluation_batch(self) -> None:
+        self._enter((), self.writer.count_evaluation_batch)
+
+    def add_tensors(self, kind: _core.LedgerKind, tensors: Named) -> None:
+        if tensors:
+            names, contents = zip(*tensors, strict=True)
+            self.add(kind, names, Values.of(contents))
+
+    def add(self, kind: _core.LedgerKind, names: Sequence[str], values: Values) -> None:
+        self._enter([values], lambda: self.writer.add(kind, names, values.result()))
+
+    def finish_step(self, optimizer: int, full: bool) -> None:
+        self._enter((), lambda: self.writer.finish_step(optimizer, full))
+
+    def flush(self, keep: int = 0) -> None:
+        """Writes what is ready, and waits for all but `keep` entries."""
+        while self._waiting:
+            needed, write = self._waiting[0]
+            if len(self._waiting) <= keep and not all(values.ready() for values in needed):
+                return
+            self._waiting.popleft()
+            write()
+
+    def _enter(self, needed: Sequence[Values], write: Callable[[], Any]) -> None:
+        self._waiting.append((needed, write))
+        self.flush(keep=_MOST_WAITING)

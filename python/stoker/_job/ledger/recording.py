@@ -1,0 +1,223 @@
+"""Hooks a ledger into torch. Whatever goes wrong in here ends the recording, and not the job."""
+
+import atexit
+import datetime
+import multiprocessing
+import multiprocessing.util
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial, wraps
+from types import CodeType, FrameType
+from typing import Any, NoReturn
+
+import torch
+from torch.optim import optimizer as optimizers
+from torch.utils.hooks import unserializable_hook
+from torch.utils.weak import WeakIdKeyDictionary
+
+from stoker._core import LedgerEnding, UsageError
+from stoker._job import loader_hooks as _loader_hooks
+from stoker._job.ledger.facts import has_group
+from stoker._job.ledger.fields import fields_of, sample_indices
+from stoker._job.ledger.models import named, slots_of
+from stoker._job.ledger.steps import Steps
+
+_STEP_WRAPPER = optimizers.Optimizer.profile_hook_step(lambda: None).__code__
+_MEETING_LIMIT = datetime.timedelta(seconds=60)
+
+
+def _uncompiled(method: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.compile would trace a hook. This form imports it only when the hook first runs."""
+    return torch._disable_dynamo(method)  # type: ignore[attr-defined]
+
+
+def _callers() -> list[CodeType]:
+    """Not their frames, which would keep the job's tensors alive."""
+    frame: FrameType | None = sys._getframe(1)
+    codes = []
+    while frame is not None:
+        codes.append(frame.f_code)
+        frame = frame.f_back
+    return codes
+
+
+def _is_inner_step() -> bool:
+    """One optimizer may call another's step(), or its base class's. A counter would not survive
+    an exception."""
+    return sum(code is _STEP_WRAPPER for code in _callers()) > 1
+
+
+class Recorder(_loader_hooks.Observer):
+    """One for each process. A forked child starts afresh, and a process that never takes a step,
+    such as a launcher or a loader's worker, writes nothing."""
+
+    def __init__(self, folder: str, every: int, limit: int | None) -> None:
+        if every < 1 or (limit is not None and limit < 1):
+            raise UsageError("The steps between full records, and the limit, must be at least 1.")
+        self._new_steps = partial(Steps, folder, every)
+        self._limit = limit
+        self._boundaries: dict[int, list[Callable[[], None]]] = {}
+        self._hooked = WeakIdKeyDictionary()
+        self._reset()
+        optimizers.register_optimizer_step_pre_hook(self._before_step)
+        optimizers.register_optimizer_step_post_hook(self._after_step)
+        _loader_hooks.add_observer(self)
+        self._wrap_ddp()
+        os.register_at_fork(after_in_child=self._forked)
+        atexit.register(self.close)
+
+    def at_step(self, step: int, begin: Callable[[], None], end: Callable[[], None]) -> None:
+        """Calls `begin` once the step before is recorded, and `end` once this one is.
+
+        So the step's batches are fetched in between. Dispatch modes do not see the recorder's work.
+        """
+        self._boundaries.setdefault(step + 1, []).insert(0, end)
+        if step == self._steps.count:
+            begin()
+        else:
+            self._boundaries.setdefault(step, []).append(begin)
+
+    def close(self, ending: LedgerEnding = LedgerEnding.EXITED) -> None:
+        """Ends the ledger with the SHA-256 of the weights. It runs by itself at exit."""
+        self._try(self._steps.close, ending)
+        self._is_on = False
+
+    def _reset(self) -> None:
+        self._steps, self._lock, self._is_on = self._new_steps(), threading.RLock(), True
+
+    def _forked(self) -> None:
+        self._steps.models.forget()
+        self._reset()
+
+    def _try(self, work: Callable[..., Any], *arguments: Any) -> None:
+        with self._lock:
+            if not self._is_on:
+                return
+            try:
+                with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+                    work(*arguments)
+            except Exception as error:
+                self._give_up(repr(error))
+
+    def _give_up(self, problem: str) -> None:
+        self._is_on = False
+        with suppress(Exception):
+            self._steps.close(LedgerEnding.FAILED, problem)
+        self._steps.models.forget()
+        with suppress(Exception):
+            message = f"recording has stopped after {self._steps.count} steps, and the job goes on"
+            print(f"stoker: {message}. {problem}", file=sys.stderr)
+
+    # Batches
+
+    @_uncompiled
+    def before(self, iterator: Any) -> None:
+        if (held := vars(iterator).pop("_stoker_held", None)) is not None:
+            self._try(self._steps.add_batch, *held)
+
+    @_uncompiled
+    def after(self, iterator: Any, batch: Any, indices: Any) -> None:
+        if torch.is_grad_enabled():
+            self._try(self._add_batch, iterator, batch, indices)
+        else:
+            self._try(self._steps.count_evaluation_batch)
+
+    def _add_batch(self, iterator: Any, batch: Any, given: Any) -> None:
+        if not hasattr(iterator, "_stoker_number"):
+            iterator._stoker_number = self._steps.describe_loader(_loader_hooks.loader_of(iterator))
+            file = getattr(sys.modules.get("accelerate.data_loader"), "__file__", None)
+            iterator._stoker_is_ahead = any(code.co_filename == file for code in _callers())
+        indices = sample_indices(given)
+        entry = iterator._stoker_number, indices, fields_of(batch, len(indices))
+        # Accelerate hands a batch out once it has asked for the next.
+        if iterator._stoker_is_ahead:
+            iterator._stoker_held = entry
+        else:
+            self._steps.add_batch(*entry)
+
+    # Steps
+
+    @_uncompiled
+    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+        if not self._is_on or _is_inner_step():
+            return None
+        if not self._steps.is_open:
+            # multiprocessing's children skip atexit.
+            multiprocessing.util.Finalize(None, self.close, exitpriority=0)
+        self._try(self._steps.begin, optimizer)
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        if not callable(closure):
+            return self._add_gradients(optimizer)
+
+        # Under Lightning the closure is the forward and the backward pass.
+        @wraps(closure, updated=())
+        def observed(*args: Any, **kwargs: Any) -> Any:
+            loss = closure(*args, **kwargs)
+            self._add_gradients(optimizer)
+            return loss
+
+        if "closure" in kwargs:
+            return args, kwargs | {"closure": observed}
+        return (args[0], observed, *args[2:]), kwargs
+
+    @_uncompiled
+    def _add_gradients(self, optimizer: Any) -> None:
+        self._try(self._steps.add_gradients, optimizer)
+
+    @_uncompiled
+    def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not self._is_on or _is_inner_step():
+            return
+        self._try(self._steps.finish, optimizer)
+        for call in self._boundaries.get(self._steps.count, ()) if self._is_on else ():
+            call()
+        if self._steps.count == self._limit:
+            self.close(LedgerEnding.STOPPED)
+            _leave()
+
+    # Gradients before their reduction
+
+    def _wrap_ddp(self) -> None:
+        kind: Any = torch.nn.parallel.DistributedDataParallel
+        initialize = kind.__init__
+
+        @wraps(initialize)
+        def observed(ddp: Any, *args: Any, **kwargs: Any) -> None:
+            initialize(ddp, *args, **kwargs)
+            self._try(self._watch_ddp, ddp)
+
+        kind.__init__ = observed
+
+    def _watch_ddp(self, ddp: Any) -> None:
+        self._steps.ddp = weakref.ref(ddp)
+        for name, parameter in named(list(slots_of(ddp)), parameters=True):
+            if parameter.requires_grad and parameter not in self._hooked:
+                self._hooked[parameter] = True
+                hook = unserializable_hook(partial(self._on_local_gradient, name))  # type: ignore[no-untyped-call]
+                parameter.register_hook(hook)  # type: ignore[no-untyped-call]
+
+    @_uncompiled
+    def _on_local_gradient(self, name: str, gradient: torch.Tensor | None) -> None:
+        if gradient is not None:
+            self._try(self._steps.add_local_gradient, name, gradient)
+
+
+def _leave() -> NoReturn:
+    """An exception would run the script's `finally` blocks, which may save over a whole model."""
+    # A rank that left at once could break the connection under a slower one's last all-reduce.
+    with suppress(Exception):
+        if has_group():
+            torch.distributed.barrier(async_op=True).wait(_MEETING_LIMIT)
+    with suppress(Exception):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    try:
+        for child in multiprocessing.active_children():
+            if child.daemon:
+                child.terminate()
+    finally:
+        os._exit(0)

@@ -1,0 +1,205 @@
+"""What is taken down at each point of a step."""
+
+import os
+import random
+import threading
+import weakref
+from array import array
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stoker._core import LedgerEnding, LedgerKind
+from stoker._job.ledger import facts
+from stoker._job.ledger.device import CHUNK_BYTES
+from stoker._job.ledger.fields import Field, storable
+from stoker._job.ledger.journal import Journal
+from stoker._job.ledger.models import Model, Models, Named
+from stoker._job.ledger.values import Values, is_on_host
+
+# Later optimizers and loaders share the last number, so that the set-up stays bounded.
+_LAST_NUMBER = 63
+# What a step that --every thins still records: enough to align a resumed run, and to see most
+# differences at once.
+_THIN_TENSORS = 8
+_THIN_ELEMENTS = 1 << 18
+
+
+@dataclass
+class _Trained:
+    """About one optimizer. It holds nothing that would keep that alive."""
+
+    number: int
+    steps: int = 0
+    parameter_ids: list[int] = field(default_factory=list)
+    models: list[Model] = field(default_factory=list)
+
+
+class Steps:
+    """One process's ledger, which it opens at its first step. For one thread at a time."""
+
+    def __init__(self, folder: str, every: int) -> None:
+        self.count = 0
+        self.is_open = False
+        self.ddp: Any = lambda: None  # a weak reference to the latest
+        self.models = Models()
+        self._folder, self._every = folder, every
+        self._journal = Journal()
+        self._optimizers: weakref.WeakKeyDictionary[Any, _Trained] = weakref.WeakKeyDictionary()
+        self._optimizers_seen = 0
+        self._loaders: dict[tuple[Any, ...], int] = {}
+        self._trainer = threading.get_ident()
+        self._local: Named = []
+        self._local_bytes = 0
+        self._thin: list[str] | None = None  # once the step's gradients are taken
+
+    def describe_loader(self, loader: Any) -> int:
+        found = facts.of_loader(loader)
+        key = tuple(found.get(name) for name in ("class", "dataset", "dataset_size", "batch_size"))
+        if len(self._loaders) < _LAST_NUMBER:
+            self._loaders.setdefault(key, len(self._loaders))
+        number = self._loaders.get(key, _LAST_NUMBER)
+        self._journal.add_facts({f"loader{number}.{name}": fact for name, fact in found.items()})
+        return number
+
+    def add_batch(self, loader: int, indices: list[int], fields: list[Field]) -> None:
+        trainers = (self._trainer, threading.main_thread().ident)
+        self._journal.add_batch(loader, threading.get_ident() not in trainers, indices, fields)
+
+    def count_evaluation_batch(self) -> None:
+        self._journal.count_evaluation_batch()
+
+    def add_local_gradient(self, name: str, gradient: Tensor) -> None:
+        """A device's are gathered first, since each fingerprint takes many launches."""
+        if self._optimizers and not any(map(self._is_full, self._optimizers.values())):
+            return
+        self._local.append((name, gradient))
+        self._local_bytes += gradient.numel() * gradient.element_size()
+        if is_on_host(gradient) or self._local_bytes >= CHUNK_BYTES:
+            self._flush_local()
+
+    def begin(self, optimizer: Any) -> None:
+        """Before the optimizer runs, and so perhaps before the forward pass."""
+        parameters = _parameters_of(optimizer)
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
+            raise RuntimeError("the steps of a CUDA graph cannot be seen")
+        if not self.is_open:
+            self._journal.writer.open(os.fsencode(self._folder), *facts.rank_and_size())
+            self.is_open = True
+            self._journal.add_facts(facts.of_process({tensor.device for tensor in parameters}))
+        if optimizer not in self._optimizers:
+            self._optimizers[optimizer] = _Trained(min(self._optimizers_seen, _LAST_NUMBER))
+            self._optimizers_seen += 1
+        trained, ids = self._optimizers[optimizer], list(map(id, parameters))
+        label = f"optimizer{trained.number}"
+        if ids != trained.parameter_ids:
+            trained.parameter_ids = ids
+            trained.models = self.models.holding(optimizer, label, parameters)
+        for model in trained.models:
+            if model.is_new:
+                model.is_new = False
+                self._journal.add_tensors(LedgerKind.INITIAL, model.parameters())
+            elif self._is_full(trained):
+                model.refresh()
+        self._journal.add_facts(facts.of_optimizer(optimizer, label))
+        self._trainer, self._thin = threading.get_ident(), None
+
+    def add_gradients(self, optimizer: Any) -> None:
+        """Only the first call in a step counts: L-BFGS runs its closure many times."""
+        if self._thin is not None:
+            return
+        self._flush_local()
+        trained = self._optimizers[optimizer]
+        own = set(trained.parameter_ids)
+        gradients = [
+            (name, tensor.grad)
+            for name, tensor in _named_parameters(trained)
+            if id(tensor) in own and tensor.grad is not None
+        ]
+        thin = _smallest(gradients)
+        self._thin = [name for name, _ in thin]
+        self._journal.add_tensors(
+            LedgerKind.GRADIENTS, gradients if self._is_full(trained) else thin
+        )
+        states = _generator_states({gradient.device for _, gradient in thin})
+        self._journal.add(LedgerKind.GENERATORS, list(states), Values.of_bytes([*states.values()]))
+
+    def finish(self, optimizer: Any) -> None:
+        self.add_gradients(optimizer)
+        trained, journal = self._optimizers[optimizer], self._journal
+        full, parameters = self._is_full(trained), _named_parameters(trained)
+        if full:
+            journal.add_tensors(LedgerKind.PARAMETERS, parameters)
+            buffers = [entry for model in trained.models for entry in model.buffers()]
+            journal.add_tensors(LedgerKind.BUFFERS, buffers)
+            journal.add_tensors(LedgerKind.OPTIMIZER_STATE, _state_of(optimizer, parameters))
+        else:
+            thin = [entry for entry in parameters if entry[0] in (self._thin or ())]
+            journal.add_tensors(LedgerKind.PARAMETERS, thin)
+        ddp = self.ddp()
+        journal.add_facts(facts.of_switches() | ({} if ddp is None else facts.of_ddp(ddp)))
+        journal.finish_step(trained.number, full)
+        trained.steps += 1
+        self.count += 1
+
+    def close(self, ending: LedgerEnding, problem: str = "") -> None:
+        if not self.is_open:
+            return
+        self.is_open = False
+        self._journal.flush()
+        digest = "" if ending == LedgerEnding.FAILED else self.models.sha256()
+        self._journal.writer.finish(ending, digest, storable(problem).encode())
+
+    def _is_full(self, trained: _Trained) -> bool:
+        return trained.steps % self._every == 0
+
+    def _flush_local(self) -> None:
+        gathered, self._local, self._local_bytes = self._local, [], 0
+        self._journal.add_tensors(LedgerKind.LOCAL_GRADIENTS, gathered)
+
+
+def _parameters_of(optimizer: Any) -> list[Tensor]:
+    return [tensor for group in optimizer.param_groups for tensor in group["params"]]
+
+
+def _named_parameters(trained: _Trained) -> Named:
+    return [entry for model in trained.models for entry in model.parameters()]
+
+
+def _smallest(tensors: Named) -> Named:
+    chosen = sorted(tensors, key=lambda entry: entry[1].numel())[:_THIN_TENSORS]
+    while len(chosen) > 1 and sum(tensor.numel() for _, tensor in chosen) > _THIN_ELEMENTS:
+        chosen.pop()
+    return chosen
+
+
+def _state_of(optimizer: Any, parameters: Named) -> Named:
+    # ZeroRedundancyOptimizer keeps this rank's state in an optimizer of its own.
+    states, entries = optimizer.state or getattr(getattr(optimizer, "optim", None), "state", {}), []
+    for name, parameter in parameters:
+        for key, value in states.get(parameter, {}).items():
+            if isinstance(value, (int, float)):
+                value = torch.tensor(float(value), dtype=torch.float64, device="cpu")
+            if isinstance(value, Tensor):
+                entries.append((storable(f"{name}.{key}"), value))
+    return entries
+
+
+def _generator_states(devices: set[torch.device]) -> dict[str, bytes]:
+    """A device's generator lives on the host, so reading it waits for nothing."""
+    _, words, spare = random.getstate()
+    numpy: Any = np.random.get_state(legacy=False)
+    numpy_words = bytes(numpy["state"].pop("key", b""))
+    states = {
+        "torch": torch.get_rng_state().numpy().tobytes(),
+        "numpy.random": numpy_words + repr(numpy).encode(),
+        "random": array("I", words).tobytes() + repr(spare).encode(),
+    }
+    for device in sorted(devices, key=str):
+        read = getattr(getattr(torch, device.type, None), "get_rng_state", None)
+        if device.type != "cpu" and read is not None:
+            states[f"torch.{device.type}"] = read(device).numpy().tobytes()
+    return states

@@ -1,0 +1,215 @@
+"""Joining and leaving groups, and waiting on a store: none of them passes the dispatcher."""
+
+import collections
+import contextlib
+import functools
+import inspect
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import parse_qs, urlparse
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import Store
+from torch.distributed import distributed_c10d as c10d
+
+from stoker import _core
+from stoker._job.watch import agent, c10d_hooks, monitor_thread
+from stoker._job.watch import rank as ranks
+
+Arguments = dict[str, Any]
+
+_FRAMEWORKS = {
+    "lightning": "lightning",
+    "pytorch_lightning": "lightning",
+    "accelerate": "accelerate",
+}
+
+# How often this process has joined at each meeting place.
+_joins: collections.Counter[str] = collections.Counter()
+
+
+def _this_rank() -> ranks.Rank | None:
+    if ranks.current is None and agent().line.open():
+        ranks.current = ranks.Rank()
+        monitor_thread.start(ranks.current)
+    return ranks.current
+
+
+@contextlib.contextmanager
+def _guarded() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if ranks.current is not None:
+            ranks.current.go_blind(error)
+        else:
+            agent().line.send("say", f"A rank goes unwatched: {error!r}")
+
+
+def _meeting_place(arguments: Arguments) -> str:
+    """Without the host, which ranks may know by different names."""
+    store = arguments.get("store")
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store  # type: ignore[union-attr]
+    if store is not None:
+        return str(getattr(store, "port", None) or getattr(store, "path", None) or "store")
+    url = urlparse(arguments.get("init_method") or "env://")
+    return os.environ.get("MASTER_PORT", "") if url.scheme == "env" else str(url.port or url.path)
+
+
+def _claimed_place(arguments: Arguments) -> tuple[int, int]:
+    query = parse_qs(urlparse(arguments.get("init_method") or "").query)
+    by_launcher = _core.launcher_place()
+
+    def number(name: str, default: int) -> int:
+        given = arguments.get(name, -1)
+        is_given = given >= 0 and arguments.get("backend") != "mpi"
+        return int(given if is_given else query.get(name, [default])[0])
+
+    return number("rank", by_launcher[0]), number("world_size", by_launcher[1])
+
+
+def _framework() -> str:
+    callers = [
+        frame.f_globals.get("__name__", "") for frame in agent().frames_from(sys._getframe())
+    ]
+    packages = (name.partition(".")[0] for name in callers)
+    return next((_FRAMEWORKS[package] for package in packages if package in _FRAMEWORKS), "")
+
+
+@contextlib.contextmanager
+def _joining(arguments: Arguments) -> Iterator[None]:
+    rank, world, is_claimed = None, "", False
+    with _guarded():
+        if not dist.is_initialized() and arguments.get("backend") != "fake":
+            rank = _this_rank()
+        if rank is not None:
+            place = "mpi" if arguments.get("backend") == "mpi" else _meeting_place(arguments)
+            world = f"{place} {_joins[place]}"
+            number, size = _claimed_place(arguments)
+            if is_claimed := 0 <= number < size:
+                rank.journal.join(world, number, size)
+    try:
+        yield
+    except BaseException:
+        if rank is not None:
+            rank.journal.leave()
+        raise
+    if rank is None or not world:
+        return
+    with _guarded():
+        _joins[place] += 1
+        if not is_claimed:
+            rank.journal.join(world, dist.get_rank(), dist.get_world_size())
+        rank.journal.joined(dist.get_rank(), dist.get_world_size(), _framework())
+        try:
+            c10d_hooks.install()
+        except Exception as error:
+            rank.go_blind(f"Stoker does not know torch {torch.__version__} ({error!r})")
+        else:
+            rank.enter(c10d._world.default_pg)
+
+
+@contextlib.contextmanager
+def _leaving(arguments: Arguments) -> Iterator[None]:
+    rank = ranks.current
+    with _guarded():
+        if rank is not None and arguments.get("group") in (None, c10d._world.default_pg):
+            rank.poll()
+            rank.journal.leave()
+            rank.leave()
+    yield
+
+
+@contextlib.contextmanager
+def _waiting(kind: str, name: str, members: list[int] | None) -> Iterator[None]:
+    rank, operation = ranks.current, None
+    with _guarded():
+        is_member = rank is not None and rank.world is not None
+        if rank is not None and is_member and (members is None or dist.get_rank() in members):
+            lane = rank.own_lane(name, kind, members or range(dist.get_world_size()))
+            number = _core.Journal.kind_named(kind)
+            operation = rank.journal.call(lane, number, -1, "", -1, 0, -1, 0)
+    if rank is None or operation is None:
+        yield
+        return
+    try:
+        yield
+    except BaseException as error:
+        rank.journal.refused(operation, isinstance(error, dist.DistError))
+        raise
+    rank.journal.end(operation, False)
+
+
+def _making_group(arguments: Arguments) -> contextlib.AbstractContextManager[None]:
+    members = list(arguments.get("global_ranks_in_group") or ())
+    return _waiting("new_group", str(arguments.get("group_name")), members)
+
+
+def _wrap(
+    name: str, around: Callable[[Arguments], contextlib.AbstractContextManager[None]]
+) -> None:
+    original = getattr(c10d, name, None)
+    if original is None:
+        return
+    names = list(inspect.signature(original).parameters)
+
+    @functools.wraps(original)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        with around(dict(zip(names, arguments, strict=False)) | keywords):
+            return original(*arguments, **keywords)
+
+    c10d_hooks.hide_from_dynamo(wrapper)
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith("torch.distributed") and vars(module).get(name) is original:
+            setattr(module, name, wrapper)
+
+
+def _wrap_store(name: str) -> None:
+    original = getattr(Store, name)
+
+    @functools.wraps(original)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        # Other threads wait on a store for hours in a healthy job.
+        if ranks.current is None or threading.current_thread() is not threading.main_thread():
+            return original(*arguments, **keywords)
+        with _waiting("store wait", "", None):
+            return original(*arguments, **keywords)
+
+    setattr(Store, name, wrapper)
+
+
+def _last_look() -> None:
+    if ranks.current is not None:
+        with _guarded():
+            ranks.current.poll()
+
+
+# The parent's Works, which a forked process must not destroy.
+_inherited: list[ranks.Rank | None] = []
+
+
+def _after_fork() -> None:
+    if ranks.current is not None:
+        ranks.current.journal.disown()
+        _inherited.append(ranks.current)
+    ranks.current = None
+    _joins.clear()
+
+
+def install() -> None:
+    _wrap("init_process_group", _joining)
+    _wrap("destroy_process_group", _leaving)
+    _wrap("_abort_process_group", _leaving)
+    _wrap("_new_process_group_helper", _making_group)
+    _wrap_store("wait")
+    _wrap_store("get")
+    agent().at_script_end.append(_last_look)
+    os.register_at_fork(after_in_child=_after_fork)
+    # So that a rank that never joins can say where it is instead.
+    if _core.launcher_place()[1] > 1:
+        _this_rank()

@@ -1,0 +1,1 @@
+"""DataLoader, and what it tells about itself."""

@@ -1,0 +1,107 @@
+"""What a loader tells about itself: which parts run where, and what a batch looks like."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stoker import _core
+from stoker._data.adapters import Leaf
+from stoker._data.sources import Source, nested_datasets
+from stoker._order.order import Order
+from stoker.transforms._albumentations import advice
+
+
+class Text(str):
+    """Shows as itself at a prompt too."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explanation(source: Source, order: Order | None, collation: str | None, workers: int) -> Text:
+    """`order` is None for an iterable dataset. `collation` is why Python does that, or None."""
+    lines = list(_dataset_lines(source))
+    if order is not None and order.foreign is not None:
+        name = type(order.foreign).__qualname__
+        lines += _step(f"the sampler {name}", "It is not one of torch's that Stoker computes.")
+    if collation is not None:
+        lines += _step("collation", collation)
+    if source.is_native and collation is None:
+        summary = "Every batch is made natively, on threads, with no worker process."
+    elif workers > 0:
+        summary = f"Python steps run in {workers} worker process(es)."
+    else:
+        summary = "Python steps run in the trainer's process. Set num_workers to spread them."
+    return Text("\n".join([summary, *lines]))
+
+
+def _dataset_lines(source: Source) -> Iterator[str]:
+    if source.native is None:
+        yield from _step(f"the dataset {type(source.dataset).__qualname__}", source.reason)
+        yield from _advice(list(nested_datasets(source.dataset)))
+    leaves = {id(leaf.dataset): leaf for leaf in source.leaves}.values()
+    if source.native is not None and len(source.native) != sum(len(one.catalog) for one in leaves):
+        yield from _step(f"taking {len(source.native):,} samples from the images below")
+    for leaf in leaves:
+        yield from _leaf_lines(leaf)
+
+
+def _leaf_lines(leaf: Leaf) -> Iterator[str]:
+    yield from _step(f"reading {type(leaf.dataset).__qualname__}, {len(leaf.catalog):,} images")
+    if side := leaf.catalog.shrunk_to:
+        yield f"          The pack is lossy: larger images were shrunk to a short side of {side}."
+    for step in leaf.plan.steps:
+        yield from _step(step.text, step.reason)
+    if leaf.target_transform is not None:
+        yield from _step("target_transform", "It is Python code. Assign the targets instead.")
+    elif not leaf.has_plain_labels:
+        yield from _step("the labels", "They are not numbers, or arrays of one length.")
+    yield from _advice(leaf.plan.python)
+
+
+def _step(text: str, reason: str | None = None) -> list[str]:
+    name = " ".join(text.split())
+    return [f"  native  {name}"] if reason is None else [f"  Python  {name}", f"          {reason}"]
+
+
+def _advice(steps: list[Any]) -> Iterator[str]:
+    for text in dict.fromkeys(filter(None, map(advice, steps))):
+        yield f"\n{text}"
+
+
+def write_preview(batch: Any, source: Source, path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() != ".png":
+        raise _core.UsageError(f"A preview is a PNG, so {os.fspath(path)!r} must end in .png.")
+    images = _first_images(batch)
+    if images is None:
+        raise _core.UsageError("A preview needs a batch with images: a tensor of four dimensions.")
+    is_bytes = "uint8" in str(images.dtype)
+    values: Any = np.asarray(images.float().cpu() if hasattr(images, "cpu") else images, np.float32)
+    if values.shape[1] not in (1, 3) and values.shape[3] in (1, 3):
+        values = values.transpose(0, 3, 1, 2)
+    values = values / 255 if is_bytes else _unnormalized(values, source)
+    Path(path).write_bytes(_core.contact_sheet(np.ascontiguousarray(values, np.float32)))
+
+
+def _first_images(batch: Any) -> Any:
+    if isinstance(batch, (Mapping, list, tuple)):
+        found = map(_first_images, batch.values() if isinstance(batch, Mapping) else batch)
+        return next((images for images in found if images is not None), None)
+    return batch if getattr(batch, "ndim", 0) == 4 else None
+
+
+def _unnormalized(values: Any, source: Source) -> Any:
+    """Undoes the transform's Normalize. Where there is none to be seen, stretches each channel."""
+    transforms = (getattr(part, "transform", None) for part in nested_datasets(source.dataset))
+    steps = getattr(next(filter(None, transforms), None), "transforms", [])
+    normalizations = [step for step in steps if type(step).__name__ == "Normalize"]
+    if len(normalizations) == 1 and not hasattr(normalizations[0], "max_pixel_value"):
+        mean, std = (np.reshape(getattr(normalizations[0], n), (-1, 1, 1)) for n in ("mean", "std"))
+        return values * std + mean
+    low, high = (f(values, axis=(0, 2, 3), keepdims=True) for f in (np.min, np.max))
+    if low.min() >= 0 and high.max() <= 1:
+        return values
+    return (values - low) / np.maximum(high - low, 1e-9)

@@ -1,0 +1,208 @@
+"""What limits a loader. The core counts and judges; this tells it how the loader is set up."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from stoker import _core
+from stoker._base.arguments import warn
+from stoker._data.adapters import Leaf
+from stoker._data.datasets import NativeDataset
+from stoker._data.sources import Source, nested_datasets
+from stoker._order.ranks import process_group
+
+if TYPE_CHECKING:
+    from stoker._loader.loader import DataLoader
+    from stoker._order.order import Order
+
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+
+# The traces that this process has begun. A second loader adds to the first one's.
+_traces: set[bytes] = set()
+
+
+@dataclass(frozen=True, repr=False)
+class LoaderStats:
+    """Prints as one sentence. docs/reference/stats.md describes the fields."""
+
+    limit: Literal["model", "storage_latency", "storage_bandwidth", "decoding", "python", "unknown"]
+    waited: float
+    """The share of the time, from 0 to 1, that the trainer waited for data."""
+    cause: str
+    advice: str
+    message: str
+    batches: int
+    samples: int
+    samples_per_second: float
+    wait_seconds: float
+    model_seconds: float
+    startup_seconds: float
+    pause_seconds: float
+    seconds_per_read: float
+    read_bytes_per_second: float
+    bytes_per_sample: float
+    decode_seconds_per_sample: float
+    python_seconds_per_sample: float
+    cache_hit_share: float | None
+
+    def __repr__(self) -> str:
+        return self.message
+
+
+@dataclass
+class CacheWatch:
+    """Passes on to a meter what a source's caches count from now on."""
+
+    source: Source
+    meter: _core.WorkMeter
+    _seen: tuple[int, int] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._seen = self._totals()
+
+    def counts(self) -> list[dict[str, Any]]:
+        catalogs = {id(leaf.catalog): leaf.catalog for leaf in self.source.leaves}
+        return list(filter(None, (catalog.cache_counts() for catalog in catalogs.values())))
+
+    def update(self) -> None:
+        (hits, misses), self._seen = self._seen, self._totals()
+        self.meter.count_cache(self._seen[0] - hits, self._seen[1] - misses)
+
+    def _totals(self) -> tuple[int, int]:
+        counts = self.counts()
+        return sum(one["hits"] for one in counts), sum(one["misses"] for one in counts)
+
+
+class Monitor:
+    """A loader's meters in one process, from its first pass on."""
+
+    def __init__(self, trace: bytes | None, loader: "DataLoader") -> None:
+        self.process = os.getpid()
+        self.trace = None
+        if trace is None:
+            self.work = _core.WorkMeter()
+        else:
+            rank = _rank(loader._order())
+            self.trace = _core.trace_path_of_rank(trace, rank)
+            self.work = _core.WorkMeter(self.trace, self.trace not in _traces, f"rank {rank}")
+            _traces.add(self.trace)
+        self.loop = _core.LoopMeter(self.work)
+        self._has_warned = False
+        self._order: Order
+        self._caches: CacheWatch | None = None
+        self._image_side = 0
+        self._file_systems: dict[bytes, str] = {}
+
+    def begin(self) -> _core.PassMeter:
+        if self._caches is not None:
+            self._caches.update()
+        return _core.PassMeter(self.loop)
+
+    def follow(self, source: Source, order: "Order") -> None:
+        """What the pass that has begun reads."""
+        self._caches, self._order = CacheWatch(source, self.work), order
+
+    def look_at(self, batch: Any) -> None:
+        """For the size of its images."""
+        if isinstance(batch, Mapping):
+            batch = list(batch.values())
+        for part in batch[:4] if isinstance(batch, (list, tuple)) else [batch]:
+            if getattr(part, "ndim", 0) == 4 and isinstance(part.shape[2], int):
+                self._image_side = min(max(part.shape[1:]), 1 << 16)
+                return
+
+    def warn_of_hunger(self, loader: "DataLoader") -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warn(f"{self.stats(loader)} (Said once; print(loader.stats()) tells it at any time.)")
+
+    def stats(self, loader: "DataLoader") -> LoaderStats:
+        setup = _core.Setup()
+        if self._caches is not None:
+            self._caches.update()
+            self._describe_data(setup, self._caches)
+            self._describe_loader(setup, loader, self._caches.source)
+        return LoaderStats(**self.loop.stats(setup))
+
+    def _describe_data(self, setup: _core.Setup, caches: CacheWatch) -> None:
+        source = caches.source
+        if source.native is None:
+            setup.data = _core.Data.python
+            return
+        leaf = max(source.leaves, key=lambda leaf: len(leaf.catalog))
+        setup.samples, setup.image_side = len(source.native), self._image_side
+        setup.data, setup.shrunk_to = _kind_of(leaf), leaf.catalog.shrunk_to
+        setup.takes_cache_arguments = isinstance(leaf.dataset, NativeDataset)
+        if setup.data != _core.Data.memory and setup.samples > 0:
+            root = getattr(leaf.dataset, "root", None)
+            if isinstance(root, (str, bytes, os.PathLike)):
+                setup.set_path(path := os.fsencode(root))
+            else:
+                path = os.fsencode(root[0] if root else _core.name_of(source.native, 0))
+            if path not in self._file_systems:
+                self._file_systems[path] = _core.remote_file_system(path)
+            setup.file_system = self._file_systems[path]
+        for counts in caches.counts():
+            setup.has_cache, setup.cache_budget = True, counts["budget"]
+            setup.cache_is_full |= counts["full"]
+
+    def _describe_loader(self, setup: _core.Setup, loader: "DataLoader", source: Source) -> None:
+        order = self._order
+        setup.shuffles, setup.in_blocks = order.is_random, order.block_size > 0
+        setup.batch_size = min(loader.batch_size or 0, 2**31 - 1)
+        setup.cpus = _core.rank_cpus()
+        setup.threads = loader.threads or setup.cpus
+        if order.foreign is not None and order.foreign is not source.dataset:
+            setup.python_sampler = _name(order.foreign)
+        if source.is_native and loader._python_collation() is None:
+            return
+        setup.python_step = _python_step(source, loader)
+        setup.workers, setup.persistent_workers = loader.num_workers, loader.persistent_workers
+        if setup.workers > 0:
+            setup.threads = max(1, setup.threads // setup.workers) * setup.workers
+
+
+def trace_path(trace: Any) -> bytes | None:
+    """The loader's argument, checked."""
+    if trace is None:
+        return None
+    if not isinstance(trace, (str, bytes, os.PathLike)) or b"\0" in os.fsencode(trace):
+        raise _core.UsageError(f'trace must be a path, such as "trace.json", not {trace!r:.60}.')
+    return os.path.abspath(os.path.expanduser(os.fsencode(trace)))
+
+
+def _rank(order: "Order") -> int:
+    shard = process_group() or order.shard or order.share
+    if shard is not None:
+        return shard[0]
+    texts = (os.environ.get(name, "") for name in _RANK_VARIABLES)
+    return next((int(text) for text in texts if text.isdecimal() and len(text) < 10), 0)
+
+
+def _kind_of(leaf: Leaf) -> _core.Data:
+    files = _core.Data.folder if hasattr(leaf.dataset, "root") else _core.Data.list
+    kinds = {"pack": _core.Data.pack, "tars": _core.Data.tars, "array": _core.Data.memory}
+    return kinds.get(leaf.catalog.kind(), files)
+
+
+def _name(step: Any) -> str:
+    step = getattr(step, "pipeline", getattr(step, "func", step))
+    name = str(getattr(step, "__name__", type(step).__name__))
+    library = type(step).__module__.partition(".")[0]
+    name = f"{library}' {name}" if library == "albumentations" else name
+    return name.encode(errors="backslashreplace").decode()
+
+
+def _python_step(source: Source, loader: "DataLoader") -> str:
+    """All that runs as Python, by name."""
+    if source.native is None:
+        *_, innermost = nested_datasets(source.dataset)
+        names = [f"the dataset {_name(innermost)}"]
+    else:
+        names = list(dict.fromkeys(map(_name, source.steps)))
+        if len(names) > 2:
+            names = [f"the {len(names)} steps from {names[0]} on"]
+    if loader._collate_fn is not None or not names:
+        names.append("collate_fn" if loader._collate_fn is not None else "collation")
+    return " and ".join(names)

@@ -1,0 +1,1 @@
+"""Which samples come when: ranks, samplers, seeds and the position."""
