@@ -15,6 +15,8 @@ from stoker import _device
 NOT_READY = object()
 
 _EXIT_SECONDS = 1.0
+# A wait on a lock misses a Ctrl-C that comes just before it, or that another thread receives.
+_SIGNAL_SECONDS = 0.1
 
 _threads: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
 
@@ -43,11 +45,13 @@ class Finishing:
         if self._process != os.getpid():  # A forked child lacks the thread.
             self._done, self._process = threading.Event(), os.getpid()
             self.run()
-        if not self._done.wait(timeout or None):
-            raise TimeoutError(
-                f"DataLoader timed out: a batch was not pinned within {timeout} seconds. Check "
-                "that the GPU and the batch's own pin_memory() are not stuck, or raise timeout."
-            )
+        deadline = time.monotonic() + timeout
+        while not self._done.wait(_SIGNAL_SECONDS):
+            if timeout and time.monotonic() >= deadline:
+                raise TimeoutError(
+                    f"DataLoader timed out: a batch was not pinned within {timeout} seconds. Check "
+                    "that the GPU and the batch's own pin_memory() are not stuck, or raise timeout."
+                )
 
     def result(self) -> Any:
         """After wait(), and only once: the batch, or its error."""

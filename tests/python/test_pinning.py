@@ -94,7 +94,7 @@ def test_ctrl_c_and_a_timeout_lose_no_batch(style):
         trainer = threading.main_thread().ident
         while sys._current_frames()[trainer].f_back.f_back.f_code is not waiting:
             Batch.gate.wait(0.001)
-        signal.pthread_kill(trainer, signal.SIGINT)
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)  # This wakes no other thread.
 
     waiting = stoker._finisher.Finishing.wait.__code__
     loader = loader_of(style(range(3)))
