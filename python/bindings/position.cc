@@ -57,12 +57,19 @@ void bind_position(nb::module_& module) {
       .def("__init__", make_state, "epoch"_a, "delivered"_a, "shuffle"_a, "dataset_size"_a,
            "dataset_identity"_a, "sampler"_a, "block_size"_a, "slots"_a);
 
+  const nb::class_<Position::Ticket> ticket(module, "Ticket");
+
   nb::class_<Position>(module, "Position")
       .def(nb::init<>())
       .def("__getstate__", pickle_position)
       .def("__setstate__", unpickle_position)
       .def("current", [](const Position& self) { return pair_of(self.current()); })
       .def("slots", [](const Position& self) { return self.memory().slots; })
+      .def("complete", &Position::complete, "ticket"_a)
+      .def(
+          "seek",
+          [](Position& self, uint64_t epoch, uint64_t offset) { self.restore({epoch, offset}); },
+          "epoch"_a, "offset"_a)
       .def("set_epoch", &Position::set_epoch, "epoch"_a)
       .def(
           "restore",

@@ -83,6 +83,7 @@ void bind_walk(nb::module_& module) {
             new (self) Walk(schedule, seed, std::move(position));
           },
           "schedule"_a, "seed"_a, "position"_a)
+      .def_prop_ro("ticket", [](const Walk& self) { return self.ticket(); })
       .def_prop_ro("epoch", [](const Walk& self) { return self.ticket().start.epoch; })
       .def_prop_ro("offset", [](const Walk& self) { return self.ticket().start.offset; })
       .def_prop_ro("repeats", [](const Walk& self) { return self.ticket().repeats; })

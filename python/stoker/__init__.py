@@ -12,9 +12,11 @@ from stoker._data.datasets import ImageArray, ImageFolder, ImageList, Shards
 from stoker._data.pack import PackReport, pack
 from stoker._frameworks.hooks import adapt_frameworks as _adapt_frameworks
 from stoker._job.deterministic import deterministic, rng_state, set_rng_state
-from stoker._loader.iterator import BatchInfo
+from stoker._loader.info import BatchInfo
 from stoker._loader.loader import DataLoader
 from stoker._loader.stats import LoaderStats
+from stoker._loader.view import RankView
+from stoker._order.ranks import Ranks
 
 __all__ = [
     "BatchInfo",
@@ -25,6 +27,8 @@ __all__ = [
     "ImageList",
     "LoaderStats",
     "PackReport",
+    "RankView",
+    "Ranks",
     "Shards",
     "UsageError",
     "__version__",
@@ -37,7 +41,16 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, so they hold the public name.
-for _class in (BatchInfo, DataLoader, ImageArray, ImageFolder, ImageList, LoaderStats, Shards):
+for _class in (
+    BatchInfo,
+    DataLoader,
+    ImageArray,
+    ImageFolder,
+    ImageList,
+    LoaderStats,
+    Ranks,
+    Shards,
+):
     _class.__module__ = __name__
 
 _use_this_pillow()

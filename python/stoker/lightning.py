@@ -51,7 +51,7 @@ class _Hooks:
         return _new_callback, (self.package,)
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        trainer._stoker_tracks = defaultdict(Track)
+        trainer.stoker_tracks = defaultdict(Track)
         loops = (
             (trainer.fit_loop, TrainingLoader),
             (trainer.fit_loop.epoch_loop.val_loop, EvaluationLoader),
@@ -67,7 +67,7 @@ class _Hooks:
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         """Lightning itself often leaves the states that it has saved unused."""
         saved = checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {})
-        tracks = trainer._stoker_tracks
+        tracks = trainer.stoker_tracks
         for track in tracks.values():
             track.saved = None
         for slot, entry in enumerate(filter(is_entry, saved.get("combined_loader", []))):

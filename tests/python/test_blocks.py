@@ -9,8 +9,6 @@ from batches import augment, flat, one_pass, shuffled
 
 import stoker
 from stoker import transforms as T
-from stoker._frameworks.share import Share
-from stoker._order.ranks import Adoption
 
 
 def numbers(count):
@@ -124,7 +122,7 @@ def test_a_framework_shards_it_and_the_original_keeps_the_state():
     dataset = numbers(200)
     expected = flat(indices(blocks(dataset, 8)))
     loaders = [blocks(dataset, 4) for _ in range(2)]
-    shares = [Share(each, Adoption((rank, 2), True, False)) for rank, each in enumerate(loaders)]
+    shares = [each.for_ranks(stoker.Ranks(rank, 2)) for rank, each in enumerate(loaders)]
     passes = [share.with_info() for share in shares]
     begun = [[next(each)[1].indices.tolist() for _ in range(5)] for each in passes]
     assert joined(begun) == expected[:40]
@@ -134,5 +132,5 @@ def test_a_framework_shards_it_and_the_original_keeps_the_state():
     assert state == loaders[0].state_dict()
     again = blocks(dataset, 4)
     again.load_state_dict(state)
-    shares = [Share(copy.copy(again), Adoption((rank, 2), True, False)) for rank in range(2)]
+    shares = [copy.copy(again).for_ranks(stoker.Ranks(rank, 2)) for rank in range(2)]
     assert joined(map(indices, shares)) == expected[40:]

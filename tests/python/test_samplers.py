@@ -13,7 +13,6 @@ from torch.utils import data
 
 import stoker
 from stoker import transforms as T
-from stoker._order.ranks import Adoption
 
 COUNT = 23
 IMAGES = np.random.default_rng(0).integers(0, 256, (COUNT, 24, 24, 3), np.uint8)
@@ -29,9 +28,11 @@ def indices(loader):
 
 
 def adopted(rank, ranks, pad=True, **arguments):
-    loader = loader_of(seed=1, **arguments)
-    assert loader._adopt(Adoption((rank, ranks), pad))
-    return loader
+    return loader_of(seed=1, **arguments).for_ranks(stoker.Ranks(rank, ranks, pad=pad))
+
+
+def keeps_its_share(loader):
+    return indices(loader.for_ranks(stoker.Ranks(4, 5))) == (loader.set_epoch(0) or indices(loader))
 
 
 class Drawn(data.Sampler):
@@ -131,7 +132,7 @@ def test_distributed_sampler_has_torchs_sizes_and_stokers_order(ranks, drop_last
     for rank in range(ranks):
         sampler = data.DistributedSampler(DATASET, ranks, rank, seed=9, drop_last=drop_last)
         loader = loader_of(sampler=sampler, distributed=True, rank=None)
-        assert not loader._adopt(Adoption((0, 2)))
+        assert keeps_its_share(loader)
         sizes = [len(batch) for batch in data.BatchSampler(sampler, 4, False)]
         assert (len(loader), [len(batch) for batch in indices(loader)]) == (len(sizes), sizes)
         sampler.set_epoch(0)
@@ -157,7 +158,7 @@ def test_a_ranks_own_sampler_is_never_sharded_again():
     passes = []
     for rank in range(2):
         loader = loader_of(sampler=Repeated(rank, 2), rank=rank, world_size=2, seed=0)
-        assert not loader_of(sampler=Repeated(rank, 2))._adopt(Adoption((rank, 2)))
+        assert keeps_its_share(loader_of(sampler=Repeated(rank, 2), seed=0))
         passes.append(flat(one_pass(loader)))
         assert [index for index, *_ in passes[-1]] == list(Repeated(rank, 2))
     assert all(a[2] != b[2] for a, b in zip(*passes, strict=True))
@@ -169,7 +170,8 @@ def test_timms_samplers_give_their_own_indices():
         extra = {"selected_round": 0} if kind is samplers.RepeatAugSampler else {}
         sampler = kind(DATASET, 3, 1, **extra)
         loader = loader_of(sampler=sampler, seed=0)
-        assert not loader._adopt(Adoption((1, 3)))
+        assert keeps_its_share(loader)
+        loader.set_epoch(0)
         assert flat(indices(loader)) == list(sampler)
 
 

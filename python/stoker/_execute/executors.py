@@ -1,14 +1,14 @@
 """What turns a pass's requests into batches."""
 
-import sys
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoker import _core
-from stoker._execute import device as _device
-from stoker._execute.output import converter
+from stoker._base.types import Batch
+from stoker._execute.device import pinned_bytes
+from stoker._execute.output import Output
 from stoker._execute.replacing import mended
 from stoker._order.requests import Request
 
@@ -26,13 +26,13 @@ class Executor(Protocol):
     def wait(self, timeout: float) -> None:
         """For the oldest batch. If this raises, that batch is still to come. 0 is no limit."""
 
-    def take(self, timeout: float) -> Any:
+    def take(self, timeout: float) -> Batch:
         """The oldest batch, as `Mended` if it has replacements, or its error."""
 
     def close(self) -> None: ...
 
 
-def plain_indices(request: Request) -> Any:
+def plain_indices(request: Request) -> NDArray[np.int64]:
     if not isinstance(request.indices, np.ndarray):
         raise _core.UsageError(
             f"The sampler gave {request.indices[0]!r:.60} as an index, and this dataset takes "
@@ -42,7 +42,7 @@ def plain_indices(request: Request) -> Any:
 
 
 class Buffers:
-    """A loader's memory for batches, and its head start on slow storage, kept from pass to pass."""
+    """A loader's memory for batches, and what it has read ahead, kept from pass to pass."""
 
     def __init__(self, prefetch: int) -> None:
         self.pool = _core.BufferPool(prefetch)
@@ -51,7 +51,7 @@ class Buffers:
 
     def supply_pinned(self) -> None:
         while self.batch_bytes > 0 and self.pool.wants_supply():
-            memory = _device.pinned_bytes(self.batch_bytes)
+            memory = pinned_bytes(self.batch_bytes)
             self.pool.supply(memory, memory.numpy())
 
 
@@ -72,7 +72,7 @@ class PipelineFront:
         return self._pipeline.wants_guess()
 
     def expect(self, request: Request) -> None:
-        self._pipeline.expect(request.indices, request.runs)
+        self._pipeline.expect(plain_indices(request), request.runs)
 
     def ready(self) -> bool:
         return self._pipeline.ready()
@@ -88,61 +88,36 @@ class NativeExecutor(PipelineFront):
         self,
         dataset: _core.Dataset,
         buffers: Buffers,
+        output: Output,
+        *,
         threads: int,
         prefetch: int,
-        output: str,
-        dtype: str | None,
-        channels_last: bool,
         pinned: bool,
         substitutes: bytes | None,
     ) -> None:
         self._pipeline = _core.Pipeline(
-            dataset, buffers.pool, threads, prefetch, dtype, channels_last, substitutes=substitutes
+            dataset,
+            buffers.pool,
+            threads,
+            prefetch,
+            output.dtype,
+            output.channels_last,
+            substitutes=substitutes,
         )
-        self._buffers, self._pinned = buffers, pinned
-        self._convert = converter(output, dtype)
+        self._buffers, self._output, self._pinned = buffers, output, pinned
 
-    def take(self, timeout: float) -> Any:
+    def take(self, timeout: float) -> Batch:
         if self._pinned:
             self._buffers.supply_pinned()  # Taking a batch starts another.
-        *arrays, supplied = self._pipeline.take(timeout)
-        images, labels = self._convert(arrays)
+        pixels, labels, supplied = self._pipeline.take(timeout)
+        images = self._output.wrap_images(pixels)
         if supplied is not None:
             # As a view of torch's own tensor, so that torch learns of each copy out of it.
             images = supplied.view(images.dtype).as_strided(images.shape, images.stride())
         if self._pinned:
-            self._buffers.batch_bytes = max(self._buffers.batch_bytes, arrays[0].nbytes)
+            self._buffers.batch_bytes = max(self._buffers.batch_bytes, pixels.nbytes)
             self._buffers.supply_pinned()
-        return mended([images, labels], self._pipeline.replacements())
+        return mended([images, self._output.wrap(labels)], self._pipeline.replacements())
 
     def close(self) -> None:
         vars(self).pop("_pipeline", None)
-
-
-def image_formatter(dtype: str | None, channels_last: bool) -> Callable[[Any], Any]:
-    """Does to a batch from Python steps what the core does to its own."""
-
-    def convert(images: Any) -> Any:
-        if dtype == "uint8" and "uint8" not in str(images.dtype):
-            raise _core.UsageError(f"dtype=uint8 cannot hold the transform's {images.dtype}.")
-        if isinstance(images, np.ndarray):
-            if dtype is not None:
-                images = images.astype(dtype, copy=False)
-            if channels_last:
-                images = np.ascontiguousarray(images.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
-            return images
-        torch = sys.modules["torch"]
-        layout = torch.channels_last if channels_last else torch.preserve_format
-        return images.to(getattr(torch, dtype) if dtype else images.dtype, memory_format=layout)
-
-    def format_batch(batch: Any) -> Any:
-        if dtype is None and not channels_last:
-            return batch
-        if type(batch) not in (list, tuple) or not batch or getattr(batch[0], "ndim", 0) != 4:
-            raise _core.UsageError(
-                "dtype and channels_last apply to batches that are [images, ...], with images of "
-                "four dimensions. Leave them out, and convert in collate_fn."
-            )
-        return type(batch)([convert(batch[0]), *batch[1:]])
-
-    return format_batch

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from stoker._execute import device as _device
+from stoker._base.types import Batch
+from stoker._execute import device as devices
 
 # What `take` gives in place of a batch for which it would have to wait.
 NOT_READY = object()
@@ -24,9 +25,9 @@ _threads: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
 class Finishing:
     """One batch on its way to the trainer. `work` returns the function that hands it over."""
 
-    def __init__(self, work: Callable[[], Callable[[], Any]]) -> None:
-        self._work: Callable[[], Callable[[], Any]] | None = work
-        self._hand_over: Callable[[], Any]
+    def __init__(self, work: Callable[[], Callable[[], Batch]]) -> None:
+        self._work: Callable[[], Callable[[], Batch]] | None = work
+        self._hand_over: Callable[[], Batch]
         self._errors: list[BaseException] = []  # Raising empties it, so that no cycle remains.
         self._done = threading.Event()
         self._process = os.getpid()
@@ -53,7 +54,7 @@ class Finishing:
                     "that the GPU and the batch's own pin_memory() are not stuck, or raise timeout."
                 )
 
-    def result(self) -> Any:
+    def result(self) -> Batch:
         """After wait(), and only once: the batch, or its error."""
         if self._errors:
             raise self._errors.pop()
@@ -64,10 +65,10 @@ class Finisher:
     """Batches from workers are pinned on a thread, as with torch's loader, beside the step."""
 
     def __init__(
-        self, format_batch: Callable[[Any], Any], pinned: bool, device: Any, from_workers: bool
+        self, format_batch: Callable[[Batch], Batch], pinned: bool, device: Any, from_workers: bool
     ) -> None:
-        self._format, self._pinned, self._device = format_batch, pinned, device
-        self._stream = None if device is None else _device.copy_stream(device)
+        self._format, self.pins, self._device = format_batch, pinned, device
+        self._stream = None if device is None else devices.copy_stream(device)
         self.uses_threads = pinned and from_workers
 
     @property
@@ -75,11 +76,11 @@ class Finisher:
         """Whether starting on a batch early gains anything."""
         return self._stream is not None or self.uses_threads
 
-    def start(self, take: Callable[[], Any]) -> Finishing | None:
+    def start(self, take: Callable[[], Batch]) -> Finishing | None:
         """Calls `take` at once, and keeps any error for the result. None if it gives NOT_READY."""
-        device = _device.pinning_device(self._device) if self._pinned else self._device
+        device = devices.pinning_device(self._device) if self.pins else self._device
         try:
-            with _device.current_device(device):
+            with devices.current_device(device):
                 batch = take()
         except Exception as error:
             finishing = Finishing(partial(_raise, [error]))
@@ -92,12 +93,12 @@ class Finisher:
         finishing.run()
         return finishing
 
-    def _finish(self, batch: Any, pinning_device: Any) -> Callable[[], Any]:
-        with _device.current_device(pinning_device):
+    def _finish(self, batch: Batch, pinning_device: Any) -> Callable[[], Batch]:
+        with devices.current_device(pinning_device):
             batch = self._format(batch)
             if self._device is not None:
-                return _device.Transfer(batch, self._device, self._stream).result
-            batch = _device.pin(batch) if self._pinned else batch
+                return devices.Transfer(batch, self._device, self._stream).result
+            batch = devices.pin(batch) if self.pins else batch
             return lambda: batch
 
 

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from accelerate import DistributedType
+from accelerate import Accelerator, DistributedType
 from accelerate.data_loader import prepare_data_loader
 from accelerate.data_loader import skip_first_batches as _stock_skip_first_batches
 
@@ -14,8 +14,9 @@ from stoker._base.arguments import count, warn
 from stoker._core import UsageError
 from stoker._data.sources import is_iterable
 from stoker._frameworks.accelerate_loader import PreparedLoader
+from stoker._frameworks.share import WHOLE
 from stoker._loader.loader import DataLoader
-from stoker._order.ranks import Adoption, Shard
+from stoker._order.ranks import Ranks, Shard
 
 
 def adapt(accelerate: ModuleType) -> None:
@@ -24,23 +25,23 @@ def adapt(accelerate: ModuleType) -> None:
     stock_backward = kind.backward
 
     @functools.wraps(stock_prepare)
-    def prepare(self: Any, *args: Any, device_placement: Any = None) -> Any:
+    def prepare(self: Accelerator, *args: Any, device_placement: Any = None) -> Any:
         places = dict(enumerate(device_placement or ()))
         converted = (_convert(self, value, places.get(i)) for i, value in enumerate(args))
         return stock_prepare(self, *converted, device_placement=device_placement)
 
     @functools.wraps(stock_prepare_loader)
     def prepare_loader(
-        self: Any, data_loader: Any, device_placement: Any = None, *args: Any, **kwargs: Any
+        self: Accelerator, data_loader: Any, device_placement: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
         converted = _convert(self, data_loader, device_placement)
         return stock_prepare_loader(self, converted, device_placement, *args, **kwargs)
 
     @functools.wraps(stock_backward)
-    def backward(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def backward(self: Accelerator, *args: Any, **kwargs: Any) -> Any:
         for loader in self._dataloaders:
             if isinstance(loader, PreparedLoader):
-                loader._note_training()
+                loader.note_training()
         return stock_backward(self, *args, **kwargs)
 
     kind.prepare, kind.prepare_data_loader, kind.backward = prepare, prepare_loader, backward
@@ -54,13 +55,13 @@ def adapt(accelerate: ModuleType) -> None:
 def skip_first_batches(dataloader: Any, num_batches: int = 0) -> Any:
     """A loader whose passes start at that batch of their epoch, also after `load_state`."""
     if isinstance(dataloader, DataLoader):
-        dataloader = PreparedLoader(dataloader, adoption=None, device=None)
+        dataloader = PreparedLoader(dataloader, WHOLE, device=None)
     if isinstance(dataloader, PreparedLoader):
-        return dataloader._skipping(count("num_batches", num_batches))
+        return dataloader.skipping(count("num_batches", num_batches))
     return _stock_skip_first_batches(dataloader, num_batches)
 
 
-def _convert(accelerator: Any, loader: Any, device_placement: bool | None) -> Any:
+def _convert(accelerator: Accelerator, loader: Any, device_placement: bool | None) -> Any:
     if not isinstance(loader, DataLoader):
         return loader
     if accelerator.distributed_type in (DistributedType.MEGATRON_LM, DistributedType.XLA):
@@ -70,7 +71,8 @@ def _convert(accelerator: Any, loader: Any, device_placement: bool | None) -> An
             "of prepare()."
         )
     shard = _data_parallel_shard(accelerator)
-    if is_iterable(loader.dataset) and shard[1] > 1 and loader._sharding.distributed is None:
+    whole = loader.for_ranks(WHOLE)
+    if is_iterable(loader.dataset) and shard.world_size > 1 and not whole.options().ranks.is_chosen:
         warn(
             "Accelerate divides an iterable dataset itself, so torch's DataLoader runs this "
             "one. If the dataset gives each rank its own samples, pass distributed=False."
@@ -78,15 +80,17 @@ def _convert(accelerator: Any, loader: Any, device_placement: bool | None) -> An
         return _torch_loader(loader)
 
     seed = accelerator.dataloader_config.data_seed
-    if seed is not None and loader._seeds.argument is None:
-        loader._seeds.pin(seed % 2**64)
-    adoption = Adoption(shard, accelerator.even_batches, accelerator.split_batches, fills=True)
+    if seed is not None and whole.progress.seeds.argument is None:
+        whole.progress.seeds.pin(seed % 2**64)
+    ranks = Ranks(
+        *shard, pad=accelerator.even_batches, split_batches=accelerator.split_batches, fill=True
+    )
     placed = accelerator.device_placement if device_placement is None else device_placement
     device = accelerator.device if placed else None
-    return PreparedLoader(loader, adoption if shard[1] > 1 else None, device)
+    return PreparedLoader(loader, ranks if shard.world_size > 1 else WHOLE, device)
 
 
-def _data_parallel_shard(accelerator: Any) -> Shard:
+def _data_parallel_shard(accelerator: Accelerator) -> Shard:
     """Ranks that split one model get the same batches. Accelerate shows which, on a dummy."""
     dummy = prepare_data_loader(
         torch.utils.data.DataLoader([0]),  # type: ignore[arg-type]
@@ -95,7 +99,7 @@ def _data_parallel_shard(accelerator: Any) -> Shard:
         torch_device_mesh=accelerator._prepare_device_mesh(),
     )
     batches = dummy.batch_sampler
-    return getattr(batches, "process_index", 0), getattr(batches, "num_processes", 1)
+    return Shard(getattr(batches, "process_index", 0), getattr(batches, "num_processes", 1))
 
 
 def _torch_loader(loader: DataLoader) -> Any:

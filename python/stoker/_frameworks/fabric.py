@@ -5,40 +5,33 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from stoker._frameworks.share import Share
-from stoker._loader.iterator import BatchInfo
+import torch
+
+from stoker._base.types import Batch
+from stoker._frameworks.share import WHOLE, Share
+from stoker._loader.info import BatchInfo
 from stoker._loader.loader import DataLoader
-from stoker._order.ranks import Adoption
+from stoker._order.ranks import Ranks
 
 
 class FabricLoader(Share):
     """This rank's share of a loader. As with Fabric's own wrapper, every pass is a new epoch."""
 
-    def __init__(self, loader: DataLoader, adoption: Adoption | None, device: Any) -> None:
-        super().__init__(
-            loader, adoption, None if device is None or device.type == "cpu" else device
-        )
+    def __init__(self, loader: DataLoader, ranks: Ranks, device: torch.device | None) -> None:
+        super().__init__(loader, ranks, device)
         self.device = loader.device or device
-        self._latest_epoch: int | None = None
-
-    def set_epoch(self, epoch: int) -> None:
-        self.loader.set_epoch(epoch)
-        self._latest_epoch = None
 
     def state_dict(self) -> dict[str, Any]:
-        return self._state_at(None)
+        return self.view.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._restore(state_dict)
-        self._latest_epoch = None
+        self.view.load_state_dict(state_dict)
 
-    def with_info(self) -> Iterator[tuple[Any, BatchInfo]]:
-        epoch = self._next_start()[0]
-        if epoch == self._latest_epoch:
-            epoch += 1
-            self.loader.set_epoch(epoch)
-        self._latest_epoch = epoch
-        yield from super().with_info()
+    def with_info(self) -> Iterator[tuple[Batch, BatchInfo]]:
+        for number, delivery in enumerate(super().with_info()):
+            if number == 0:
+                self.view.progress.count_latest_pass()
+            yield delivery
 
 
 def adapt(package: ModuleType) -> None:
@@ -65,8 +58,8 @@ def _set_up(
     use_distributed_sampler: bool = True,
     move_to_device: bool = True,
 ) -> FabricLoader:
-    ranks = getattr(fabric.strategy, "distributed_sampler_kwargs", None)
-    adoption = None
-    if use_distributed_sampler and ranks is not None:
-        adoption = Adoption((ranks["rank"], ranks["num_replicas"]), interleaves=True)
-    return FabricLoader(loader, adoption, fabric.device if move_to_device else None)
+    place = getattr(fabric.strategy, "distributed_sampler_kwargs", None)
+    ranks = WHOLE
+    if use_distributed_sampler and place is not None:
+        ranks = Ranks(place["rank"], place["num_replicas"], interleave=True)
+    return FabricLoader(loader, ranks, fabric.device if move_to_device else None)

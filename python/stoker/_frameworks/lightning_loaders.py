@@ -10,11 +10,13 @@ from typing import Any
 from torch.utils.data import SequentialSampler
 
 from stoker._base.arguments import warn
+from stoker._base.types import Batch, Index
 from stoker._data.sources import is_iterable
-from stoker._frameworks.share import Cursor, Share
-from stoker._loader.iterator import BatchInfo
+from stoker._frameworks.share import WHOLE, Share
+from stoker._loader.info import BatchInfo
 from stoker._loader.loader import DataLoader
-from stoker._order.ranks import Adoption
+from stoker._order.progress import Cursor
+from stoker._order.ranks import Ranks
 from stoker._order.seeds import Seed
 from stoker._order.state import State
 
@@ -33,27 +35,27 @@ class LightningLoader(Share):
         self._overfits = self._fitting and trainer.overfit_batches > 0
         if self._overfits and not is_iterable(loader.dataset):
             loader = _unshuffled(loader)
-        adoption = None
-        connector = trainer._accelerator_connector
+        ranks, connector = WHOLE, trainer._accelerator_connector
         if connector.use_distributed_sampler and connector.is_distributed:
-            ranks = trainer.distributed_sampler_kwargs
+            place = trainer.distributed_sampler_kwargs
             # Lightning's sampler shuffles whatever loader it trains on.
-            adoption = Adoption(
-                (ranks["rank"], ranks["num_replicas"]),
-                self._pads,
-                interleaves=not self._trains,
-                shuffles=self._trains and not self._overfits,
+            ranks = Ranks(
+                place["rank"],
+                place["num_replicas"],
+                pad=self._pads,
+                interleave=not self._trains,
+                shuffle=self._trains and not self._overfits,
             )
-        super().__init__(loader, adoption)
+        super().__init__(loader, ranks)
         # Outside fit Lightning sets the same epoch each time, which would repeat augmentations.
-        self._first_epoch = None if self._fitting else self._next_start()[0]
+        self._first_epoch = None if self._fitting else self.view.next_start().epoch
 
     @property
     def sampler(self) -> Any:
         """With any other class here, overfit_batches would try to rebuild the loader."""
         return SequentialSampler(self.loader.dataset) if self._overfits else self.loader.sampler
 
-    def with_info(self) -> Iterator[tuple[Any, BatchInfo]]:
+    def with_info(self) -> Iterator[tuple[Batch, BatchInfo]]:
         if self._first_epoch is not None:
             self.loader.set_epoch(self._first_epoch)
         for batch, self.info in super().with_info():
@@ -61,10 +63,10 @@ class LightningLoader(Share):
 
 
 class EvaluationLoader(LightningLoader):
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         for batch, info in self.with_info():
-            if info._padded and not self.loader._warned_of_padding:
-                self.loader._warned_of_padding = True
+            if info.padded and not self.view.runtime.has_warned_of_padding:
+                self.view.runtime.has_warned_of_padding = True
                 warn(
                     "This rank's last batch repeats samples, so that all ranks take the same "
                     "steps. To count each sample once in a metric, keep the rows where "
@@ -83,8 +85,8 @@ class PredictionLoader(LightningLoader):
             overrides = importlib.import_module(f"{package}.overrides.distributed")
             self.batch_sampler = overrides._IndexBatchSamplerWrapper(_Batches(self))
 
-    def __iter__(self) -> Iterator[Any]:
-        seen: list[list[Any]] = []
+    def __iter__(self) -> Iterator[Batch]:
+        seen: list[list[Index]] = []
         if self.batch_sampler is not None:
             self.batch_sampler.seen_batch_indices = seen
         for batch, info in self.with_info():
@@ -103,8 +105,8 @@ class _Batches:
     def __len__(self) -> int:
         return len(self._share)
 
-    def __iter__(self) -> Iterator[list[Any]]:
-        return self._share._next_indices()
+    def __iter__(self) -> Iterator[list[Index]]:
+        return self._share.view.next_indices()
 
 
 @dataclass
@@ -133,7 +135,7 @@ class TrainingLoader(LightningLoader):
 
     def __init__(self, loader: DataLoader, trainer: Any, package: str, slot: int) -> None:
         super().__init__(loader, trainer, package, slot)
-        self._track: Track = trainer._stoker_tracks[slot]
+        self._track: Track = trainer.stoker_tracks[slot]
         # For one epoch of Lightning's: where to resume, or where to go on once it is used up.
         self._resume: tuple[int, dict[str, Any]] | None = None
         self._cycle: tuple[int, int] | None = None
@@ -141,26 +143,19 @@ class TrainingLoader(LightningLoader):
         self._marks: deque[tuple[int, Cursor]] = deque(maxlen=2)
         self._leader: object | None = None
 
-        self.loader._follow_pillow(self._track.pillow)
-        seeds, generator = self.loader._seeds, self.loader.generator
-        if seeds.argument is None:
-            with self._sharded():
-                order = self.loader._order()
-                if self._track.seed is None and order.shard is not None:
-                    own = seeds.fixed or seeds.own(order, generator)
-                    self._track.seed = trainer.strategy.broadcast(own)
-                self._track.seed = self._track.seed or seeds.current(order, generator)
-            self._use_seed(self._track.seed)
+        self._take_seed()
 
     def state_dict(self) -> dict[str, Any]:
-        latest = self._track.latest
-        if isinstance(latest, dict):
-            return latest
-        if latest is None or not latest._marks:
-            return {"stoker": self._state_at(None), "first_epoch": None}
+        latest = self._track.latest or self
+        return latest if isinstance(latest, dict) else latest.entry()
+
+    def entry(self) -> dict[str, Any]:
+        """What a checkpoint holds of this loader."""
+        if not self._marks:
+            return {"stoker": self.view.state_dict(), "first_epoch": None}
         read_ahead = getattr(self._trainer.fit_loop._data_fetcher, "batches", ())
-        first_epoch, cursor = latest._marks[0 if read_ahead else -1]
-        return {"stoker": latest._state_at(cursor), "first_epoch": first_epoch}
+        first_epoch, cursor = self._marks[0 if read_ahead else -1]
+        return {"stoker": self.view.state_dict(cursor), "first_epoch": first_epoch}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if is_entry(state_dict):
@@ -185,11 +180,8 @@ class TrainingLoader(LightningLoader):
 
         state = entry["stoker"]
         saved = State.from_dict(state)
-        self.loader._follow_pillow(saved.pillow)
-        if self.loader._seeds.argument is None:
-            track.seed = saved.seed
-            self._use_seed(track.seed)
-        track.pillow = saved.pillow
+        track.seed, track.pillow = saved.seed, saved.pillow
+        self._take_seed()
         track.latest, track.shift = entry, 0
         self._resume = self._cycle = None
         if entry["first_epoch"] is None:
@@ -200,7 +192,7 @@ class TrainingLoader(LightningLoader):
             if alone and not progress.is_last_batch:
                 self._recount(state, progress.current)
 
-    def with_info(self) -> Iterator[tuple[Any, BatchInfo]]:
+    def with_info(self) -> Iterator[tuple[Batch, BatchInfo]]:
         progress = self._trainer.fit_loop.epoch_loop.batch_progress
         if self._leader is not None and progress.current.ready > 0:
             # Lightning's own pass is under way, and this one is a callback's.
@@ -209,10 +201,10 @@ class TrainingLoader(LightningLoader):
 
         self._leader = token = object()
         epoch, steps, empty = self._epoch(), progress.total.ready, True
-        own_epoch = self._choose_start(epoch)
+        own_epoch, progress_of_loader = self._choose_start(epoch), self.view.progress
         try:
             for delivery in super().with_info():
-                self._marks.append((epoch + self._track.shift, self.loader._position.current()))
+                self._marks.append((epoch + self._track.shift, progress_of_loader.cursor))
                 self._track.latest, empty = self, False
                 yield delivery
             if empty or progress.total.ready > steps:
@@ -220,6 +212,18 @@ class TrainingLoader(LightningLoader):
         finally:
             if self._leader is token:
                 self._leader = None
+
+    def _take_seed(self) -> None:
+        """All ranks, and all loaders that Lightning reloads into this slot, share one seed."""
+        view, track = self.view, self._track
+        seeds, order = view.progress.seeds, view.order()
+        view.progress.follow_pillow(track.pillow)
+        if seeds.argument is not None:
+            return
+        if track.seed is None and order.shard is not None:
+            track.seed = self._trainer.strategy.broadcast(seeds.fixed or seeds.own(order))
+        track.seed = track.seed or seeds.current(order)
+        seeds.give(track.seed, order)
 
     def _epoch(self) -> int:
         epoch: int = self._trainer.fit_loop.epoch_progress.current.processed
@@ -230,14 +234,14 @@ class TrainingLoader(LightningLoader):
         if self._cycle is not None and self._cycle[0] == epoch:
             own_epoch = self._cycle[1]
         elif self._resume is not None and self._resume[0] == epoch:
-            self._restore(self._resume[1])
+            self.view.load_state_dict(self._resume[1])
             own_epoch = self._resume[1]["epoch"]
         self.loader.set_epoch(own_epoch)
         return own_epoch
 
     def _recount(self, state: dict[str, Any], progress: Any) -> None:
         """Lightning ends an epoch by counting batches, whose size may have changed since."""
-        left = self._batches_left(state["delivered"])
+        left = self.view.order().batches_left(state["delivered"])
         if left is not None and self._trainer.num_training_batches == len(self):
             change = len(self) - left - progress.ready
             for name in ("ready", "started", "processed", "completed"):
@@ -245,7 +249,7 @@ class TrainingLoader(LightningLoader):
 
 
 def _unshuffled(loader: DataLoader) -> DataLoader:
-    order = loader._unsharded_order()
+    order = loader.for_ranks(WHOLE).options().undivided_order()
     if order.foreign_batches or not order.is_random:
         return loader
     loader = copy.copy(loader)

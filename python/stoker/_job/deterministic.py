@@ -13,8 +13,7 @@ import numpy as np
 from stoker._base.arguments import integer, warn
 from stoker._base.optional import optional_module
 from stoker._core import UsageError
-from stoker._loader.loader import DataLoader
-from stoker._order.seeds import environment
+from stoker._order.seeds import Seeds, environment
 
 _STATE_VERSION = 1
 _CUBLAS = "CUBLAS_WORKSPACE_CONFIG"
@@ -70,15 +69,14 @@ def _too_late(torch: Any) -> list[str]:
             f"CUDA is in use already, so {_CUBLAS} may have no effect. Call stoker.deterministic() "
             "before any tensor is on a GPU."
         )
-    kinds = (DataLoader, torch.nn.Module) if torch else DataLoader
+    kinds = (Seeds, torch.nn.Module) if torch else Seeds
     made = [item for item in gc.get_objects() if issubclass(type(item), kinds)]
     if names := {type(item).__name__ for item in made if vars(item).get("_parameters")}:
         late.append(
             f"Modules exist already ({', '.join(sorted(names)[:3])}), and their weights were not "
             "drawn from this seed. Call stoker.deterministic() before the model is built."
         )
-    seeds = [vars(item)["_seeds"] for item in made if "_seeds" in vars(item)]
-    if any(getattr(one, "fixed", None) and one.argument is None for one in seeds):
+    if any(isinstance(item, Seeds) and item.fixed and item.argument is None for item in made):
         late.append(
             "A stoker.DataLoader has chosen its seed already. Call stoker.deterministic() before "
             "its first pass, or give it seed=."

@@ -1,79 +1,33 @@
 """Tells observers of every batch that torch's loaders and Stoker's hand out.
 
-Nothing is wrapped until the first observer comes. An observer must raise nothing, and keep neither
-the batch nor the iterator.
+torch's classes are wrapped only when the first observer comes.
 """
 
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
 
 from stoker._loader.iterator import Batches
+from stoker._loader.observers import Observer, observers, tell
 
-
-class Observer:
-    """Its methods run in the thread that calls `next`. `loader_of` takes the iterator."""
-
-    def before(self, iterator: Any) -> None:
-        """One call of `after` or `failed` follows."""
-
-    def after(self, iterator: Any, batch: Any, indices: Any) -> None:
-        """`indices` is what the sampler gave for this batch, or None if that is unknown."""
-
-    def failed(self, iterator: Any, error: BaseException) -> None:
-        """At the end of a pass, `error` is a StopIteration."""
-
-
-_observers: list[Observer] = []
+__all__ = ["Observer", "add_observer", "loader_of"]
 
 
 def add_observer(observer: Observer) -> None:
     """Covers torch's loaders if torch has been imported."""
-    _wrap_stoker()
     if "torch" in sys.modules:
         _wrap_torch()
-    _observers.append(observer)
+    observers.append(observer)
 
 
-def loader_of(iterator: Any) -> Any:
+def loader_of(iterator: object) -> Any:
     """None for an iterator of torch's that is older than the first observer."""
     if isinstance(iterator, Batches):
-        return iterator._loader
+        return iterator.loader
     reference = getattr(iterator, "_stoker_loader", None)
     return None if reference is None else reference()
-
-
-def _tell(event: str, *details: Any) -> None:
-    for observer in _observers:
-        getattr(observer, event)(*details)
-
-
-def _observe(iterator: Any, fetch: Callable[[Any], Any]) -> Any:
-    _tell("before", iterator)
-    try:
-        return fetch(iterator)
-    except BaseException as error:
-        _tell("failed", iterator, error)
-        raise
-
-
-@cache
-def _wrap_stoker() -> None:
-    deliver = Batches._deliver
-
-    @wraps(deliver)
-    def observed(self: Batches) -> Any:
-        delivery = _observe(self, deliver)
-        if delivery is None:
-            _tell("failed", self, StopIteration())
-        else:
-            _tell("after", self, delivery.batch, getattr(delivery.request, "indices", None))
-        return delivery
-
-    Batches._deliver = observed  # type: ignore[method-assign]
 
 
 @cache
@@ -116,11 +70,15 @@ def _wrap_torch() -> None:
     @wraps(fetch)
     def observed(self: Any) -> Any:
         waiting = getattr(self, "_stoker_indices", None)
+        tell("before", self)
         try:
-            batch = _observe(self, fetch)
+            batch = fetch(self)
+        except BaseException as error:
+            tell("failed", self, error)
+            raise
         finally:
             indices = waiting.popleft() if waiting else None
-        _tell("after", self, batch, indices)
+        tell("after", self, batch, indices)
         return batch
 
     base.__init__, base._reset = initialize_and_note, reset_and_forget

@@ -16,6 +16,7 @@ from stoker._data.sources import nested_datasets
 from stoker._job import watch as _watch
 from stoker._job.loader_hooks import Observer, add_observer, loader_of
 from stoker._loader.loader import DataLoader
+from stoker._loader.stats import Monitor
 
 _PUBLISH_EVERY = 1.0  # seconds; all that a killed rank loses
 
@@ -64,7 +65,7 @@ class _Rank:
         self.recorder = _core.ProfileRecorder(self.board)
         # Scripts that make their loader anew for each epoch still have one loop.
         self._numbers: dict[tuple[str, int, Any], int] = {}
-        self._stokers: weakref.WeakValueDictionary[int, DataLoader] = weakref.WeakValueDictionary()
+        self._stokers: weakref.WeakValueDictionary[int, Monitor] = weakref.WeakValueDictionary()
         self._due = time.monotonic() + _PUBLISH_EVERY
         # Children of multiprocessing skip atexit.
         multiprocessing.util.Finalize(None, _finish, exitpriority=30)
@@ -81,7 +82,7 @@ class _Rank:
         key = name, workers, _length(dataset)
         number = self._numbers.setdefault(key, min(len(self._numbers), 255))
         if isinstance(loader, DataLoader):
-            self._stokers[number] = loader
+            self._stokers[number] = iterator.parts.runtime.monitor(iterator.parts.read_options())
         else:
             self.recorder.describe(number, name, workers)
         return _core.ProfilePass(self.recorder, number)
@@ -91,12 +92,11 @@ class _Rank:
             self.publish()
 
     def ask_stokers(self) -> None:
-        for number, loader in list(self._stokers.items()):
-            if (monitor := loader._monitor) is not None:
-                stats = monitor.stats(loader)
-                words = stats.limit, stats.cause, stats.advice
-                name, effort = type(loader.dataset).__name__, monitor.loop.python_usage()
-                self.recorder.describe(number, name, loader.num_workers, *words, effort)
+        for number, monitor in list(self._stokers.items()):
+            stats, options = monitor.stats(), monitor.options
+            words = stats.limit, stats.cause, stats.advice
+            name, usage = type(options.dataset).__name__, monitor.loop.python_usage()
+            self.recorder.describe(number, name, options.num_workers, *words, usage)
 
     def publish(self) -> None:
         self._due = time.monotonic() + _PUBLISH_EVERY

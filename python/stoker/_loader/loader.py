@@ -1,46 +1,33 @@
-"""The loader: torch's interface around the core's passes."""
+"""torch's interface, in front of a loader's options, progress and runtime."""
 
 import contextlib
-import copy
 import importlib
 import os
-import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from multiprocessing.context import BaseContext
 from types import GenericAlias
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from stoker import _core
-from stoker._base import pillow as _pillow
-from stoker._base.arguments import check_combination, count, flag, integer, shuffling
-from stoker._data.sources import Source, is_iterable, resolve, size_of
-from stoker._execute import device as _device
-from stoker._execute.executors import Buffers
-from stoker._execute.output import converter, image_dtype_name
+from stoker._base.arguments import count, flag, integer
+from stoker._base.pillow import checked_rule
+from stoker._base.types import Batch, CollateFn, Dataset, Sampler, SeededGenerator, WorkerInitFn
+from stoker._core import UsageError
+from stoker._execute.device import device_of
+from stoker._execute.output import Output, image_dtype_name
 from stoker._execute.replacing import check_policy, check_source
-from stoker._loader.explain import explanation, write_preview
-from stoker._loader.iterator import Batches, BatchInfo
-from stoker._loader.stats import LoaderStats, Monitor, trace_path
-from stoker._loader.views import BatchSamplerView, SamplerView, given
-from stoker._order.epoch_watch import EpochWatch
-from stoker._order.order import Order, order_of
-from stoker._order.ranks import Adoption, Sharding
-from stoker._order.requests import ComputedRequests, Requests, counting_schedule, indices_of
-from stoker._order.sampler_requests import SamplerRequests
-from stoker._order.seeds import Seed, Seeds
-from stoker._order.state import State
+from stoker._loader.info import BatchInfo
+from stoker._loader.iterator import Manner, Parts
+from stoker._loader.options import Options, Shuffle, shuffling
+from stoker._loader.runtime import Runtime
+from stoker._loader.samplers import ShownBatchSampler, ShownSampler, given
+from stoker._loader.stats import LoaderStats, trace_path
+from stoker._loader.view import RankView
+from stoker._order.order import Order
+from stoker._order.progress import Progress
+from stoker._order.ranks import Ranks
 
-# What belongs to one process, and is made anew in a copy.
-_LOCAL = (
-    "_bad_files",
-    "_buffers",
-    "_crew",
-    "_source",
-    "_epoch_watch",
-    "_monitor",
-    "_description",
-    "_latest",
-)
+if TYPE_CHECKING:
+    import torch
 
 
 class DataLoader:
@@ -50,24 +37,25 @@ class DataLoader:
     This is no subclass of torch's loader, because frameworks would rebuild it as a stock one.
     """
 
-    _source: Source | None  # of the latest pass or state
-    _description: str | None  # of the order, kept while a pass is under way
+    # The faces that for_ranks() makes share every attribute with their loader, except this one.
+    __slots__ = ("__dict__", "__weakref__", "_assignment")
+    _assignment: "tuple[Ranks, torch.device | None]"
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: Dataset,
         batch_size: int | None = 1,
-        shuffle: bool | Literal["blocks"] | None = None,
-        sampler: Any = None,
-        batch_sampler: Any = None,
+        shuffle: Shuffle | None = None,
+        sampler: Sampler | None = None,
+        batch_sampler: Sampler | None = None,
         num_workers: int = 0,
-        collate_fn: Any = None,
+        collate_fn: CollateFn | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
         timeout: float = 0,
-        worker_init_fn: Any = None,
-        multiprocessing_context: Any = None,
-        generator: Any = None,
+        worker_init_fn: WorkerInitFn | None = None,
+        multiprocessing_context: BaseContext | str | None = None,
+        generator: SeededGenerator | None = None,
         *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
@@ -79,8 +67,8 @@ class DataLoader:
         rank: int | None = None,
         world_size: int | None = None,
         threads: int | None = None,
-        device: Any = None,
-        dtype: Any = None,
+        device: "torch.device | str | int | None" = None,
+        dtype: object = None,
         channels_last: bool = False,
         on_error: Literal["raise", "replace"] = "raise",
         max_bad_share: float | None = None,
@@ -107,282 +95,159 @@ class DataLoader:
         self.persistent_workers = flag("persistent_workers", persistent_workers)
         self.in_order = in_order
         self.threads = None if threads is None else count("threads", threads, least=1, most=4096)
-        self.device = _device.device_of(device)
-        self._dtype = image_dtype_name(dtype)
-        self._channels_last = flag("channels_last", channels_last)
+        self.device = device_of(device)
         self.on_error, self.max_bad_share = on_error, max_bad_share
-        self._output = output
+        self._output = Output(output, image_dtype_name(dtype), flag("channels_last", channels_last))
         self._trace = trace_path(trace)
-        self._sharding = Sharding.of(distributed, rank, world_size)
-        self._adoption: Adoption | None = None
-        converter(output, self._dtype)  # A missing library is reported here, not at first use.
-        check_combination(self, is_iterable(dataset))
+        self._ranks = Ranks(rank, world_size, distributed=distributed)
+        if not isinstance(timeout, (int, float)) or not timeout >= 0:
+            raise UsageError(f"timeout must be 0 or more seconds, not {timeout!r}.")
+        self._options().check()
         check_policy(on_error, max_bad_share)
-        if on_error == "replace":
-            with _pillow.following(_pillow.checked_rule(pillow)):
-                check_source(resolve(dataset))
         if batch_sampler is not None:
             self.batch_size = None
 
-        self._pillow_argument = self._pillow = _pillow.checked_rule(pillow)
+        options = self._options()
         argument = None if seed is None else integer("seed", seed) % 2**64
-        self._seeds = Seeds(argument, self._early_order(), generator)
-        self._position = _core.Position()
-        self._warned_of_padding = False
-        self._make_local()
-        self._follow_sampler()
+        self._progress = Progress(_early_order(options), argument, checked_rule(pillow))
+        self._runtime = Runtime(self.prefetch_factor)
+        if on_error == "replace":
+            check_source(self._runtime.source(options, self._progress))
 
     def __class_getitem__(cls, sample: Any) -> GenericAlias:
         """Scripts annotate torch's loader as `DataLoader[Sample]`."""
         return GenericAlias(cls, sample)
 
     @property
-    def collate_fn(self) -> Any:
+    def collate_fn(self) -> CollateFn | None:
         """The user's, or the function of torch's whose results the loader gives."""
-        if self._collate_fn is not None or self._output != "torch":
+        if self._collate_fn is not None or self._output.library != "torch":
             return self._collate_fn
-        data = importlib.import_module("torch.utils.data")
-        return data.default_collate if self._is_batched() else data.default_convert
+        name = "default_collate" if self._options().is_batched else "default_convert"
+        default: CollateFn = getattr(importlib.import_module("torch.utils.data"), name)
+        return default
 
     @collate_fn.setter
-    def collate_fn(self, collate_fn: Any) -> None:
+    def collate_fn(self, collate_fn: CollateFn | None) -> None:
         self._collate_fn = collate_fn
 
     @property
     def sampler(self) -> Any:
-        """The user's, or a view of this loader's own order with a `set_epoch`."""
-        return SamplerView(self) if self._sampler is None else self._sampler
+        """The user's, or one that shows this loader's own order and has a `set_epoch`."""
+        return ShownSampler(self._parts()) if self._sampler is None else self._sampler
 
     @sampler.setter
-    def sampler(self, sampler: Any) -> None:
+    def sampler(self, sampler: Sampler | None) -> None:
         self._sampler = given(sampler, self)
 
     @property
     def batch_sampler(self) -> Any:
         if self._batch_sampler is None and self.batch_size is not None:
-            return BatchSamplerView(self)
+            return ShownBatchSampler(self._parts())
         return self._batch_sampler
 
     @batch_sampler.setter
-    def batch_sampler(self, batch_sampler: Any) -> None:
+    def batch_sampler(self, batch_sampler: Sampler | None) -> None:
         self._batch_sampler = given(batch_sampler, self)
 
     @property
     def bad_files(self) -> dict[str, str]:
         """Those that on_error="replace" has met in this process: each name, and its problem."""
-        return dict(self._bad_files.files())
+        return dict(self._runtime.bad_files.files())
 
     def __len__(self) -> int:
         """The batches of a whole epoch, also after a resume."""
-        if is_iterable(self.dataset):
-            return len(Order(len(self.dataset), self.batch_size or 1, self.drop_last))
-        return len(self._order())
+        return len(self._view())
 
-    def __iter__(self) -> Iterator[Any]:
-        return Batches(self, with_info=False)
+    def __iter__(self) -> Iterator[Batch]:
+        is_wrapped = type(self).__iter__ is not DataLoader.__iter__
+        return self._view().batches(Manner(notes_info=is_wrapped))
 
-    def with_info(self) -> Iterator[tuple[Any, BatchInfo]]:
+    def with_info(self) -> Iterator[tuple[Batch, BatchInfo]]:
         """One pass, like `iter(loader)`, that gives `(batch, info)`."""
-        return Batches(self, with_info=True)
+        return self._view().with_info()
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. A restored position within that epoch is kept."""
-        self._position.set_epoch(count("epoch", epoch, most=2**63 - 1))
-        self._epoch_watch.accept(self._outer_sampler())
+        self._view().set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position, as a few plain values that are equal on all ranks."""
-        self._follow_sampler()
-        order = self._order()
-        between_passes = self._position.current()[1] == 0
-        if between_passes or self._source is None or self._source.dataset is not self.dataset:
-            self._source, self._description = self._resolve(), None
-        return self._state(order, self._source, self._seed(order)).to_dict()
+        return self._view().state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a saved position, with its seed."""
-        saved, order = State.from_dict(state_dict), self._order()
-        _pillow.checked_rule(saved.pillow or None)
-        self._source, self._description = self._resolve(), None
-        own = self._state(order, self._source, saved.seed)
-        self._position.restore(saved.native(), own.native())
-        self._epoch_watch.accept(self._outer_sampler())
-        self._seeds.give(saved.seed, order, self.generator)
-        self._follow_pillow(saved.pillow)
+        self._view().load_state_dict(state_dict)
 
     def explain(self) -> str:
         """Which steps run natively, and why the others do not."""
-        order = None if is_iterable(self.dataset) else self._order()
-        return explanation(self._resolve(), order, self._python_collation(), self.num_workers)
+        return self._view().explain()
 
     def stats(self) -> LoaderStats:
         """What limits the run, and what to do about it. It prints as one sentence."""
-        return (self._monitor or Monitor(None, self)).stats(self)
+        return self._view().stats()
 
     def preview(self, path: str | os.PathLike[str]) -> None:
         """Writes the next pass's first batch as a PNG contact sheet. The position stays."""
-        twin = self._twin()
-        twin.device, twin.pin_memory, twin.num_workers = None, False, 0
-        for batch, _ in twin.with_info():
-            return write_preview(batch, self._resolve(), path)
-        raise _core.UsageError("There is nothing to preview: the next pass has no batch.")
+        self._view().preview(path)
+
+    def for_ranks(self, ranks: Ranks, device: "torch.device | None" = None) -> RankView:
+        """For a framework: one rank's view of this loader, which itself stays whole.
+
+        The ranks and the device apply only where the loader was given none of its own.
+        """
+        face = object.__new__(type(self))
+        object.__setattr__(face, "__dict__", vars(self))
+        object.__setattr__(face, "_assignment", (ranks, device))
+        return DataLoader._view(face)
 
     def __getstate__(self) -> dict[str, Any]:
-        self._follow_sampler()
-        return {name: value for name, value in vars(self).items() if name not in _LOCAL}
+        self._progress.follow(self._options().outer_sampler)
+        return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._position, self._seeds = copy.copy(self._position), copy.copy(self._seeds)
-        self._make_local()
-        self._epoch_watch.accept(self._outer_sampler())
+        """A shallow copy gets a progress and a runtime of its own too."""
+        vars(self).update(state, _runtime=Runtime(state["prefetch_factor"]))
+        self._progress = self._progress.detached(self._options().outer_sampler)
 
-    def _make_local(self) -> None:
-        self._buffers = Buffers(self.prefetch_factor)
-        self._bad_files = _core.BadFileLog()
-        self._crew: Any = None
-        self._monitor: Monitor | None = None
-        self._source = None
-        self._description = None
-        self._latest: BatchInfo | None = None
-        self._epoch_watch = EpochWatch()
+    def _view(self) -> RankView:
+        return RankView(self._parts())
 
-    def _follow_pillow(self, saved: int) -> None:
-        """Takes a state's release of Pillow, unless that was unknown or the user has pinned one."""
-        self._pillow = self._pillow_argument or saved or self._pillow
+    def _parts(self) -> Parts:
+        return Parts(self, self._options, self._progress, self._runtime)
 
-    def _resolve(self) -> Source:
-        with _pillow.following(self._pillow):
-            return resolve(self.dataset)
+    def _options(self) -> Options:
+        framework_ranks, device = getattr(self, "_assignment", (None, None))
+        return Options(
+            dataset=self.dataset,
+            batch_size=self.batch_size,
+            shuffle=self.shuffle,
+            block_size=self.block_size,
+            drop_last=self.drop_last,
+            sampler=self._sampler,
+            batch_sampler=self._batch_sampler,
+            generator=self.generator,
+            ranks=self._ranks,
+            framework_ranks=framework_ranks,
+            num_workers=self.num_workers,
+            collate_fn=self._collate_fn,
+            worker_init_fn=self.worker_init_fn,
+            multiprocessing_context=self.multiprocessing_context,
+            persistent_workers=self.persistent_workers,
+            prefetch_factor=self.prefetch_factor,
+            threads=self.threads,
+            output=self._output,
+            pin_memory=self.pin_memory,
+            device=self.device or (device if self._output.library == "torch" else None),
+            on_error=self.on_error,
+            max_bad_share=self.max_bad_share,
+            trace=self._trace,
+        )
 
-    def _twin(self) -> "DataLoader":
-        """A loader at the same position, whose passes do not move this one's."""
-        self._follow_sampler()
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _position=copy.copy(self._position), _crew=None)
-        twin._monitor = twin._trace = None
-        return twin
 
-    # Ranks
-
-    def _adopt(self, adoption: Adoption) -> bool:
-        """A framework's request to shard. False where the user has settled that already."""
-        if is_iterable(self.dataset) or self._sharding.distributed is not None:
-            return False
-        if self._unsharded_order().is_sharded:
-            return False
-        self._adoption = adoption
-        return True
-
-    def _outer_sampler(self) -> Any:
-        return self._sampler if self._batch_sampler is None else self._batch_sampler
-
-    def _unsharded_order(self) -> Order:
-        """As the samplers alone give it."""
-        block_size = self.block_size if self.shuffle == "blocks" else 0
-        plain = Order(0, self.batch_size or 1, self.drop_last, bool(self.shuffle), block_size)
-        if is_iterable(self.dataset):
-            return replace(plain, foreign=self.dataset, is_stream=True)
-        return order_of(self.dataset, self._sampler, self._batch_sampler, plain)
-
-    def _order(self) -> Order:
-        order = self._unsharded_order()
-        if order.is_sharded:
-            return order
-        if self._adoption is not None:
-            return self._adoption.apply(order)
-        shard = self._sharding.resolve()
-        return replace(order, shard=shard) if order.foreign is None else replace(order, share=shard)
-
-    # Seeds and epochs
-
-    def _early_order(self) -> Order:
-        """While the loader is built, its dataset and its process group may not be ready."""
-        for order in (self._order, self._unsharded_order):
-            with contextlib.suppress(Exception):
-                return order()
-        return Order(0, 1, False, bool(self.shuffle))
-
-    def _seed(self, order: Order) -> Seed:
-        return self._seeds.current(order, self.generator)
-
-    def _follow_sampler(self) -> None:
-        epoch = self._epoch_watch.news(self._outer_sampler())
-        if epoch is not None:
-            self.set_epoch(epoch)
-
-    def _state(self, order: Order, source: Source, seed: Seed) -> State:
-        epoch, delivered = self._position.current()
-        sampler = self._description = self._description or order.description()
-        if is_iterable(self.dataset):
-            sampler += f" from {max(1, self.num_workers)} worker(s)"
-        dataset = size_of(self.dataset), source.identity
-        rule = self._pillow or _pillow.current_rule()
-        blocks = order.block_size, self._position.slots()
-        return State(seed, epoch, delivered, order.shuffle, *dataset, sampler, rule, *blocks)
-
-    # Passes
-
-    def _schedule(self, order: Order) -> _core.Schedule:
-        return order.schedule() if order.foreign is None else counting_schedule(order.is_sharded)
-
-    def _peek(self, order: Order) -> _core.Walk:
-        """Where a pass would start now. Its order means nothing."""
-        self._follow_sampler()
-        schedule = self._schedule(replace(order, weights=None, block_size=0))
-        return _core.Walk(schedule, Seed(0).native(), copy.copy(self._position))
-
-    def _next_epoch(self) -> int:
-        return self._peek(self._order()).epoch
-
-    def _restart_at(self, epoch: int) -> None:
-        self._position = _core.Position()
-        self._position.set_epoch(epoch)
-
-    def _walk(self, order: Order) -> _core.Walk:
-        start = self._peek(order)
-        if start.offset == 0 and not start.chosen:
-            self._seeds.notice_seeding(order, self.generator, start.epoch)
-        self._seeds.check_ranks(order, self.generator)
-        seed = self._seeds.for_walk(order, self.generator)
-        walk = _core.Walk(self._schedule(order), seed, self._position)
-        if order.foreign is not None:
-            self._epoch_watch.tell(
-                self._outer_sampler(), walk.epoch, walk.chosen or walk.offset > 0
-            )
-        return walk
-
-    def _next_indices(self) -> Iterator[list[Any]]:
-        """The next pass's batches of indices."""
-        order = self._order()
-        return indices_of(self._requests(order, self._twin()._walk(order), 0, tells_last=False))
-
-    def _requests(self, order: Order, walk: _core.Walk, lead: int, tells_last: bool) -> Requests:
-        if order.foreign is None:
-            return ComputedRequests(walk, order.interleaved and order.shard != (0, 1))
-        keys = self._seeds.keys_for_own_order(walk.sampler_key, order, looks_at_trainer=True)
-        return SamplerRequests(order, walk, keys, lead, tells_last, self._running_sampler)
-
-    @contextlib.contextmanager
-    def _running_sampler(self) -> Iterator[None]:
-        """A sampler may count up its own epoch as it runs ahead, which is nobody's choice."""
-        self._follow_sampler()
-        yield
-        self._epoch_watch.accept(self._outer_sampler())
-
-    def _is_batched(self) -> bool:
-        return self.batch_size is not None or self._batch_sampler is not None
-
-    def _python_collation(self) -> str | None:
-        """Why the core cannot stack the samples, if it cannot."""
-        data = sys.modules.get("torch.utils.data")
-        if not self._is_batched():
-            return "With batch_size=None each sample comes alone."
-        if self.collate_fn not in (None, getattr(data, "default_collate", None)):
-            return "collate_fn is Python code. MixUp and the like are faster in your loop."
-        return None
-
-    def _own_monitor(self) -> Monitor:
-        if self._monitor is None or self._monitor.process != os.getpid():
-            self._monitor = Monitor(self._trace, self)
-        return self._monitor
+def _early_order(options: Options) -> Order:
+    """While a loader is built, its dataset and its process group may not be ready."""
+    for order in (options.order, options.undivided_order):
+        with contextlib.suppress(Exception):
+            return order()
+    return options.unsized_order()

@@ -3,20 +3,16 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from stoker import _core
 from stoker._base.arguments import warn
 from stoker._data.adapters import Leaf
 from stoker._data.datasets import NativeDataset
 from stoker._data.sources import Source, nested_datasets
+from stoker._loader.options import Options
+from stoker._order.order import Order
 from stoker._order.ranks import process_group
-
-if TYPE_CHECKING:
-    from stoker._loader.loader import DataLoader
-    from stoker._order.order import Order
-
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
 # The traces that this process has begun. A second loader adds to the first one's.
 _traces: set[bytes] = set()
@@ -77,13 +73,13 @@ class CacheWatch:
 class Monitor:
     """A loader's meters in one process, from its first pass on."""
 
-    def __init__(self, trace: bytes | None, loader: "DataLoader") -> None:
-        self.process = os.getpid()
-        self.trace = None
+    def __init__(self, options: Options) -> None:
+        self.process, self.options = os.getpid(), options
+        self.trace, trace = None, options.trace
         if trace is None:
             self.work = _core.WorkMeter()
         else:
-            rank = _rank(loader._order())
+            rank = _rank(options.order())
             self.trace = _core.trace_path_of_rank(trace, rank)
             self.work = _core.WorkMeter(self.trace, self.trace not in _traces, f"rank {rank}")
             _traces.add(self.trace)
@@ -99,8 +95,9 @@ class Monitor:
             self._caches.update()
         return _core.PassMeter(self.loop)
 
-    def follow(self, source: Source, order: "Order") -> None:
-        """What the pass that has begun reads."""
+    def follow(self, source: Source, order: Order, options: Options) -> None:
+        """What the pass that has begun reads, and how."""
+        self.options = options
         self._caches, self._order = CacheWatch(source, self.work), order
 
     def look_at(self, batch: Any) -> None:
@@ -112,17 +109,17 @@ class Monitor:
                 self._image_side = min(max(part.shape[1:]), 1 << 16)
                 return
 
-    def warn_of_hunger(self, loader: "DataLoader") -> None:
+    def warn_of_hunger(self) -> None:
         if not self._has_warned:
             self._has_warned = True
-            warn(f"{self.stats(loader)} (Said once; print(loader.stats()) tells it at any time.)")
+            warn(f"{self.stats()} (Said once; print(loader.stats()) tells it at any time.)")
 
-    def stats(self, loader: "DataLoader") -> LoaderStats:
+    def stats(self) -> LoaderStats:
         setup = _core.Setup()
         if self._caches is not None:
             self._caches.update()
             self._describe_data(setup, self._caches)
-            self._describe_loader(setup, loader, self._caches.source)
+            self._describe_loader(setup, self.options, self._caches.source)
         return LoaderStats(**self.loop.stats(setup))
 
     def _describe_data(self, setup: _core.Setup, caches: CacheWatch) -> None:
@@ -147,23 +144,23 @@ class Monitor:
             setup.has_cache, setup.cache_budget = True, counts["budget"]
             setup.cache_is_full |= counts["full"]
 
-    def _describe_loader(self, setup: _core.Setup, loader: "DataLoader", source: Source) -> None:
+    def _describe_loader(self, setup: _core.Setup, options: Options, source: Source) -> None:
         order = self._order
         setup.shuffles, setup.in_blocks = order.is_random, order.block_size > 0
-        setup.batch_size = min(loader.batch_size or 0, 2**31 - 1)
+        setup.batch_size = min(options.batch_size or 0, 2**31 - 1)
         setup.cpus = _core.rank_cpus()
-        setup.threads = loader.threads or setup.cpus
+        setup.threads = options.threads or setup.cpus
         if order.foreign is not None and order.foreign is not source.dataset:
             setup.python_sampler = _name(order.foreign)
-        if source.is_native and loader._python_collation() is None:
+        if source.is_native and options.python_collation() is None:
             return
-        setup.python_step = _python_step(source, loader)
-        setup.workers, setup.persistent_workers = loader.num_workers, loader.persistent_workers
+        setup.python_step = _python_step(source, options)
+        setup.workers, setup.persistent_workers = options.num_workers, options.persistent_workers
         if setup.workers > 0:
             setup.threads = max(1, setup.threads // setup.workers) * setup.workers
 
 
-def trace_path(trace: Any) -> bytes | None:
+def trace_path(trace: object) -> bytes | None:
     """The loader's argument, checked."""
     if trace is None:
         return None
@@ -172,12 +169,9 @@ def trace_path(trace: Any) -> bytes | None:
     return os.path.abspath(os.path.expanduser(os.fsencode(trace)))
 
 
-def _rank(order: "Order") -> int:
+def _rank(order: Order) -> int:
     shard = process_group() or order.shard or order.share
-    if shard is not None:
-        return shard[0]
-    texts = (os.environ.get(name, "") for name in _RANK_VARIABLES)
-    return next((int(text) for text in texts if text.isdecimal() and len(text) < 10), 0)
+    return max(0, _core.launcher_place()[0]) if shard is None else shard.rank
 
 
 def _kind_of(leaf: Leaf) -> _core.Data:
@@ -194,7 +188,7 @@ def _name(step: Any) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def _python_step(source: Source, loader: "DataLoader") -> str:
+def _python_step(source: Source, options: Options) -> str:
     """All that runs as Python, by name."""
     if source.native is None:
         *_, innermost = nested_datasets(source.dataset)
@@ -203,6 +197,6 @@ def _python_step(source: Source, loader: "DataLoader") -> str:
         names = list(dict.fromkeys(map(_name, source.steps)))
         if len(names) > 2:
             names = [f"the {len(names)} steps from {names[0]} on"]
-    if loader._collate_fn is not None or not names:
-        names.append("collate_fn" if loader._collate_fn is not None else "collation")
+    if options.collate_fn is not None or not names:
+        names.append("collate_fn" if options.collate_fn is not None else "collation")
     return " and ".join(names)

@@ -4,6 +4,7 @@ import functools
 import weakref
 from typing import Any
 
+from stoker._base.types import Sampler
 from stoker._order.order import nested_samplers
 
 # How often each watched sampler's `set_epoch` was called, by the sampler's id. Setting the epoch
@@ -17,7 +18,7 @@ class EpochWatch:
         self._sampler: Any = None
         self._seen: tuple[int, int] | None = None
 
-    def news(self, sampler: Any) -> int | None:
+    def news(self, sampler: Sampler | None) -> int | None:
         """The epoch that `sampler.set_epoch` has chosen since the last call, if any."""
         keeper = _keeper(sampler)
         if keeper is None or (keeper is self._sampler and _reading(keeper) == self._seen):
@@ -27,14 +28,14 @@ class EpochWatch:
         self.accept(sampler)
         return int(keeper.epoch) if chosen else None
 
-    def accept(self, sampler: Any) -> None:
+    def accept(self, sampler: Sampler | None) -> None:
         """Takes the sampler's present epoch as known."""
         self._sampler = _keeper(sampler)
         if self._sampler is not None:
             _count_calls(self._sampler)
             self._seen = _reading(self._sampler)
 
-    def tell(self, sampler: Any, epoch: int, chosen: bool) -> None:
+    def tell(self, sampler: Sampler | None, epoch: int, chosen: bool) -> None:
         """A sampler that hides its epoch may have been set by the user, so only a choice counts."""
         setter = next((s for s in nested_samplers(sampler) if hasattr(s, "set_epoch")), None)
         if setter is not None and (chosen or _keeper(sampler) is not None):
@@ -42,7 +43,7 @@ class EpochWatch:
             self.accept(sampler)
 
 
-def _keeper(sampler: Any) -> Any:
+def _keeper(sampler: Sampler | None) -> Any:
     for inner in nested_samplers(sampler):
         epoch: Any = getattr(inner, "__dict__", {}).get("epoch")
         if hasattr(epoch, "__index__") and hasattr(inner, "set_epoch"):

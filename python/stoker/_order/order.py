@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker import _core
-from stoker._order.ranks import Shard, process_group
+from stoker._base.types import Dataset, Sampler, SeededGenerator
+from stoker._order.ranks import ALONE, Ranks, Shard, process_group
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +42,23 @@ class Order:
     # The rank and world size of a foreign sampler that already gives one rank's indices.
     share: Shard | None = None
 
-    # Where a sampler has them.
+    # The loader's batch sampler or else its sampler, as the user gave it.
+    sampler: Sampler | None = None
+    # The seed of a sampler that has a rank.
     seed: int | None = None
-    generator: Any = None
+    # The sampler's or else the loader's.
+    generator: SeededGenerator | None = None
+    # The loader's num_workers, on which the order of an iterable dataset depends.
+    workers: int = 0
 
     @property
     def is_sharded(self) -> bool:
         return self.shard is not None or self.share is not None
+
+    @property
+    def world_size(self) -> int:
+        """Among how many ranks the loader or its sampler divides the samples."""
+        return (self.shard or self.share or ALONE).world_size
 
     @property
     def is_random(self) -> bool:
@@ -70,7 +81,45 @@ class Order:
         """Whether `foreign` settles its whole pass as it starts."""
         return torch_class(self.foreign) in ("RandomSampler", "SubsetRandomSampler")
 
-    def batches_from(self, offset: int) -> int:
+    def divided(self, ranks: Ranks) -> "Order":
+        """One rank's share of an order that is not sharded yet."""
+        if (shard := ranks.shard()) is None:
+            return self
+        order = self
+        if ranks.split_batches:
+            if order.foreign_batches or order.batch_size % shard.world_size != 0:
+                raise _core.UsageError(
+                    f"split_batches needs a batch_size that is a multiple of the "
+                    f"{shard.world_size} ranks, and no batch_sampler. Change the loader, or turn "
+                    "split_batches off."
+                )
+            order = replace(order, batch_size=order.batch_size // shard.world_size)
+        if ranks.shuffle and not order.is_random:
+            order = replace(order, shuffle=True)
+        remainder = _core.Remainder.pad if ranks.pad else _core.Remainder.uneven
+        if ranks.pad and ranks.fill and not order.may_vary:
+            remainder = _core.Remainder.fill
+        is_drawn = order.shuffle or order.weights is not None or order.foreign_batches
+        interleaved = ranks.interleave and not is_drawn
+        return replace(order, shard=shard, remainder=remainder, interleaved=interleaved)
+
+    def walk_schedule(self) -> _core.Schedule:
+        """Where Python code makes the order, its end shows only when it comes, and offsets count
+        batches."""
+        if self.foreign is None:
+            return self.schedule()
+        return _core.Schedule(2**62, 1, shard=ALONE if self.is_sharded else None)
+
+    def batches_left(self, delivered: int) -> int | None:
+        """After so much of the epoch, counted as a state counts it. None if that is unknown."""
+        if self.foreign is None:
+            return self._batches_from(delivered)
+        try:
+            return max(0, len(self) - delivered)
+        except TypeError:
+            return None
+
+    def _batches_from(self, offset: int) -> int:
         """In constant time, which making a schedule of weighted draws does not take."""
         size = None if self.foreign is None else len(self.foreign)
         return replace(self, weights=None).schedule(size).batches_from(offset)
@@ -91,14 +140,15 @@ class Order:
         )
 
     def __len__(self) -> int:
-        return self.batches_from(0)
+        return self._batches_from(0)
 
     def description(self) -> str:
         """What a saved state must agree on, besides `shuffle`. States hold it: it never changes."""
         if self.foreign is not None:
-            ranks = (self.shard or self.share or (0, 1))[1]
             batches = "" if self.foreign_batches else f" in batches of {self.batch_size}"
-            return f"{type(self.foreign).__qualname__}{batches} on {ranks} rank(s)"
+            workers = f" from {max(1, self.workers)} worker(s)" if self.is_stream else ""
+            name = type(self.foreign).__qualname__
+            return f"{name}{batches} on {self.world_size} rank(s){workers}"
         if self.weights is not None:
             how = "with" if self.replacement else "without"
             weights = hashlib.sha256(self.weights().data).hexdigest()[:16]
@@ -106,7 +156,7 @@ class Order:
         return ""
 
 
-def order_of(dataset: Any, sampler: Any, batch_sampler: Any, plain: Order) -> Order:
+def order_of(dataset: Dataset, sampler: Any, batch_sampler: Any, plain: Order) -> Order:
     """`plain` holds the loader's other arguments. Only torch's own classes are done natively."""
     if torch_class(batch_sampler) == "BatchSampler":
         plain = replace(
@@ -127,14 +177,14 @@ def order_of(dataset: Any, sampler: Any, batch_sampler: Any, plain: Order) -> Or
             size=sampler.num_samples,
             weights=lambda: np.ascontiguousarray(sampler.weights.detach().cpu().double().numpy()),
             replacement=sampler.replacement,
-            generator=sampler.generator,
+            generator=sampler.generator or plain.generator,
         )
     if kind == "DistributedSampler":
         return replace(
             plain,
             size=len(sampler.dataset),
             shuffle=bool(sampler.shuffle),
-            shard=(sampler.rank, sampler.num_replicas),
+            shard=Shard(sampler.rank, sampler.num_replicas),
             remainder=_core.Remainder.trim if sampler.drop_last else _core.Remainder.pad,
             interleaved=not sampler.shuffle,
             seed=sampler.seed % 2**64,
@@ -144,7 +194,9 @@ def order_of(dataset: Any, sampler: Any, batch_sampler: Any, plain: Order) -> Or
     if kind == "RandomSampler" and not sampler.replacement:
         size = len(sampler.data_source)
         if sampler.num_samples == size:
-            return replace(plain, size=size, shuffle=True, generator=sampler.generator)
+            return replace(
+                plain, size=size, shuffle=True, generator=sampler.generator or plain.generator
+            )
     if kind in ("RandomSampler", "SubsetRandomSampler") and sampler.generator is not None:
         # No state holds a generator's progress, so it only gives the seed.
         plain, sampler = replace(plain, generator=sampler.generator), copy.copy(sampler)
@@ -185,12 +237,12 @@ def _share_of(sampler: Any) -> Shard | None:
     size = number("num_replicas", "world_size", "num_processes")
     if rank is None and size is None:
         return None
-    group = process_group() or (0, 1)
-    rank = group[0] if rank is None else max(rank, 0)
-    return rank, max(group[1] if size is None else size, rank + 1)
+    group = process_group() or ALONE
+    rank = group.rank if rank is None else max(rank, 0)
+    return Shard(rank, max(group.world_size if size is None else size, rank + 1))
 
 
-def torch_class(value: Any) -> str | None:
+def torch_class(value: object) -> str | None:
     """The name of one of torch.utils.data's own classes, but not of a subclass."""
     data = sys.modules.get("torch.utils.data")
     name = type(value).__name__

@@ -2,17 +2,17 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker import _core
+from stoker._base.types import Index, Indices
 
 
 class Request(NamedTuple):
-    indices: Any
-    """An int64 array; or a list, where a foreign sampler gives something else than integers."""
+    indices: Indices
     keys: NDArray[np.uint64]
     valid: NDArray[np.bool_]
     key: int
@@ -67,15 +67,10 @@ class ComputedRequests:
         return self.peek() is None
 
 
-def indices_of(requests: Requests) -> Iterator[list[Any]]:
+def indices_of(requests: Requests) -> Iterator[list[Index]]:
     for taken in itertools.count():
         requests.advance(taken)
         if (request := requests.peek()) is None:
             return
         requests.pop()
         yield request.indices if isinstance(request.indices, list) else request.indices.tolist()
-
-
-def counting_schedule(sharded: bool) -> _core.Schedule:
-    """For an epoch whose length only running it shows. Its offsets count batches."""
-    return _core.Schedule(2**62, 1, shard=(0, 1) if sharded else None)

@@ -10,12 +10,13 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
 from stoker import _core
+from stoker._base.types import Index, Indices
 from stoker._order.order import Order
+from stoker._order.ranks import ALONE
 from stoker._order.requests import Request
 from stoker._random.keyed import Keys, PrivateRngs
 
@@ -55,20 +56,20 @@ class _Items:
         self._are_batches = order.foreign_batches
         self._count = 0
         with self._running():
-            self._items: Iterator[Any] = iter(order.foreign)
+            self._items: Iterator[Index] = iter(order.foreign)
         # Such an iterator runs none of the user's code, and can be copied.
         self.is_plain = type(self._items) in _PLAIN_ITERATORS or type(order.foreign) is np.ndarray
 
     def copy(self) -> "_Items":
         twin = copy.copy(self)
-        twin._items = copy.copy(self._items)
+        vars(twin).update(_items=copy.copy(self._items))
         return twin
 
-    def take(self, count: int) -> list[Any]:
+    def take(self, count: int) -> list[Index]:
         if self.is_plain:
             return self._take(count)
         chunk = _BATCHES_A_SEED if self._are_batches else _INDICES_A_SEED
-        taken: list[Any] = []
+        taken: list[Index] = []
         with self._running():
             while len(taken) < count:
                 number, used = divmod(self._count, chunk)
@@ -82,7 +83,7 @@ class _Items:
                     break
         return taken
 
-    def _take(self, count: int) -> list[Any]:
+    def _take(self, count: int) -> list[Index]:
         items = itertools.islice(self._items, count)
         # Some batch samplers refill the list that they have just given out.
         return list(map(list, items) if self._are_batches else items)
@@ -131,7 +132,7 @@ class SamplerRequests:
         self._guesses: deque[Request] = deque()  # popped, and not confirmed
         self._next_guess: Request | None = None
 
-    def listed_indices(self) -> list[Any] | None:
+    def listed_indices(self) -> list[Index] | None:
         """Before `advance`: all of the pass's indices, if they are known already."""
         if not self._items.is_plain:
             return None
@@ -234,10 +235,10 @@ def _with_substitutes(requests: Iterator[Request], recent: deque[int]) -> Iterat
 
 def _slices(order: Order, walk: _core.Walk, items: _Items) -> Iterator[Request]:
     """Cuts a sampler's indices as the core cuts its own."""
-    rank, ranks = order.share or (0, 1)
-    schedule, shard_ranks = order.schedule(), (order.shard or (0, 1))[1]
+    rank, ranks = order.share or ALONE
+    schedule, shard_ranks = order.schedule(), (order.shard or ALONE).world_size
     span = order.batch_size * shard_ranks
-    opening: list[Any] = []
+    opening: list[Index] = []
     for offset in itertools.count(0, span):
         batch = items.take(span)
         opening = opening or batch
@@ -259,9 +260,9 @@ def _slices(order: Order, walk: _core.Walk, items: _Items) -> Iterator[Request]:
 
 def _whole_batches(order: Order, walk: _core.Walk, items: _Items) -> Iterator[Request]:
     """Where the loader shards a batch sampler, the ranks take its batches in turn."""
-    rank, ranks = order.share or (0, 1)
-    schedule, turns = order.schedule(), (order.shard or (0, 1))[1]
-    opening: list[list[Any]] = []
+    rank, ranks = order.share or ALONE
+    schedule, turns = order.schedule(), (order.shard or ALONE).world_size
+    opening: list[list[Index]] = []
     offset = 0
     while group := items.take(turns):
         opening = opening or group
@@ -277,10 +278,10 @@ def _whole_batches(order: Order, walk: _core.Walk, items: _Items) -> Iterator[Re
         offset += count
 
 
-def compact(indices: list[Any]) -> Any:
+def compact(indices: list[Index]) -> Indices:
     """An int64 array if all are integers, else the list."""
 
-    def is_integer(index: Any) -> bool:
+    def is_integer(index: Index) -> bool:
         return hasattr(index, "__index__") and getattr(index, "ndim", 0) == 0
 
     if all(type(index) is int or is_integer(index) for index in indices):

@@ -13,7 +13,7 @@ from stoker import _core
 from stoker._base.arguments import warn
 from stoker._order.agreement import Agreement, StoreError
 from stoker._order.order import Order
-from stoker._order.ranks import process_group
+from stoker._order.ranks import ALONE, process_group
 from stoker._random.keyed import Keys
 from stoker._random.marks import NumpyGenerator, PythonGenerator, TorchGenerator, global_generators
 
@@ -83,12 +83,9 @@ environment = _Environment()
 
 
 class Seeds:
-    """One loader's seed: taken when the loader is built, and fixed when it is first used.
+    """One loader's seed: taken when the loader is built, and fixed when it is first used."""
 
-    Each method that takes `generator` means the loader's argument of that name.
-    """
-
-    def __init__(self, argument: int | None, order: Order, generator: Any) -> None:
+    def __init__(self, argument: int | None, order: Order) -> None:
         self.argument = argument
         self._agreement = Agreement()
         self._fixed: Seed | None = None
@@ -100,7 +97,7 @@ class Seeds:
         self._apart: tuple[int, tuple[bool, bool, bool]] | None = None
         self._has_changed = False
         if argument is None:
-            self._take_offer(order, generator)
+            self._take_offer(order)
             self.announce(order)
 
     @property
@@ -111,10 +108,10 @@ class Seeds:
         """As if the loader had been given this `seed`."""
         self.argument, self._fixed = argument, None
 
-    def give(self, seed: Seed, order: Order, generator: Any) -> None:
+    def give(self, seed: Seed, order: Order) -> None:
         """Replaces the loader's own seed."""
         self._fixed, self._is_given, self._is_resuming = seed, True, True
-        self.forget_seeding(order, generator)
+        self.forget_seeding(order)
 
     def announce(self, order: Order) -> None:
         """Tells the other ranks early what this one would take, if they will need to know."""
@@ -122,34 +119,34 @@ class Seeds:
             with contextlib.suppress(StoreError):
                 self._agreement.announce(_kind_of(order), self._offer.to_text())
 
-    def own(self, order: Order, generator: Any) -> Seed:
+    def own(self, order: Order) -> Seed:
         """What this process would take, without asking other ranks."""
         if self.argument is not None:
             return Seed(self.argument)
-        source = _source(order, generator)
+        source = _source(order)
         if self._fixed is None and (
             self._origin != _origin_of(source)
             or (source is not None and TorchGenerator(source).is_fresh())
         ):
-            self._take_offer(order, generator)
+            self._take_offer(order)
             self._has_changed = True
         return self._offer.seed
 
-    def current(self, order: Order, generator: Any) -> Seed:
+    def current(self, order: Order) -> Seed:
         """Fixes the seed, if this is its first use."""
         if self._fixed is None or (order.is_sharded and not (self._is_for_ranks or self._is_given)):
-            own = self.own(order, generator)
+            own = self.own(order)
             self._fixed = own if self.argument is not None else self._agree(own, order)
             self._is_for_ranks = order.is_sharded
         return self._fixed
 
-    def notice_seeding(self, order: Order, generator: Any, epoch: int) -> None:
+    def notice_seeding(self, order: Order, epoch: int) -> None:
         """Before a pass starts an epoch that nobody chose: follows a generator that was seeded."""
-        source = _source(order, generator)
+        source = _source(order)
         if self.argument is not None or source is None or _concerns_other_ranks(order):
             return
         is_fresh, new = TorchGenerator(source).is_fresh(), _seed_of(source)
-        old = self.current(order, generator)
+        old = self.current(order)
         is_first_seeding = not self._is_given and old.value >= _LARGEST_CHOSEN_SEED > new.value
         # A resumed script may seed only to start up, as it did before its first pass.
         starts_up = self._is_resuming and old.reseeded_at == 0 and old.stream == new.stream
@@ -158,26 +155,26 @@ class Seeds:
             if _seed_of(source) == new:
                 TorchGenerator(source).mark()
 
-    def check_ranks(self, order: Order, generator: Any) -> None:
+    def check_ranks(self, order: Order) -> None:
         """Raises UsageError if the ranks would cut their shares from different orders."""
-        seed = self.current(order, generator)
+        seed = self.current(order)
         if not self._is_compared:
             self._compare(order)
             self._is_compared = True
         if self._is_given and self._apart is None and self.argument is None and not order.shard:
             self._agree(seed, order, wants_seed=False)
 
-    def begin_pass(self, order: Order, generator: Any) -> None:
+    def begin_pass(self, order: Order) -> None:
         self._is_resuming = False
-        self.forget_seeding(order, generator)
+        self.forget_seeding(order)
 
-    def forget_seeding(self, order: Order, generator: Any) -> None:
+    def forget_seeding(self, order: Order) -> None:
         """Seeding up to now is not meant for the next pass."""
         if self._fixed is not None and not self._fixed.explicit:
-            _mark_fresh_generators(order, _source(order, generator))
+            _mark_fresh_generators(order, _source(order))
 
-    def for_walk(self, order: Order, generator: Any) -> _core.Seed:
-        seed = self.current(order, generator)
+    def for_walk(self, order: Order) -> _core.Seed:
+        seed = self.current(order)
         if not seed.explicit and order.foreign is None and order.seed is not None:
             return replace(seed, order=_core.child_key(order.seed, 0)).native()
         if self._apart is None or not self._apart[1][2] or order.is_sharded or order.is_stream:
@@ -213,8 +210,8 @@ class Seeds:
             return False
         return not self._is_resuming or seed.reseeded_at is not None
 
-    def _take_offer(self, order: Order, generator: Any) -> None:
-        source = _source(order, generator)
+    def _take_offer(self, order: Order) -> None:
+        source = _source(order)
         self._origin = _origin_of(source)
         if source is None:
             self._offer = _Offer(Seed(self._origin[1], environment.next_stream(order)))
@@ -267,8 +264,8 @@ class Seeds:
 
 def _concerns_other_ranks(order: Order) -> bool:
     if order.is_sharded:
-        return (order.shard or order.share or (0, 1))[1] > 1
-    return order.may_vary and (process_group() or (0, 1))[1] > 1
+        return order.world_size > 1
+    return order.may_vary and (process_group() or ALONE).world_size > 1
 
 
 def _kind_of(order: Order) -> str:
@@ -289,9 +286,9 @@ def _without_a_group(own: Seed, order: Order) -> Seed:
     return replace(own, order=_core.child_key(order.seed or 0, 0))
 
 
-def _source(order: Order, generator: Any) -> Any:
+def _source(order: Order) -> Any:
     """The generator of torch's that gives the seed, or None where the environment does."""
-    if (given := order.generator or generator) is not None:
+    if (given := order.generator) is not None:
         return given
     if environment.seed() is not None:
         return None

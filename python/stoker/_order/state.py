@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from stoker import _core
 from stoker._base.arguments import count, flag
@@ -12,7 +12,12 @@ from stoker._order.seeds import Seed
 _VERSION = 2
 # What version 1 means by the fields that it lacks.
 _VERSION_1 = {"explicit_seed": True, "order_key": None, "reseeded_at": None, "pillow": 12}
-_NUMBERS = ("epoch", "delivered", "dataset_size", "pillow")
+_NUMBERS = ("epoch", "delivered", "pillow")
+
+
+class DatasetIdentity(NamedTuple):
+    size: int
+    hash: int
 
 
 @dataclass(frozen=True)
@@ -20,9 +25,8 @@ class State:
     seed: Seed
     epoch: int
     delivered: int
+    dataset: DatasetIdentity
     shuffle: bool
-    dataset_size: int
-    dataset_identity: int
     sampler: str
     pillow: int
     # Only with shuffle="blocks".
@@ -38,14 +42,15 @@ class State:
             "order_key": self.seed.order,
             "reseeded_at": self.seed.reseeded_at,
             **{name: getattr(self, name) for name in (*_NUMBERS, "shuffle", "sampler")},
-            "dataset_identity": f"{self.dataset_identity:016x}",
+            "dataset_size": self.dataset.size,
+            "dataset_identity": f"{self.dataset.hash:016x}",
         }
         if self.block_size > 0:
             saved |= {"shuffle": "blocks", "block_size": self.block_size, "slots": self.slots}
         return saved
 
     @classmethod
-    def from_dict(cls, saved: Any) -> "State":
+    def from_dict(cls, saved: object) -> "State":
         if not isinstance(saved, Mapping) or "version" not in saved:
             raise _core.UsageError(
                 f"This is not the state_dict() of a stoker.DataLoader: {saved!r:.80}"
@@ -74,17 +79,15 @@ class State:
         )
         explicit = flag("The state's explicit_seed", saved.get("explicit_seed", "missing"))
         seed = Seed(_number(saved, "seed"), _number(saved, "stream"), explicit, order, reseeded_at)
-        return cls(
-            seed, **numbers, shuffle=shuffle, dataset_identity=int(identity, 16), sampler=sampler
-        )
+        dataset = DatasetIdentity(_number(saved, "dataset_size"), int(identity, 16))
+        return cls(seed, **numbers, dataset=dataset, shuffle=shuffle, sampler=sampler)
 
     def native(self) -> _core.LoaderState:
         return _core.LoaderState(
             self.epoch,
             self.delivered,
             self.shuffle,
-            self.dataset_size,
-            self.dataset_identity,
+            *self.dataset,
             self.sampler,
             self.block_size,
             self.slots,

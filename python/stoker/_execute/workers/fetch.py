@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stoker import _core
-from stoker._base import pillow as _pillow
+from stoker._base.pillow import following
 from stoker._data.sources import resolve
 from stoker._execute.executors import plain_indices
 from stoker._execute.replacing import mended
@@ -45,7 +45,7 @@ class MapFetcher:
         self._recipe = recipe
         self._at = progress.at
         self._collate = collator(recipe, recipe.batched)
-        with _pillow.following(recipe.pillow):
+        with following(recipe.pillow):
             self._source = resolve(recipe.dataset)
         getitems = getitems_of(recipe.dataset) if recipe.batched else None
         self._getter = getitems and BatchGetter(getitems, recipe.keys_rows, progress.at)
@@ -61,7 +61,7 @@ class MapFetcher:
                 dtype=None,
                 channels_last=False,
                 stacked=False,
-                processes=recipe.processes,
+                processes=max(1, recipe.workers),
                 substitutes=recipe.substitutes,
             )
 
@@ -116,7 +116,7 @@ class MapFetcher:
         for row, substitute, _ in replacements:
             indices[row] = substitute
         keys, rngs = request.keys.tolist(), KeyedRngs()
-        with one_torch_thread(), _pillow.following(self._recipe.pillow), rngs as seed:
+        with one_torch_thread(), following(self._recipe.pillow), rngs as seed:
             samples = self._samples(indices, keys, request.key, rngs)
             if rngs.notice_imports():  # too late to be seeded
                 samples = self._samples(indices, keys, request.key, rngs)

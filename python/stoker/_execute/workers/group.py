@@ -14,6 +14,7 @@ import socket
 import time
 import weakref
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from stoker import _core
@@ -45,7 +46,8 @@ def context_of(choice: Any) -> Any:
 class WorkerGroup:
     """Its workers end at stop(), when it is collected, or when this process exits."""
 
-    def __init__(self, recipe: Recipe, count: int, context: Any, fingerprint: Any) -> None:
+    def __init__(self, recipe: Recipe, context: Any, fingerprint: object) -> None:
+        count = recipe.workers
         if multiprocessing.current_process().daemon:
             raise _core.UsageError(
                 "A daemonic process, such as one of a Pool, cannot have workers. Pass "
@@ -105,7 +107,7 @@ class _Parcel:
 
     def __reduce__(self) -> Any:
         try:
-            self.pickled = pack_for_spawn(self._recipe)
+            self.pickled = pack_for_spawn(replace(self._recipe, context=None))
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise _core.UsageError(
                 f"Workers that start by {self._method} get the dataset, collate_fn and "

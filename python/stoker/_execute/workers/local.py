@@ -51,7 +51,7 @@ class LocalStream:
         self._fetcher: StreamFetcher | None = StreamFetcher(recipe, self._progress, plan, rngs)
         self._skip = skip
 
-    def take(self, timeout: float) -> Any:
+    def take(self, timeout: float, waits: bool = True) -> Any:
         while self._fetcher and isinstance(
             fetched := _fetch(self._fetcher, self._meter, self._progress, None), tuple
         ):

@@ -1,24 +1,26 @@
 """What it takes to make a loader's batches in any process."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from multiprocessing.context import BaseContext
+from typing import NamedTuple
 
+from stoker._base.types import CollateFn, Dataset, WorkerInitFn
 from stoker._random.keyed import Keys
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recipe:
-    dataset: Any
-    collate_fn: Callable[[Any], Any] | None
-    worker_init_fn: Callable[[int], None] | None
+    dataset: Dataset
+    collate_fn: CollateFn | None
+    worker_init_fn: WorkerInitFn | None
     batched: bool
     output: str
+    workers: int
+    context: BaseContext | str | None
+    persistent: bool
     prefetch: int
     threads: int
     """For the native steps of one process."""
-    processes: int
-    """That share the memory for reading ahead."""
     substitutes: bytes | None
     """What may replace a bad image, as the core takes it. None if nothing may."""
     trace: bytes | None
@@ -27,6 +29,12 @@ class Recipe:
     """The release whose arithmetic native steps follow; None for the installed one."""
     keys_rows: bool
     """Whether the draws of `__getitems__` for a sample must not depend on its batch."""
+
+    def __eq__(self, other: object) -> bool:
+        """Datasets may be large lists, or arrays that cannot be compared."""
+        if not isinstance(other, Recipe) or other.dataset is not self.dataset:
+            return False
+        return vars(other) | {"dataset": None} == vars(self) | {"dataset": None}
 
 
 class StreamPlan(NamedTuple):

@@ -25,47 +25,47 @@ class _Task(NamedTuple):
 
 
 class Lease:
-    """A team, for the length of one pass. `give_back` gets it afterwards if it is still sound."""
+    """A group, for the length of one pass. `give_back` gets it afterwards if it is still sound."""
 
     def __init__(
         self,
-        team: WorkerGroup,
+        group: WorkerGroup,
         give_back: Callable[[WorkerGroup], None],
         plan: int | StreamPlan,
         meter: _core.WorkMeter,
     ) -> None:
         self._meter = meter
-        self._team: WorkerGroup | None = team
+        self._group: WorkerGroup | None = group
         self._give_back = give_back
         self._overdue = False  # The last wait was cut short, so a worker may be stuck.
         self._failed_to_start = False
         self._death: str | None = None
-        self.size = len(team.processes)
+        self.size = len(group.processes)
         self.tasks: deque[_Task] = deque()
         for worker in range(self.size):
-            team.pool.notify(worker, pickle.dumps(plan))
+            group.pool.notify(worker, pickle.dumps(plan))
 
     def notify(self, worker: int, notice: bytes) -> None:
         if self._death is None:
-            self._own_team().pool.notify(worker, notice)
+            self._own_group().pool.notify(worker, notice)
 
     def submit(self, worker: int, task: bytes, indices: Any) -> None:
-        ticket = 0 if self._death else self._own_team().pool.submit(worker, task)
+        ticket = 0 if self._death else self._own_group().pool.submit(worker, task)
         self.tasks.append(_Task(ticket, worker, indices))
 
     def ready(self) -> bool:
-        return self._death is not None or self._own_team().pool.ready()
+        return self._death is not None or self._own_group().pool.ready()
 
     def wait(self, timeout: float) -> None:
         if self._death is not None:
             return
-        team = self._own_team()
+        group = self._own_group()
         self._overdue = True
-        if not team.pool.wait(timeout):
+        if not group.pool.wait(timeout):
             worker = self.tasks[0].worker
             raise TimeoutError(
                 f"DataLoader timed out: no batch within {timeout} seconds from worker {worker}, "
-                f"which is {self._doing(team, worker)}. Check that the dataset is not stuck, or "
+                f"which is {self._doing(group, worker)}. Check that the dataset is not stuck, or "
                 "raise timeout."
             )
         self._overdue = False
@@ -73,32 +73,32 @@ class Lease:
     def take(self) -> Any:
         """After wait(). Uses up the oldest task."""
         if self._death is None:
-            team = self._own_team()
-            if reply := team.pool.take():
+            group = self._own_group()
+            if reply := group.pool.take():
                 return self._unpack(self.tasks.popleft(), *reply)
-            self._death = self._bury(team)
+            self._death = self._bury(group)
         self.tasks.popleft()
         raise RuntimeError(self._death)
 
     def close(self) -> None:
-        team, self._team = self._team, None
-        if team is None or team.owner != os.getpid():
+        group, self._group = self._group, None
+        if group is None or group.owner != os.getpid():
             return
         if self._overdue or self._failed_to_start:
-            team.stop()
+            group.stop()
         else:
-            team.pool.cancel()
-            self._give_back(team)
+            group.pool.cancel()
+            self._give_back(group)
 
     __del__ = close
 
-    def _own_team(self) -> WorkerGroup:
-        if self._team is None or self._team.owner != os.getpid():
+    def _own_group(self) -> WorkerGroup:
+        if self._group is None or self._group.owner != os.getpid():
             raise _core.UsageError(
                 "This pass has ended, or its workers belong to the process that began it. Begin a "
                 "new pass."
             )
-        return self._team
+        return self._group
 
     def _unpack(self, task: _Task, body: bytes, parts: list[Any]) -> Any:
         self._meter.add_news(body)
@@ -108,8 +108,8 @@ class Lease:
             raise result.error(task.worker, task.indices)
         return result
 
-    def _doing(self, team: WorkerGroup, worker: int) -> str:
-        ticket, row = team.pool.place_of(worker)
+    def _doing(self, group: WorkerGroup, worker: int) -> str:
+        ticket, row = group.pool.place_of(worker)
         task = next((task for task in self.tasks if task.ticket == ticket), None)
         if task is not None:
             return activity(row, task.indices)
@@ -117,12 +117,12 @@ class Lease:
             return "finishing a batch of an earlier pass"
         return "starting" if row == STARTING else "waiting for work"
 
-    def _bury(self, team: WorkerGroup) -> str:
-        worker = team.pool.first_dead()
+    def _bury(self, group: WorkerGroup) -> str:
+        worker = group.pool.first_dead()
         assert worker is not None
-        process, doing = team.processes[worker], self._doing(team, worker)
+        process, doing = group.processes[worker], self._doing(group, worker)
         message = death(worker, process.pid, exit_status(process), doing)
-        team.stop()
+        group.stop()
         return message
 
 

@@ -1,10 +1,11 @@
 """Makes the batches of an iterable dataset, in the trainer or in a worker."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from stoker import _core
-from stoker._base import pillow as _pillow
+from stoker._base.pillow import following
+from stoker._base.types import WorkerInitFn
 from stoker._execute.workers.collate import collator
 from stoker._execute.workers.failures import COLLATING
 from stoker._execute.workers.fetch import Progress, worker_seed
@@ -28,7 +29,7 @@ class StreamSeeding:
         # For each library, the fingerprint of its generator if `worker_init_fn` has changed it.
         self._left_by_init: list[int | None] = [None] * 3
 
-    def initialize(self, worker_init_fn: Callable[[int], None], keys: Keys) -> None:
+    def initialize(self, worker_init_fn: WorkerInitFn, keys: Keys) -> None:
         self._after_init = PrivateRngs(self._own(keys))
         with self._after_init:
             before = _fingerprints()
@@ -75,7 +76,7 @@ class StreamFetcher:
     def fetch(self) -> tuple[Any] | int:
         """The next batch in a tuple. At the end, how many items the stream has given."""
         size = self._plan.batch_size
-        with one_torch_thread(), _pillow.following(self._pillow), self._rngs:
+        with one_torch_thread(), following(self._pillow), self._rngs:
             try:
                 self._read(size or 1)
             except Exception:

@@ -1,0 +1,30 @@
+"""Those who are told of every batch that a loader hands out: the ledger and the profile."""
+
+from typing import Any
+
+from stoker._base.types import Batch, Indices
+
+
+class Observer:
+    """Its methods run in the thread that calls `next`, on an iterator of Stoker's or of torch's.
+
+    It must raise nothing, and keep neither the batch nor the iterator.
+    """
+
+    def before(self, iterator: Any) -> None:
+        """One call of `after` or `failed` follows."""
+
+    def after(self, iterator: Any, batch: Batch, indices: Indices | None) -> None:
+        """`indices` is what the sampler gave for this batch, or None if that is unknown."""
+
+    def failed(self, iterator: Any, error: BaseException) -> None:
+        """At the end of a pass, `error` is a StopIteration."""
+
+
+observers: list[Observer] = []
+
+
+def tell(event: str, *details: object) -> None:
+    """Calls the method of that name on every observer."""
+    for observer in observers:
+        getattr(observer, event)(*details)

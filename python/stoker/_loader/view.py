@@ -1,0 +1,97 @@
+"""What can be done with a loader, for one choice of ranks."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from stoker import _core
+from stoker._base.arguments import count
+from stoker._base.types import Batch, Index
+from stoker._data.sources import is_iterable
+from stoker._loader.explain import explanation, write_preview
+from stoker._loader.info import BatchInfo
+from stoker._loader.iterator import Batches, Manner, Parts
+from stoker._loader.stats import LoaderStats, Monitor
+from stoker._order.order import Order
+from stoker._order.progress import Cursor
+from stoker._order.requests import indices_of
+from stoker._order.state import State
+
+
+class RankView:
+    """One rank's part of a loader, as `DataLoader.for_ranks` gives it.
+
+    It shares the loader's position, workers and statistics, and reads its attributes at each call.
+    A DataLoader's own methods go through a view too.
+    """
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self.loader, self.options = parts.face, parts.read_options
+        self.progress, self.runtime = parts.progress, parts.runtime
+
+    def __len__(self) -> int:
+        options = self.options()
+        if is_iterable(options.dataset):
+            return len(Order(len(options.dataset), options.batch_size or 1, options.drop_last))
+        return len(options.order())
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.batches(Manner())
+
+    def with_info(self) -> Iterator[tuple[Batch, BatchInfo]]:
+        return self.batches(Manner(with_info=True))
+
+    def batches(self, manner: Manner) -> Batches:
+        return Batches(self._parts, manner)
+
+    def order(self) -> Order:
+        return self.options().order()
+
+    def next_start(self) -> Cursor:
+        """Where a pass would begin now."""
+        return self.progress.next_start(self.order())
+
+    def next_indices(self) -> Iterator[list[Index]]:
+        """The next pass's batches of indices. The position stays."""
+        order = self.order()
+        progress = self.progress.copy(order.sampler)
+        return indices_of(progress.requests(order, progress.begin(order), 0, tells_last=False))
+
+    def set_epoch(self, epoch: int) -> None:
+        sampler = self.options().outer_sampler
+        self.progress.set_epoch(count("epoch", epoch, most=2**63 - 1), sampler)
+
+    def state_dict(self, at: Cursor | None = None) -> dict[str, Any]:
+        """With `at`, the state that the loader had there."""
+        options, progress = self.options(), self.progress
+        order = options.order()
+        dataset = self.runtime.identify(options, progress, anew=progress.cursor.delivered == 0)
+        state = progress.state(order, dataset, self.runtime.describe(order))
+        return (state if at is None else replace(state, **at._asdict())).to_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        saved, options = State.from_dict(state_dict), self.options()
+        dataset = self.runtime.identify(options, self.progress, anew=True)
+        self.progress.restore(saved, options.order(), dataset)
+
+    def explain(self) -> str:
+        options = self.options()
+        order = None if is_iterable(options.dataset) else options.order()
+        source = self.runtime.source(options, self.progress)
+        return explanation(source, order, options.python_collation(), options.num_workers)
+
+    def stats(self) -> LoaderStats:
+        options = self.options()
+        if not self.runtime.has_run:
+            return Monitor(replace(options, trace=None)).stats()
+        return self.runtime.monitor(options).stats()
+
+    def preview(self, path: str | os.PathLike[str]) -> None:
+        options = replace(self.options(), device=None, pin_memory=False, num_workers=0, trace=None)
+        progress = self.progress.copy(options.outer_sampler)
+        twin = Parts(self.loader, lambda: options, progress, self.runtime.for_preview())
+        for batch, _ in RankView(twin).with_info():
+            return write_preview(batch, self.runtime.source(options, progress), path)
+        raise _core.UsageError("There is nothing to preview: the next pass has no batch.")
