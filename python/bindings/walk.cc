@@ -16,10 +16,11 @@ using namespace nb::literals;
 void make_schedule(Schedule* schedule, uint64_t size, int batch_size, bool shuffle, bool drop_last,
                    std::optional<std::pair<int, int>> shard, Remainder remainder,
                    const std::optional<Column<double>>& weights, bool replacement,
-                   uint64_t block_size, bool interleaved) {
+                   uint64_t block_size, bool interleaved, bool pads_first) {
   ScheduleOptions options{batch_size, shuffle, drop_last, std::nullopt, remainder};
   options.block_size = block_size;
   options.interleaved = interleaved;
+  options.pads_first = pads_first;
   if (shard) options.shard = Shard{shard->first, shard->second};
   if (weights) {
     options.weighted = std::make_shared<const WeightedDraws>(
@@ -56,7 +57,7 @@ void bind_walk(nb::module_& module) {
       .def("__init__", make_schedule, "size"_a, "batch_size"_a, "shuffle"_a = false,
            "drop_last"_a = false, "shard"_a = nb::none(), "remainder"_a = Remainder::kPad,
            "weights"_a = nb::none(), "replacement"_a = true, "block_size"_a = 0,
-           "interleaved"_a = false)
+           "interleaved"_a = false, "pads_first"_a = false)
       .def("__len__", [](const Schedule& self) { return self.batches_from(0); })
       .def("batches_from", &Schedule::batches_from, "offset"_a)
       .def("slice_of", [](const Schedule& self, uint64_t count) {

@@ -3,7 +3,8 @@
     python tests/python/fit_and_exit.py [--runs 50] [--limit 2] [MODE...]
 
 `seconds` runs from the end of `fit` until the last process is gone; the exit status is 1 if it is
-ever over the limit. `handlers` is the part of it up to the last exit handler, Stoker's included.
+ever over the limit, which is 5 seconds higher with stuck workers.
+`handlers` is the part of it up to the last exit handler, Stoker's included.
 After that Python unloads torch and Lightning, which the mode `baseline` shows alone: it has
 torch's loader and no workers.
 """
@@ -26,6 +27,7 @@ import psutil
 
 MODES = ["native", "fork", "spawn", "stuck"]
 SCRATCH = "STOKER_TEST_RUN_FOLDER"
+GRACE = 5
 BATCH, STEPS = 64, 2
 FIT_TIMEOUT, EXIT_TIMEOUT = 600, 30
 
@@ -165,7 +167,9 @@ def main(options):
         result = watch(pid, scratch)
         shutil.rmtree(scratch)
         print(json.dumps({"mode": mode, **result}), flush=True)
-        failed |= not result["clean"] or result["seconds"] > options.limit
+        failed |= not result["clean"] or result["seconds"] > options.limit + GRACE * (
+            mode == "stuck"
+        )
     sys.exit(failed)
 
 

@@ -17,7 +17,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 import stoker
 from stoker import transforms as T
-from stoker._execute import device as _device
+from stoker._execute import devices
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (100, 16, 16, 3), np.uint8)
 DATASET = stoker.ImageArray(IMAGES, range(100), T.Compose([T.RandomCrop(12), T.ToTensor()]))
@@ -43,7 +43,7 @@ def test_batches_reach_the_device_in_their_format():
 def test_containers_keep_their_types():
     pair = namedtuple("Pair", "left right")
     batch = OrderedDict(a=pair(torch.ones(1), ["text", (torch.ones(1), 3)]))
-    moved = _device.Transfer(batch, torch.device("meta"), None).result()
+    moved = devices.Transfer(batch, torch.device("meta"), None).result()
     assert (type(moved), moved["a"].right[0], moved["a"].right[1][1]) == (OrderedDict, "text", 3)
     assert moved["a"].left.is_meta and moved["a"].right[1][0].is_meta
     assert not batch["a"].left.is_meta
@@ -72,8 +72,8 @@ def test_pinned_batches_are_written_into_torchs_own_tensors_once(monkeypatch, ar
         supplied.append(weakref.ref(memory.untyped_storage()))
         return memory
 
-    monkeypatch.setattr(_device, "can_pin", lambda: True)
-    monkeypatch.setattr(_device, "pinned_bytes", pinned_bytes)
+    monkeypatch.setattr(devices, "can_pin", lambda: True)
+    monkeypatch.setattr(devices, "pinned_bytes", pinned_bytes)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self)
     loader, plain = loader_of(pin_memory=True, **arguments), loader_of(**arguments)
     held = [batch for _ in range(3) for batch in loader]
@@ -98,7 +98,7 @@ def test_a_copy_starts_a_batch_early_and_is_awaited_on_delivery(monkeypatch):
         def wait_event(self, event):
             log.append(f"wait {event}")
 
-    monkeypatch.setattr(_device, "copy_stream", lambda device: Stream())
+    monkeypatch.setattr(devices, "copy_stream", lambda device: Stream())
     monkeypatch.setattr(torch.cuda, "stream", lambda stream: contextlib.nullcontext())
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Stream())
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self)
@@ -114,17 +114,17 @@ def test_a_copy_starts_a_batch_early_and_is_awaited_on_delivery(monkeypatch):
 
 
 def test_each_gpu_keeps_one_copying_stream(monkeypatch, request):
-    request.addfinalizer(_device._stream_of.cache_clear)
-    _device._stream_of.cache_clear()
+    request.addfinalizer(devices._stream_of.cache_clear)
+    devices._stream_of.cache_clear()
     monkeypatch.setattr(torch.cuda, "Stream", lambda gpu: [gpu])
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
-    streams = [_device.copy_stream(torch.device(name)) for name in ("cuda:0", "cuda:1", "cuda")]
+    streams = [devices.copy_stream(torch.device(name)) for name in ("cuda:0", "cuda:1", "cuda")]
     assert streams == [[0], [1], [1]] and streams[1] is streams[2]
 
 
 def test_a_tensor_that_is_on_a_device_is_not_pinned():
     tensor = torch.ones(1, device="meta")
-    assert _device.pin([tensor])[0] is tensor
+    assert devices.pin([tensor])[0] is tensor
 
 
 @pytest.mark.parametrize("default_device", ["cpu", "meta"])
@@ -146,7 +146,7 @@ def test_pinned_memory_is_on_the_host_and_is_never_filled(monkeypatch, request, 
     torch.use_deterministic_algorithms(True)
     assert torch.empty(64, dtype=torch.uint8).min() == 255
     with torch.device(default_device), Host():
-        memory = _device.pinned_bytes(1 << 26)
+        memory = devices.pinned_bytes(1 << 26)
     assert (requests, sum(filled)) == (["cpu"], 0)
     assert memory.numpy().shape == (1 << 26,) and memory.numpy()[::4096].min() != 255
 
@@ -178,7 +178,7 @@ def test_only_tensors_that_have_record_stream_get_it(monkeypatch):
     )
     dense = torch.eye(2)
     batch = [dense, dense.to_sparse(), dense.to_sparse_csr(), torch.nested.nested_tensor([dense])]
-    _device.Transfer(batch, torch.device("cuda"), side).result()
+    devices.Transfer(batch, torch.device("cuda"), side).result()
     assert [tensor is dense for tensor in recorded] == [True]
     assert copied_on == [side, "default", "default", "default"]
 
@@ -191,14 +191,14 @@ def test_pinning_reaches_what_torchs_reaches(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self, *device: "pinned")
     one = torch.ones(1)
     batch = [deque([one], 3), MappingProxyType({"a": one}), range(2), b"x"]
-    assert repr(_device.pin(batch)) == repr(pin_memory(batch))
+    assert repr(devices.pin(batch)) == repr(pin_memory(batch))
     # Older releases of torch turn a tuple into a list, and pass over a mapping's own method.
-    assert _device.pin([OwnWay(a=one), (one,)]) == ["its own way", ("pinned",)]
+    assert devices.pin([OwnWay(a=one), (one,)]) == ["its own way", ("pinned",)]
 
 
 @needs_cuda
 def test_on_a_gpu_grown_memory_is_pinned_and_sparse_batches_arrive():
-    assert _device.pinned_bytes(1000).is_pinned()
+    assert devices.pinned_bytes(1000).is_pinned()
     (batch,) = stoker.DataLoader([torch.eye(2).to_sparse()], batch_size=None, device="cuda")
     assert torch.equal(batch.to_dense().cpu(), torch.eye(2))
 

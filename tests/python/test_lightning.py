@@ -235,6 +235,16 @@ def torch_only():
     return trainer.train_dataloader is loader, words
 
 
+def one_loader_for_several_fits():
+    loader, orders = Data().train_dataloader(), []
+    for seed in (1, 2, 1):
+        model = Model()
+        L.seed_everything(seed)
+        trainer_of(max_epochs=1).fit(model, loader)
+        orders.append(indices(model.seen["train"]))
+    return [orders.index(order) for order in orders]
+
+
 def own_iter():
     class Doubling(stoker.DataLoader):
         def __iter__(self):
@@ -252,7 +262,7 @@ def run(size):
     scenarios["seeded"] = (fit, "stoker", {}, {"seed": 7})
     scenarios |= {("unshuffled", kind): (fit, kind, {}, {"shuffle": False}) for kind in LOADERS}
     others = [callbacks_that_use_loaders, older_package, one_list_of_callbacks, seeds_apart]
-    others += [own_iter]
+    others += [own_iter, one_loader_for_several_fits]
     others += [] if size else [tuned, torch_only]
     scenarios |= {function.__name__: (function,) for function in others}
     # After callbacks_that_use_loaders, which leaves rank 0 one shuffled loader ahead.
@@ -370,6 +380,11 @@ def test_a_trainer_with_torchs_loader_has_no_trace_of_stoker():
     assert same_loader
     assert "state_dict" in words
     assert not [word for word in words if "stoker" in word.lower() or word == "combined_loader"]
+
+
+@sizes
+def test_each_fit_follows_its_own_seed(size):
+    assert run(size)["one_loader_for_several_fits"][0] == [0, 1, 0]
 
 
 @sizes

@@ -104,8 +104,7 @@ class Setup:
             order,
             draw=choose(list(DRAWS)),
             batch_size=choose([4, 5, 9]),
-            # torch's sampler pads first, so on some ranks it keeps a batch more.
-            drop_last=order != "distributed" and choose([False, False, True]),
+            drop_last=choose([False, False, True]),
             workers=workers,
             persistent=workers > 0 and choose([False, True]),
             seeding=seeding,

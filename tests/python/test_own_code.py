@@ -1,5 +1,6 @@
 """Samplers, datasets and subclasses as people write them for torch's loader."""
 
+import argparse
 import functools
 import inspect
 import itertools
@@ -11,8 +12,10 @@ import threading
 import warnings
 
 import numpy as np
+import pictures
 import pytest
 import torch
+from PIL import Image
 from torch.utils import data
 from training import LOADERS, flat, numbered
 from worker_datasets import Calls, wait_until
@@ -405,18 +408,24 @@ LEVEL = 0
 def changeable(kind):
     """A function that reads a number, and one that changes it."""
     box, array, tensor, slotted = {"deep": [[0]]}, np.zeros(9), torch.zeros(9), Slotted()
-    slotted.size = Settings.size = globals()["LEVEL"] = 0
+    frame, image = pytest.importorskip("pandas").DataFrame({"a": [0]}), Image.new("L", (1, 1))
+    slotted.size = Settings.size = pictures.LEVEL = globals()["LEVEL"] = 0
     return {
         "container": (lambda: box["deep"][0][0], functools.partial(box["deep"][0].__setitem__, 0)),
         "array": (lambda: int(array[4]), functools.partial(array.__setitem__, 4)),
         "tensor": (lambda: int(tensor[4]), functools.partial(tensor.__setitem__, 4)),
+        "frame": (lambda: int(frame["a"][0]), functools.partial(frame.loc.__setitem__, (0, "a"))),
+        "image": (lambda: image.getpixel((0, 0)), functools.partial(image.putpixel, (0, 0))),
+        "module": (lambda: pictures.LEVEL, functools.partial(setattr, pictures, "LEVEL")),
         "slot": (lambda: slotted.size, functools.partial(setattr, slotted, "size")),
         "class": (lambda: Settings.size, functools.partial(setattr, Settings, "size")),
         "global": (lambda: LEVEL, functools.partial(globals().__setitem__, "LEVEL")),
     }[kind]
 
 
-@pytest.mark.parametrize("kind", ["container", "array", "tensor", "slot", "class", "global"])
+@pytest.mark.parametrize(
+    "kind", ["container", "array", "tensor", "frame", "image", "module", "slot", "class", "global"]
+)
 @pytest.mark.parametrize("stream", [False, True])
 def test_persistent_workers_restart_for_a_change_and_for_nothing_else(kind, stream):
     read, write = changeable(kind)
@@ -426,10 +435,36 @@ def test_persistent_workers_restart_for_a_change_and_for_nothing_else(kind, stre
     loader, seen = stoker.DataLoader(dataset, num_workers=1, persistent_workers=True), []
     for value in (0, 0, 1, 1):
         write(value)
+        read()
         inner.shared += inner.generator.random()
         seen += values(loader)
     numbers, workers = zip(*seen, strict=True)
     assert (numbers, [workers.index(one) for one in workers]) == ((0, 0, 1, 1), [0, 0, 2, 2])
+
+
+class Continuing(data.IterableDataset):
+    def __init__(self):
+        self.place, self.settings = 0, argparse.Namespace(scale=1)
+
+    def __iter__(self):
+        for _ in range(2):
+            self.place += 1
+            yield self.place * self.settings.scale
+
+
+def test_a_persistent_stream_gets_a_change_and_keeps_its_place():
+    loader, seen = stoker.DataLoader(Continuing(), num_workers=1, persistent_workers=True), []
+    for loader.dataset.settings.scale in (1, 1, 10):
+        seen += values(loader)
+    assert seen == [1, 2, 3, 4, 50, 60]
+
+
+@both_loaders
+def test_the_only_worker_of_a_stream_reads_on_in_its_file(kind, tmp_path):
+    (tmp_path / "data").write_bytes(bytes(range(9)))
+    with open(tmp_path / "data", "rb", buffering=0) as file:
+        loader = LOADERS[kind](Undivided(lambda: file.read(3)), 3, num_workers=1)
+        assert values(loader) + values(loader) == list(range(6))
 
 
 def test_persistent_workers_stay_for_datasets_of_libraries(folder):

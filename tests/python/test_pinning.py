@@ -12,7 +12,7 @@ import torch
 from torch.utils import data
 
 import stoker
-from stoker._execute import device as _device
+from stoker._execute import devices
 from stoker._execute.finisher import Finisher
 
 PATIENCE = 60
@@ -46,7 +46,7 @@ class Stream(data.IterableDataset):
 
 @pytest.fixture(autouse=True)
 def _can_pin(monkeypatch):
-    monkeypatch.setattr(_device, "can_pin", lambda: True)
+    monkeypatch.setattr(devices, "can_pin", lambda: True)
     Batch.gate, Batch.begun = threading.Event(), threading.Semaphore(0)
     yield
     Batch.gate.set()

@@ -1,5 +1,6 @@
 """Loaders without a `seed` argument, alone and on real ranks."""
 
+import copy
 import functools
 import itertools
 import json
@@ -13,6 +14,7 @@ import torch.distributed as dist
 from launch import Outcomes, join_group
 from torch.utils import data
 from training import LOADERS, Noisy, flat, indices, numbered, refusal, rows
+from worker_datasets import Calls
 
 import stoker
 from stoker._order import agreement as _agreement
@@ -70,6 +72,81 @@ def test_a_stream_follows_the_seeding_of_its_own_library(kind):
     assert sorted(parts) == list(range(99))
 
 
+@both_loaders
+def test_a_sweep_over_seeds_may_keep_its_loader(kind):
+    def sweep(seeds):
+        loader, passes = shuffled(kind), []
+        for seed in seeds:
+            torch.manual_seed(seed)
+            torch.nn.Linear(3, 3)
+            passes.append(one_pass(loader))
+        return passes
+
+    one, two, one_again = sweep([1, 2, 1])
+    assert one == one_again != two
+    assert sweep([2, 2]) == [two, two]
+
+
+@both_loaders
+def test_iterators_that_are_each_made_after_one_seed_go_in_step(kind):
+    iterators = []
+    for loader in [shuffled(kind, num_workers=1) for _ in range(2)]:
+        torch.manual_seed(0)
+        iterators.append(iter(loader))
+    pairs = zip(*iterators, strict=True)
+    assert all(first[1].equal(second[1]) for first, second in pairs)
+
+
+@both_loaders
+def test_copies_of_a_loader_shuffle_apart(kind):
+    loader = shuffled(kind)
+    assert len({tuple(indices(one_pass(copy.deepcopy(loader)))) for _ in range(3)}) == 3
+
+
+@both_loaders
+def test_a_run_that_resumes_only_torchs_generator_does_not_start_over(kind):
+    torch.manual_seed(0)
+    first = one_pass(shuffled(kind))
+    torch.rand(9)
+    saved = torch.get_rng_state()
+    torch.manual_seed(0)
+    loader = shuffled(kind)
+    torch.set_rng_state(saved)
+    assert indices(one_pass(loader)) != indices(first)
+
+
+@both_loaders
+def test_a_distributed_samplers_epoch_repeats_its_order_with_new_augmentations(kind):
+    sampler = data.DistributedSampler(range(COUNT), 2, 1)
+    loader, passes = LOADERS[kind](Noisy(COUNT), 4, sampler=sampler), []
+    for length in (None, None, 2, 2):
+        sampler.set_epoch(0)
+        passes.append(one_pass(itertools.islice(loader, length))[:2])
+    assert len({tuple(indices(one)) for one in passes}) == 1
+    assert len({tuple(flat(one)) for one in passes}) == 4
+
+
+@both_loaders
+@pytest.mark.parametrize("library", [random, np.random])
+def test_seeding_a_library_before_each_validation_fixes_its_noise(kind, library):
+    loader, passes = LOADERS[kind](Calls(lambda index: library.random()), 4), []
+    for seed in (0, 0, 1):
+        library.seed(seed)
+        passes.append(torch.cat(list(loader)).tolist())
+    assert passes[0] == passes[1] != passes[2]
+    assert len(set(passes[0])) == 12
+
+
+@both_loaders
+def test_an_evaluation_that_seeds_only_numpy_repeats(kind):
+    def evaluate():
+        torch.seed()
+        np.random.seed(5)
+        return torch.cat(list(LOADERS[kind](Calls(lambda index: np.random.rand()), 4))).tolist()
+
+    assert evaluate() == evaluate()
+
+
 def test_the_scripts_own_random_numbers_stay_as_they_were():
     def numbers(with_loaders):
         for seed in (random.seed, np.random.seed, torch.manual_seed):
@@ -85,8 +162,13 @@ def test_the_scripts_own_random_numbers_stay_as_they_were():
     assert numbers(True) == numbers(False)
 
 
+class ByNumpy:
+    def __iter__(self):
+        return iter(np.random.permutation(COUNT).tolist())
+
+
 @pytest.mark.parametrize("seeds_each_epoch", [False, True])
-@pytest.mark.parametrize("sampler", [None, data.SubsetRandomSampler(range(COUNT))])
+@pytest.mark.parametrize("sampler", [None, data.SubsetRandomSampler(range(COUNT)), ByNumpy()])
 def test_a_resumed_run_equals_the_uninterrupted_one(seeds_each_epoch, sampler):
     def train(seed, state=None):
         torch.manual_seed(seed)
@@ -96,6 +178,7 @@ def test_a_resumed_run_equals_the_uninterrupted_one(seeds_each_epoch, sampler):
         for epoch in range(json.loads(state)["epoch"] if state else 0, 3):
             if seeds_each_epoch:
                 torch.manual_seed(100 + epoch)
+                np.random.seed(100 + epoch)
             for number, batch in enumerate(loader):
                 steps.append([rows(batch), json.dumps(loader.state_dict())])
                 assert number < 3
@@ -235,6 +318,20 @@ def own_sampler(kind, divides):
     return indices(one_pass(LOADERS[kind](Noisy(COUNT), 4, sampler=Drawing(divides))))
 
 
+class Endless(data.IterableDataset):
+    def __iter__(self):
+        return iter(np.random.rand, None)
+
+
+def streams_of_ranks(how):
+    os.environ["PL_SEED_WORKERS"] = str(int(how == "lightning's workers"))
+    torch.manual_seed(0)
+    np.random.seed(dist.get_rank() if how == "numpy" else 0)
+    first = next(iter(stoker.DataLoader(Endless(), 4, num_workers=int(how != "numpy"))))
+    del os.environ["PL_SEED_WORKERS"]
+    return tuple(first.tolist())
+
+
 def resumed_from_rank_zeros_state(how):
     def build():
         torch.manual_seed(dist.get_rank())
@@ -256,6 +353,7 @@ def resumed_from_rank_zeros_state(how):
 
 
 SEEDINGS = [manual_seed, seed_everything, stoker.deterministic, by_variable]
+STREAMS = {"alike": 1, "numpy": 3, "lightning's workers": 3}
 HOWS = ["distributed", "sampler"]
 
 
@@ -266,6 +364,7 @@ def run():
     scenarios |= {name: (other_settings, name) for name in ("seed", "batch_size")}
     scenarios |= {case: (own_sampler, *case) for case in itertools.product(LOADERS, (False, True))}
     scenarios |= {how: (resumed_from_rank_zeros_state, how) for how in (*HOWS, "unsharded")}
+    scenarios |= {how: (streams_of_ranks, how) for how in STREAMS}
     return Outcomes(3, scenarios | {"other lines": (built_in_other_lines,)}, join_group)
 
 
@@ -306,3 +405,8 @@ def test_rank_zeros_state_resumes_ranks_that_seed_apart(how):
     ranks = run()[how]
     assert all(whole == resumed for whole, resumed in ranks)
     assert indices(ranks[0][0]) != indices(ranks[1][0])
+
+
+@pytest.mark.parametrize("how", STREAMS)
+def test_random_streams_differ_on_ranks_that_were_seeded_apart(how):
+    assert len(set(run()[how])) == STREAMS[how]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._base.types import Batch
-from stoker._execute.device import pinned_bytes
+from stoker._execute import devices
 from stoker._execute.output import Output
 from stoker._execute.replacing import mended
 from stoker._order.requests import Request
@@ -51,7 +51,7 @@ class Buffers:
 
     def supply_pinned(self) -> None:
         while self.batch_bytes > 0 and self.pool.wants_supply():
-            memory = pinned_bytes(self.batch_bytes)
+            memory = devices.pinned_bytes(self.batch_bytes)
             self.pool.supply(memory, memory.numpy())
 
 

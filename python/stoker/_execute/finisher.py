@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from stoker._base.types import Batch
-from stoker._execute import device as devices
+from stoker._execute import devices
 
 # What `take` gives in place of a batch for which it would have to wait.
 NOT_READY = object()

@@ -61,5 +61,5 @@ def _set_up(
     place = getattr(fabric.strategy, "distributed_sampler_kwargs", None)
     ranks = WHOLE
     if use_distributed_sampler and place is not None:
-        ranks = Ranks(place["rank"], place["num_replicas"], interleave=True)
+        ranks = Ranks(place["rank"], place["num_replicas"], as_sampler=True)
     return FabricLoader(loader, ranks, fabric.device if move_to_device else None)

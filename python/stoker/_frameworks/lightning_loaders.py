@@ -17,7 +17,7 @@ from stoker._loader.info import BatchInfo
 from stoker._loader.loader import DataLoader
 from stoker._order.progress import Cursor
 from stoker._order.ranks import Ranks
-from stoker._order.seeds import Seed
+from stoker._order.seed_sources import Seed
 from stoker._order.state import State
 
 
@@ -43,7 +43,7 @@ class LightningLoader(Share):
                 place["rank"],
                 place["num_replicas"],
                 pad=self._pads,
-                interleave=not self._trains,
+                as_sampler=not (self._trains and self._overfits),
                 shuffle=self._trains and not self._overfits,
             )
         super().__init__(loader, ranks)
@@ -146,7 +146,7 @@ class TrainingLoader(LightningLoader):
         self._take_seed()
 
     def state_dict(self) -> dict[str, Any]:
-        latest = self._track.latest or self
+        latest = self if self._track.latest is None else self._track.latest
         return latest if isinstance(latest, dict) else latest.entry()
 
     def entry(self) -> dict[str, Any]:
@@ -220,9 +220,10 @@ class TrainingLoader(LightningLoader):
         view.progress.follow_pillow(track.pillow)
         if seeds.argument is not None:
             return
-        if track.seed is None and order.shard is not None:
-            track.seed = self._trainer.strategy.broadcast(seeds.fixed or seeds.own(order))
-        track.seed = track.seed or seeds.current(order)
+        if track.seed is None:
+            own = seeds.for_new_run(order)
+            is_common = order.world_size > 1 or (order.may_vary and self._trainer.world_size > 1)
+            track.seed = self._trainer.strategy.broadcast(own) if is_common else own
         seeds.give(track.seed, order)
 
     def _epoch(self) -> int:

@@ -13,7 +13,8 @@ import numpy as np
 from stoker._base.arguments import integer, warn
 from stoker._base.optional import optional_module
 from stoker._core import UsageError
-from stoker._order.seeds import Seeds, environment
+from stoker._order.seed_sources import environment
+from stoker._order.seeds import Seeds
 
 _STATE_VERSION = 1
 _CUBLAS = "CUBLAS_WORKSPACE_CONFIG"

@@ -58,7 +58,7 @@ class Batches:
         self._pass: MapPass | StreamPass | None = None
         self._meter: PassMeter | None = None
         self._ended = False
-        self._delivered = False
+        self._delivered = 0
         self._busy = threading.Lock()
 
     def __iter__(self) -> "Batches":
@@ -105,9 +105,11 @@ class Batches:
         if delivery is None:
             self._ended, self._meter = True, None
             raise StopIteration
-        if not self._delivered:
-            self._delivered = True
+        self._delivered += 1
+        if self._delivered == 1:
             monitor.look_at(delivery.batch)
+        if self._pass is not None and (self._delivered == 2 or delivery.last):
+            self.parts.progress.has_run(self._pass.walk)
         request = delivery.request
         meter.deliver((self._options.batch_size or 1) if request is None else len(request.indices))
         return delivery
@@ -124,7 +126,7 @@ class Batches:
                 return delivery
             ended, self._pass = self._pass, None
             ended.close()
-            if not progress.end(self._order, ended.walk, self._delivered):
+            if not progress.end(self._order, ended.walk, self._delivered > 0):
                 return None
 
     def _warn_of_padding(self) -> None:

@@ -12,7 +12,7 @@ from stoker._base.arguments import count, flag, integer
 from stoker._base.pillow import checked_rule
 from stoker._base.types import Batch, CollateFn, Dataset, Sampler, SeededGenerator, WorkerInitFn
 from stoker._core import UsageError
-from stoker._execute.device import device_of
+from stoker._execute.devices import device_of
 from stoker._execute.output import Output, image_dtype_name
 from stoker._execute.replacing import check_policy, check_source
 from stoker._loader.info import BatchInfo
@@ -99,6 +99,7 @@ class DataLoader:
         self.on_error, self.max_bad_share = on_error, max_bad_share
         self._output = Output(output, image_dtype_name(dtype), flag("channels_last", channels_last))
         self._trace = trace_path(trace)
+        self._has_seed = seed is not None
         self._ranks = Ranks(rank, world_size, distributed=distributed)
         if not isinstance(timeout, (int, float)) or not timeout >= 0:
             raise UsageError(f"timeout must be 0 or more seconds, not {timeout!r}.")
@@ -227,6 +228,7 @@ class DataLoader:
             sampler=self._sampler,
             batch_sampler=self._batch_sampler,
             generator=self.generator,
+            has_seed=self._has_seed,
             ranks=self._ranks,
             framework_ranks=framework_ranks,
             num_workers=self.num_workers,

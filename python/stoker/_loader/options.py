@@ -35,6 +35,7 @@ class Options:
     sampler: Sampler | None
     batch_sampler: Sampler | None
     generator: SeededGenerator | None
+    has_seed: bool
     ranks: Ranks
     framework_ranks: Ranks | None
     """They apply where the user has not divided the loader."""
@@ -90,6 +91,11 @@ class Options:
         )
 
     def order(self) -> Order:
+        order = self._divided_order()
+        # With a seed, which rows are dropped must not depend on the number of ranks.
+        return replace(order, pads_first=False) if self.has_seed and order.pads_first else order
+
+    def _divided_order(self) -> Order:
         order = self.undivided_order()
         if order.is_sharded:
             return order

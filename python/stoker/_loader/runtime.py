@@ -7,8 +7,8 @@ from functools import partial
 from stoker import _core
 from stoker._base.pillow import following
 from stoker._data.sources import Source, resolve, size_of
+from stoker._execute import devices
 from stoker._execute.cpus import follow_process_group
-from stoker._execute.device import can_pin, device_of
 from stoker._execute.executors import Buffers, Executor, NativeExecutor
 from stoker._execute.finisher import Finisher
 from stoker._execute.passes import MapPass, StreamPass
@@ -101,12 +101,14 @@ class Runtime:
 
         lead = max(least_lead, options.num_workers * options.prefetch_factor)
         requests = progress.requests(order, walk, lead, tells_last)
+        is_evaluated_here = native is None and options.num_workers == 0 and not order.may_vary
+        seeded = progress.seeds.seeded_libraries() if is_evaluated_here else {}
         progress.has_begun(order, walk)
         substitutes = candidates_of(order, requests, len(options.dataset)) if replaces else None
         make_executor: Callable[[], Executor]
         if native is None:
             workers = self._workers_for(options, order, progress, substitutes)
-            make_executor = partial(workers.start, walk.workers_key, source.native)
+            make_executor = partial(workers.start, walk.workers_key, source.native, seeded)
         else:
             make_executor = partial(
                 NativeExecutor,
@@ -148,9 +150,9 @@ class Runtime:
 
 
 def _finisher(options: Options, is_native: bool) -> Finisher:
-    device = device_of(options.device)
+    device = devices.device_of(options.device)
     wants_pinning = options.pin_memory if device is None else device.type == "cuda"
-    pins = wants_pinning and options.output.library == "torch" and can_pin()
+    pins = wants_pinning and options.output.library == "torch" and devices.can_pin()
     from_workers = not is_native and options.num_workers > 0
     # The core writes its batches in their final format.
     return Finisher(

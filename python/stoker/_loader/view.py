@@ -16,6 +16,7 @@ from stoker._loader.stats import LoaderStats, Monitor
 from stoker._order.order import Order
 from stoker._order.progress import Cursor
 from stoker._order.requests import indices_of
+from stoker._order.seed_sources import is_just_seeded
 from stoker._order.state import State
 
 
@@ -44,6 +45,9 @@ class RankView:
         return self.batches(Manner(with_info=True))
 
     def batches(self, manner: Manner) -> Batches:
+        """The pass begins at its first batch, but seeding is meant for the iterator made next."""
+        if self.progress.seeds.argument is None and is_just_seeded(self.options().unsized_order()):
+            self.progress.notice_seeding(self.order())
         return Batches(self._parts, manner)
 
     def order(self) -> Order:

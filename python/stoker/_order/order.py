@@ -33,6 +33,8 @@ class Order:
     remainder: _core.Remainder = _core.Remainder.pad
     # Whether this rank takes every n-th sample instead.
     interleaved: bool = False
+    # Whether drop_last keeps a global batch that padding makes whole, as with a DistributedSampler.
+    pads_first: bool = False
 
     # The user's sampler, or with `foreign_batches` their batch sampler, to be iterated in Python.
     foreign: Any = None
@@ -100,8 +102,14 @@ class Order:
         if ranks.pad and ranks.fill and not order.may_vary:
             remainder = _core.Remainder.fill
         is_drawn = order.shuffle or order.weights is not None or order.foreign_batches
-        interleaved = ranks.interleave and not is_drawn
-        return replace(order, shard=shard, remainder=remainder, interleaved=interleaved)
+        interleaved = ranks.as_sampler and not is_drawn and not ranks.shuffle
+        return replace(
+            order,
+            shard=shard,
+            remainder=remainder,
+            interleaved=interleaved,
+            pads_first=ranks.as_sampler,
+        )
 
     def walk_schedule(self) -> _core.Schedule:
         """Where Python code makes the order, its end shows only when it comes, and offsets count
@@ -137,6 +145,7 @@ class Order:
             self.replacement,
             self.block_size,
             self.interleaved,
+            self.interleaved or self.pads_first,
         )
 
     def __len__(self) -> int:
@@ -187,6 +196,7 @@ def order_of(dataset: Dataset, sampler: Any, batch_sampler: Any, plain: Order) -
             shard=Shard(sampler.rank, sampler.num_replicas),
             remainder=_core.Remainder.trim if sampler.drop_last else _core.Remainder.pad,
             interleaved=not sampler.shuffle,
+            pads_first=True,
             seed=sampler.seed % 2**64,
         )
     if kind == "SequentialSampler":

@@ -14,7 +14,8 @@ from stoker._order.epoch_watch import EpochWatch
 from stoker._order.order import Order
 from stoker._order.requests import ComputedRequests, Requests
 from stoker._order.sampler_requests import SamplerRequests
-from stoker._order.seeds import Seed, Seeds
+from stoker._order.seed_sources import Seed
+from stoker._order.seeds import Seeds
 from stoker._order.state import DatasetIdentity, State
 from stoker._random.keyed import Keys
 
@@ -46,6 +47,9 @@ class Progress:
         self._position = _core.Position()
         self._watch = EpochWatch()
         self._latest: _core.Ticket | None = None
+        self._latest_was_chosen = False
+        # The epoch of the latest pass that was more than a peek, until it is run again.
+        self._epoch_run: int | None = None
         self._pinned_pillow = self.pillow = pillow
         self.follow(order.sampler)
 
@@ -78,6 +82,7 @@ class Progress:
         """A restored position within that epoch is kept."""
         self._position.set_epoch(epoch)
         self._watch.accept(sampler)
+        self._epoch_run = None
 
     def seek(self, cursor: Cursor, sampler: Sampler | None) -> None:
         """Makes the next pass start there, whatever batch size the epoch began with."""
@@ -99,6 +104,8 @@ class Progress:
 
     def state(self, order: Order, dataset: DatasetIdentity, description: str) -> State:
         self.follow(order.sampler)
+        if self.cursor.delivered == 0 and not self._latest_was_chosen:
+            self.notice_seeding(order)
         return self._state(order, dataset, description, self.seeds.current(order))
 
     def restore(self, saved: State, order: Order, dataset: DatasetIdentity) -> None:
@@ -108,16 +115,23 @@ class Progress:
         self._position.restore(saved.native(), own.native())
         self._watch.accept(order.sampler)
         self.seeds.give(saved.seed, order)
+        self._epoch_run = None
         self.follow_pillow(saved.pillow)
 
     # Passes
 
+    def notice_seeding(self, order: Order) -> None:
+        """If the next pass starts an epoch, lets it follow how the script has seeded so far."""
+        if self.seeds.argument is None and (start := self._peek(order)).offset == 0:
+            self.seeds.before_epoch(order, start.epoch, start.chosen)
+            if start.epoch == self._epoch_run:
+                self.seeds.vary_augmentations()
+                self._epoch_run = None
+
     def begin(self, order: Order) -> _core.Walk:
         """Starts a pass. The walk moves the position as batches are delivered."""
-        start = self._peek(order)
-        if start.offset == 0 and not start.chosen:
-            self.seeds.notice_seeding(order, start.epoch)
-        self.seeds.check_ranks(order)
+        self.follow(order.sampler)
+        self.notice_seeding(order)
         walk = _core.Walk(order.walk_schedule(), self.seeds.for_walk(order), self._position)
         if order.foreign is not None:
             self._watch.tell(order.sampler, walk.epoch, walk.chosen or walk.offset > 0)
@@ -135,27 +149,28 @@ class Progress:
             yield
             self._watch.accept(order.sampler)
 
-        keys = self.seeds.keys_for_own_order(walk.sampler_key, order, looks_at_trainer=True)
+        keys = self.seeds.own_keys(walk.sampler_key, order)
         return SamplerRequests(order, walk, keys, lead, tells_last, running_sampler)
 
     def stream_keys(self, order: Order, walk: _core.Walk) -> StreamKeys:
-        def keys_of(key: int) -> Keys:
-            keys = self.seeds.keys_for_own_order(key, order, looks_at_trainer=order.workers == 0)
-            # torch seeds all of a worker's generators from its own.
-            return keys if order.workers == 0 else Keys.all(keys.torch)
-
-        keys, first = keys_of(walk.workers_key), self.seeds.current(order).reseeded_at or 0
-        return StreamKeys(keys, keys_of(walk.workers_key_of(first)), (walk.epoch - first) % 2**64)
+        keys = self.seeds.own_keys(walk.workers_key, order)
+        first = self.seeds.current(order).reseeded_at or 0
+        first_keys = self.seeds.own_keys(walk.workers_key_of(first), order)
+        return StreamKeys(keys, first_keys, (walk.epoch - first) % 2**64)
 
     def has_begun(self, order: Order, walk: _core.Walk) -> None:
         """The pass has taken its keys, and is the user's and no preview of the indices."""
         self.seeds.begin_pass(order)
-        self._latest = walk.ticket
+        self._latest, self._latest_was_chosen = walk.ticket, walk.chosen
         if walk.repeats:
             warn(
                 "The last two passes over this sharded loader were left early, so this one "
                 "repeats their batches. Call loader.set_epoch(epoch) before each pass."
             )
+
+    def has_run(self, walk: _core.Walk) -> None:
+        """The pass has delivered its second batch or its last, and so is no peek."""
+        self._epoch_run = walk.epoch
 
     def end(self, order: Order, walk: _core.Walk, has_delivered: bool) -> bool:
         """The pass has no batch left. True if the iterator should go on with the next epoch.

@@ -41,8 +41,9 @@ class Ranks:
     """Whether an order that is the same in every epoch is padded to whole batches."""
     split_batches: bool = False
     """Whether `batch_size` counts the rows of all ranks together."""
-    interleave: bool = False
-    """Whether each rank takes every n-th sample of an order that the loader does not draw."""
+    as_sampler: bool = False
+    """Whether to divide as a DistributedSampler does: each rank takes every n-th sample of an order
+    that the loader does not draw, and padding comes before `drop_last`."""
     shuffle: bool = False
     """Whether a loader that would go through its dataset in order is shuffled."""
 

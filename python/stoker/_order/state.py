@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from stoker import _core
 from stoker._base.arguments import count, flag
-from stoker._order.seeds import Seed
+from stoker._order.seed_sources import Seed
 
 _VERSION = 2
 # What version 1 means by the fields that it lacks.

@@ -92,6 +92,14 @@ def _torch_generator() -> Any:
     return getattr(sys.modules.get("torch"), "default_generator", None)
 
 
+def seed_library(name: str, key: int) -> None:
+    """Seeds "python" or "numpy" alone."""
+    if name == "python":
+        random.seed(key)
+    else:
+        np.random.seed(divmod(key, 2**32))
+
+
 class _Snapshot:
     """The global generators as they are now."""
 

@@ -13,6 +13,9 @@ import sys
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.random.mtrand import get_bit_generator
+
+from stoker._base.types import SeededGenerator
 
 _UNREAD_BITS = 2**31 - 1
 # Where torch's CPU state has its first word, and where its last ends.
@@ -31,7 +34,7 @@ class Markable(Protocol):
 
 
 class TorchGenerator:
-    def __init__(self, generator: Any) -> None:
+    def __init__(self, generator: SeededGenerator) -> None:
         self._generator = generator
 
     def fingerprint(self) -> int:
@@ -50,7 +53,7 @@ class TorchGenerator:
             sys.modules["torch"].rand((), generator=generator, device=generator.device)
 
     @staticmethod
-    def _state(generator: Any) -> bytes:
+    def _state(generator: SeededGenerator) -> bytes:
         return bytes(generator.get_state().numpy()[:_END_OF_WORDS])
 
 
@@ -73,11 +76,18 @@ class PythonGenerator:
 class NumpyGenerator:
     """The one behind the functions of `numpy.random`, unless it was replaced by another kind."""
 
+    @staticmethod
+    def was_seeded() -> bool:
+        """`numpy.random.seed` drops the seed sequence that the generator was made with."""
+        return getattr(get_bit_generator(), "_seed_seq", True) is None
+
     def fingerprint(self) -> int:
         words, position = self._twister(np.random.get_state(legacy=False))
         return _hash(np.append(words, position).astype("<u4").tobytes())
 
     def is_fresh(self) -> bool:
+        if not self.was_seeded():
+            return False
         words, position = self._twister(np.random.get_state(legacy=False))
         if position != 624:
             return False
@@ -113,7 +123,7 @@ def _counted(word: int) -> int:
     return word & ~_UNREAD_BITS | (word + 1) & _UNREAD_BITS
 
 
-def _mark_torch(generator: Any) -> None:
+def _mark_torch(generator: SeededGenerator) -> None:
     state = generator.get_state()
     word = state.numpy()[_FIRST_WORD : _FIRST_WORD + 8].view(np.uint64)
     word[0] = _counted(int(word[0]))

@@ -14,6 +14,7 @@ from typing import Any
 
 from stoker import _core
 from stoker._base.worker_info import WorkerInfo, set_worker_info
+from stoker._data.sources import is_iterable
 from stoker._execute.workers.collate import collate_into
 from stoker._execute.workers.failures import READING, SENDING, STARTING, Failure
 from stoker._execute.workers.fetch import MapFetcher, Progress, worker_seed
@@ -23,6 +24,7 @@ from stoker._execute.workers.open_files import unshare_offsets
 from stoker._execute.workers.recipe import Recipe, StreamPlan
 from stoker._execute.workers.stream import StreamFetcher, StreamSeeding, stream_seed
 from stoker._execute.workers.transport import pack
+from stoker._execute.workers.updates import Update
 from stoker._random.keyed import KeyedRngs
 
 
@@ -38,7 +40,8 @@ def main(end: socket.socket, trainer: int, worker: int, count: int, recipe: Reci
     faulthandler.enable(2)
     # Collecting the trainer's objects would copy their pages and run their finalizers.
     gc.freeze()
-    if recipe is not None:
+    # The only worker of a stream may read on where the last epoch's has stopped.
+    if recipe is not None and (count > 1 or not is_iterable(recipe.dataset)):
         unshare_offsets(recipe.dataset)
     _Worker(_core.WorkerPort(end.detach()), worker, count, recipe).serve()
     for stream in (sys.stdout, sys.stderr):
@@ -101,7 +104,9 @@ class _Worker:
             if self._recipe is None:
                 self._port.work_on(0, STARTING)
                 self._recipe = _load_recipe(notice)
-            elif not isinstance(news := pickle.loads(notice), Hint):
+            elif isinstance(news := pickle.loads(notice), Update):
+                news.apply(self._recipe.dataset)
+            elif not isinstance(news, Hint):
                 self._port.work_on(0, STARTING)
                 self._begin(self._recipe, news)
             elif isinstance(self._fetcher, MapFetcher):
@@ -136,7 +141,7 @@ class _Worker:
             with KeyedRngs() as seed:
                 seed(key)
                 initialize(self._id)
-        self._fetcher = MapFetcher(recipe, self._progress, self._pool)
+        self._fetcher = MapFetcher(recipe, self._progress, self._pool, seeded={})
 
     def _introduce(self, recipe: Recipe, seed: int) -> None:
         set_worker_info(WorkerInfo(self._id, self._count, seed, recipe.dataset))

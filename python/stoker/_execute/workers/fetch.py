@@ -1,5 +1,6 @@
 """Makes batches. The trainer and the workers run this same code, so their results are equal."""
 
+import zlib
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from stoker._execute.workers.getitems import BatchGetter, getitems_of
 from stoker._execute.workers.recipe import Recipe
 from stoker._execute.workers.torch_threads import one_torch_thread
 from stoker._order.requests import Request
-from stoker._random.keyed import KeyedRngs
+from stoker._random.keyed import KeyedRngs, seed_library
 
 # The child of a worker's key that gives its seed.
 _SETUP = 2
@@ -40,8 +41,14 @@ class Progress:
 class MapFetcher:
     """One pass's batches of a map-style dataset, in the order of their requests."""
 
-    def __init__(self, recipe: Recipe, progress: Progress, pool: _core.BufferPool) -> None:
-        """`pool` keeps a head start on slow storage from pass to pass."""
+    def __init__(
+        self, recipe: Recipe, progress: Progress, pool: _core.BufferPool, seeded: dict[str, int]
+    ) -> None:
+        """`pool` keeps what was read ahead from pass to pass.
+
+        The libraries in `seeded` follow their key there and the sample's index, and not its key.
+        """
+        self._seeded = seeded
         self._recipe = recipe
         self._at = progress.at
         self._collate = collator(recipe, recipe.batched)
@@ -133,6 +140,8 @@ class MapFetcher:
         for row, index in enumerate(indices):
             at(row)
             seed(keys[row])
+            for library, key in self._seeded.items():
+                seed_library(library, _core.child_key(key, zlib.crc32(repr(index).encode())))
             samples.append(
                 dataset[index] if decoded is None else self._source.finish(index, *decoded[row])
             )

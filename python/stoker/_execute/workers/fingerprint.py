@@ -1,16 +1,19 @@
 """Tells whether the trainer has changed anything of which persistent workers hold copies."""
 
+import array
 import dis
 import functools
 import gc
 import hashlib
 import io
 import logging
+import pathlib
 import pickle
 import random
 import sys
 import sysconfig
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -67,8 +70,9 @@ class _Walk(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if value is _node:
             return NotImplemented
-        if issubclass(type(value), np.generic):
-            return _node, (value.tobytes(),)
+        kind: type = type(value)
+        if (plain := _plain_form(kind)) is not None:
+            return _node, (plain(value),)
         contents = self._contents(value)
         known_by = type(value) if contents and not isinstance(value, type) else value
         self.identities.append(known_by)
@@ -76,9 +80,9 @@ class _Walk(pickle.Pickler):
 
     def _contents(self, value: Any) -> Any:
         """What counts of it; nothing where only its identity does."""
-        kind, torch = type(value), sys.modules.get("torch")
-        package = str(kind.__module__).partition(".")[0]
-        if issubclass(kind, _OPAQUE) or package in _OPAQUE_PACKAGES or _is_a_loader(kind):
+        kind: type = type(value)
+        torch = sys.modules.get("torch")
+        if _has_no_contents(kind):
             return None
         if issubclass(kind, type):
             return _class_contents(value)
@@ -99,13 +103,49 @@ class _Walk(pickle.Pickler):
         return [kind, parts] if any(part is not kind for part in parts) else None
 
 
+@functools.lru_cache(4096)
+def _plain_form(kind: type) -> Callable[[Any], object] | None:
+    """For libraries' values that keep their content out of reach, or caches beside it."""
+    if issubclass(kind, pathlib.PurePath):
+        return str
+    if issubclass(kind, (np.generic, array.array)):
+        return lambda value: value.tobytes()
+    base = next((one for one in kind.__mro__ if str(one.__module__) == "PIL.Image"), None)
+    if base is not None and base.__name__ == "Image":
+        return _pixels_of
+    if str(kind.__module__).startswith("pandas") and hasattr(kind, "to_numpy"):
+        return _columns_of
+    return None
+
+
+def _pixels_of(image: Any) -> object:
+    """An image that is not loaded yet is left so, since its file may be shared or closed."""
+    return id(image) if getattr(image, "tile", None) else hashlib.sha256(image.tobytes()).digest()
+
+
+def _columns_of(table: Any) -> object:
+    if getattr(table, "ndim", 1) == 2:
+        return [(name, column.to_numpy()) for name, column in table.items()]
+    return table.to_numpy()
+
+
 def _node(*_: Any) -> None:
     """Stands in the pickle for every object that is no plain value."""
 
 
-def _is_a_loader(kind: type) -> bool:
-    names = {f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in kind.__mro__}
-    return not names.isdisjoint({"stoker.DataLoader", "torch.DataLoader"})
+def is_opaque(kind: type) -> bool:
+    """Whether its objects' attributes are not what counts of them."""
+    return _has_no_contents(kind) or _plain_form(kind) is not None
+
+
+@functools.lru_cache(4096)
+def _has_no_contents(kind: type) -> bool:
+    packages = [str(base.__module__).partition(".")[0] for base in kind.__mro__]
+    names = {
+        f"{package}.{base.__name__}" for package, base in zip(packages, kind.__mro__, strict=True)
+    }
+    is_a_loader = not names.isdisjoint({"stoker.DataLoader", "torch.DataLoader"})
+    return is_a_loader or issubclass(kind, _OPAQUE) or packages[0] in _OPAQUE_PACKAGES
 
 
 def _is_the_users(module: Any) -> bool:
@@ -128,7 +168,13 @@ def _is_bookkeeping(name: str, member: Any) -> bool:
 def _globals_of(function: types.FunctionType) -> list[Any]:
     if not _is_the_users(function.__globals__.get("__name__")):
         return []
-    return [function.__globals__.get(name) for name in _global_names(function.__code__)]
+    values = [function.__globals__.get(name) for name in _global_names(function.__code__)]
+    # Of a module of the user's, as in `config.SIZE`, the attributes that the function names.
+    modules = [
+        one for one in values if type(one) is types.ModuleType and _is_the_users(one.__name__)
+    ]
+    names = function.__code__.co_names
+    return values + [vars(module).get(name) for module in modules for name in names]
 
 
 @functools.lru_cache(4096)
@@ -138,17 +184,17 @@ def _global_names(code: types.CodeType) -> tuple[str, ...]:
     return (*own, *(name for one in inner for name in _global_names(one)))
 
 
-def _array_contents(array: Any) -> Any:
-    base = array
+def _array_contents(values: Any) -> Any:
+    base = values
     while isinstance(base, np.ndarray):
         base = base.base
     if base is not None and type(base).__module__ in ("mmap", "multiprocessing.sharedctypes"):
         return None  # Workers see the same memory, and it may be on remote storage.
-    if array.dtype.hasobject:
-        return [array.tolist()]
-    some = array if array.nbytes <= _MOST_BYTES else array.flat[:: array.nbytes >> 20]
+    if values.dtype.hasobject:
+        return [values.tolist()]
+    some = values if values.nbytes <= _MOST_BYTES else values.flat[:: values.nbytes >> 20]
     raw = np.ascontiguousarray(some).reshape(-1).view(np.uint8)
-    return [array.shape, array.dtype.str, _core.fingerprints([raw])]
+    return [values.shape, values.dtype.str, _core.fingerprints([raw])]
 
 
 def _tensor_contents(torch: Any, tensor: Any) -> Any:

@@ -13,7 +13,7 @@ import signal
 import socket
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -46,14 +46,15 @@ def context_of(choice: Any) -> Any:
 class WorkerGroup:
     """Its workers end at stop(), when it is collected, or when this process exits."""
 
-    def __init__(self, recipe: Recipe, context: Any, fingerprint: object) -> None:
+    def __init__(self, recipe: Recipe, context: Any, given: object) -> None:
+        """`given` stands for all that the workers hold copies of."""
         count = recipe.workers
         if multiprocessing.current_process().daemon:
             raise _core.UsageError(
                 "A daemonic process, such as one of a Pool, cannot have workers. Pass "
                 "num_workers=0."
             )
-        self.fingerprint = fingerprint
+        self._given = given
         self.owner = os.getpid()
         self.pool = _core.WorkerPool()
         self.processes: list[Any] = []
@@ -75,6 +76,15 @@ class WorkerGroup:
                     "ulimit -a).",
                 ) from None
             raise
+
+    def can_serve(self, given: object) -> bool:
+        is_ours = self.owner == os.getpid() and self.stop.still_active()
+        return bool(is_ours and self._given == given and self.pool.first_dead() is None)
+
+    def notify_all(self, notices: Sequence[object]) -> None:
+        for notice in map(pickle.dumps, notices):
+            for worker in range(len(self.processes)):
+                self.pool.notify(worker, notice)
 
     def _start(self, context: Any, recipe: Recipe, worker: int, count: int) -> None:
         method = context.get_start_method()

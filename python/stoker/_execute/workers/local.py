@@ -11,10 +11,12 @@ from stoker._order.requests import Request
 
 
 class LocalExecutor:
-    def __init__(self, recipe: Recipe, pool: _core.BufferPool, meter: _core.WorkMeter) -> None:
+    def __init__(
+        self, recipe: Recipe, pool: _core.BufferPool, meter: _core.WorkMeter, seeded: dict[str, int]
+    ) -> None:
         self._meter = _core.PythonMeter(meter)
         self._progress = Progress()
-        self._fetcher = MapFetcher(recipe, self._progress, pool)
+        self._fetcher = MapFetcher(recipe, self._progress, pool, seeded)
 
     def wants_more(self) -> bool:
         return self._fetcher.wants_more()

@@ -1,7 +1,7 @@
 """A loader's workers, from pass to pass."""
 
-import os
 import sys
+from collections.abc import Sequence
 from typing import Protocol
 
 from stoker import _core
@@ -13,6 +13,7 @@ from stoker._execute.workers.local import LocalExecutor, LocalStream
 from stoker._execute.workers.recipe import Recipe, StreamPlan
 from stoker._execute.workers.remote import Lease, RemoteExecutor, RemoteStream
 from stoker._execute.workers.repeats import RepeatWatch
+from stoker._execute.workers.updates import Attributes, Update
 
 
 class Stream(Protocol):
@@ -37,15 +38,23 @@ class WorkerManager:
         self._pool = _core.BufferPool(recipe.prefetch)
         self._pool.count_in(meter)
         self._idle: list[WorkerGroup] = []  # at most one
+        # Of an iterable dataset: as the latest pass found it, and how often it needed new workers.
+        self._attributes: Attributes | None = None
+        self._generation = 0
         self._repeats = RepeatWatch(recipe.dataset, recipe.workers)
 
     def serves(self, recipe: Recipe, meter: _core.WorkMeter) -> bool:
         return recipe == self._recipe and meter is self._meter
 
-    def start(self, epoch_key: int, native: _core.Dataset | None) -> Executor:
+    def start(
+        self, epoch_key: int, native: _core.Dataset | None, seeded: dict[str, int]
+    ) -> Executor:
+        """`seeded` has a key for each library that the script has seeded for this pass."""
         if self._recipe.workers == 0:
-            return LocalExecutor(self._recipe, self._pool, self._meter)
-        lease = self._lease(epoch_key, None)
+            return LocalExecutor(self._recipe, self._pool, self._meter, seeded)
+        recipe = self._recipe
+        given = Fingerprint(recipe.dataset, recipe.collate_fn) if recipe.persistent else None
+        lease = self._lease(epoch_key, given)
         return RemoteExecutor(
             lease, self._recipe.prefetch, native, self._pool, self._recipe.persistent
         )
@@ -60,24 +69,29 @@ class WorkerManager:
                 "A DataPipe leaves its sharding to torch's DataLoader, so each worker would repeat "
                 "it. Pass num_workers=1, or use an IterableDataset that asks get_worker_info()."
             )
-        lease = self._lease(plan, self._recipe.worker_init_fn and plan.init_keys)
-        return RemoteStream(lease, self._recipe.prefetch, skip, self._repeats)
+        recipe = self._recipe
+        if not recipe.persistent:
+            return RemoteStream(self._lease(plan, None), recipe.prefetch, skip, self._repeats)
+        before, self._attributes = self._attributes, Attributes(recipe.dataset)
+        updates = before and self._attributes.updates_since(before)
+        if updates is None or not self._idle:
+            self._generation += 1
+        start = recipe.worker_init_fn and plan.init_keys
+        given = self._generation, start, Fingerprint(recipe.collate_fn)
+        lease = self._lease(plan, given, updates or [])
+        return RemoteStream(lease, recipe.prefetch, skip, self._repeats)
 
-    def _lease(self, plan: int | StreamPlan, start: object) -> Lease:
-        """Persistent workers serve again unless what they were given or `start` has changed."""
-        recipe, fingerprint = self._recipe, None
-        if self._recipe.persistent:
-            fingerprint = start, Fingerprint(recipe.dataset, recipe.collate_fn)
+    def _lease(
+        self, plan: int | StreamPlan, given: object, updates: Sequence[Update] = ()
+    ) -> Lease:
+        """Persistent workers get the updates and serve again, unless `given` has changed."""
         group = self._idle.pop() if self._idle else None
-        if group is not None and not (
-            group.owner == os.getpid()
-            and group.fingerprint == fingerprint
-            and group.stop.still_active()
-            and group.pool.first_dead() is None
-        ):
-            group.stop()
-            group = None
-        group = group or WorkerGroup(self._recipe, self._context, fingerprint)
+        if group is not None and group.can_serve(given):
+            group.notify_all(updates)
+        else:
+            if group is not None:
+                group.stop()
+            group = WorkerGroup(self._recipe, self._context, given)
         return Lease(group, self._give_back, plan, self._meter)
 
     def _give_back(self, group: WorkerGroup) -> None:

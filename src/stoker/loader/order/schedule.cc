@@ -37,8 +37,7 @@ Schedule::Slice Schedule::slice_of(uint64_t count) const {
   const auto ranks = static_cast<uint64_t>(shard().world_size);
   uint64_t rows = options_.remainder == Remainder::kTrim ? count / ranks : divide_up(count, ranks);
   if (options_.remainder == Remainder::kFill && count > 0) rows = options_.batch_size;
-  // torch's sampler pads before its loader looks for a short batch.
-  const uint64_t filled = options_.interleaved ? rows * ranks : count;
+  const uint64_t filled = options_.pads_first ? rows * ranks : count;
   if (options_.drop_last && filled < global_batch_size()) return {0, 0};
   const uint64_t first = (options_.interleaved ? 1 : rows) * static_cast<uint64_t>(shard().rank);
   if (options_.remainder != Remainder::kUneven) return {first, rows};

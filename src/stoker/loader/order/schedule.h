@@ -36,6 +36,8 @@ struct ScheduleOptions {
   uint64_t block_size = 0;
   // The ranks take every n-th sample, as from torch's DistributedSampler, and not slices.
   bool interleaved = false;
+  // drop_last keeps a global batch that padding makes whole, as it does with that sampler.
+  bool pads_first = false;
 };
 
 // Cuts an epoch into global batches, and takes this rank's slice of each. An offset counts the
