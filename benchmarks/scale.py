@@ -27,7 +27,6 @@ from stoker import transforms as T
 
 CLASSES = [f"n{number:08}" for number in range(1000)]
 SMALL, LARGE, HUGE = 23_000, 2_300_000, 23_000_000
-MOST_SECONDS, MOST_BYTES = 2, 100
 ROUNDS = 8
 # What a cache adds once each sample has been used.
 CHECKED_BYTES = 16
@@ -110,7 +109,7 @@ def measure_both(count: int) -> dict[str, tuple[float, float]]:
         pack = in_new_process(make_pack, Path(scratch), count)
         return {
             "A pack": measure(partial(stoker.Shards, pack, cache=False)),
-            "A kept listing": measure(partial(stoker.ImageFolder, folder, cache=cache)),
+            "A cached folder listing": measure(partial(stoker.ImageFolder, folder, cache=cache)),
         }
 
 
@@ -118,12 +117,9 @@ def rows_of(name: str, found: dict[int, tuple[float, float]]) -> Iterator[list[s
     for count in sorted(found.keys() - {SMALL}):
         seconds, size = found[count]
         each = (size - found[SMALL][1]) / (count - SMALL)
-        if count == LARGE:
-            growth, met = "", seconds <= MOST_SECONDS and each <= MOST_BYTES
-        else:
-            ratios = seconds / found[LARGE][0], size / found[LARGE][1]
-            growth, met = "{:.1f}×, {:.1f}×".format(*ratios), max(ratios) <= count / LARGE
-        yield [name, f"{count:,}", f"{seconds:.3f}", f"{each:.0f}", growth, report.verdict(met)]
+        ratios = seconds / found[LARGE][0], size / found[LARGE][1]
+        growth = "" if count == LARGE else "{:.1f}×, {:.1f}×".format(*ratios)
+        yield [name, f"{count:,}", f"{seconds:.3f}", f"{each:.0f}", growth]
 
 
 def main() -> None:
@@ -139,7 +135,7 @@ def main() -> None:
         for name in found[SMALL]
         for row in rows_of(name, {count: found[count][name] for count in counts})
     ]
-    header = ["Index", "Samples", "Seconds", "Bytes a sample", "Growth of time, memory", "Met"]
+    header = ["Index", "Samples", "Seconds", "Bytes per sample", "Growth of time, memory"]
     report.publish_table("scale", report.table(header, 1, rows), options.update_docs)
 
 

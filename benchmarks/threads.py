@@ -69,7 +69,12 @@ def serial_table(most: int, rates: dict[Any, float], timings: dict[Any, list[Tim
             f"{tiny:,.0f} images/s, or {tiny / one:,.0f} threads",
         ]
 
-    names = ["", "The consumer's CPU time a batch", "The most that this allows", "Tiny images"]
+    names = [
+        "",
+        "Main thread's CPU time per batch",
+        "Limit set by the main thread",
+        "Rate with tiny images",
+    ]
     header, *rows = map(list, zip(names, *map(column, WAYS), strict=True))
     return report.table(header, 1, rows)
 

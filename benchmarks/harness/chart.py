@@ -43,7 +43,8 @@ def draw(results: dict[str, Any], path: Path) -> None:
         panels = figure.subplots(len(jobs), squeeze=False, height_ratios=heights)[:, 0]
         for axes, job in zip(panels, jobs, strict=True):
             draw_panel(axes, job)
-            axes.set_title(f"{job['title']}, images a second", loc="left", size=11, weight="bold")
+            title = f"{job['title']}, {job['unit']}s a second"
+            axes.set_title(title, loc="left", size=11, weight="bold")
         note = f"{machine['cores']} cores of {machine['processor']}."
         if any(row.get("other_pixels") for job in jobs for row in job["contenders"]):
             note += "  † Computes other pixels than Pillow."

@@ -38,15 +38,6 @@ class Contender:
 
 
 @dataclass(frozen=True)
-class Target:
-    """The least ratio of one contender's images a second to another's."""
-
-    contender: str
-    against: str
-    ratio: float
-
-
-@dataclass(frozen=True)
 class Prepared:
     paths: dict[str, Path]
     # Sentences for the report, and the figures behind them for the JSON file.
@@ -73,12 +64,13 @@ class Job:
     # Makes the data from the source folder, in an empty scratch folder.
     prepare: Callable[[Path, Path], Prepared]
     batch_size: int
-    # Of one sample. Every contender's batches are checked against it.
+    # Every contender's batches are checked against this shape.
     sample_shape: tuple[int, ...]
     # The first is the baseline of the ratios.
     contenders: tuple[Contender, ...]
-    targets: tuple[Target, ...]
-    # Of the samples. float32 ones are normalized.
+    # What the report calls one sample.
+    unit: str = "image"
+    # The samples' dtype. float32 samples must be normalized.
     dtype: str = "float32"
     # More paths, each made from the prepared "folder" only if a chosen contender reads it.
     forms: dict[str, Form] = field(default_factory=dict)

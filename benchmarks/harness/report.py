@@ -1,18 +1,18 @@
 """The results as Markdown: in files, and in their blocks of the docs."""
 
 import json
-import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.harness import machine
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
-AS_ABOVE = "Measured as above."
+# The starts of the two lines that say how the jobs after them were measured.
+MACHINE, ROUNDS = "The results below come from ", "The results below are medians of "
 
-# The paragraphs that follow a job's tables.
+# The paragraphs that follow a job's table.
 More = Callable[[dict[str, Any]], list[str]]
 
 
@@ -21,16 +21,13 @@ def table(header: list[str], text_columns: int, rows: Iterable[list[str]]) -> st
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
 
-def verdict(met: bool) -> str:
-    return "yes" if met else "**no**"
-
-
 def label_of(row: dict[str, Any]) -> str:
     return f"{row['label']} †" if row.get("other_pixels") else row["label"]
 
 
-def contender_table(contenders: list[dict[str, Any]]) -> str:
-    header = ["Loader", "Workers", "Images/s", "Range", "Ratio", "CPU ms an image", "Peak MB"]
+def contender_table(contenders: list[dict[str, Any]], unit: str) -> str:
+    rate, cpu = f"{unit.capitalize()}s/s", f"CPU ms/{unit}"
+    header = ["Loader", "Workers", rate, "Range", "Ratio", cpu, "Peak MB"]
     baseline = contenders[0]["images_per_second"]
     rows = (
         [
@@ -47,59 +44,59 @@ def contender_table(contenders: list[dict[str, Any]]) -> str:
     return table(header, 1, rows)
 
 
-def target_table(job: dict[str, Any]) -> str:
-    labels = {row["name"]: row["label"] for row in job["contenders"]}
-    rows = (
-        [
-            labels[row["contender"]],
-            labels[row["against"]],
-            f"{row['ratio']:#.3g}×",
-            f"{row['target']:g}×",
-            verdict(row["ratio"] >= row["target"]),
-        ]
-        for row in job["targets"]
-    )
-    return table(["Loader", "Against", "Measured", "Target", "Met"], 2, rows)
-
-
-def measured_on(host: dict[str, Any], versions: bool = True) -> str:
-    text = f"Measured on {host['cores']} cores of {host['processor']}, {host['system']}"
+def describe_host(host: dict[str, Any], versions: bool = True) -> str:
+    text = f"{host['cores']} cores of {host['processor']}, {host['system']}"
     packages = ", ".join(f"{name} {version}" for name, version in host["versions"].items())
     return f"{text}, with {packages}." if versions else f"{text}."
 
 
-# A job's title leads to its text and to a last paragraph on how it was measured.
-Sections = dict[str, tuple[str, str]]
+class Section(NamedTuple):
+    """One job's results, with the lines on its machine and its rounds."""
+
+    text: str
+    machine: str
+    rounds: str
+
+
+# By the job's title.
+Sections = dict[str, Section]
 
 
 def sections_of(results: dict[str, Any], more: More) -> Sections:
-    setting = (
-        f"{measured_on(results['machine'])} Medians of {results['rounds']} round(s) of at least "
-        f"{results['seconds']:g} s."
-    )
+    host = MACHINE + describe_host(results["machine"])
+    rounds = f"{ROUNDS}{results['rounds']} rounds of at least {results['seconds']:g} s."
     sections = {}
     for job in results["jobs"]:
-        parts = [job["description"], contender_table(job["contenders"])]
-        if job["targets"]:
-            parts.append(target_table(job))
-        sections[job["title"]] = ("\n\n".join([*parts, *more(job)]), setting)
+        parts = [job["description"], contender_table(job["contenders"], job["unit"]), *more(job)]
+        sections[job["title"]] = Section("\n\n".join(parts), host, rounds)
     return sections
 
 
 def join_sections(sections: Sections) -> str:
-    parts, above = [], None
-    for title, (text, setting) in sections.items():
-        parts += [f"### {title}", text, AS_ABOVE if setting == above else setting]
-        above = setting
+    """The machine and the rounds are stated before the first job, and again where they change."""
+    parts, above = [], Section("", "", "")
+    for title, section in sections.items():
+        parts += [line for line in (section.machine, section.rounds) if line not in above]
+        parts += [f"### {title}", section.text]
+        above = section
     return "\n\n".join(parts)
 
 
 def split_sections(block: str) -> Sections:
-    sections, above = {}, ""
-    for section in re.split("^### ", block, flags=re.MULTILINE)[1:]:
-        title, *parts, setting = section.strip().split("\n\n")
-        above = above if setting == AS_ABOVE else setting
-        sections[title] = ("\n\n".join(parts), above)
+    """The inverse of join_sections."""
+    sections: Sections = {}
+    title = host = rounds = ""
+    for part in filter(None, block.strip().split("\n\n")):
+        if part.startswith(MACHINE):
+            host = part
+        elif part.startswith(ROUNDS):
+            rounds = part
+        elif part.startswith("### "):
+            title = part.removeprefix("### ")
+            sections[title] = Section("", host, rounds)
+        else:
+            text = f"{sections[title].text}\n\n{part}".lstrip()
+            sections[title] = sections[title]._replace(text=text)
     return sections
 
 
@@ -136,7 +133,7 @@ def publish_jobs(
 
 
 def publish_table(name: str, text: str, update_docs: bool, versions: bool = False) -> None:
-    text = f"{text}\n\n{measured_on(machine.describe(), versions)}"
+    text = f"{text}\n\nMeasured on {describe_host(machine.describe(), versions)}"
     print(text)
     if update_docs:
         rewrite_block(name, lambda _: text)

@@ -25,7 +25,9 @@ class Runner:
         request = Request(contender, data, shape, workers, self.seconds, inspect, self.job.dtype)
         trial = run_trial(request)
         setting = f"{workers} workers" if workers else ""
-        print(f"  {contender.name:20}{setting:12}{trial.images_per_second:9,.0f} images/s")
+        print(
+            f"  {contender.name:20}{setting:12}{trial.images_per_second:9,.0f} {self.job.unit}s/s"
+        )
         return trial
 
     def tune(self, contender: Contender, inspect: bool) -> list[Trial]:
@@ -82,7 +84,7 @@ def prepare(job: Job, source: Path, scratch: Path, contenders: list[Contender]) 
             data.figures[name] = total_size(path)
             sizes.append(f"{form.label} {data.figures[name] / total_size(folder):.2f}×")
     if sizes:
-        data = replace(data, description=f"{data.description} Sizes: {', '.join(sizes)}.")
+        data = replace(data, description=f"{data.description} Relative sizes: {', '.join(sizes)}.")
     print(data.description)
     # Writing the new files back would otherwise slow the first contenders.
     os.sync()
@@ -100,22 +102,11 @@ def run_job(
 
 
 def job_result(job: Job, data: Prepared, results: list[dict[str, Any]]) -> dict[str, Any]:
-    rates = {result["name"]: result["images_per_second"] for result in results}
-    targets = [
-        {
-            "contender": target.contender,
-            "against": target.against,
-            "target": target.ratio,
-            "ratio": rates[target.contender] / rates[target.against],
-        }
-        for target in job.targets
-        if target.contender in rates and target.against in rates
-    ]
     return {
         "name": job.name,
         "title": job.title,
+        "unit": job.unit,
         "description": data.description,
         "data": data.figures,
         "contenders": results,
-        "targets": targets,
     }

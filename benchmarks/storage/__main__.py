@@ -56,7 +56,7 @@ def run_case(case: Case, contenders: list[Contender], options: argparse.Namespac
         runner = MountingRunner(job, data, options.seconds, case, options.mount.resolve())
         rows = runner.run(contenders, options.rounds)
 
-    checks = []
+    remarks = []
     for contender, row in zip(contenders, rows, strict=True):
         row["storage"] = runner.counts.get(contender.name)
         size = data.figures[contender.data]
@@ -64,19 +64,15 @@ def run_case(case: Case, contenders: list[Contender], options: argparse.Namespac
             # The bytes of the images that were delivered, not all that crossed the link.
             rate = row["images_per_second"] * size / data.figures["files"] / 1e6
             share = rate / case.link.megabytes_per_second
-            figures = [f"{share:.0%}", f"{case.link_share:.0%}", share >= case.link_share]
-            checks.append([row["label"], "Share of the link", *figures])
+            remarks.append(f"{row['label']} uses {share:.0%} of the link.")
         if contender.name == CACHED.name:
             again = max(counts["bytes"] for counts in row["storage"]) - size
-            what = "Bytes read from the source after the first epoch"
-            checks.append([row["label"], what, f"{again:,}", "0", again == 0])
-    return job_result(job, data, rows) | {"checks": checks}
+            remarks.append(f"After the first epoch, the cache reads {again:,} bytes of the source.")
+    return job_result(job, data, rows) | {"remarks": remarks}
 
 
-def checks_of(job: dict[str, Any]) -> list[str]:
-    rows = [[*row, report.verdict(met)] for *row, met in job["checks"]]
-    header = ["Loader", "Figure", "Measured", "Target", "Met"]
-    return [report.table(header, 2, rows)] if rows else []
+def remarks_of(job: dict[str, Any]) -> list[str]:
+    return [" ".join(job["remarks"])] if job["remarks"] else []
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
@@ -110,7 +106,7 @@ def main() -> None:
     parser.add_argument("--mount", type=Path, default=TOOL, metavar="TOOL", help=text)
     options = parse_options(parser, [case.job for case in CASES])
     results = json.loads(options.results.read_text()) if options.results else run(options)
-    report.publish_jobs("storage", results, options.output, options.update_docs, checks_of)
+    report.publish_jobs("storage", results, options.output, options.update_docs, remarks_of)
 
 
 if __name__ == "__main__":

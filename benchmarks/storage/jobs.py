@@ -1,4 +1,4 @@
-"""The data, the contenders and the targets."""
+"""The data and the contenders."""
 
 import io
 import random
@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness.data import copy_jpegs, total_size, write_pack
-from benchmarks.harness.job import Contender, Form, Job, Prepared, Target
+from benchmarks.harness.job import Contender, Form, Job, Prepared
 from benchmarks.jobs.photos import PILLOW, SIZE
 from benchmarks.storage.mount import Link
 
@@ -22,9 +22,8 @@ TAR_SAMPLES = 256
 class Case:
     job: Job
     link: Link
-    # The least share of the link that these contenders should fill.
+    # The contenders whose share of the link is reported.
     fills_link: tuple[str, ...] = ()
-    link_share: float = 0.9
 
 
 def write_tars(folder: Path, tars: Path) -> None:
@@ -79,12 +78,12 @@ WEBDATASET = Contender(
     needs="webdataset",
 )
 FOLDER = ours("stoker-folder", "Stoker in place", "folder", "folder")
-TARS = ours("stoker-tars", "Stoker on the same tars", "shards", "tars")
+TARS = ours("stoker-tars", "Stoker on tars", "shards", "tars")
 PACK = ours("stoker-pack", "Stoker from a pack", "shards", "pack")
 BLOCKS = ours("stoker-blocks", 'Stoker from a pack, shuffle="blocks"', "blocks", "pack")
 SHORT = ours("stoker-short", "Stoker from a pack with --short-side 320", "shards", "short")
 FILLING = ours("stoker-filling", "Stoker filling a cache", "filling", "folder")
-CACHED = ours("stoker-cached", "Stoker from that cache", "cached", "folder")
+CACHED = ours("stoker-cached", "Stoker from a full cache", "cached", "folder")
 # The only one that does not read through the mount.
 LOCAL = ours("stoker-local", "Stoker from a local pack", "shards", "pack")
 
@@ -98,13 +97,6 @@ CASES = (
             batch_size=BATCH_SIZE,
             sample_shape=(3, SIZE, SIZE),
             contenders=(TORCH, WEBDATASET, FOLDER, TARS, PACK, BLOCKS, FILLING, CACHED, LOCAL),
-            targets=(
-                Target(FOLDER.name, TORCH.name, 4),
-                Target(PACK.name, TORCH.name, 10),
-                Target(PACK.name, WEBDATASET.name, 3),
-                Target(FILLING.name, TORCH.name, 1),
-                Target(CACHED.name, LOCAL.name, 0.8),
-            ),
             forms=FORMS,
         ),
         Link(latency_ms=5, megabytes_per_second=1000),
@@ -118,7 +110,6 @@ CASES = (
             batch_size=BATCH_SIZE,
             sample_shape=(3, SIZE, SIZE),
             contenders=(TORCH, FOLDER, PACK, SHORT),
-            targets=(Target(SHORT.name, TORCH.name, 5),),
             forms=FORMS,
         ),
         Link(latency_ms=5, megabytes_per_second=110),

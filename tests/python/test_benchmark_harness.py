@@ -26,27 +26,27 @@ def test_start_up_bursts_and_prefetched_batches_earn_no_credit(monkeypatch, work
     assert timing.rate == pytest.approx(workers * 10 / 0.7)
 
 
-def test_a_missed_target_is_marked():
-    job = {
-        "contenders": [{"name": "a", "label": "A"}, {"name": "b", "label": "B"}],
-        "targets": [{"contender": "a", "against": "b", "target": 18, "ratio": 17.9}],
-    }
-    assert "| A | B | 17.9× | 18× | **no** |" in report.target_table(job)
+def test_a_table_counts_in_the_unit_of_its_job():
+    row = {"label": "A", "workers": 2, "images_per_second": 9.0, "rounds": [9.0], "peak_bytes": 0}
+    text = report.contender_table([row | {"cpu_ms_per_image": 1.0}], "sequence")
+    assert "| Sequences/s |" in text
+    assert "image" not in text.lower()
 
 
 def test_updating_the_docs_replaces_only_the_jobs_that_ran_and_keeps_their_machines(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("Before\n<!-- results -->\n<!-- end of results -->\nAfter\n")
-    old = {name: (f"About {name}.\n\n| old {name} |", "On X.") for name in "ABC"}
+    x, y, rounds = f"{report.MACHINE}X.", f"{report.MACHINE}Y.", f"{report.ROUNDS}3 rounds."
+    old = {name: report.Section(f"About {name}.\n\n| old {name} |", x, rounds) for name in "ABC"}
     report.update_jobs("results", old, tmp_path)
-    assert page.read_text().count("On X.") == 1
+    assert page.read_text().count(x) == 1
 
-    report.update_jobs("results", {"A": ("| new A |", "On Y.")}, tmp_path)
+    report.update_jobs("results", {"A": report.Section("| new A |", y, rounds)}, tmp_path)
     assert page.read_text().split("\n\n") == [
         "Before\n<!-- results -->",
-        *("### A", "| new A |", "On Y."),
-        *("### B", "About B.", "| old B |", "On X."),
-        *("### C", "About C.", "| old C |", report.AS_ABOVE),
+        *(y, rounds, "### A", "| new A |"),
+        *(x, "### B", "About B.", "| old B |"),
+        *("### C", "About C.", "| old C |"),
         "<!-- end of results -->\nAfter\n",
     ]
     with pytest.raises(SystemExit, match="<!-- scale -->"):
@@ -57,3 +57,10 @@ def test_updating_the_docs_replaces_only_the_jobs_that_ran_and_keeps_their_machi
 def test_the_docs_have_one_block_for_each_benchmark(name):
     text = "".join(page.read_text("utf-8") for page in report.DOCS.rglob("*.md"))
     assert text.count(f"<!-- {name} -->") == text.count(f"<!-- end of {name} -->") == 1
+
+
+@pytest.mark.parametrize("name", ["results", "storage"])
+def test_the_published_jobs_survive_an_update_of_other_jobs(name):
+    text = "".join(page.read_text("utf-8") for page in report.DOCS.rglob("*.md"))
+    block = text.partition(f"<!-- {name} -->")[2].partition(f"<!-- end of {name} -->")[0]
+    assert report.join_sections(report.split_sections(block)) == block.strip()

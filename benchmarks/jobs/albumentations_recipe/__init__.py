@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness.data import copy_jpegs, write_pack
-from benchmarks.harness.job import Contender, Job, Prepared, Target
+from benchmarks.harness.job import Contender, Job, Prepared
 from benchmarks.jobs.photos import SIZE
 
 
@@ -39,8 +39,13 @@ JOBS = (
             contender("torch", "torch DataLoader", WRITTEN),
             contender("stoker", "Stoker, as written", WRITTEN, rival=False),
             contender("stoker-advised", "Stoker, as advised", ADVISED, rival=False),
-            contender("stoker-advised-pack", "The same from a pack", ADVISED, "pack", rival=False),
+            contender(
+                "stoker-advised-pack",
+                "Stoker, as advised, from a pack",
+                ADVISED,
+                "pack",
+                rival=False,
+            ),
         ),
-        targets=(Target("stoker", "torch", 1),),
     ),
 )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness.job import Contender, Job, Prepared, Target
+from benchmarks.harness.job import Contender, Job, Prepared
 
 RECORD_BYTES = 1 + 3 * 32 * 32
 COUNT = 50_000
@@ -37,6 +37,5 @@ JOBS = (
         batch_size=256,
         sample_shape=(3, 32, 32),
         contenders=(TORCH, STOKER),
-        targets=(Target(STOKER.name, TORCH.name, 30),),
     ),
 )

@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness.data import copy_jpegs, total_size, write_pack
-from benchmarks.harness.job import Contender, Form, Job, Prepared, Target
+from benchmarks.harness.job import Contender, Form, Job, Prepared
 from benchmarks.harness.machine import usable_cores
 
 SIZE = 224
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-PACK_SIZE_TARGET = 1.4
 # FFCV's ImageNet recipe shrinks the long side to this, which leaves a 4:3 photograph the other.
 LONG_SIDE, SHORT_SIDE = 500, 375
 
@@ -42,11 +41,9 @@ def prepare(source: Path, scratch: Path, count: int) -> Prepared:
     pack_rate = files / write_pack(folder, pack)
     size = total_size(folder)
     ratio = total_size(pack) / size
-    verdict = "met" if ratio <= PACK_SIZE_TARGET else "**missed**"
     description = (
         f"{originals:,} JPEGs of about {size / files / 1e3:.0f} kB, copied to {files:,} files. "
-        f"`stoker pack` takes {pack_rate:,.0f} a second, and the pack is {ratio:.2f}× their size "
-        f"(the target of at most {PACK_SIZE_TARGET}× is {verdict})."
+        f"`stoker pack` packs {pack_rate:,.0f} a second, into {ratio:.2f}× their size."
     )
     figures = {"files": files, "bytes": size, "pack_ratio": ratio, "packed_per_second": pack_rate}
     return Prepared({"folder": folder, "pack": pack}, description, figures)
@@ -121,13 +118,6 @@ IMAGENET = Job(
     batch_size=256,
     sample_shape=(3, SIZE, SIZE),
     contenders=(*RIVALS, FOLDER, PACK_AVX2, PACK),
-    targets=(
-        Target(PACK.name, PILLOW.name, 30),
-        Target(PACK.name, DALI.name, 11),
-        Target(PACK_AVX2.name, PILLOW.name, 12),
-        Target(FOLDER.name, PILLOW.name, 4),
-        Target(FOLDER.name, DALI.name, 1.5),
-    ),
     forms=FORMS,
 )
 LARGE = replace(
@@ -137,6 +127,5 @@ LARGE = replace(
     source="large",
     prepare=partial(prepare, count=1024),
     contenders=(PILLOW, DALI, FFCV_RAW, FOLDER, PACK, SHORT),
-    targets=(Target(PACK.name, PILLOW.name, 18),),
 )
 JOBS = (IMAGENET, LARGE)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks.harness.data import copy_jpegs
-from benchmarks.harness.job import Contender, Job, Prepared, Target
+from benchmarks.harness.job import Contender, Job, Prepared
 from benchmarks.jobs.photos import SIZE
 
 
@@ -28,6 +28,5 @@ JOBS = (
             Contender("torch", "torch DataLoader", f"{__name__}.both"),
             Contender("stoker", "Stoker", f"{__name__}.both", rival=False),
         ),
-        targets=(Target("stoker", "torch", 1),),
     ),
 )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.harness.job import Contender, Job, Prepared, Target
+from benchmarks.harness.job import Contender, Job, Prepared
 from benchmarks.jobs import photos
 
 
@@ -29,6 +29,5 @@ JOBS = (
         batch_size=256,
         sample_shape=(3, photos.SIZE, photos.SIZE),
         contenders=(TORCH, FOLDER, PACK),
-        targets=(Target(PACK.name, TORCH.name, 7),),
     ),
 )

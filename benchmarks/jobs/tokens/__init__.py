@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness.job import Contender, Job, Prepared, Target
+from benchmarks.harness.job import Contender, Job, Prepared
 
 ROWS, LENGTH, VOCABULARY = 100_000, 128, 50_000
 # The variable that tells a script whose loader to use.
@@ -17,8 +17,8 @@ def prepare(_: Path, scratch: Path, kind: str) -> Prepared:
     path = scratch / "tokens.npy"
     np.save(path, np.random.default_rng(0).integers(VOCABULARY, size=(ROWS, LENGTH)))
     description = (
-        f"{ROWS:,} samples from {kind}, each a dict of {LENGTH} random token ids, their attention "
-        "mask and a label. An image in the table is one such sample."
+        f"{ROWS:,} sequences from {kind}, each a dict of {LENGTH} random token ids, "
+        "an attention mask and a label."
     )
     return Prepared({"folder": path}, description, {"rows": ROWS})
 
@@ -41,8 +41,8 @@ def job(name: str, title: str, kind: str, script: str, needs: str) -> Job:
         batch_size=64,
         sample_shape=(LENGTH,),
         dtype="int64",
+        unit="sequence",
         contenders=(torch, stoker, *alone),
-        targets=(Target("stoker", "torch", 1), Target("stoker-alone", "torch-alone", 1)),
     )
 
 

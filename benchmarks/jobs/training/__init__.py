@@ -35,6 +35,5 @@ JOBS = (
                 "stoker-pack", "Stoker from a pack", f"{__name__}.stoker_pack", "pack", rival=False
             ),
         ),
-        targets=(),
     ),
 )
