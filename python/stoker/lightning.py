@@ -61,7 +61,7 @@ class _Hooks:
         )
         # No hook sees the loaders before Lightning has measured them.
         for loop, kind in loops:
-            source = loop._data_source
+            source = loop._data_source  # noqa: SLF001
             source.dataloader = functools.partial(_request, self.package, trainer, source, kind)
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
@@ -75,14 +75,14 @@ class _Hooks:
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         loop = trainer.fit_loop
-        everything = loop._combined_loader.flattened
+        everything = loop._combined_loader.flattened  # noqa: SLF001
         loaders = [loader for loader in everything if isinstance(loader, TrainingLoader)]
         for loader in loaders:
             loader.start_training(alone=len(everything) == 1)
         # Where the length is unknown, Lightning has read a batch before restoring anything.
-        read_ahead = getattr(loop._data_fetcher, "batches", ())
+        read_ahead = getattr(loop._data_fetcher, "batches", ())  # noqa: SLF001
         if loaders and read_ahead and trainer.ckpt_path is not None:
-            iter(loop._data_fetcher)
+            iter(loop._data_fetcher)  # noqa: SLF001
 
 
 def _request(package: str, trainer: Any, source: Any, kind: type[LightningLoader]) -> Any:

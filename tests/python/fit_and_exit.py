@@ -167,9 +167,8 @@ def main(options):
         result = watch(pid, scratch)
         shutil.rmtree(scratch)
         print(json.dumps({"mode": mode, **result}), flush=True)
-        failed |= not result["clean"] or result["seconds"] > options.limit + GRACE * (
-            mode == "stuck"
-        )
+        limit = options.limit + (GRACE if mode == "stuck" else 0)
+        failed |= not result["clean"] or result["seconds"] > limit
     sys.exit(failed)
 
 

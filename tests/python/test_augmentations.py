@@ -71,7 +71,7 @@ def test_color_jitter(draws, monkeypatch):
         amounts = [draws.choice([0, 0.4, 2.5, (0, 0), (0.9, 1.1)]) for _ in range(3)]
         amounts.append(draws.choice([0, 0.002, 0.1, 0.5, (-0.5, -0.5)]))
         ours, theirs = T.ColorJitter(*amounts), V.ColorJitter(*amounts)
-        drawn = ours._step().draw_jitter(key_of(key))
+        drawn = ours.to_core().draw_jitter(key_of(key))
         assert (drawn[4] is None) == (theirs.hue is None)
         results = [run(step, image, key) for step in (ours, theirs, v2.ColorJitter(*amounts))]
         monkeypatch.setattr(theirs, "get_params", lambda *_, drawn=drawn: drawn)
@@ -105,7 +105,7 @@ def test_blur_is_within_one_level_and_nearly_always_equal(draws):
         image = random_image(draws, least=12)
         kernel = [draws.randrange(1, 24, 2), draws.randrange(1, 24, 2)]
         step = T.GaussianBlur(kernel, draws.choice([(0.1, 2.0), (0.1, 9), 0.7]))
-        sigma = step._step().draw_sigma(key_of(key))
+        sigma = step.to_core().draw_sigma(key_of(key))
         got = run(step, image, key).astype(int)
         for blur in (F.gaussian_blur, v2.functional.gaussian_blur):
             error = np.abs(got - np.atleast_3d(blur(image, kernel, [sigma, sigma])))
@@ -132,7 +132,7 @@ def test_rotation(draws):
         degrees = draws.choice([10, 400, (fixed, fixed)])
         center = draws.choice([None, None, (0, 0), (draws.uniform(-9, 60), draws.randrange(50))])
         arguments = (draws.choice(MODES), draws.random() < 0.4, center, random_fill(draws, image))
-        angle = T.RandomRotation(degrees)._step().draw_angle(key_of(key))
+        angle = T.RandomRotation(degrees).to_core().draw_angle(key_of(key))
         wanted = F.rotate(image, angle, *arguments)
         for library in (T, V, v2):
             got = run(library.RandomRotation(degrees, *arguments), image, key)
@@ -150,7 +150,7 @@ def test_affine(draws):
         )
         center = draws.choice([None, None, (0, 0), (draws.uniform(-9, 60), draws.randrange(50))])
         arguments = (draws.choice(MODES), random_fill(draws, image), center)
-        drawn = T.RandomAffine(*ranges)._step().draw_affine(size_of(image), key_of(key))
+        drawn = T.RandomAffine(*ranges).to_core().draw_affine(size_of(image), key_of(key))
         wanted = F.affine(image, *drawn, *arguments)
         for library in (T, V, v2):
             got = run(library.RandomAffine(*ranges, *arguments), image, key)
@@ -174,7 +174,7 @@ def test_chosen_operations(name, draws):
             "AutoAugment": (draws.choice(list(V.AutoAugmentPolicy)),),
         }[name]
         step = getattr(draws.choice([T, V]), name)(*arguments, mode, fill)
-        actions = getattr(T, name)(*arguments)._step().draw_actions(size_of(image), key_of(key))
+        actions = getattr(T, name)(*arguments).to_core().draw_actions(size_of(image), key_of(key))
         wanted = image
         for operation, magnitude in actions:
             wanted = autoaugment._apply_op(wanted, operation.name, magnitude, mode, fill)
@@ -189,7 +189,7 @@ def test_operations_of_v2(draws):
     for magnitude in range(31):
         theirs = v2.RandAugment(1, magnitude, interpolation=draws.choice(MODES), fill=(1, 2, 3))
         for key in range(40):
-            ours = T.RandAugment(1, magnitude)._step()
+            ours = T.RandAugment(1, magnitude).to_core()
             [(operation, signed)] = ours.draw_actions(size_of(image), key_of(key))
             table = theirs._AUGMENTATION_SPACE[operation.name][0](31, 16, 16)
             amount = 0.0 if table is None else math.copysign(table[magnitude], signed)
@@ -249,7 +249,7 @@ def test_erasing(draws):
             ]
         )
         arguments = (0.8, draws.choice([(0.02, 0.33), (0, 1)]), (0.3, 3.3), draws.choice(values))
-        step = T.RandomErasing(*arguments)._step()
+        step = T.RandomErasing(*arguments).to_core()
         box = step.draw_erasing(size_of(image), key_of(key, len(before)))
         wanted = V.Compose(before)(image)
         if box is not None:

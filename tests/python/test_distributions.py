@@ -43,7 +43,7 @@ def same_choices(ours, theirs):
 
 
 def drawn(step, method, *arguments, count=COUNT):
-    draw = getattr(step._step(), method)
+    draw = getattr(step.to_core(), method)
     return [draw(*arguments, key) for key in range(count)]
 
 

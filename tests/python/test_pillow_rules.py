@@ -72,7 +72,7 @@ def test_training_crops_under_each_rule(rule):
         height, width = draws.randint(1, 120), draws.randint(1, 120)
         crop = T.RandomResizedCrop((height, width), ratio=(0.4, 1.5), interpolation=mode)
         image = pillow(file)
-        box = crop._step().draw_resized_crop(_core.Size(*image.size), _core.child_key(key, 0))
+        box = crop.to_core().draw_resized_crop(_core.Size(*image.size), _core.child_key(key, 0))
         image = F.crop(image, *box)
         vertical += VERTICAL_FIRST[13](image.size, (width, height))
         image = resize(image, (width, height), F.pil_modes_mapping[mode])

@@ -78,7 +78,7 @@ def random_jpeg(draws, most):
 
 def check_training_crop(file, key, size, mode, note=None):
     image, crop = pillow(file), T.RandomResizedCrop(size, interpolation=mode)
-    box = crop._step().draw_resized_crop(_core.Size(*image.size), _core.child_key(key, 0))
+    box = crop.to_core().draw_resized_crop(_core.Size(*image.size), _core.child_key(key, 0))
     wanted = F.resized_crop(image, *box, size, mode)
     flip = key % 2
     wanted = F.normalize(F.to_tensor(F.hflip(wanted) if flip else wanted), MEAN, STD)
@@ -232,7 +232,7 @@ def test_random_crop_with_every_padding(monkeypatch):
         }
         ours = T.RandomCrop(**arguments)
 
-        def our_parameters(image, _, step=ours._step(), key=key):  # noqa: B008
+        def our_parameters(image, _, step=ours.to_core(), key=key):  # noqa: B008
             return step.draw_crop(_core.Size(*image.size), _core.child_key(key, 0))
 
         monkeypatch.setattr(V.RandomCrop, "get_params", staticmethod(our_parameters))

@@ -28,7 +28,7 @@ def same_distribution(ours, theirs):
 
 def resized_crops(size, ours, theirs):
     torch.manual_seed(0)
-    image, step = Image.new("L", size), T.RandomResizedCrop(8, *ours)._step()
+    image, step = Image.new("L", size), T.RandomResizedCrop(8, *ours).to_core()
     boxes = (
         [step.draw_resized_crop(_core.Size(*size), key) for key in range(DRAWS)],
         [V.RandomResizedCrop.get_params(image, *theirs) for _ in range(DRAWS)],
@@ -57,7 +57,7 @@ def test_another_distribution_is_noticed():
 
 def test_random_crop_draws_as_torchvision():
     torch.manual_seed(0)
-    step = T.RandomCrop((32, 45))._step()
+    step = T.RandomCrop((32, 45)).to_core()
     ours = [step.draw_crop(_core.Size(*IMAGE.size), key) for key in range(DRAWS)]
     theirs = [V.RandomCrop.get_params(IMAGE, (32, 45)) for _ in range(DRAWS)]
     assert same_distribution(ours, theirs)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import stoker
+from stoker import _core
 from benchmarks.harness.steady import Stream
 from benchmarks.jobs.photos import MEAN, SIZE, STD, fixed_box
 from stoker import transforms as T
@@ -17,7 +18,7 @@ TRANSFORM = T.Compose(
 def stream(data: Path, batch_size: int, workers: None) -> Stream:
     dataset = stoker.ImageFolder(data, TRANSFORM)
     loader = stoker.DataLoader(dataset, batch_size, shuffle=True, drop_last=True, seed=0)
-    return Stream.of_epochs(loader, note=stoker._core.simd_target())
+    return Stream.of_epochs(loader, note=_core.simd_target())
 
 
 def fixed_crops(data: Path, open_dataset: Callable[..., Any] = stoker.ImageFolder) -> Iterator[Any]:

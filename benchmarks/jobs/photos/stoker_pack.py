@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import Any
 
 import stoker
+from stoker import _core
 from benchmarks.harness.steady import Stream
 from benchmarks.jobs.photos import stoker_folder
 
@@ -10,7 +11,7 @@ from benchmarks.jobs.photos import stoker_folder
 def stream(data: Path, batch_size: int, workers: None) -> Stream:
     dataset = stoker.Shards(data, stoker_folder.TRANSFORM)
     loader = stoker.DataLoader(dataset, batch_size, shuffle=True, drop_last=True, seed=0)
-    return Stream.of_epochs(loader, note=stoker._core.simd_target())
+    return Stream.of_epochs(loader, note=_core.simd_target())
 
 
 def fixed_crops(data: Path) -> Iterator[Any]:

@@ -29,4 +29,4 @@ def set_worker_info(info: WorkerInfo) -> None:
     _current = info
     torch_worker: Any = sys.modules.get("torch.utils.data._utils.worker")
     if torch_worker is not None:
-        torch_worker._worker_info = torch_worker.WorkerInfo(**vars(info))
+        torch_worker._worker_info = torch_worker.WorkerInfo(**vars(info))  # noqa: SLF001

@@ -63,7 +63,7 @@ def leaf_of(dataset: Any, indices: Rows) -> Leaf:
         for method in ("__getitem__", "__getitems__", "__len__"):
             if getattr(kind, method, None) is not getattr(own, method, None):
                 raise NotNativeError(f"{name} overrides {method}.")
-        table = dataset._table(rows_within(indices, len(dataset)))
+        table = dataset.core_table(rows_within(indices, len(dataset)))
         return Leaf(dataset, table, plan(dataset.transform))
 
     library = sys.modules.get("torchvision.datasets")

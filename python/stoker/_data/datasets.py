@@ -5,7 +5,7 @@ import importlib
 import operator
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral
@@ -54,7 +54,7 @@ class NativeDataset:
         number %= len(self)
         steps, key = plan(self.transform), 0 if self.transform is None else draw_key()
         turns = bool(self.exif_transpose)
-        table = self._table(np.array([number]))
+        table = self.core_table(np.array([number]))
         image = wrap_sample(*table.catalog.sample(number, steps.native, key, turns))
         for step in steps.python:
             image = step(image)
@@ -71,7 +71,7 @@ class NativeDataset:
 
     def cache_info(self) -> CacheInfo | None:
         """What the cache has done so far; None without one."""
-        counts = self._table(np.empty(0, np.int64)).catalog.cache_counts()
+        counts = self.core_table(np.empty(0, np.int64)).catalog.cache_counts()
         return None if counts is None else CacheInfo(**counts)
 
     @property
@@ -104,7 +104,7 @@ class NativeDataset:
     def _listed_labels(self) -> NDArray[Any]:
         return self._catalog.labels()
 
-    def _table(self, rows: Rows) -> Table:
+    def core_table(self, rows: Rows) -> Table:
         """The images and labels, with every edit that the user has made to these rows."""
         labels = self._edited_labels(rows)
         if self._own_table is None or self._own_table.labels is not labels:
@@ -136,8 +136,6 @@ class ImageFolder(NativeDataset):
     As in torchvision, `samples` may be edited or assigned, `imgs` starts as the same list, and
     `targets` is a list apart. An entry of `samples` that was changed outranks `targets`.
     """
-
-    _cache = Cache()  # A pickle may lack it.
 
     def __init__(
         self,
@@ -192,14 +190,17 @@ class ImageFolder(NativeDataset):
         else:
             super()._assign_targets(targets)
 
-    def _table(self, rows: Rows) -> Table:
+    def core_table(self, rows: Rows) -> Table:
         if not self._has_samples() or (
             not has_table(self)
             and len(self.samples) == len(self._catalog)
             and are_same_objects(pick(self.samples, rows), pick(self._listed, rows))
         ):
-            return super()._table(rows)
-        return table_of(self, _EditedFolder(self.samples, self._cache, self), rows)
+            return super().core_table(rows)
+        columns = _EditedFolder(
+            self.samples, self._cache, self._listed, self._catalog, self._edited_labels
+        )
+        return table_of(self, columns, rows)
 
 
 @dataclass(frozen=True)
@@ -236,15 +237,18 @@ class FileColumns:
 
 @dataclass(frozen=True)
 class _EditedFolder(FileColumns):
-    folder: ImageFolder
+    listed: tuple[tuple[str, int], ...]
+    """The samples as the folder's listing has them, and `listing` their images."""
+    listing: _core.Catalog
+    edited_labels: Callable[[Rows], NDArray[Any] | None]
 
     def targets(self, rows: Rows) -> list[Any]:
         """An entry that is still the listing's has the label that `targets` gives it."""
-        own, folder = super().targets(rows), self.folder
-        if len(self) != len(folder._catalog) or (edited := folder._edited_labels(rows)) is None:
+        own = super().targets(rows)
+        if len(self) != len(self.listing) or (edited := self.edited_labels(rows)) is None:
             return own
         entries = zip(
-            self.paths(rows), own, pick(folder._listed, rows), pick(edited, rows), strict=True
+            self.paths(rows), own, pick(self.listed, rows), pick(edited, rows), strict=True
         )
         return [
             python_label(target) if type(label) is int and (path, label) == listed else label
@@ -252,8 +256,8 @@ class _EditedFolder(FileColumns):
         ]
 
     def catalog_of(self, paths: list[Any]) -> _core.Catalog:
-        if paths == [path for path, _ in self.folder._listed]:
-            return self.folder._catalog
+        if paths == [path for path, _ in self.listed]:
+            return self.listing
         return super().catalog_of(paths)
 
 

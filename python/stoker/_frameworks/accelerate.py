@@ -96,7 +96,7 @@ def _data_parallel_shard(accelerator: Accelerator) -> Shard:
         torch.utils.data.DataLoader([0]),  # type: ignore[arg-type]
         num_processes=accelerator.num_processes,
         process_index=accelerator.process_index,
-        torch_device_mesh=accelerator._prepare_device_mesh(),
+        torch_device_mesh=accelerator._prepare_device_mesh(),  # noqa: SLF001
     )
     batches = dummy.batch_sampler
     return Shard(getattr(batches, "process_index", 0), getattr(batches, "num_processes", 1))

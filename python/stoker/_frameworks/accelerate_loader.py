@@ -103,7 +103,7 @@ class PreparedLoader(Share, torch.utils.data.DataLoader[Any]):  # type: ignore[m
         whole = self.total_batch_size
 
         self.end_of_dataloader, self.remainder = False, -1
-        gradients._add_dataloader(self)
+        gradients._add_dataloader(self)  # noqa: SLF001
         history.live_passes += 1
         history.trained_here = False
         try:
@@ -115,7 +115,7 @@ class PreparedLoader(Share, torch.utils.data.DataLoader[Any]):  # type: ignore[m
             history.cursor = None
         finally:
             history.live_passes -= 1
-            gradients._remove_dataloader(self)
+            gradients._remove_dataloader(self)  # noqa: SLF001
 
     def note_training(self) -> None:
         """A pass that trains is no peek by one rank, so it counts even if it is left early."""

@@ -42,7 +42,7 @@ def adapt(package: ModuleType) -> None:
     def setup_dataloaders(fabric: Any, *loaders: Any, **options: Any) -> Any:
         if not any(isinstance(loader, DataLoader) for loader in loaders):
             return stock(fabric, *loaders, **options)
-        fabric._validate_launched()
+        fabric._validate_launched()  # noqa: SLF001
         ready = [
             (_set_up if isinstance(loader, DataLoader) else stock)(fabric, loader, **options)
             for loader in loaders

@@ -35,7 +35,7 @@ class LightningLoader(Share):
         self._overfits = self._fitting and trainer.overfit_batches > 0
         if self._overfits and not is_iterable(loader.dataset):
             loader = _unshuffled(loader)
-        ranks, connector = WHOLE, trainer._accelerator_connector
+        ranks, connector = WHOLE, trainer._accelerator_connector  # noqa: SLF001
         if connector.use_distributed_sampler and connector.is_distributed:
             place = trainer.distributed_sampler_kwargs
             # Lightning's sampler shuffles whatever loader it trains on.
@@ -83,7 +83,7 @@ class PredictionLoader(LightningLoader):
         if loader.batch_sampler is not None:
             # Only in an object of this class does BasePredictionWriter look for the indices.
             overrides = importlib.import_module(f"{package}.overrides.distributed")
-            self.batch_sampler = overrides._IndexBatchSamplerWrapper(_Batches(self))
+            self.batch_sampler = overrides._IndexBatchSamplerWrapper(_Batches(self))  # noqa: SLF001
 
     def __iter__(self) -> Iterator[Batch]:
         seen: list[list[Index]] = []
@@ -153,7 +153,7 @@ class TrainingLoader(LightningLoader):
         """What a checkpoint holds of this loader."""
         if not self._marks:
             return {"stoker": self.view.state_dict(), "first_epoch": None}
-        read_ahead = getattr(self._trainer.fit_loop._data_fetcher, "batches", ())
+        read_ahead = getattr(self._trainer.fit_loop._data_fetcher, "batches", ())  # noqa: SLF001
         first_epoch, cursor = self._marks[0 if read_ahead else -1]
         return {"stoker": self.view.state_dict(cursor), "first_epoch": first_epoch}
 

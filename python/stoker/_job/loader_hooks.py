@@ -35,11 +35,11 @@ def _wrap_torch() -> None:
     """Workers run ahead, so the indices wait in a queue for their batch."""
     from torch.utils.data import IterableDataset, dataloader
 
-    base: Any = dataloader._BaseDataLoaderIter
+    base: Any = dataloader._BaseDataLoaderIter  # noqa: SLF001
     initialize, reset, next_index, fetch = (
         base.__init__,
-        base._reset,
-        base._next_index,
+        base._reset,  # noqa: SLF001
+        base._next_index,  # noqa: SLF001
         base.__next__,
     )
 
@@ -81,5 +81,5 @@ def _wrap_torch() -> None:
         tell("after", self, batch, indices)
         return batch
 
-    base.__init__, base._reset = initialize_and_note, reset_and_forget
-    base._next_index, base.__next__ = next_index_noted, observed
+    base.__init__, base._reset = initialize_and_note, reset_and_forget  # noqa: SLF001
+    base._next_index, base.__next__ = next_index_noted, observed  # noqa: SLF001

@@ -125,7 +125,7 @@ def _default_store() -> Any:
     distributed = getattr(sys.modules.get("torch"), "distributed", None)
     if distributed is None or not distributed.is_available() or not distributed.is_initialized():
         return None
-    return distributed.distributed_c10d._get_default_store()
+    return distributed.distributed_c10d._get_default_store()  # noqa: SLF001
 
 
 def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:

@@ -76,13 +76,13 @@ class _Generators:
         """A normal deviate. Only get_state tells, and it is slow to list a Twister's words."""
         legacy: Any = np.random.rand.__self__  # type: ignore[attr-defined]
         try:
-            own, legacy._bit_generator = legacy._bit_generator, self._small
+            own, legacy._bit_generator = legacy._bit_generator, self._small  # noqa: SLF001
         except AttributeError:
             return True
         try:
             return bool(legacy.get_state(legacy=False)["has_gauss"])
         finally:
-            legacy._bit_generator = own
+            legacy._bit_generator = own  # noqa: SLF001
 
 
 _generators = cache(_Generators)
@@ -142,8 +142,8 @@ class KeyedRngs:
         self._turns = shared.turns
         self._turns.take(self)
         try:
-            self._outer = _Snapshot(shared)
-            self._torch = self._outer.torch
+            self.outer = _Snapshot(shared)
+            self._torch = self.outer.torch
             shared.albumentations.install()
         except BaseException:
             self._turns.leave(self)
@@ -157,9 +157,9 @@ class KeyedRngs:
         finally:
             try:
                 if (borrower := self._turns.borrower_of(self)) is None:
-                    self._outer.restore()
+                    self.outer.restore()
                 else:
-                    borrower._outer = self._outer
+                    borrower.outer = self.outer
             finally:
                 self._turns.leave(self)
 
@@ -188,8 +188,8 @@ class KeyedRngs:
 
     def notice_imports(self) -> bool:
         """Takes in libraries that were imported within the context. True if there were any."""
-        found = self._shared.albumentations.install() | self._outer.add_torch()
-        self._torch = self._outer.torch
+        found = self._shared.albumentations.install() | self.outer.add_torch()
+        self._torch = self.outer.torch
         return found
 
     def snapshot(self) -> _Snapshot:
@@ -224,7 +224,7 @@ class PrivateRngs:
 
     def __exit__(self, *_: object) -> None:
         try:
-            had_torch = self._context._torch is not None
+            had_torch = self._context.outer.torch is not None
             self._context.notice_imports()
             self._seed_new_torch(not had_torch)
             self._saved = self._context.snapshot()

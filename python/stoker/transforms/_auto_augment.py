@@ -42,7 +42,7 @@ class RandAugment(Transform):
     interpolation: Interpolation = InterpolationMode.NEAREST
     fill: Fill = None
 
-    def _step(self, dialect: Dialect = Dialect.v1) -> Step:
+    def to_core(self, dialect: Dialect = Dialect.v1) -> Step:
         return Step.rand_augment(
             integer("num_ops", self.num_ops),
             integer("magnitude", self.magnitude),
@@ -59,7 +59,7 @@ class TrivialAugmentWide(Transform):
     interpolation: Interpolation = InterpolationMode.NEAREST
     fill: Fill = None
 
-    def _step(self, dialect: Dialect = Dialect.v1) -> Step:
+    def to_core(self, dialect: Dialect = Dialect.v1) -> Step:
         bins = integer("num_magnitude_bins", self.num_magnitude_bins)
         return Step.trivial_augment_wide(bins, options_of(self, dialect))
 
@@ -72,7 +72,7 @@ class AutoAugment(Transform):
     interpolation: Interpolation = InterpolationMode.NEAREST
     fill: Fill = None
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         rows = _POLICIES.get(str(getattr(self.policy, "value", self.policy)))
         if rows is None:
             raise UsageError(f"policy must be IMAGENET, CIFAR10 or SVHN, not {self.policy!r:.60}.")

@@ -33,12 +33,12 @@ _COMPUTED_BY_PILLOW = {
 
 @dataclass(eq=False)
 class Transform:
-    """Holds arguments under torchvision's names, so `_step` reads its objects too."""
+    """Holds arguments under torchvision's names, so `to_core` reads its objects too."""
 
     def __post_init__(self) -> None:
-        self._step()  # Wrong arguments are reported where they are written.
+        self.to_core()  # Wrong arguments are reported where they are written.
 
-    def _step(self) -> _core.Step:
+    def to_core(self) -> _core.Step:
         raise NotImplementedError
 
     def _version(self) -> str:
@@ -49,7 +49,7 @@ class Transform:
         """Runs natively on an RGB or grey Pillow image; anything else goes to torchvision."""
         own = next(kind for kind in type(self).__mro__ if kind.__module__ == PACKAGE)
         if is_plain_image(image) and not needs_pillow(own):
-            return run([self._step()], image)
+            return run([self.to_core()], image)
         library = optional_module(self._version())
         if library is None:
             raise TypeError(

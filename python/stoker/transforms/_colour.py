@@ -19,7 +19,7 @@ class ColorJitter(Transform):
     saturation: Jitter = 0
     hue: Jitter = 0
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         factors = [
             _jitter_range(name, getattr(self, name), 1, 0)
             for name in ("brightness", "contrast", "saturation")
@@ -40,7 +40,7 @@ def _jitter_range(
 class Grayscale(Transform):
     num_output_channels: int = 1
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         return Step.grayscale(integer("num_output_channels", self.num_output_channels))
 
 
@@ -50,7 +50,7 @@ class RandomGrayscale(Transform):
 
     p: float = 0.1
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         return Step.random_grayscale(number("p", self.p))
 
 
@@ -61,7 +61,7 @@ class GaussianBlur(Transform):
     kernel_size: SizeLike
     sigma: float | Sequence[float] = (0.1, 2.0)
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         sides = integers("kernel_size", self.kernel_size, (1, 2))
         sigma = floats("sigma", self.sigma)
         return Step.gaussian_blur(

@@ -36,7 +36,7 @@ class Resize(Transform):
     max_size: int | None = None
     antialias: bool | None = True
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         how = filter_of(self.interpolation)
         limit = None if self.max_size is None else integer("max_size", self.max_size)
         if self.size is None and limit is not None:
@@ -62,7 +62,7 @@ class RandomResizedCrop(Transform):
     interpolation: Interpolation = InterpolationMode.BILINEAR
     antialias: bool | None = True
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         scale, ratio = range_of("scale", self.scale), range_of("ratio", self.ratio)
         how = filter_of(self.interpolation)
         return Step.random_resized_crop(size_of(self.size), scale, ratio, how)
@@ -74,7 +74,7 @@ class CenterCrop(Transform):
 
     size: SizeLike
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         return Step.center_crop(size_of(self.size))
 
 
@@ -88,7 +88,7 @@ class RandomCrop(Transform):
     fill: Fill = 0
     padding_mode: str = "constant"
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         padding = padding_of(self.padding, self.fill, self.padding_mode)
         return Step.random_crop(size_of(self.size), padding, bool(self.pad_if_needed))
 
@@ -97,7 +97,7 @@ class RandomCrop(Transform):
 class RandomHorizontalFlip(Transform):
     p: float = 0.5
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         return Step.random_horizontal_flip(number("p", self.p))
 
 
@@ -105,7 +105,7 @@ class RandomHorizontalFlip(Transform):
 class RandomVerticalFlip(Transform):
     p: float = 0.5
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         return Step.random_vertical_flip(number("p", self.p))
 
 
@@ -117,7 +117,7 @@ class Pad(Transform):
     fill: Fill = 0
     padding_mode: str = "constant"
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         return Step.pad(padding_of(self.padding, self.fill, self.padding_mode))
 
 
@@ -131,7 +131,7 @@ class RandomRotation(Transform):
     center: Sequence[float] | None = None
     fill: Fill = 0
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         return Step.random_rotation(
             angles_of("degrees", self.degrees),
             filter_of(self.interpolation),
@@ -153,7 +153,7 @@ class RandomAffine(Transform):
     fill: Fill = 0
     center: Sequence[float] | None = None
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         shear = [0.0] if self.shear is None else floats("shear", self.shear)
         shear_x, shear_y = (shear[:2], shear[2:]) if len(shear) == 4 else (shear, 0)
         ranges = AffineRanges(

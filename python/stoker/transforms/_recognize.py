@@ -20,7 +20,7 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _METHODS = (
     "__call__",
     "_augmentation_space",
-    "_step",
+    "to_core",
     "forward",
     "get_params",
     "make_params",
@@ -84,7 +84,7 @@ def native_step(step: Any) -> Step:
     if kind.__name__ == "RandomApply":
         return _random_apply(step)
     if library == PACKAGE:
-        own: Step = step._step()
+        own: Step = step.to_core()
         return own
     try:
         return _torchvision.step_of(step, library)

@@ -13,7 +13,7 @@ from stoker.transforms._base import V2, Transform
 class ToTensor(Transform):
     """From an image to float32 values from 0 to 1, channels first."""
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         return Step.to_tensor()
 
 
@@ -21,7 +21,7 @@ class ToTensor(Transform):
 class PILToTensor(Transform):
     """From an image to its uint8 values, channels first."""
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         return Step.pil_to_tensor()
 
 
@@ -33,7 +33,7 @@ class Normalize(Transform):
     std: Any
     inplace: bool = False
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         return Step.normalize(floats("mean", self.mean), floats("std", self.std))
 
 
@@ -41,7 +41,7 @@ class Normalize(Transform):
 class ToImage(Transform):
     """Like PILToTensor, but it lets a tensor through."""
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         return Step.to_image()
 
     def _version(self) -> str:
@@ -55,7 +55,7 @@ class ToDtype(Transform):
     dtype: Any
     scale: bool = False
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         return dtype_step(self.dtype, Scale.multiplied if self.scale else Scale.whole)
 
     def _version(self) -> str:
@@ -68,7 +68,7 @@ class ConvertImageDtype(Transform):
 
     dtype: Any
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         return dtype_step(self.dtype, Scale.divided)
 
 
@@ -82,7 +82,7 @@ class RandomErasing(Transform):
     value: float | Sequence[float] | str = 0
     inplace: bool = False
 
-    def _step(self) -> Step:
+    def to_core(self) -> Step:
         is_noise = isinstance(self.value, str) and self.value == "random"
         return Step.random_erasing(
             number("p", self.p),

@@ -46,21 +46,21 @@ def step_of(step: Any, library: str) -> Step:
     if name == "Normalize" and any(map(_has_axes, (step.mean, step.std))):
         raise UsageError("Normalize's mean and std must be flat: one number for each channel.")
     extra = [dialect] if name in ("RandAugment", "TrivialAugmentWide") else []
-    made: Step = KINDS[name]._step(arguments, *extra)
+    made: Step = KINDS[name].to_core(arguments, *extra)
     return made
 
 
 def _translate_v2(name: str, arguments: SimpleNamespace) -> None:
     if hasattr(arguments, "_fill"):
-        arguments.fill = _image_fill(arguments._fill)
+        arguments.fill = _image_fill(arguments._fill)  # noqa: SLF001
     if hasattr(arguments, "_log_ratio"):
         # v2 takes the logarithms once, and misses a ratio that is assigned later.
-        used = [math.exp(value) for value in floats("ratio", arguments._log_ratio)]
+        used = [math.exp(value) for value in floats("ratio", arguments._log_ratio)]  # noqa: SLF001
         pairs = zip(used, range_of("ratio", arguments.ratio), strict=True)
         if not all(math.isclose(*pair, rel_tol=1e-5) for pair in pairs):
             raise UsageError(f"{name}'s ratio was changed after it was made, which v2 ignores.")
     if name == "AutoAugment":
-        arguments.policies = arguments._policies
+        arguments.policies = arguments._policies  # noqa: SLF001
     elif name == "RandomErasing" and arguments.value is None:
         arguments.value = "random"
     elif name == "RandomCrop" and arguments.padding is not None:

@@ -41,7 +41,7 @@ def collate_into(allocate: Allocate) -> None:
     _allocate = allocate
     if (torch := sys.modules.get("torch")) is not None:
         # By this, the copies that libraries have made of torch's collation would use /dev/shm.
-        torch.UntypedStorage._new_shared = classmethod(
+        torch.UntypedStorage._new_shared = classmethod(  # noqa: SLF001
             lambda storage, size, *, device="cpu": storage(size, device=device)
         )
 
@@ -58,7 +58,7 @@ def _stack_tensors(batch: Sequence[Any], **options: Any) -> Any:
     """torch's gives other strides and dtypes in a worker than outside. This is the same in both."""
     torch, first = sys.modules["torch"], batch[0]
     if first.is_nested or first.layout != torch.strided:
-        return torch.utils.data._utils.collate.collate_tensor_fn(batch, **options)
+        return torch.utils.data._utils.collate.collate_tensor_fn(batch, **options)  # noqa: SLF001
     size = len(batch) * first.nbytes
     large = size >= LEAST_SHARED_BYTES and (_allocate is not None or not first.is_contiguous())
     if not large or not _are_plain(torch, batch):

@@ -205,7 +205,7 @@ def _tensor_contents(torch: Any, tensor: Any) -> Any:
         return [
             tensor.data_ptr(),
             list(tensor.shape),
-            0 if tensor.is_inference() else tensor._version,
+            0 if tensor.is_inference() else tensor._version,  # noqa: SLF001
         ]
     raw = tensor.detach().resolve_conj().resolve_neg().contiguous().reshape(-1).view(torch.uint8)
     return [list(tensor.shape), str(tensor.dtype), _core.fingerprints([raw.numpy()])]

@@ -174,7 +174,7 @@ def _wait_for_workers_at_exit(process: int) -> None:
 
 def _disown(process: Any) -> None:
     """At exit, multiprocessing signals and joins the children that it knows, with no deadline."""
-    multiprocessing.process._children.discard(process)  # type: ignore[attr-defined]
+    multiprocessing.process._children.discard(process)  # type: ignore[attr-defined]  # noqa: SLF001
 
 
 def _disown_inherited() -> None:

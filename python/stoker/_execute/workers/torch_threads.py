@@ -15,7 +15,7 @@ def _setters(torch: ModuleType) -> tuple[Callable[[int], object], Callable[[int]
     `torch.set_num_threads` also rebuilds a thread pool and empties the model's kernel cache.
     """
     with contextlib.suppress(OSError, AttributeError):
-        library = ctypes.CDLL(torch._C.__file__)
+        library = ctypes.CDLL(torch._C.__file__)  # noqa: SLF001
         set_mkl = library.MKL_Set_Num_Threads_Local if torch.backends.mkl.is_available() else None
         threads = torch.get_num_threads()
         library.omp_set_num_threads(1)

@@ -60,7 +60,7 @@ class _Pickler(pickle.Pickler):
 
 class _SpawnPickler(pickle.Pickler):
     def __init__(self, stream: io.BytesIO) -> None:
-        reducers: dict[type, Any] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+        reducers: dict[type, Any] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]  # noqa: SLF001
         self._torch_reducers = {
             kind: reducer for kind, reducer in reducers.items() if kind.__module__[:5] == "torch"
         }
