@@ -9,7 +9,7 @@ import importlib
 import itertools
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stoker._frameworks.lightning_loaders import (
     EvaluationLoader,
@@ -20,6 +20,9 @@ from stoker._frameworks.lightning_loaders import (
     is_entry,
 )
 from stoker._loader.loader import DataLoader
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 __all__ = ["lightning_callback", "pytorch_lightning_callback"]
 
@@ -50,7 +53,7 @@ class _Hooks:
     def __reduce__(self) -> tuple[Callable[[str], Any], tuple[str]]:
         return _new_callback, (self.package,)
 
-    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+    def setup(self, trainer: Any, pl_module: object, stage: str) -> None:
         trainer.stoker_tracks = defaultdict(Track)
         loops = (
             (trainer.fit_loop, TrainingLoader),
@@ -64,7 +67,9 @@ class _Hooks:
             source = loop._data_source  # noqa: SLF001
             source.dataloader = functools.partial(_request, self.package, trainer, source, kind)
 
-    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(
+        self, trainer: Any, pl_module: object, checkpoint: dict[str, Any]
+    ) -> None:
         """Lightning itself often leaves the states that it has saved unused."""
         saved = checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {})
         tracks = trainer.stoker_tracks
@@ -85,7 +90,7 @@ class _Hooks:
             iter(loop._data_fetcher)  # noqa: SLF001
 
 
-def _request(package: str, trainer: Any, source: Any, kind: type[LightningLoader]) -> Any:
+def _request(package: str, trainer: "Trainer", source: Any, kind: type[LightningLoader]) -> Any:
     """The user's loaders in their own structure, with this rank's share for each of Stoker's."""
     given = type(source).dataloader(source)
     combined_type = importlib.import_module(f"{package}.utilities").CombinedLoader

@@ -6,6 +6,7 @@ A version number cannot tell: Pillow-SIMD and patched builds round in their own 
 import importlib
 import random
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -34,16 +35,16 @@ def matching_rule() -> PillowRule | None:
     return next((rule for rule in PillowRule if all(_agrees(rule, *case) for case in cases)), None)
 
 
-def _agrees(rule: PillowRule, step: Step, image: Any, wanted: Any) -> bool:
+def _agrees(rule: PillowRule, step: Step, image: object, wanted: Any) -> bool:
     pixels, _ = Compose([step], rule).run_on_pixels(np.asarray(image), 0)
     return bool(pixels.tobytes() == wanted.tobytes())
 
 
-def _noise(library: Any, size: tuple[int, int]) -> Any:
+def _noise(library: ModuleType, size: tuple[int, int]) -> Any:
     return library.frombytes("RGB", size, random.Random(0).randbytes(3 * size[0] * size[1]))
 
 
-def _resizes(library: Any) -> Iterator[Case]:
+def _resizes(library: ModuleType) -> Iterator[Case]:
     for size, resized in _RESIZES:
         image = _noise(library, size)
         for how in Filter:
@@ -51,14 +52,14 @@ def _resizes(library: Any) -> Iterator[Case]:
             yield Step.resize(Size(*resized), how), image, wanted
 
 
-def _warps(library: Any) -> Iterator[Case]:
+def _warps(library: ModuleType) -> Iterator[Case]:
     image = _noise(library, (13, 11))
     for how in (Filter.nearest, Filter.bilinear, Filter.bicubic):
         wanted = image.rotate(17, getattr(library, how.name.upper()))
         yield Step.random_rotation((17, 17), how, False, None, [0]), image, wanted
 
 
-def _recolourings(library: Any) -> Iterator[Case]:
+def _recolourings(library: ModuleType) -> Iterator[Case]:
     enhance = importlib.import_module("PIL.ImageEnhance")
     image = _noise(library, (13, 11))
     # In the order of color_jitter's ranges: brightness, contrast, saturation and hue.

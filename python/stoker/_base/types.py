@@ -16,6 +16,8 @@ Indices: TypeAlias = NDArray[np.int64] | list[Index]
 # A sampler gives indices, and a batch sampler lists of them.
 Sampler: TypeAlias = Iterable[Index]
 CollateFn: TypeAlias = Callable[[Any], Batch]
+# A transform, or one step of it.
+Step: TypeAlias = Callable[[Any], Any]
 WorkerInitFn: TypeAlias = Callable[[int], object]
 # Map-style or iterable, with or without a length: torch's loader asks for no base class either.
 Dataset: TypeAlias = Any

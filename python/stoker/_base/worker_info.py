@@ -4,6 +4,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
+from stoker._base.types import Dataset
+
 
 @dataclass(frozen=True)
 class WorkerInfo:
@@ -12,7 +14,7 @@ class WorkerInfo:
     id: int
     num_workers: int
     seed: int
-    dataset: Any
+    dataset: Dataset
 
 
 _current: WorkerInfo | None = None

@@ -11,6 +11,7 @@ import numpy as np
 
 from stoker import _core
 from stoker._base.pillow import foreign_extensions
+from stoker._base.types import Dataset, Step
 from stoker._data.cache import Cache
 from stoker._data.datasets import FileColumns, ImageFolder, NativeDataset, packed_images
 from stoker._data.plan import Plan, plan
@@ -23,10 +24,10 @@ class NotNativeError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    dataset: Any
+    dataset: Dataset
     table: Table
     plan: Plan
-    target_transform: Any = None
+    target_transform: Step | None = None
 
     @property
     def catalog(self) -> _core.Catalog:
@@ -41,21 +42,21 @@ class Leaf:
         return self.has_plain_labels and not self.python_steps
 
     @property
-    def python_steps(self) -> list[Any]:
+    def python_steps(self) -> list[Step]:
         return self.plan.python + ([] if self.target_transform is None else [self.target_transform])
 
     def native(self) -> _core.Dataset:
         turns = isinstance(self.dataset, NativeDataset) and bool(self.dataset.exif_transpose)
         return self.table.labelled.dataset(self.plan.native, turns)
 
-    def finish(self, index: int, image: Any) -> tuple[Any, Any]:
+    def finish(self, index: int, image: object) -> tuple[Any, Any]:
         for step in self.plan.python:
             image = step(image)
         label = self.table.label_at(index)
         return image, label if self.target_transform is None else self.target_transform(label)
 
 
-def leaf_of(dataset: Any, indices: Rows) -> Leaf:
+def leaf_of(dataset: Dataset, indices: Rows) -> Leaf:
     """Only the samples of `indices` are sure to be as the dataset has them now."""
     kind, name = type(dataset), type(dataset).__qualname__
     if isinstance(dataset, NativeDataset):
@@ -86,7 +87,7 @@ def leaf_of(dataset: Any, indices: Rows) -> Leaf:
     raise NotNativeError(f"Stoker does not know how {name} makes its samples.")
 
 
-def _is_torchvisions(function: Any) -> bool:
+def _is_torchvisions(function: object) -> bool:
     """Unlike __module__, a function's globals are not copied by functools.wraps."""
     return str(getattr(function, "__globals__", {}).get("__name__")).startswith("torchvision.")
 
@@ -147,7 +148,7 @@ class _Digits(_Arrays):
         return targets
 
 
-def _read_folder(dataset: Any) -> Columns:
+def _read_folder(dataset: Dataset) -> Columns:
     torchvision = sys.modules["torchvision"]
     folder = torchvision.datasets.folder
     loaders = [folder.pil_loader]
@@ -160,11 +161,11 @@ def _read_folder(dataset: Any) -> Columns:
     return _TorchvisionFiles(dataset.samples, Cache.choose())
 
 
-def _read_cifar(dataset: Any) -> Columns:
+def _read_cifar(dataset: Dataset) -> Columns:
     return _Arrays(dataset.data, dataset.targets)
 
 
-def _read_mnist(dataset: Any) -> Columns:
+def _read_mnist(dataset: Dataset) -> Columns:
     return _Digits(dataset.data, dataset.targets)
 
 

@@ -18,6 +18,7 @@ from stoker import _core
 from stoker._base.arguments import flag
 from stoker._base.images import draw_key, wrap_sample
 from stoker._base.progress_bar import Progress
+from stoker._base.types import Step
 from stoker._data.cache import Cache, CacheInfo, CachePlace, CacheSize
 from stoker._data.labels import label_array, python_label
 from stoker._data.plan import plan
@@ -35,7 +36,7 @@ class NativeDataset:
     _own_table: Table | None = None  # Made on demand, and never pickled.
 
     def __init__(
-        self, catalog: _core.Catalog, transform: Any, exif_transpose: bool = False
+        self, catalog: _core.Catalog, transform: Step | None, exif_transpose: bool = False
     ) -> None:
         self._catalog = catalog
         self._labels: NDArray[Any] | None = None  # in place of the catalog's
@@ -60,7 +61,7 @@ class NativeDataset:
             image = step(image)
         return image, table.label_at(number)
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> Any:
         return importlib.import_module("torch.utils.data").ConcatDataset([self, other])
 
     def __repr__(self) -> str:
@@ -82,10 +83,10 @@ class NativeDataset:
         return self._targets
 
     @targets.setter
-    def targets(self, targets: Any) -> None:
+    def targets(self, targets: object) -> None:
         self._assign_targets(targets)
 
-    def _assign_targets(self, targets: Any) -> None:
+    def _assign_targets(self, targets: object) -> None:
         self._relabel(label_array(targets).copy())
         self._targets = None
 
@@ -140,7 +141,7 @@ class ImageFolder(NativeDataset):
     def __init__(
         self,
         root: PathLike,
-        transform: Any = None,
+        transform: Step | None = None,
         *,
         classes: Iterable[str | int] | None = None,
         cache: CachePlace = None,
@@ -267,8 +268,8 @@ class ImageList(NativeDataset):
     def __init__(
         self,
         paths: Iterable[PathLike],
-        labels: Any,
-        transform: Any = None,
+        labels: object,
+        transform: Step | None = None,
         *,
         cache: CachePlace = None,
         cache_size: CacheSize = None,
@@ -289,7 +290,7 @@ class ImageArray(NativeDataset):
     They are not copied if they are contiguous, as N x H x W x C or as N x C x H x W.
     """
 
-    def __init__(self, images: Any, labels: Any, transform: Any = None) -> None:
+    def __init__(self, images: object, labels: object, transform: Step | None = None) -> None:
         self._images = packed_images(images)
         super().__init__(_core.Catalog.of_array(self._images, label_array(labels)), transform)
 
@@ -319,7 +320,7 @@ class Shards(NativeDataset):
     def __init__(
         self,
         path: PathLike | Iterable[PathLike],
-        transform: Any = None,
+        transform: Step | None = None,
         *,
         image_field: str | None = None,
         label_field: str | None = "cls",
@@ -361,7 +362,7 @@ def _hold(labels: NDArray[Any], targets: Any) -> bool:
     )
 
 
-def packed_images(images: Any) -> NDArray[np.uint8]:
+def packed_images(images: object) -> NDArray[np.uint8]:
     """Four dimensions, in one of the two layouts that the core reads."""
     try:
         array = as_array(images)
@@ -376,7 +377,7 @@ def packed_images(images: Any) -> NDArray[np.uint8]:
     return array if array.transpose(0, 3, 1, 2).flags.c_contiguous else np.ascontiguousarray(array)
 
 
-def _field(name: str, value: Any) -> bytes:
+def _field(name: str, value: object) -> bytes:
     if not isinstance(value, str) or not value:
         raise _core.UsageError(
             f'{name} must be the end of a member\'s name, such as "jpg", not {value!r:.60}.'

@@ -2,11 +2,11 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import Any
 
 from stoker import _core
 from stoker._base.arguments import count, flag, warn
 from stoker._base.progress_bar import Progress
+from stoker._base.types import Dataset
 from stoker._data.adapters import Leaf
 from stoker._data.datasets import ImageFolder, PathLike, Shards
 from stoker._data.sources import resolve
@@ -31,7 +31,7 @@ class PackReport:
 
 
 def pack(
-    dataset: Any,
+    dataset: Dataset,
     path: PathLike,
     *,
     keep_original: bool = False,

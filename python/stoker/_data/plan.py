@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from stoker import _core
 from stoker._base.pillow import compose
+from stoker._base.types import Step
 from stoker.transforms._recognize import UnknownStepError, flatten, native_step, split
 
 
@@ -34,7 +35,7 @@ class Plan:
         ]
 
 
-def plan(transform: Any) -> Plan:
+def plan(transform: Step | None) -> Plan:
     """Takes None, any callable, and the steps of Stoker, torchvision or albumentations.
 
     The plan keeps the rule of Pillow that is current now.
@@ -42,7 +43,7 @@ def plan(transform: Any) -> Plan:
     return Plan(list(flatten([] if transform is None else [transform])))
 
 
-def _later_reason(step: Any) -> str:
+def _later_reason(step: object) -> str:
     try:
         native_step(step)
     except (UnknownStepError, _core.UsageError) as obstacle:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._base.images import wrap_sample
+from stoker._base.types import Dataset, Indices, Step
 from stoker._data.adapters import Leaf, NotNativeError, leaf_of
 from stoker._data.tables import Rows, as_array, pick, rows_within
 
@@ -25,7 +26,7 @@ class Source:
     leaves: list[Leaf]
     """The datasets inside any Subset and ConcatDataset, if `native` is set."""
     locate: Callable[[int], tuple[Leaf, int]]
-    dataset: Any
+    dataset: Dataset
     reason: str | None = None
     """One sentence on why `native` is None."""
 
@@ -35,7 +36,7 @@ class Source:
         return self.reason is None and all(leaf.is_native for leaf in self.leaves)
 
     @property
-    def steps(self) -> list[Any]:
+    def steps(self) -> list[Step]:
         return [step for leaf in self.leaves for step in leaf.python_steps]
 
     def finish(self, index: int, pixels: NDArray[Any], is_tensor: bool) -> tuple[Any, Any]:
@@ -57,14 +58,14 @@ class Source:
         return int.from_bytes(digest.digest()[:8], "little")
 
 
-def resolve(dataset: Any) -> Source:
+def resolve(dataset: Dataset) -> Source:
     try:
         return Source(*_select(dataset, None), dataset)
     except NotNativeError as reason:
         return Source(None, [], _nowhere, dataset, str(reason))
 
 
-def is_iterable(dataset: Any) -> bool:
+def is_iterable(dataset: Dataset) -> bool:
     """Whether it is a stream. Hugging Face's streams have a `__getitem__` too."""
     data = sys.modules.get("torch.utils.data")
     if data is not None and isinstance(dataset, data.IterableDataset):
@@ -72,7 +73,7 @@ def is_iterable(dataset: Any) -> bool:
     return hasattr(dataset, "__iter__") and not hasattr(dataset, "__getitem__")
 
 
-def size_of(dataset: Any) -> int:
+def size_of(dataset: Dataset) -> int:
     """0 for a dataset without a length."""
     try:
         return len(dataset)
@@ -80,7 +81,7 @@ def size_of(dataset: Any) -> int:
         return 0
 
 
-def nested_datasets(dataset: Any) -> Iterator[Any]:
+def nested_datasets(dataset: Dataset) -> Iterator[Dataset]:
     """The dataset, and those inside torch's Subset and ConcatDataset."""
     yield dataset
     kind = _wrapper_kind(dataset)
@@ -101,7 +102,7 @@ class _Selection(NamedTuple):
         return _Selection(native, self.leaves, lambda index: locate(int(rows[index])))
 
 
-def _select(dataset: Any, indices: Rows) -> _Selection:
+def _select(dataset: Dataset, indices: Rows) -> _Selection:
     """The indices are passed inwards, so that the samples that they leave out are never read."""
     kind = _wrapper_kind(dataset)
     if kind is None:
@@ -116,7 +117,7 @@ def _select(dataset: Any, indices: Rows) -> _Selection:
     return _subset(dataset, rows) if kind == "Subset" else _concatenation(dataset, rows)
 
 
-def _subset(dataset: Any, rows: Rows) -> _Selection:
+def _subset(dataset: Dataset, rows: Rows) -> _Selection:
     chosen = pick(dataset.indices, rows)
     indices = _integers(chosen)
     if len(indices) != len(chosen):
@@ -124,7 +125,7 @@ def _subset(dataset: Any, rows: Rows) -> _Selection:
     return _select(dataset.dataset, indices)
 
 
-def _concatenation(dataset: Any, rows: Rows) -> _Selection:
+def _concatenation(dataset: Dataset, rows: Rows) -> _Selection:
     parts, ends = dataset.datasets, list(dataset.cumulative_sizes)
     if ends != list(itertools.accumulate(map(size_of, parts))):
         raise NotNativeError("The ConcatDataset's parts have changed size since it was made.")
@@ -159,14 +160,14 @@ def _nowhere(index: int) -> tuple[Leaf, int]:
     raise LookupError("The core holds none of this dataset's samples.")
 
 
-def _integers(indices: Any) -> NDArray[np.int64]:
+def _integers(indices: Indices | None) -> NDArray[np.int64]:
     """Empty unless they are all integers."""
     array = as_array(indices)
     plain = array.ndim == 1 and array.dtype.kind in "iu"
     return array.astype(np.int64) if plain else np.empty(0, np.int64)
 
 
-def _wrapper_kind(dataset: Any) -> str | None:
+def _wrapper_kind(dataset: Dataset) -> str | None:
     data = sys.modules.get("torch.utils.data")
     exact = data is not None and type(dataset) in (data.Subset, data.ConcatDataset)
     return type(dataset).__name__ if exact else None

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker import _core
+from stoker._base.types import Dataset
 from stoker._data.labels import label_array
 
 # Indices from 0 to the dataset's length, or None for all of them in order.
@@ -51,7 +52,7 @@ class Columns(Protocol):
     def copy_images(self) -> tuple[_core.Catalog, Any]:
         """The images for the core, and what `has_images` needs to recognize them."""
 
-    def has_images(self, copied: Any, rows: Rows) -> bool: ...
+    def has_images(self, copied: object, rows: Rows) -> bool: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ _by_dataset: dict[int, _Copy] = {}
 _by_container: "weakref.WeakValueDictionary[int, _Copy]" = weakref.WeakValueDictionary()
 
 
-def table_of(dataset: Any, columns: Columns, rows: Rows) -> Table:
+def table_of(dataset: Dataset, columns: Columns, rows: Rows) -> Table:
     """A table in which at least `rows` are as in the dataset."""
     known = _by_dataset.get(id(dataset)), _by_container.get(id(columns.container()))
     copies = [
@@ -81,7 +82,7 @@ def table_of(dataset: Any, columns: Columns, rows: Rows) -> Table:
     return chosen.table
 
 
-def has_table(dataset: Any) -> bool:
+def has_table(dataset: Dataset) -> bool:
     return id(dataset) in _by_dataset
 
 
@@ -96,7 +97,7 @@ def pick(column: Any, rows: Rows) -> Any:
     return [column[row] for row in rows.tolist()]
 
 
-def as_array(column: Any) -> NDArray[Any]:
+def as_array(column: object) -> NDArray[Any]:
     return np.asarray(column.detach().cpu() if hasattr(column, "detach") else column)
 
 
@@ -144,7 +145,7 @@ def _is_current(copy: _Copy, columns: Columns, rows: Rows) -> bool:
     return are_same_objects(targets, pick(copy.targets, rows))
 
 
-def _numbers(targets: Any) -> NDArray[Any] | None:
+def _numbers(targets: object) -> NDArray[Any] | None:
     try:
         return label_array(targets)
     except _core.UsageError:

@@ -5,13 +5,18 @@ import copy
 import sys
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stoker._base.optional import optional_module
+from stoker._base.types import Batch
 from stoker._core import UsageError
 
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
-def device_of(name: Any) -> Any:
+
+def device_of(name: object) -> Any:
     """A torch.device that can be used now; None stays None."""
     if name is None:
         return None
@@ -42,7 +47,7 @@ def pinned_bytes(count: int) -> Any:
     return memory.set_(memory.untyped_storage().resize_(count), 0, (count,))
 
 
-def pin(batch: Any) -> Any:
+def pin(batch: Batch) -> Batch:
     """What is on a device already stays there."""
     return _map(
         batch,
@@ -54,9 +59,11 @@ def pin(batch: Any) -> Any:
 class Transfer:
     """A batch on its way to a device. On CUDA a stream of its own copies it, beside compute."""
 
-    def __init__(self, batch: Any, device: Any, stream: Any) -> None:
+    def __init__(
+        self, batch: Batch, device: "torch.device | None", stream: "torch.cuda.Stream | None"
+    ) -> None:
         self._device, self._event = device, None
-        self._copies: list[Any] = []
+        self._copies: list[torch.Tensor] = []
         if stream is None:
             self._batch = _map(batch, "to", lambda value: value.to(device))
             return
@@ -65,7 +72,7 @@ class Transfer:
             self._batch = _map(pin(batch), "to", self._start_copy)
         self._event = stream.record_event()
 
-    def result(self) -> Any:
+    def result(self) -> Batch:
         """The batch, ready for any work that the current stream gets from now on."""
         if self._event is not None:
             current = sys.modules["torch"].cuda.current_stream(self._device)
@@ -85,13 +92,13 @@ class Transfer:
             return value.to(self._device)
 
 
-def _is_dense(tensor: Any) -> bool:
+def _is_dense(tensor: "Tensor") -> bool:
     """torch has no record_stream for sparse, nested and quantized tensors."""
     strided = tensor.layout == sys.modules["torch"].strided
     return bool(strided and not tensor.is_nested and not tensor.is_quantized)
 
 
-def copy_stream(device: Any) -> Any:
+def copy_stream(device: "torch.device") -> Any:
     if device.type != "cuda":
         return None
     cuda = sys.modules["torch"].cuda
@@ -104,7 +111,7 @@ def _stream_of(gpu: int) -> Any:
     return sys.modules["torch"].cuda.Stream(gpu)
 
 
-def pinning_device(device: Any) -> Any:
+def pinning_device(device: "torch.device | None") -> Any:
     """The GPU that the calling thread would pin for. A new thread starts with the first."""
     torch = sys.modules["torch"]
     if (device is None or device == torch.device("cuda")) and torch.cuda.is_initialized():
@@ -112,7 +119,7 @@ def pinning_device(device: Any) -> Any:
     return device
 
 
-def current_device(device: Any) -> contextlib.AbstractContextManager[Any]:
+def current_device(device: "torch.device | None") -> contextlib.AbstractContextManager[Any]:
     """Pinning makes a context on the current GPU, which should be the rank's own."""
     if device is None or device.type != "cuda":
         return contextlib.nullcontext()
@@ -120,7 +127,7 @@ def current_device(device: Any) -> contextlib.AbstractContextManager[Any]:
     return guard
 
 
-def _map(value: Any, method: str, action: Callable[[Any], Any]) -> Any:
+def _map(value: object, method: str, action: Callable[[Any], Any]) -> Any:
     """Applies `action` to what has that method, through containers, and keeps their types."""
     # A tokenizer's mapping has a `to`, but its tensors are better copied one by one.
     if hasattr(value, method) and not (method == "to" and isinstance(value, Mapping)):

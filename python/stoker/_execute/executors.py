@@ -32,6 +32,19 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
+class Stream(Protocol):
+    """One pass over an iterable dataset. Dropping it closes it."""
+
+    def take(self, timeout: float, waits: bool = True) -> Batch:
+        """The next batch or its error. After TimeoutError or Ctrl-C, the same batch is still due.
+
+        A timeout of 0 is no limit. Without `waits`, a worker's batch that is not there yet gives
+        NOT_READY. Raises StopIteration at the end.
+        """
+
+    def close(self) -> None: ...
+
+
 def plain_indices(request: Request) -> NDArray[np.int64]:
     if not isinstance(request.indices, np.ndarray):
         raise _core.UsageError(

@@ -7,10 +7,13 @@ import time
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stoker._base.types import Batch
 from stoker._execute import devices
+
+if TYPE_CHECKING:
+    import torch
 
 # What `take` gives in place of a batch for which it would have to wait.
 NOT_READY = object()
@@ -65,7 +68,11 @@ class Finisher:
     """Batches from workers are pinned on a thread, as with torch's loader, beside the step."""
 
     def __init__(
-        self, format_batch: Callable[[Batch], Batch], pinned: bool, device: Any, from_workers: bool
+        self,
+        format_batch: Callable[[Batch], Batch],
+        pinned: bool,
+        device: "torch.device | None",
+        from_workers: bool,
     ) -> None:
         self._format, self.pins, self._device = format_batch, pinned, device
         self._stream = None if device is None else devices.copy_stream(device)
@@ -93,7 +100,7 @@ class Finisher:
         finishing.run()
         return finishing
 
-    def _finish(self, batch: Batch, pinning_device: Any) -> Callable[[], Batch]:
+    def _finish(self, batch: Batch, pinning_device: "torch.device | None") -> Callable[[], Batch]:
         with devices.current_device(pinning_device):
             batch = self._format(batch)
             if self._device is not None:

@@ -4,10 +4,11 @@ import os
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from stoker import _core
-from stoker._execute.executors import Executor
+from stoker._base.types import Batch
+from stoker._execute.executors import Executor, Stream
 from stoker._execute.finisher import Finisher, Finishing
 from stoker._execute.replacing import Mended, Replacement, Reporter, as_delivered
 from stoker._order.requests import Request, Requests
@@ -17,7 +18,7 @@ _Answer = TypeVar("_Answer")
 
 @dataclass(frozen=True)
 class Delivery:
-    batch: Any
+    batch: Batch
     request: Request | None
     """With the substitutes of bad images. None for an iterable dataset."""
     last: bool
@@ -98,7 +99,7 @@ class MapPass:
         self._started = self._finisher.start(lambda: self._take(executor, timeout))
         self._in_step = True
 
-    def _take(self, executor: Executor, timeout: float) -> Any:
+    def _take(self, executor: Executor, timeout: float) -> Batch:
         taken = executor.take(timeout)
         batch, self._replacements = taken if isinstance(taken, Mended) else (taken, [])
         return batch
@@ -135,7 +136,7 @@ class MapPass:
 class StreamPass:
     """Over an iterable dataset, whose end shows only when it comes."""
 
-    def __init__(self, walk: _core.Walk, stream: Any, finisher: Finisher) -> None:
+    def __init__(self, walk: _core.Walk, stream: Stream, finisher: Finisher) -> None:
         self.walk = walk
         self._stream, self._finisher = stream, finisher
         self._started: Finishing | None = None  # The next batch, if it was taken early.

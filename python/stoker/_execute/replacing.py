@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._base.arguments import warn
+from stoker._base.types import Batch, Indices
 from stoker._data.sources import Source
 from stoker._order.order import Order, torch_class
 from stoker._order.requests import Request, Requests
@@ -20,15 +21,15 @@ Replacement = tuple[int, int, list[tuple[str, str]]]
 class Mended(NamedTuple):
     """What an executor gives in place of a batch that has replacements."""
 
-    batch: Any
+    batch: Batch
     replacements: list[Replacement]
 
 
-def mended(batch: Any, replacements: list[Replacement]) -> Any:
+def mended(batch: Batch, replacements: list[Replacement]) -> Batch:
     return Mended(batch, replacements) if replacements else batch
 
 
-def check_policy(on_error: Any, max_bad_share: Any) -> None:
+def check_policy(on_error: object, max_bad_share: object) -> None:
     if on_error not in ("raise", "replace"):
         raise _core.UsageError(
             f'on_error must be "raise" or "replace", not {on_error!r:.60}. No sample is ever '
@@ -74,7 +75,7 @@ def candidates_of(order: Order, requests: Requests, size: int) -> bytes:
     return b"" if len(distinct) == size else distinct.tobytes()
 
 
-def _distinct(indices: Any, size: int) -> NDArray[np.int64]:
+def _distinct(indices: Indices, size: int) -> NDArray[np.int64]:
     array = indices if isinstance(indices, np.ndarray) else compact(indices)
     if not isinstance(array, np.ndarray):
         return np.empty(0, np.int64)

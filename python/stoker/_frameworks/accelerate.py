@@ -25,20 +25,24 @@ def adapt(accelerate: ModuleType) -> None:
     stock_backward = kind.backward
 
     @functools.wraps(stock_prepare)
-    def prepare(self: Accelerator, *args: Any, device_placement: Any = None) -> Any:
+    def prepare(self: Accelerator, *args: object, device_placement: Any = None) -> Any:
         places = dict(enumerate(device_placement or ()))
         converted = (_convert(self, value, places.get(i)) for i, value in enumerate(args))
         return stock_prepare(self, *converted, device_placement=device_placement)
 
     @functools.wraps(stock_prepare_loader)
     def prepare_loader(
-        self: Accelerator, data_loader: Any, device_placement: Any = None, *args: Any, **kwargs: Any
+        self: Accelerator,
+        data_loader: Any,
+        device_placement: Any = None,
+        *args: object,
+        **kwargs: object,
     ) -> Any:
         converted = _convert(self, data_loader, device_placement)
         return stock_prepare_loader(self, converted, device_placement, *args, **kwargs)
 
     @functools.wraps(stock_backward)
-    def backward(self: Accelerator, *args: Any, **kwargs: Any) -> Any:
+    def backward(self: Accelerator, *args: object, **kwargs: object) -> Any:
         for loader in self._dataloaders:
             if isinstance(loader, PreparedLoader):
                 loader.note_training()
@@ -52,7 +56,7 @@ def adapt(accelerate: ModuleType) -> None:
             names["skip_first_batches"] = skip_first_batches
 
 
-def skip_first_batches(dataloader: Any, num_batches: int = 0) -> Any:
+def skip_first_batches(dataloader: object, num_batches: int = 0) -> Any:
     """A loader whose passes start at that batch of their epoch, also after `load_state`."""
     if isinstance(dataloader, DataLoader):
         dataloader = PreparedLoader(dataloader, WHOLE, device=None)
@@ -61,7 +65,7 @@ def skip_first_batches(dataloader: Any, num_batches: int = 0) -> Any:
     return _stock_skip_first_batches(dataloader, num_batches)
 
 
-def _convert(accelerator: Accelerator, loader: Any, device_placement: bool | None) -> Any:
+def _convert(accelerator: Accelerator, loader: object, device_placement: bool | None) -> Any:
     if not isinstance(loader, DataLoader):
         return loader
     if accelerator.distributed_type in (DistributedType.MEGATRON_LM, DistributedType.XLA):

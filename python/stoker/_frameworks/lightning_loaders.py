@@ -5,7 +5,7 @@ import importlib
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import SequentialSampler
 
@@ -19,6 +19,9 @@ from stoker._order.progress import Cursor
 from stoker._order.ranks import Ranks
 from stoker._order.seed_sources import Seed
 from stoker._order.state import State
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 
 class LightningLoader(Share):
@@ -78,7 +81,7 @@ class EvaluationLoader(LightningLoader):
 class PredictionLoader(LightningLoader):
     _pads = False
 
-    def __init__(self, loader: DataLoader, trainer: Any, package: str, slot: int) -> None:
+    def __init__(self, loader: DataLoader, trainer: "Trainer", package: str, slot: int) -> None:
         super().__init__(loader, trainer, package, slot)
         if loader.batch_sampler is not None:
             # Only in an object of this class does BasePredictionWriter look for the indices.
@@ -124,7 +127,7 @@ class Track:
     """The loader's epoch minus Lightning's, which also counts an epoch that max_steps has cut."""
 
 
-def is_entry(state: Any) -> bool:
+def is_entry(state: object) -> bool:
     return isinstance(state, dict) and "stoker" in state
 
 

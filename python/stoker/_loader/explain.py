@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stoker import _core
+from stoker._base.types import Batch
 from stoker._data.adapters import Leaf
 from stoker._data.sources import Source, nested_datasets
 from stoker._order.order import Order
@@ -72,7 +73,7 @@ def _advice(steps: list[Any]) -> Iterator[str]:
         yield f"\n{text}"
 
 
-def write_preview(batch: Any, source: Source, path: str | os.PathLike[str]) -> None:
+def write_preview(batch: Batch, source: Source, path: str | os.PathLike[str]) -> None:
     if Path(path).suffix.lower() != ".png":
         raise _core.UsageError(f"A preview is a PNG, so {os.fspath(path)!r} must end in .png.")
     images = _first_images(batch)
@@ -86,7 +87,7 @@ def write_preview(batch: Any, source: Source, path: str | os.PathLike[str]) -> N
     Path(path).write_bytes(_core.contact_sheet(np.ascontiguousarray(values, np.float32)))
 
 
-def _first_images(batch: Any) -> Any:
+def _first_images(batch: Batch) -> Any:
     if isinstance(batch, (Mapping, list, tuple)):
         found = map(_first_images, batch.values() if isinstance(batch, Mapping) else batch)
         return next((images for images in found if images is not None), None)

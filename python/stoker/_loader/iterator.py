@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from stoker._base.arguments import warn
+from stoker._base.types import Batch
 from stoker._core import PassMeter, UsageError
 from stoker._execute.passes import Delivery, MapPass, StreamPass
 from stoker._loader.info import info_of
@@ -67,7 +68,7 @@ class Batches:
     def __len__(self) -> int:
         return len(self.loader)
 
-    def __next__(self) -> Any:
+    def __next__(self) -> Batch:
         if not self._busy.acquire(blocking=False):
             raise UsageError(
                 "Two threads called next() on one iterator at once. Guard it with a lock, or give "

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from stoker._base.arguments import count, flag, integer
 from stoker._base.pillow import checked_rule
-from stoker._base.types import Batch, CollateFn, Dataset, Sampler, SeededGenerator, WorkerInitFn
+from stoker._base.types import (
+    Batch,
+    CollateFn,
+    Dataset,
+    Sample,
+    Sampler,
+    SeededGenerator,
+    WorkerInitFn,
+)
 from stoker._core import UsageError
 from stoker._execute.devices import device_of
 from stoker._execute.output import Output, image_dtype_name
@@ -115,7 +123,7 @@ class DataLoader:
         if on_error == "replace":
             check_source(self._runtime.source(options, self._progress))
 
-    def __class_getitem__(cls, sample: Any) -> GenericAlias:
+    def __class_getitem__(cls, sample: Sample) -> GenericAlias:
         """Scripts annotate torch's loader as `DataLoader[Sample]`."""
         return GenericAlias(cls, sample)
 

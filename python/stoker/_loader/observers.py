@@ -1,7 +1,5 @@
 """Those who are told of every batch that a loader hands out: the ledger and the profile."""
 
-from typing import Any
-
 from stoker._base.types import Batch, Indices
 
 
@@ -11,13 +9,13 @@ class Observer:
     It must raise nothing, and keep neither the batch nor the iterator.
     """
 
-    def before(self, iterator: Any) -> None:
+    def before(self, iterator: object) -> None:
         """One call of `after` or `failed` follows."""
 
-    def after(self, iterator: Any, batch: Batch, indices: Indices | None) -> None:
+    def after(self, iterator: object, batch: Batch, indices: Indices | None) -> None:
         """`indices` is what the sampler gave for this batch, or None if that is unknown."""
 
-    def failed(self, iterator: Any, error: BaseException) -> None:
+    def failed(self, iterator: object, error: BaseException) -> None:
         """At the end of a pass, `error` is a StopIteration."""
 
 

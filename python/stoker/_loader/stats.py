@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from stoker import _core
 from stoker._base.arguments import warn
+from stoker._base.types import Batch
 from stoker._data.adapters import Leaf
 from stoker._data.datasets import NativeDataset
 from stoker._data.sources import Source, nested_datasets
@@ -100,7 +101,7 @@ class Monitor:
         self.options = options
         self._caches, self._order = CacheWatch(source, self.work), order
 
-    def look_at(self, batch: Any) -> None:
+    def look_at(self, batch: Batch) -> None:
         """For the size of its images."""
         if isinstance(batch, Mapping):
             batch = list(batch.values())
@@ -180,7 +181,7 @@ def _kind_of(leaf: Leaf) -> _core.Data:
     return kinds.get(leaf.catalog.kind(), files)
 
 
-def _name(step: Any) -> str:
+def _name(step: object) -> str:
     step = getattr(step, "pipeline", getattr(step, "func", step))
     name = str(getattr(step, "__name__", type(step).__name__))
     library = type(step).__module__.partition(".")[0]

@@ -10,7 +10,10 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch._C._distributed_c10d import Store
 
 # How long a rank waits for rank 0's offer, and for the other ranks' settings.
 _OFFER_SECONDS = 10.0
@@ -88,7 +91,7 @@ class Agreement:
 class _Group:
     """The default process group's store. Its methods raise StoreError."""
 
-    def __init__(self, store: Any, rank: int, size: int) -> None:
+    def __init__(self, store: "Store", rank: int, size: int) -> None:
         self._store, self.rank, self.size = store, rank, size
         # torchrun keeps its store when it starts the ranks again.
         self._prefix = f"stoker/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/"
@@ -114,7 +117,7 @@ class _Group:
     def add(self, key: str, amount: int) -> int:
         return int(self._call("add", self._prefix + key, amount))
 
-    def _call(self, method: str, *arguments: Any) -> Any:
+    def _call(self, method: str, *arguments: object) -> Any:
         try:
             return getattr(self._store, method)(*arguments)
         except RuntimeError as error:

@@ -55,7 +55,7 @@ def _reading(keeper: Any) -> tuple[int, int]:
     return int(keeper.epoch), _calls.get(id(keeper), 0)
 
 
-def _count_calls(keeper: Any) -> None:
+def _count_calls(keeper: object) -> None:
     """Wraps the method of its class, so that the sampler itself stays as the user made it."""
     if id(keeper) in _calls or not hasattr(keeper, "__weakref__"):
         return
@@ -67,7 +67,7 @@ def _count_calls(keeper: Any) -> None:
         return
 
     @functools.wraps(set_epoch)
-    def counted(sampler: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def counted(sampler: object, /, *args: object, **kwargs: object) -> Any:
         if id(sampler) in _calls:
             _calls[id(sampler)] += 1
         return set_epoch(sampler, *args, **kwargs)

@@ -214,7 +214,7 @@ def order_of(dataset: Dataset, sampler: Any, batch_sampler: Any, plain: Order) -
     return _foreign(plain, sampler)
 
 
-def nested_samplers(sampler: Any) -> list[Any]:
+def nested_samplers(sampler: object) -> list[Any]:
     """A sampler and those that it wraps, the outermost first."""
     found: list[Any] = []
     while sampler is not None and all(sampler is not seen for seen in found):
@@ -223,7 +223,7 @@ def nested_samplers(sampler: Any) -> list[Any]:
     return found
 
 
-def _foreign(plain: Order, sampler: Any) -> Order:
+def _foreign(plain: Order, sampler: object) -> Order:
     for inner in nested_samplers(sampler):
         if share := _share_of(inner):
             own: Any = getattr(inner, "seed", None)
@@ -232,7 +232,7 @@ def _foreign(plain: Order, sampler: Any) -> Order:
     return replace(plain, foreign=sampler)
 
 
-def _share_of(sampler: Any) -> Shard | None:
+def _share_of(sampler: object) -> Shard | None:
     """Distributed samplers share no base class, but they do keep their rank or the world size."""
 
     def number(*names: str) -> int | None:

@@ -83,7 +83,7 @@ class Hooks:
         return self.scope
 
     def _stand_in(self, name: str) -> property:
-        def read(step: Any) -> Any:
+        def read(step: object) -> Any:
             scope = self.scope
             if not self.is_keyed or (scope is not None and step in scope.seeded_here):
                 if name not in vars(step):
@@ -93,7 +93,7 @@ class Hooks:
                 return scope.replay[name]
             return _PYTHON if name == "py_random" else np.random.Generator(get_bit_generator())
 
-        def write(step: Any, generator: Any) -> None:
+        def write(step: object, generator: object) -> None:
             vars(step)[name] = generator
             if self.is_keyed:
                 scope = self._own_scope()
@@ -103,7 +103,7 @@ class Hooks:
 
     def _seeding(self, set_random_seed: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(set_random_seed)
-        def seed_step(step: Any, seed: int | None) -> None:
+        def seed_step(step: object, seed: int | None) -> None:
             if not self.is_keyed or seed is not None:
                 return set_random_seed(step, seed)
             scope = self._own_scope()
@@ -117,7 +117,7 @@ class Hooks:
 
     def _calling(self, call: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(call)
-        def call_step(step: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def call_step(step: object, /, *args: object, **kwargs: object) -> Any:
             if not self.is_keyed or getattr(step, "seed", None) is None:
                 return call(step, *args, **kwargs)
             scope = self._own_scope()

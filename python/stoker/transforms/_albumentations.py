@@ -18,7 +18,7 @@ class Adapter:
 
     pipeline: Any
 
-    def __call__(self, image: Any) -> Any:
+    def __call__(self, image: object) -> Any:
         # A copy, because the array that Pillow lends is read-only.
         pixels = image if isinstance(image, np.ndarray) else np.array(image)
         return self.pipeline(image=pixels)["image"]
@@ -27,12 +27,12 @@ class Adapter:
         return repr(self.pipeline)
 
 
-def is_pipeline(value: Any) -> bool:
+def is_pipeline(value: object) -> bool:
     """Whether it is one of albumentations' transforms or groups of them."""
     return any(_name_of(kind) in ("BaseCompose", "BasicTransform") for kind in type(value).__mro__)
 
 
-def advice(step: Any) -> str | None:
+def advice(step: object) -> str | None:
     """For a step that is or holds a pipeline that begins with a crop or resize: what to write."""
     found = {id(pipeline): (name, pipeline) for name, pipeline in _pipelines("pipeline", step, 3)}
     if len(found) != 1:
@@ -69,7 +69,7 @@ def _name_of(kind: type) -> str | None:
     return kind.__name__ if kind.__module__.startswith("albumentations.") else None
 
 
-def _pipelines(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+def _pipelines(name: str, value: object, depth: int) -> Iterator[tuple[str, Any]]:
     if _name_of(type(value)) == "Compose":
         yield name, value
     elif depth > 0 and callable(value) and not isinstance(value, type) and not is_pipeline(value):
@@ -77,7 +77,7 @@ def _pipelines(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
             yield from _pipelines(inner_name, inner, depth - 1)
 
 
-def _held_by(holder: Any) -> list[tuple[str, Any]]:
+def _held_by(holder: object) -> list[tuple[str, Any]]:
     """What a callable may call, under its variable's name where it has one."""
     if inspect.isfunction(holder):
         names = [name for name in holder.__code__.co_names if name in holder.__globals__]

@@ -59,7 +59,7 @@ def integers(name: str, value: Any, lengths: tuple[int, ...]) -> list[int]:
     return numbers
 
 
-def integer(name: str, value: Any) -> int:
+def integer(name: str, value: object) -> int:
     whole = number(name, value)
     if not (abs(whole) < 2**31 and whole.is_integer()):
         raise UsageError(f"{name} must be a whole number, not {value!r:.60}.")
@@ -79,41 +79,41 @@ def floats(name: str, value: Any, length: int | None = None) -> list[float]:
     return numbers
 
 
-def number(name: str, value: Any) -> float:
+def number(name: str, value: object) -> float:
     return floats(name, value, 1)[0]
 
 
-def range_of(name: str, value: Any) -> tuple[float, float]:
+def range_of(name: str, value: object) -> tuple[float, float]:
     least, most = floats(name, value, 2)
     return least, most
 
 
-def angles_of(name: str, value: Any) -> tuple[float, float]:
+def angles_of(name: str, value: object) -> tuple[float, float]:
     """From the most either way, or (least, most)."""
     angles = floats(name, value)
     return (-angles[0], angles[0]) if len(angles) == 1 else range_of(name, value)
 
 
-def center_of(center: Any) -> tuple[float, float] | None:
+def center_of(center: object) -> tuple[float, float] | None:
     return None if center is None else range_of("center", center)
 
 
-def fill_of(fill: Any) -> list[float]:
+def fill_of(fill: object) -> list[float]:
     return floats("fill", 0 if fill is None else fill)
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: object) -> str:
     """From torch's type, NumPy's, or the name."""
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 
-def size_of(size: Any) -> _core.Size:
+def size_of(size: object) -> _core.Size:
     """From a square's side, or (height, width)."""
     sides = integers("size", size, (1, 2))
     return _core.Size(width=sides[-1], height=sides[0])
 
 
-def padding_of(padding: Any, fill: Any, mode: Any) -> _core.Padding:
+def padding_of(padding: object, fill: object, mode: object) -> _core.Padding:
     """From all sides' padding, (left and right, top and bottom), or (left, top, right, bottom)."""
     sides = integers("padding", 0 if padding is None else padding, (1, 2, 4))
     left, top, right, bottom = sides * (4 // len(sides))

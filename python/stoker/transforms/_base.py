@@ -45,7 +45,7 @@ class Transform:
         """The module of torchvision's class of the same name and arithmetic."""
         return V1
 
-    def __call__(self, image: Any) -> Any:
+    def __call__(self, image: object) -> Any:
         """Runs natively on an RGB or grey Pillow image; anything else goes to torchvision."""
         own = next(kind for kind in type(self).__mro__ if kind.__module__ == PACKAGE)
         if is_plain_image(image) and not needs_pillow(own):
@@ -63,7 +63,7 @@ class Transform:
         return getattr(library, own.__name__)(**arguments)(image)
 
 
-def _for_torchvision(field: Field[Any], argument: Any, library: ModuleType) -> Any:
+def _for_torchvision(field: Field[Any], argument: object, library: ModuleType) -> Any:
     name = field.name
     value = getattr(argument, "value", argument)
     if name == "interpolation":
@@ -86,6 +86,6 @@ def needs_pillow(kind: type) -> bool:
     return kind.__name__ in _COMPUTED_BY_PILLOW and leaves_arithmetic_to_pillow()
 
 
-def run(steps: list[_core.Step], image: Any) -> Any:
+def run(steps: list[_core.Step], image: object) -> Any:
     pixels = np.atleast_3d(np.asarray(image))
     return wrap_sample(*compose(steps).run_on_pixels(pixels, draw_key()))

@@ -17,7 +17,7 @@ class Compose:
 
     transforms: Sequence[Any]
 
-    def __call__(self, image: Any) -> Any:
+    def __call__(self, image: object) -> Any:
         return _call(self.transforms, image)
 
 
@@ -31,11 +31,11 @@ class RandomApply:
     def __post_init__(self) -> None:
         _core.Step.random_apply([], number("p", self.p))
 
-    def __call__(self, image: Any) -> Any:
+    def __call__(self, image: object) -> Any:
         return _call(self.transforms, image) if draw_key() / 2**63 < self.p else image
 
 
-def _call(transforms: Iterable[Any], image: Any) -> Any:
+def _call(transforms: Iterable[Any], image: object) -> Any:
     steps = list(flatten(transforms))
     if is_plain_image(image) and (parts := split(steps)).native:
         image, steps = run(parts.native, image), parts.python

@@ -94,7 +94,7 @@ def native_step(step: Any) -> Step:
         ) from error
 
 
-def native(transform: Any) -> _core.Compose:
+def native(transform: object) -> _core.Compose:
     """The core's form of a transform, or of None. Raises unless every step is native."""
     steps = list(flatten([] if transform is None else [transform]))
     prefix, _, obstacle = split(steps)
@@ -122,7 +122,7 @@ def _library_of(kind: type) -> str | None:
     return None
 
 
-def _change_to(step: Any) -> str | None:
+def _change_to(step: object) -> str | None:
     """What a user has done to an object of a known class that may change its results."""
     kind = type(step)
     if any(getattr(step, name, None) for name in _HOOKS):

@@ -92,7 +92,7 @@ class RandomErasing(Transform):
         )
 
 
-def dtype_step(dtype: Any, to_floats: Scale) -> Step:
+def dtype_step(dtype: object, to_floats: Scale) -> Step:
     name = dtype_name(dtype)
     if name not in ("float32", "uint8"):
         raise UsageError(

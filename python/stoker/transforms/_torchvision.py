@@ -91,7 +91,7 @@ def _policy_step(operation: str, probability: float, magnitude: int | None) -> _
     )
 
 
-def _has_axes(values: Any) -> bool:
+def _has_axes(values: object) -> bool:
     """Whether torch would spread the values over rows or columns rather than channels."""
     shape = tuple(getattr(values, "shape", ()))
     if isinstance(values, list | tuple):

@@ -10,9 +10,9 @@ import signal
 import socket
 import sys
 from collections import deque
-from typing import Any
 
 from stoker import _core
+from stoker._base.types import Batch
 from stoker._base.worker_info import WorkerInfo, set_worker_info
 from stoker._data.sources import is_iterable
 from stoker._execute.workers.collate import collate_into
@@ -188,7 +188,7 @@ def _load_recipe(pickled: bytes) -> Recipe:
     return recipe
 
 
-def _pack_batch(batch: Any) -> tuple[bytes, list[memoryview]]:
+def _pack_batch(batch: Batch) -> tuple[bytes, list[memoryview]]:
     try:
         return pack(batch)
     except (pickle.PicklingError, AttributeError, TypeError) as error:

@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker._base.types import CollateFn
 from stoker._execute.workers.recipe import Recipe
 from stoker._execute.workers.transport import LEAST_SHARED_BYTES
 
@@ -15,11 +17,11 @@ Allocate = Callable[[int], NDArray[np.uint8]]
 _allocate: Allocate | None = None
 
 
-def collator(recipe: Recipe, batched: bool) -> Callable[[Any], Any]:
+def collator(recipe: Recipe, batched: bool) -> CollateFn:
     """The user's collate_fn or the default. Call it only within `KeyedRngs`, which is a lock."""
     collate = recipe.collate_fn or _default_collator(recipe.output, batched)
 
-    def with_own_stacking(samples: Any) -> Any:
+    def with_own_stacking(samples: object) -> Any:
         module = sys.modules.get("torch.utils.data._utils.collate")
         if module is None:
             return collate(samples)
@@ -46,7 +48,7 @@ def collate_into(allocate: Allocate) -> None:
         )
 
 
-def _default_collator(output: str, batched: bool) -> Callable[[Any], Any]:
+def _default_collator(output: str, batched: bool) -> CollateFn:
     if output == "numpy":
         return _collate_arrays if batched else lambda sample: sample
     from torch.utils.data import default_collate, default_convert
@@ -54,7 +56,7 @@ def _default_collator(output: str, batched: bool) -> Callable[[Any], Any]:
     return default_collate if batched else default_convert
 
 
-def _stack_tensors(batch: Sequence[Any], **options: Any) -> Any:
+def _stack_tensors(batch: Sequence[Any], **options: object) -> Any:
     """torch's gives other strides and dtypes in a worker than outside. This is the same in both."""
     torch, first = sys.modules["torch"], batch[0]
     if first.is_nested or first.layout != torch.strided:
@@ -71,7 +73,7 @@ def _stack_tensors(batch: Sequence[Any], **options: Any) -> Any:
     return torch.stack(batch, out=memory.view(first.dtype).view(len(batch), *first.shape))
 
 
-def _are_plain(torch: Any, rows: Sequence[Any]) -> bool:
+def _are_plain(torch: ModuleType, rows: Sequence[Any]) -> bool:
     dtype = rows[0].dtype
     return (
         all(

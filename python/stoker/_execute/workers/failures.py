@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from stoker._base.types import Index, Indices
+
 # In place of a row of the batch.
 STARTING, READING, COLLATING, SENDING = -1, -2, -3, -4
 _LISTED_INDICES = 8
 
 
-def activity(row: int, indices: Any) -> str:
+def activity(row: int, indices: Indices | None) -> str:
     """Completes "while ...". An iterable dataset has no indices: its rows count its items."""
     if row == STARTING:
         return "starting"
@@ -30,7 +32,7 @@ def activity(row: int, indices: Any) -> str:
     return f"{verb} the batch of samples {listed}" + (f" and {more} more" if more > 0 else "")
 
 
-def _plain(index: Any) -> Any:
+def _plain(index: Index) -> Any:
     return index.item() if isinstance(index, np.generic) else index
 
 
@@ -61,7 +63,7 @@ class Failure:
         trace = "".join(traceback.format_exception(error))
         return cls(row, type(error).__name__, trace, _try_dump(type(error)), _try_dump(error))
 
-    def error(self, worker: int, indices: Any) -> Exception:
+    def error(self, worker: int, indices: Indices | None) -> Exception:
         """Of the original type, if that can be made here."""
         message = (
             f"{self.name} in DataLoader worker {worker}, while {activity(self.row, indices)}.\n"

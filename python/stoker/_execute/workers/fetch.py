@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._base.pillow import following
+from stoker._base.types import Batch, Index, Sample
 from stoker._data.sources import resolve
 from stoker._execute.executors import plain_indices
 from stoker._execute.replacing import mended
@@ -58,7 +60,7 @@ class MapFetcher:
         self._getter = getitems and BatchGetter(getitems, recipe.keys_rows, progress.at)
         self.requests: deque[Request] = deque()
         self._pipeline = None
-        self._decoded: list[tuple[Any, bool]] | None = None  # of the oldest request
+        self._decoded: list[tuple[NDArray[Any], bool]] | None = None  # of the oldest request
         if self._source.native is not None:
             self._pipeline = _core.Pipeline(
                 self._source.native,
@@ -75,7 +77,7 @@ class MapFetcher:
     def wants_more(self) -> bool:
         return not self.requests or (self._pipeline is not None and self._pipeline.wants_more())
 
-    def submit(self, request: Request, stored: Sequence[Any] = ()) -> None:
+    def submit(self, request: Request, stored: Sequence[NDArray[np.uint8] | None] = ()) -> None:
         """`stored` holds what another process has read for it."""
         if self._pipeline is not None:
             self._pipeline.submit(
@@ -99,7 +101,7 @@ class MapFetcher:
         if self._pipeline is not None and self._decoded is None:
             self._pipeline.wait(timeout)
 
-    def fetch(self) -> Any:
+    def fetch(self) -> Batch:
         """The oldest request is used up, unless Ctrl-C or the like intervenes."""
         try:
             batch = self._make(self.requests[0])
@@ -113,7 +115,7 @@ class MapFetcher:
         self.requests.popleft()
         self._decoded = None
 
-    def _make(self, request: Request) -> Any:
+    def _make(self, request: Request) -> Batch:
         self._at(READING)
         if self._pipeline is not None and self._decoded is None:
             self._decoded = self._pipeline.take_samples(0)
@@ -132,7 +134,9 @@ class MapFetcher:
             batch = self._collate(samples if self._recipe.batched else samples[0])
         return mended(batch, replacements)
 
-    def _samples(self, indices: list[Any], keys: list[int], batch_key: int, rngs: KeyedRngs) -> Any:
+    def _samples(
+        self, indices: list[Index], keys: list[int], batch_key: int, rngs: KeyedRngs
+    ) -> Sequence[Sample]:
         decoded, dataset = self._decoded, self._recipe.dataset
         if decoded is None and self._getter is not None:
             return self._getter.get(indices, keys, batch_key, rngs)

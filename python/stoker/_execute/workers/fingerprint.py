@@ -42,7 +42,7 @@ _OPAQUE_PACKAGES = ("multiprocessing", "threading", "queue", "concurrent", "weak
 class Fingerprint:
     """Equal to an earlier one unless something has changed that the roots lead to."""
 
-    def __init__(self, *roots: Any) -> None:
+    def __init__(self, *roots: object) -> None:
         self._digest = hashlib.sha256()
         walk = _Walk(self)
         try:
@@ -67,7 +67,7 @@ class _Walk(pickle.Pickler):
         super().__init__(sink, 5)
         self.identities: list[Any] = []
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
         if value is _node:
             return NotImplemented
         kind: type = type(value)
@@ -129,7 +129,7 @@ def _columns_of(table: Any) -> object:
     return table.to_numpy()
 
 
-def _node(*_: Any) -> None:
+def _node(*_: object) -> None:
     """Stands in the pickle for every object that is no plain value."""
 
 
@@ -148,7 +148,7 @@ def _has_no_contents(kind: type) -> bool:
     return is_a_loader or issubclass(kind, _OPAQUE) or packages[0] in _OPAQUE_PACKAGES
 
 
-def _is_the_users(module: Any) -> bool:
+def _is_the_users(module: object) -> bool:
     """Libraries keep caches in their classes and modules, and scripts keep settings."""
     path = getattr(sys.modules.get(str(module)), "__file__", None)
     return module == "__main__" or (path is not None and not path.startswith(_LIBRARY_FOLDERS))
@@ -161,7 +161,7 @@ def _class_contents(kind: type) -> Any:
     return [kind.__bases__, members]
 
 
-def _is_bookkeeping(name: str, member: Any) -> bool:
+def _is_bookkeeping(name: str, member: object) -> bool:
     return name == "_abc_impl" or (name[:2] == "__" and not isinstance(member, types.FunctionType))
 
 

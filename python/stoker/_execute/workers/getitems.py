@@ -5,16 +5,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from stoker import _core
+from stoker._base.types import Batch, Dataset, Index, Sample
 from stoker._execute.workers.failures import READING
 from stoker._execute.workers.transport import digest
 from stoker._random.keyed import KeyedRngs
 
-Getitems = Callable[[list[Any]], Any]
+Getitems = Callable[[list[Index]], Batch]
 
 _PROBED_ROWS, _PROBES = 4, 4
 
 
-def getitems_of(dataset: Any) -> Getitems | None:
+def getitems_of(dataset: Dataset) -> Getitems | None:
     """None also for torch's Subset, where its `__getitems__` would only loop."""
     data, inner = sys.modules.get("torch.utils.data"), dataset
     while data is not None and type(inner) is data.Subset:
@@ -35,7 +36,7 @@ class BatchGetter:
         self._last_batch_drew = False
         self._mixes_rows: bool | None = None
 
-    def get(self, indices: list[Any], keys: list[int], batch_key: int, rngs: KeyedRngs) -> Any:
+    def get(self, indices: list[Index], keys: list[int], batch_key: int, rngs: KeyedRngs) -> Batch:
         key = _core.child_key(batch_key, 0)
         if not self._keys_rows or self._mixes_rows:
             return self._together(indices, keys, key, rngs)[0]
@@ -54,8 +55,8 @@ class BatchGetter:
         return batch if is_padded else samples
 
     def _together(
-        self, indices: list[Any], keys: list[int], key: int, rngs: KeyedRngs
-    ) -> tuple[Any, bool]:
+        self, indices: list[Index], keys: list[int], key: int, rngs: KeyedRngs
+    ) -> tuple[Batch, bool]:
         """The samples, and whether any random number was drawn for them."""
         self._at(READING)
         has_drawn = rngs.seed_and_watch(key)
@@ -69,7 +70,9 @@ class BatchGetter:
                 raise
             return samples, True
 
-    def _singly(self, indices: list[Any], keys: list[int], rngs: KeyedRngs) -> list[Any] | None:
+    def _singly(
+        self, indices: list[Index], keys: list[int], rngs: KeyedRngs
+    ) -> list[Sample] | None:
         """None if no sample draws, or if the dataset collates by itself."""
         samples, drew = [], False
         for row, index in enumerate(indices):
@@ -103,7 +106,7 @@ class BatchGetter:
         return self._mixes_rows
 
 
-def _ragged_fields(samples: Any) -> set[Any]:
+def _ragged_fields(samples: object) -> set[object]:
     """The fields in which the samples' shapes differ."""
     if not isinstance(samples, (list, tuple)):
         return set()
@@ -111,7 +114,7 @@ def _ragged_fields(samples: Any) -> set[Any]:
     return {field for one in shapes for field in one if one[field] != shapes[0].get(field)}
 
 
-def _shapes(sample: Any) -> dict[Any, Any]:
+def _shapes(sample: Sample) -> dict[object, object]:
     if isinstance(sample, Mapping):
         return {name: _shape(value) for name, value in sample.items()}
     if isinstance(sample, (list, tuple)):

@@ -15,6 +15,7 @@ import time
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from stoker import _core
@@ -27,10 +28,10 @@ _REAPING_SECONDS = 0.5
 
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 
-_processes: weakref.WeakSet[Any] = weakref.WeakSet()
+_processes: weakref.WeakSet[BaseProcess] = weakref.WeakSet()
 
 
-def context_of(choice: Any) -> Any:
+def context_of(choice: object) -> Any:
     """torch's `multiprocessing_context`, checked. None stands for the default until it is used."""
     if choice is None or isinstance(choice, multiprocessing.context.BaseContext):
         return choice
@@ -46,7 +47,7 @@ def context_of(choice: Any) -> Any:
 class WorkerGroup:
     """Its workers end at stop(), when it is collected, or when this process exits."""
 
-    def __init__(self, recipe: Recipe, context: Any, given: object) -> None:
+    def __init__(self, recipe: Recipe, context: object, given: object) -> None:
         """`given` stands for all that the workers hold copies of."""
         count = recipe.workers
         if multiprocessing.current_process().daemon:
@@ -57,7 +58,7 @@ class WorkerGroup:
         self._given = given
         self.owner = os.getpid()
         self.pool = _core.WorkerPool()
-        self.processes: list[Any] = []
+        self.processes: list[BaseProcess] = []
         # Unlike atexit, this also runs in multiprocessing's own children, and before it joins any.
         self.stop = multiprocessing.util.Finalize(
             self, _stop, (self.pool, self.processes), exitpriority=20
@@ -146,7 +147,7 @@ def _without_ctrl_c(method: str) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def exit_status(process: Any) -> int | None:
+def exit_status(process: BaseProcess) -> int | None:
     """Reaps the process, if it has ended or is about to."""
     # Not join(), which has no deadline once the process has closed its files.
     deadline = time.monotonic() + _REAPING_SECONDS
@@ -156,7 +157,7 @@ def exit_status(process: Any) -> int | None:
     return status
 
 
-def _stop(pool: _core.WorkerPool, processes: list[Any]) -> None:
+def _stop(pool: _core.WorkerPool, processes: list[BaseProcess]) -> None:
     # At exit, unloading torch takes a second or two, during which the workers end.
     if not multiprocessing.util.is_exiting():
         pool.wait_for_idle_workers()
@@ -172,7 +173,7 @@ def _wait_for_workers_at_exit(process: int) -> None:
         multiprocessing.util.Finalize(None, _core.WorkerPool.wait_for_stopped, exitpriority=19)
 
 
-def _disown(process: Any) -> None:
+def _disown(process: BaseProcess) -> None:
     """At exit, multiprocessing signals and joins the children that it knows, with no deadline."""
     multiprocessing.process._children.discard(process)  # type: ignore[attr-defined]  # noqa: SLF001
 

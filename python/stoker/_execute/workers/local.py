@@ -1,8 +1,7 @@
 """Passes with no workers."""
 
-from typing import Any
-
 from stoker import _core
+from stoker._base.types import Batch, Indices
 from stoker._execute.workers.failures import activity, ends_a_wait
 from stoker._execute.workers.fetch import MapFetcher, Progress
 from stoker._execute.workers.recipe import Recipe, StreamPlan
@@ -36,7 +35,7 @@ class LocalExecutor:
     def wait(self, timeout: float) -> None:
         self._fetcher.wait(timeout)
 
-    def take(self, timeout: float) -> Any:
+    def take(self, timeout: float) -> Batch:
         self._fetcher.wait(timeout)
         indices = self._fetcher.requests[0].indices
         return _fetch(self._fetcher, self._meter, self._progress, indices)
@@ -53,7 +52,7 @@ class LocalStream:
         self._fetcher: StreamFetcher | None = StreamFetcher(recipe, self._progress, plan, rngs)
         self._skip = skip
 
-    def take(self, timeout: float, waits: bool = True) -> Any:
+    def take(self, timeout: float, waits: bool = True) -> Batch:
         while self._fetcher and isinstance(
             fetched := _fetch(self._fetcher, self._meter, self._progress, None), tuple
         ):
@@ -67,8 +66,11 @@ class LocalStream:
 
 
 def _fetch(
-    fetcher: MapFetcher | StreamFetcher, meter: _core.PythonMeter, progress: Progress, indices: Any
-) -> Any:
+    fetcher: MapFetcher | StreamFetcher,
+    meter: _core.PythonMeter,
+    progress: Progress,
+    indices: Indices | None,
+) -> Batch:
     rows = fetcher.rows()
     meter.start()
     try:

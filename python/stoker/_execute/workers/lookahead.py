@@ -2,11 +2,13 @@
 
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoker import _core
+from stoker._base.types import Indices
 from stoker._execute.executors import PipelineFront
 from stoker._order.requests import Request
 
@@ -17,7 +19,7 @@ _ROWS_A_WORKER = 256
 class Hint(NamedTuple):
     """Tells a worker of a request that it will get."""
 
-    indices: Any
+    indices: Indices
     certain: bool
     """If not, it is a guess at the next pass."""
 
@@ -58,7 +60,7 @@ class Hints:
     def wait(self, timeout: float) -> None:
         pass
 
-    def take(self) -> Sequence[Any]:
+    def take(self) -> Sequence[NDArray[np.uint8] | None]:
         return ()
 
 
@@ -75,6 +77,6 @@ class Relay(PipelineFront):
     def retire(self, rows: int) -> None:
         pass
 
-    def take(self) -> Sequence[Any]:
+    def take(self) -> Sequence[NDArray[np.uint8] | None]:
         """The stored bytes of the oldest request."""
         return self._pipeline.take_stored(0)

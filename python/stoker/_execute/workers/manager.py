@@ -2,11 +2,9 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Protocol
 
 from stoker import _core
-from stoker._base.types import Batch
-from stoker._execute.executors import Executor
+from stoker._execute.executors import Executor, Stream
 from stoker._execute.workers.fingerprint import Fingerprint
 from stoker._execute.workers.group import WorkerGroup, context_of
 from stoker._execute.workers.local import LocalExecutor, LocalStream
@@ -14,19 +12,6 @@ from stoker._execute.workers.recipe import Recipe, StreamPlan
 from stoker._execute.workers.remote import Lease, RemoteExecutor, RemoteStream
 from stoker._execute.workers.repeats import RepeatWatch
 from stoker._execute.workers.updates import Attributes, Update
-
-
-class Stream(Protocol):
-    """One pass over an iterable dataset. Dropping it closes it."""
-
-    def take(self, timeout: float, waits: bool = True) -> Batch:
-        """The next batch or its error. After TimeoutError or Ctrl-C, the same batch is still due.
-
-        A timeout of 0 is no limit. Without `waits`, a worker's batch that is not there yet gives
-        NOT_READY. Raises StopIteration at the end.
-        """
-
-    def close(self) -> None: ...
 
 
 class WorkerManager:

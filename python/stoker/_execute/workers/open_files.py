@@ -5,12 +5,13 @@ import io
 from typing import Any
 
 from stoker import _core
+from stoker._base.types import Dataset
 
 # How far from the dataset, and among how many of a container's items, files are looked for.
 _DEPTH, _WIDTH = 5, 256
 
 
-def unshare_offsets(dataset: Any) -> None:
+def unshare_offsets(dataset: Dataset) -> None:
     """Files that are open for writing too count if they are binary and the dataset holds them."""
     seen: set[int] = set()
     writable, level = [], [dataset]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stoker import _core
+from stoker._base.types import Batch, Indices
 from stoker._execute.finisher import NOT_READY
 from stoker._execute.workers.failures import STARTING, Failure, activity, death
 from stoker._execute.workers.group import WorkerGroup, exit_status
@@ -21,7 +22,7 @@ from stoker._order.requests import Request
 class _Task(NamedTuple):
     ticket: int
     worker: int
-    indices: Any
+    indices: Indices | None
 
 
 class Lease:
@@ -49,7 +50,7 @@ class Lease:
         if self._death is None:
             self._own_group().pool.notify(worker, notice)
 
-    def submit(self, worker: int, task: bytes, indices: Any) -> None:
+    def submit(self, worker: int, task: bytes, indices: Indices | None) -> None:
         ticket = 0 if self._death else self._own_group().pool.submit(worker, task)
         self.tasks.append(_Task(ticket, worker, indices))
 
@@ -70,7 +71,7 @@ class Lease:
             )
         self._overdue = False
 
-    def take(self) -> Any:
+    def take(self) -> Batch:
         """After wait(). Uses up the oldest task."""
         if self._death is None:
             group = self._own_group()
@@ -100,7 +101,7 @@ class Lease:
             )
         return self._group
 
-    def _unpack(self, task: _Task, body: bytes, parts: list[Any]) -> Any:
+    def _unpack(self, task: _Task, body: bytes, parts: list[Any]) -> Batch:
         self._meter.add_news(body)
         result = pickle.loads(body, buffers=parts)
         if isinstance(result, Failure):
@@ -182,7 +183,7 @@ class RemoteExecutor:
                 error.args = (f"{error} The batch begins with {name}.",)
             raise
 
-    def take(self, timeout: float) -> Any:
+    def take(self, timeout: float) -> Batch:
         self.wait(timeout)
         self._ahead.retire(self._rows.popleft())
         try:
@@ -216,7 +217,7 @@ class RemoteStream:
         for turn in range(prefetch * lease.size):
             lease.submit(turn % lease.size, b"", None)
 
-    def take(self, timeout: float, waits: bool = True) -> Any:
+    def take(self, timeout: float, waits: bool = True) -> Batch:
         while self._live:
             if not waits and not self._lease.ready():
                 return NOT_READY

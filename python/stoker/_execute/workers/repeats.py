@@ -1,8 +1,7 @@
 """Notices workers that each give the whole of an iterable dataset."""
 
-from typing import Any
-
 from stoker._base.arguments import warn
+from stoker._base.types import Batch, Dataset
 from stoker._data.sources import size_of
 from stoker._execute.workers.transport import digest
 
@@ -13,7 +12,7 @@ _COMPARED_BATCHES = 2
 class RepeatWatch:
     """For one loader. It warns once."""
 
-    def __init__(self, dataset: Any, workers: int) -> None:
+    def __init__(self, dataset: Dataset, workers: int) -> None:
         self._dataset, self._workers = dataset, workers
         self._is_settled = workers < 2
         self._digests: list[list[bytes]] = []
@@ -22,7 +21,7 @@ class RepeatWatch:
     def begin_pass(self) -> None:
         self._digests, self._counts = [[] for _ in range(self._workers)], {}
 
-    def see_batch(self, worker: int, batch: Any) -> None:
+    def see_batch(self, worker: int, batch: Batch) -> None:
         if self._is_settled or len(self._digests[worker]) == _COMPARED_BATCHES:
             return
         self._digests[worker].append(digest(batch))

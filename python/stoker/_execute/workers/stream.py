@@ -1,11 +1,10 @@
 """Makes the batches of an iterable dataset, in the trainer or in a worker."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from stoker import _core
 from stoker._base.pillow import following
-from stoker._base.types import WorkerInitFn
+from stoker._base.types import Batch, Sample, WorkerInitFn
 from stoker._execute.workers.collate import collator
 from stoker._execute.workers.failures import COLLATING
 from stoker._execute.workers.fetch import Progress, worker_seed
@@ -64,8 +63,8 @@ class StreamFetcher:
         self._at = progress.at
         self._plan, self._rngs = plan, rngs
         self._collate = collator(recipe, plan.batch_size is not None)
-        self._items: Iterator[Any] | None = None
-        self._samples: list[Any] = []  # kept through Ctrl-C
+        self._items: Iterator[Sample] | None = None
+        self._samples: list[Sample] = []  # kept through Ctrl-C
         self._count = 0
         self._ended = False
 
@@ -73,7 +72,7 @@ class StreamFetcher:
         """Of the next batch, unless it is the last."""
         return self._plan.batch_size or 1
 
-    def fetch(self) -> tuple[Any] | int:
+    def fetch(self) -> tuple[Batch] | int:
         """The next batch in a tuple. At the end, how many items the stream has given."""
         size = self._plan.batch_size
         with one_torch_thread(), following(self._pillow), self._rngs:

@@ -6,17 +6,21 @@ import io
 import pickle
 import sys
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # A smaller array is copied, so holding it (labels, say) keeps no shared memory in use.
 LEAST_SHARED_BYTES = 64 << 10
 _PROTOCOL = 5
 
 
-def pack(value: Any) -> tuple[bytes, list[memoryview]]:
+def pack(value: object) -> tuple[bytes, list[memoryview]]:
     """A pickle, and the large arrays in it as buffers of their own."""
     parts: list[memoryview] = []
 
@@ -31,7 +35,7 @@ def pack(value: Any) -> tuple[bytes, list[memoryview]]:
     return stream.getvalue(), parts
 
 
-def digest(value: Any) -> bytes:
+def digest(value: object) -> bytes:
     """Equal for batches or samples of equal content."""
     body, parts = pack(value)
     hashed = hashlib.sha256(body)
@@ -40,7 +44,7 @@ def digest(value: Any) -> bytes:
     return hashed.digest()
 
 
-def pack_for_spawn(value: Any) -> bytes:
+def pack_for_spawn(value: object) -> bytes:
     """While a process starts. What the user made to be shared, such as an `mp.Value`, stays so."""
     stream = io.BytesIO()
     _SpawnPickler(stream).dump(value)
@@ -68,7 +72,7 @@ class _SpawnPickler(pickle.Pickler):
         self.dispatch_table = copyreg.dispatch_table | others
         super().__init__(stream, _PROTOCOL)
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
         reducer = self._torch_reducers.get(type(value))
         if reducer is None:
             return NotImplemented
@@ -88,7 +92,7 @@ def _reduce_strided(array: NDArray[Any]) -> Any:
     return np.transpose, (np.ascontiguousarray(array.transpose(order)), back)
 
 
-def _reduce_tensor(torch: Any, tensor: Any) -> Any:
+def _reduce_tensor(torch: ModuleType, tensor: "Tensor") -> Any:
     if vars(tensor) or tensor.is_quantized or tensor.is_nested:
         return NotImplemented
     try:
