@@ -283,6 +283,33 @@ class TestAlbumentations:
         dataset = Calls(lambda index: pipeline(index)(image=self.IMAGE)["image"])
         assert values(stoker.DataLoader(dataset, 4)) == values(data.DataLoader(dataset, 4))
 
+    @both_loaders
+    def test_a_pipelines_own_seed_decides_what_repeats(self, pipeline, kind):
+        def loader_of(steps):
+            return LOADERS[kind](Calls(lambda index: steps(image=self.IMAGE)["image"]), 4)
+
+        kept = pipeline(1)
+        loader = loader_of(kept)
+        passes = [values(one) for one in (loader, loader, loader_of(kept), loader_of(pipeline(2)))]
+        passes.append(values(loader_of(pipeline(1))))
+        kept.set_random_seed(1)
+        passes.append(values(loader))
+        assert [passes.index(one) for one in passes] == [0, 1, 2, 3, 0, 0]
+
+    @pytest.mark.parametrize("workers", [0, 2])
+    def test_a_seeded_pipeline_resumes_at_any_workers(self, pipeline, workers):
+        def build(workers):
+            steps = pipeline(1)
+            dataset = Calls(lambda index: steps(image=self.IMAGE)["image"])
+            return stoker.DataLoader(dataset, 4, True, num_workers=workers)
+
+        loader, resumed = build(0), build(workers)
+        values(loader)
+        batches = iter(loader)
+        next(batches)
+        resumed.load_state_dict(loader.state_dict())
+        assert values(resumed) + values(resumed) == values(batches) + values(loader)
+
     @pytest.mark.parametrize("seeds", [(3, 4), (None, None)])
     def test_other_pipelines_draw_apart(self, pipeline, seeds):
         kept = [pipeline(seed) for seed in seeds]

@@ -98,6 +98,18 @@ def test_iterators_that_are_each_made_after_one_seed_go_in_step(kind):
 
 
 @both_loaders
+def test_two_loaders_follow_each_epochs_seed_wherever_the_run_starts(kind):
+    def last_epoch(start):
+        loaders = shuffled(kind), shuffled(kind)
+        for epoch in range(start, 3):
+            torch.manual_seed(100 + epoch)
+            seen = [list(map(rows, pair)) for pair in zip(*loaders, strict=False)]
+        return seen
+
+    assert last_epoch(0) == last_epoch(2)
+
+
+@both_loaders
 def test_copies_of_a_loader_shuffle_apart(kind):
     loader = shuffled(kind)
     assert len({tuple(indices(one_pass(copy.deepcopy(loader)))) for _ in range(3)}) == 3

@@ -1,5 +1,6 @@
 """What turns a pass's requests into batches."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -13,12 +14,18 @@ from stoker._execute.replacing import mended
 from stoker._order.requests import Request
 
 
+class Reader(Protocol):
+    """Storage may start on requests that the next pass will probably make."""
+
+    def wants_guess(self) -> bool: ...
+    def expect(self, indices: NDArray[np.int64], runs: Sequence[Sequence[int]]) -> None: ...
+
+
 class Executor(Protocol):
     def wants_more(self) -> bool: ...
     def submit(self, request: Request) -> None: ...
-    def wants_guess(self) -> bool: ...
-    def expect(self, request: Request) -> None:
-        """A request that the next pass will probably make, and that storage may start on."""
+    def reader(self) -> Reader | None:
+        """What reads storage for it, if Stoker does."""
 
     def ready(self) -> bool:
         """Whether `take` would return at once."""
@@ -81,11 +88,8 @@ class PipelineFront:
             plain_indices(request), request.keys, request.runs, (), request.substitutes
         )
 
-    def wants_guess(self) -> bool:
-        return self._pipeline.wants_guess()
-
-    def expect(self, request: Request) -> None:
-        self._pipeline.expect(plain_indices(request), request.runs)
+    def reader(self) -> Reader:
+        return self._pipeline
 
     def ready(self) -> bool:
         return self._pipeline.ready()

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from stoker import _core
 from stoker._base.types import Batch
-from stoker._execute.executors import Executor, Stream
+from stoker._execute.executors import Executor, Stream, plain_indices
 from stoker._execute.finisher import Finisher, Finishing
 from stoker._execute.replacing import Mended, Replacement, Reporter, as_delivered
 from stoker._order.requests import Request, Requests
@@ -120,8 +120,11 @@ class MapPass:
             self._submitted.append(upcoming)
             self._requests.pop()
             self._in_step = True
-        while self._executor.wants_guess() and (guess := self.walk.guess()) is not None:
-            self._executor.expect(Request(*guess))
+        # The next epoch's first reads start while this one's last batches are made.
+        reader = self._executor.reader()
+        while reader is not None and reader.wants_guess() and (fields := self.walk.guess()):
+            guess = Request(*fields)
+            reader.expect(plain_indices(guess), guess.runs)
         return self._executor
 
     def _ask(self, question: Callable[[], _Answer]) -> _Answer:

@@ -1,5 +1,6 @@
 """What a loader keeps within one process, from pass to pass."""
 
+import itertools
 import os
 from collections.abc import Callable
 from functools import partial
@@ -22,6 +23,8 @@ from stoker._order.order import Order
 from stoker._order.progress import Progress
 from stoker._order.state import DatasetIdentity
 
+_numbers = itertools.count()
+
 
 class Runtime:
     """Buffers, read-ahead, workers and statistics. A copy of the loader gets a new one."""
@@ -31,6 +34,7 @@ class Runtime:
         self.has_warned_of_padding = False
         # About the latest batch, for a framework that iterates a subclass's own __iter__.
         self.latest_info = BatchInfo()
+        self._number = next(_numbers)
         self._buffers = Buffers(prefetch)
         self._workers: WorkerManager | None = None
         self._monitor: Monitor | None = None
@@ -44,7 +48,7 @@ class Runtime:
     def for_preview(self) -> "Runtime":
         """One that shares the buffers and the bad files, but no workers and no statistics."""
         twin = Runtime(1)
-        vars(twin).update(bad_files=self.bad_files, _buffers=self._buffers)
+        vars(twin).update(bad_files=self.bad_files, _buffers=self._buffers, _number=self._number)
         return twin
 
     @property
@@ -143,6 +147,7 @@ class Runtime:
             trace=monitor.trace,
             pillow=progress.pillow,
             keys_rows=progress.seeds.current(order).explicit,
+            loader=self._number,
         )
         if self._workers is None or not self._workers.serves(recipe, monitor.work):
             self._workers = WorkerManager(recipe, monitor.work)

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 from stoker import _core
 from stoker._base.arguments import warn
@@ -11,6 +11,7 @@ from stoker._base.types import Batch
 from stoker._data.adapters import Leaf
 from stoker._data.datasets import NativeDataset
 from stoker._data.sources import Source, nested_datasets
+from stoker._execute.cache_watch import CacheWatch
 from stoker._loader.options import Options
 from stoker._order.order import Order
 from stoker._order.ranks import process_group
@@ -45,30 +46,6 @@ class LoaderStats:
 
     def __repr__(self) -> str:
         return self.message
-
-
-@dataclass
-class CacheWatch:
-    """Passes on to a meter what a source's caches count from now on."""
-
-    source: Source
-    meter: _core.WorkMeter
-    _seen: tuple[int, int] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self._seen = self._totals()
-
-    def counts(self) -> list[dict[str, Any]]:
-        catalogs = {id(leaf.catalog): leaf.catalog for leaf in self.source.leaves}
-        return list(filter(None, (catalog.cache_counts() for catalog in catalogs.values())))
-
-    def update(self) -> None:
-        (hits, misses), self._seen = self._seen, self._totals()
-        self.meter.count_cache(self._seen[0] - hits, self._seen[1] - misses)
-
-    def _totals(self) -> tuple[int, int]:
-        counts = self.counts()
-        return sum(one["hits"] for one in counts), sum(one["misses"] for one in counts)
 
 
 class Monitor:

@@ -140,7 +140,7 @@ class Progress:
     def requests(self, order: Order, walk: _core.Walk, lead: int, tells_last: bool) -> Requests:
         """Those of a pass over a map-style dataset. SamplerRequests explains the last two."""
         if order.foreign is None:
-            return ComputedRequests(walk, order.interleaved and order.world_size > 1)
+            return ComputedRequests(order, walk)
 
         @contextlib.contextmanager
         def running_sampler() -> Iterator[None]:

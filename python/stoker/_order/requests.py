@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._base.types import Index, Indices
+from stoker._order.order import Order
+from stoker._order.ranks import ALONE
 
 
 class Request(NamedTuple):
@@ -22,6 +24,8 @@ class Request(NamedTuple):
     """Neighbours that this batch and the next few need, to be read at once. Only for speed."""
     substitutes: Sequence[int] = ()
     """If there are any, only these samples may replace a bad image of this batch."""
+    place: tuple[int, int] = (0, 0)
+    """The epoch, and a number that no other batch of it has on any rank. Neither needs the seed."""
 
 
 class Requests(Protocol):
@@ -46,8 +50,10 @@ class Requests(Protocol):
 class ComputedRequests:
     """Those of an order that the core computes, which are known any distance ahead."""
 
-    def __init__(self, walk: _core.Walk, divided_by_user: bool) -> None:
-        self._walk, self._divided_by_user = walk, divided_by_user
+    def __init__(self, order: Order, walk: _core.Walk) -> None:
+        self._walk, self._has_slices = walk, not order.interleaved or order.world_size == 1
+        first = walk.offset + (order.shard or ALONE).rank
+        self._places = itertools.count(first, order.batch_size * order.world_size)
         self._next: Request | None = None
 
     def advance(self, taken: int) -> int:
@@ -55,8 +61,8 @@ class ComputedRequests:
 
     def peek(self) -> Request | None:
         if self._next is None and (fields := self._walk.request()) is not None:
-            self._next = Request(*fields)
-            if self._divided_by_user:
+            self._next = Request(*fields)._replace(place=(self._walk.epoch, next(self._places)))
+            if not self._has_slices:
                 self._next = self._next._replace(global_valid=None)
         return self._next
 

@@ -255,6 +255,7 @@ def _slices(order: Order, walk: _core.Walk, items: _Items) -> Iterator[Request]:
             np.array(places) < len(batch),
             key,
             None if order.share or stride > 1 else len(batch),
+            place=(walk.epoch, (offset + first) * ranks + rank),
         )
 
 
@@ -274,7 +275,14 @@ def _whole_batches(order: Order, walk: _core.Walk, items: _Items) -> Iterator[Re
         keys, key = walk.keys_from(first * ranks + rank, len(batch), ranks)
         count = sum(map(len, group))
         valid = np.full(len(batch), turn < len(group))
-        yield Request(compact(batch), keys, valid, key, None if order.share else count)
+        yield Request(
+            compact(batch),
+            keys,
+            valid,
+            key,
+            None if order.share else count,
+            place=(walk.epoch, first * ranks + rank),
+        )
         offset += count
 
 

@@ -89,7 +89,8 @@ class Seeds:
         ):
             self.fixed = replace(new, reseeded_at=epoch)
         if self.fixed is not old or is_first:
-            source.generator.mark()
+            if source.peek() == new:
+                source.generator.mark()
             self._initial_seed = source.initial_seed
 
     def vary_augmentations(self) -> None:

@@ -5,7 +5,8 @@ the steps draw from the global generators, which are keyed. There are two except
 user's own seeding:
 
 - A step that the user's code seeds inside the loader keeps its own generators.
-- Pipelines with one `seed` draw alike: each replays the draws of the first that is called.
+- Pipelines with one `seed` draw alike. Their draws follow that seed and the sample's place, or
+  where the loader has a seed of its own, each replays the draws of the first that is called.
 """
 
 import functools
@@ -14,7 +15,7 @@ import sys
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator
@@ -28,6 +29,46 @@ _PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]
 _CALLS_KEPT = 256
 
 
+class Place(NamedTuple):
+    """Which sample is being made, in terms that do not depend on any seed."""
+
+    loader: int
+    epoch: int
+    batch: int
+    row: int
+
+
+class _Uses:
+    """The loaders that have used a pipeline since it was last seeded."""
+
+    def __init__(self, generator: object, earlier: "_Uses | None") -> None:
+        self.generator = generator
+        self._earlier_loaders = set() if earlier is None else earlier.loaders()
+        self._starts: dict[int, tuple[int, int]] = {}  # each loader's number, and its first epoch
+
+    def loaders(self) -> set[int]:
+        return self._earlier_loaders | self._starts.keys()
+
+    def count_from_seeding(self, place: Place) -> tuple[int, int]:
+        """Another loader or epoch draws anew, and seeding the pipeline again starts over."""
+        first_epoch = place.epoch if place.loader in self._earlier_loaders else 0
+        number, first_epoch = self._starts.setdefault(
+            place.loader, (len(self._starts), first_epoch)
+        )
+        return number, place.epoch - first_epoch
+
+
+_uses: weakref.WeakKeyDictionary[Any, _Uses] = weakref.WeakKeyDictionary()
+
+
+def _generators_at(place: Place, pipeline: Any, call: int) -> dict[str, object]:
+    uses, own = _uses.get(pipeline), vars(pipeline).get("py_random")
+    if uses is None or uses.generator is not own:
+        uses = _uses[pipeline] = _Uses(own, uses)
+    python = random.Random(repr((pipeline.seed, uses.count_from_seeding(place), place[2:], call)))
+    return {"py_random": python, "random_generator": np.random.default_rng(python.getrandbits(128))}
+
+
 class Scope:
     """What albumentations has done within one sample, or within one pass over a stream."""
 
@@ -35,14 +76,17 @@ class Scope:
         self.seeded_here: weakref.WeakSet[Any] = weakref.WeakSet()
         self.is_unseeding = False
         self.is_in_pipeline = False
-        # The generators of the pipeline that is running, by their names, if it is a replay.
+        # The generators of the pipeline that is running, by their names, unless they are global.
         self.replay: dict[str, Any] | None = None
         self._calls: Counter[int] = Counter()  # by the pipeline's id
         self._starts: dict[tuple[Any, int], tuple[Any, Any]] = {}  # by the seed and the call
 
-    def begin_call(self, pipeline: Any) -> None:
+    def begin_call(self, pipeline: Any, place: Place | None) -> None:
         call = self._calls[id(pipeline)]
         self._calls[id(pipeline)] += 1
+        if place is not None:
+            self.replay = _generators_at(place, pipeline, call)
+            return
         start = self._starts.get((pipeline.seed, call))
         if start is None:
             self._starts[pipeline.seed, call] = _PYTHON.getstate(), get_bit_generator().state
@@ -61,6 +105,7 @@ class Hooks:
         self.are_installed = False
         self.is_keyed = False
         self.scope: Scope | None = None  # made when a step first needs it
+        self.place: Place | None = None
 
     def install(self) -> bool:
         """True if albumentations is newly imported."""
@@ -123,7 +168,7 @@ class Hooks:
             scope = self._own_scope()
             if scope.is_in_pipeline or step in scope.seeded_here:
                 return call(step, *args, **kwargs)
-            scope.begin_call(step)
+            scope.begin_call(step, self.place)
             scope.is_in_pipeline = True
             try:
                 return call(step, *args, **kwargs)

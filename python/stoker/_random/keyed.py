@@ -15,7 +15,7 @@ import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from stoker import _core
-from stoker._random.albumentations import Hooks, Scope
+from stoker._random.albumentations import Hooks, Place, Scope
 from stoker._random.turns import Turns
 
 _PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]
@@ -105,7 +105,7 @@ class _Snapshot:
 
     def __init__(self, shared: _Generators) -> None:
         self._hooks = shared.albumentations
-        self._albumentations = self._hooks.is_keyed, self._hooks.scope
+        self._albumentations = self._hooks.is_keyed, self._hooks.scope, self._hooks.place
         self._python = _PYTHON.getstate()
         self._numpy = get_bit_generator()
         # Otherwise it is enough to put this bit generator back, since nobody else draws from it.
@@ -122,7 +122,7 @@ class _Snapshot:
         return True
 
     def restore(self) -> None:
-        self._hooks.is_keyed, self._hooks.scope = self._albumentations
+        self._hooks.is_keyed, self._hooks.scope, self._hooks.place = self._albumentations
         _PYTHON.setstate(self._python)
         set_bit_generator(self._numpy)
         if self._numpy_state is not None:
@@ -148,7 +148,7 @@ class KeyedRngs:
         except BaseException:
             self._turns.leave(self)
             raise
-        shared.albumentations.is_keyed = True
+        shared.albumentations.is_keyed, shared.albumentations.place = True, None
         return self.seed
 
     def __exit__(self, *_: object) -> None:
@@ -173,6 +173,10 @@ class KeyedRngs:
         shared.albumentations.scope = None
         if self._torch is not None:
             self._torch.manual_seed(key & _TORCH_SEED_BITS)
+
+    def seeded_pipelines_follow(self, place: Place | None) -> None:
+        """With a place, albumentations' pipelines that have a `seed` follow that, and no key."""
+        self._shared.albumentations.place = place
 
     def seed_and_watch(self, key: int) -> Callable[[], bool]:
         """Seeds, and returns a function that tells whether any generator has been used since."""

@@ -109,8 +109,8 @@ class _Worker:
             elif not isinstance(news, Hint):
                 self._port.work_on(0, STARTING)
                 self._begin(self._recipe, news)
-            elif isinstance(self._fetcher, MapFetcher):
-                self._fetcher.expect(news.indices, (), news.certain)
+            elif isinstance(self._fetcher, MapFetcher) and self._fetcher.pipeline is not None:
+                self._fetcher.pipeline.expect(news.indices, (), news.certain)
         except Exception as error:
             self._broken = Failure.of(error, STARTING)
         self._port.work_on(0, 0)

@@ -1,5 +1,6 @@
 """Makes batches. The trainer and the workers run this same code, so their results are equal."""
 
+import sys
 import zlib
 from collections import deque
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from stoker._execute.workers.getitems import BatchGetter, getitems_of
 from stoker._execute.workers.recipe import Recipe
 from stoker._execute.workers.torch_threads import one_torch_thread
 from stoker._order.requests import Request
+from stoker._random.albumentations import Place
 from stoker._random.keyed import KeyedRngs, seed_library
 
 # The child of a worker's key that gives its seed.
@@ -59,10 +61,10 @@ class MapFetcher:
         getitems = getitems_of(recipe.dataset) if recipe.batched else None
         self._getter = getitems and BatchGetter(getitems, recipe.keys_rows, progress.at)
         self.requests: deque[Request] = deque()
-        self._pipeline = None
+        self.pipeline = None
         self._decoded: list[tuple[NDArray[Any], bool]] | None = None  # of the oldest request
         if self._source.native is not None:
-            self._pipeline = _core.Pipeline(
+            self.pipeline = _core.Pipeline(
                 self._source.native,
                 pool=pool,
                 threads=recipe.threads,
@@ -75,22 +77,15 @@ class MapFetcher:
             )
 
     def wants_more(self) -> bool:
-        return not self.requests or (self._pipeline is not None and self._pipeline.wants_more())
+        return not self.requests or (self.pipeline is not None and self.pipeline.wants_more())
 
     def submit(self, request: Request, stored: Sequence[NDArray[np.uint8] | None] = ()) -> None:
         """`stored` holds what another process has read for it."""
-        if self._pipeline is not None:
-            self._pipeline.submit(
+        if self.pipeline is not None:
+            self.pipeline.submit(
                 plain_indices(request), request.keys, request.runs, stored, request.substitutes
             )
         self.requests.append(request)
-
-    def wants_guess(self) -> bool:
-        return self._pipeline is not None and self._pipeline.wants_guess()
-
-    def expect(self, indices: Any, runs: Sequence[Sequence[int]], certain: bool = False) -> None:
-        if self._pipeline is not None:
-            self._pipeline.expect(indices, runs, certain)
 
     def rows(self) -> int:
         """Of the next batch."""
@@ -98,8 +93,8 @@ class MapFetcher:
 
     def wait(self, timeout: float) -> None:
         """For the oldest request's native steps."""
-        if self._pipeline is not None and self._decoded is None:
-            self._pipeline.wait(timeout)
+        if self.pipeline is not None and self._decoded is None:
+            self.pipeline.wait(timeout)
 
     def fetch(self) -> Batch:
         """The oldest request is used up, unless Ctrl-C or the like intervenes."""
@@ -117,33 +112,37 @@ class MapFetcher:
 
     def _make(self, request: Request) -> Batch:
         self._at(READING)
-        if self._pipeline is not None and self._decoded is None:
-            self._decoded = self._pipeline.take_samples(0)
+        if self.pipeline is not None and self._decoded is None:
+            self._decoded = self.pipeline.take_samples(0)
         indices = request.indices
         indices = indices.tolist() if isinstance(indices, np.ndarray) else list(indices)
-        replacements = [] if self._pipeline is None else self._pipeline.replacements()
+        replacements = [] if self.pipeline is None else self.pipeline.replacements()
         for row, substitute, _ in replacements:
             indices[row] = substitute
-        keys, rngs = request.keys.tolist(), KeyedRngs()
+        rngs = KeyedRngs()
         with one_torch_thread(), following(self._recipe.pillow), rngs as seed:
-            samples = self._samples(indices, keys, request.key, rngs)
+            samples = self._samples(indices, request, rngs)
             if rngs.notice_imports():  # too late to be seeded
-                samples = self._samples(indices, keys, request.key, rngs)
+                samples = self._samples(indices, request, rngs)
             self._at(COLLATING)
+            rngs.seeded_pipelines_follow(None)
             seed(request.key)
             batch = self._collate(samples if self._recipe.batched else samples[0])
         return mended(batch, replacements)
 
-    def _samples(
-        self, indices: list[Index], keys: list[int], batch_key: int, rngs: KeyedRngs
-    ) -> Sequence[Sample]:
-        decoded, dataset = self._decoded, self._recipe.dataset
+    def _samples(self, indices: list[Index], request: Request, rngs: KeyedRngs) -> Sequence[Sample]:
+        decoded, dataset, keys = self._decoded, self._recipe.dataset, request.keys.tolist()
+        batch = None if self._recipe.keys_rows else (self._recipe.loader, *request.place)
         if decoded is None and self._getter is not None:
-            return self._getter.get(indices, keys, batch_key, rngs)
+            rngs.seeded_pipelines_follow(None if batch is None else Place(*batch, row=0))
+            together: Sequence[Sample] = self._getter.get(indices, keys, request.key, rngs)
+            return together
         samples, at, seed = [], self._at, rngs.seed
         for row, index in enumerate(indices):
             at(row)
             seed(keys[row])
+            if batch is not None and "albumentations" in sys.modules:
+                rngs.seeded_pipelines_follow(Place(*batch, row))
             for library, key in self._seeded.items():
                 seed_library(library, _core.child_key(key, zlib.crc32(repr(index).encode())))
             samples.append(

@@ -2,6 +2,7 @@
 
 from stoker import _core
 from stoker._base.types import Batch, Indices
+from stoker._execute.executors import Reader
 from stoker._execute.workers.failures import activity, ends_a_wait
 from stoker._execute.workers.fetch import MapFetcher, Progress
 from stoker._execute.workers.recipe import Recipe, StreamPlan
@@ -23,11 +24,8 @@ class LocalExecutor:
     def submit(self, request: Request) -> None:
         self._fetcher.submit(request)
 
-    def wants_guess(self) -> bool:
-        return self._fetcher.wants_guess()
-
-    def expect(self, request: Request) -> None:
-        self._fetcher.expect(request.indices, request.runs)
+    def reader(self) -> Reader | None:
+        return self._fetcher.pipeline
 
     def ready(self) -> bool:
         return False

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker import _core
-from stoker._base.types import Indices
-from stoker._execute.executors import PipelineFront
+from stoker._execute.executors import PipelineFront, Reader
 from stoker._order.requests import Request
 
 # Each worker is told of so many samples ahead: a quarter of a second of its fastest work.
@@ -19,7 +18,7 @@ _ROWS_A_WORKER = 256
 class Hint(NamedTuple):
     """Tells a worker of a request that it will get."""
 
-    indices: Indices
+    indices: NDArray[np.int64]
     certain: bool
     """If not, it is a guess at the next pass."""
 
@@ -45,14 +44,17 @@ class Hints:
         """The oldest request's batch has been taken."""
         self._rows -= rows
 
+    def reader(self) -> Reader:
+        return self
+
     def wants_guess(self) -> bool:
         return self._guesses and self.wants_more()
 
-    def expect(self, request: Request) -> None:
-        hint = Hint(request.indices, certain=False)
+    def expect(self, indices: NDArray[np.int64], runs: Sequence[Sequence[int]]) -> None:
+        hint = Hint(indices, certain=False)
         self._notify(self._guessed % self._workers, pickle.dumps(hint))
         self._guessed += 1
-        self._rows += len(request.indices)
+        self._rows += len(indices)
 
     def ready(self) -> bool:
         return True

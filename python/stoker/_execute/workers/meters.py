@@ -2,8 +2,8 @@
 
 from stoker import _core
 from stoker._data.sources import resolve
+from stoker._execute.cache_watch import CacheWatch
 from stoker._execute.workers.recipe import Recipe
-from stoker._loader.stats import CacheWatch
 
 
 class WorkerMeters:

@@ -28,7 +28,9 @@ class Recipe:
     pillow: int | None
     """The release whose arithmetic native steps follow; None for the installed one."""
     keys_rows: bool
-    """Whether the draws of `__getitems__` for a sample must not depend on its batch."""
+    """Whether the loader has an explicit seed, from which alone a sample's draws must follow."""
+    loader: int
+    """Tells the loaders of one process apart."""
 
     def __eq__(self, other: object) -> bool:
         """Datasets may be large lists, or arrays that cannot be compared."""

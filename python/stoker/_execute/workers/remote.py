@@ -10,6 +10,7 @@ import numpy as np
 
 from stoker import _core
 from stoker._base.types import Batch, Indices
+from stoker._execute.executors import Reader
 from stoker._execute.finisher import NOT_READY
 from stoker._execute.workers.failures import STARTING, Failure, activity, death
 from stoker._execute.workers.group import WorkerGroup, exit_status
@@ -161,11 +162,8 @@ class RemoteExecutor:
         self._rows.append(len(request.indices))
         self._deal()
 
-    def wants_guess(self) -> bool:
-        return self._native is not None and self._ahead.wants_guess()
-
-    def expect(self, request: Request) -> None:
-        self._ahead.expect(request)
+    def reader(self) -> Reader | None:
+        return None if self._native is None else self._ahead.reader()
 
     def ready(self) -> bool:
         return bool(self._lease.tasks) and self._lease.ready()
