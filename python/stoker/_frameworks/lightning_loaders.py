@@ -50,6 +50,9 @@ class LightningLoader(Share):
                 shuffle=self._trains and not self._overfits,
             )
         super().__init__(loader, ranks)
+        if connector.is_distributed:
+            # Lightning seeds again as it starts the ranks, which is no wish of the script's.
+            self.view.progress.seeds.forget_seeding(self.view.order())
         # Outside fit Lightning sets the same epoch each time, which would repeat augmentations.
         self._first_epoch = None if self._fitting else self.view.next_start().epoch
 
