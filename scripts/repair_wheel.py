@@ -35,6 +35,7 @@ LIBRARIES = {
     "libwebp": Library("libwebp-dev", "webp", "libwebp-base", ("webp", "webpdemux", "sharpyuv")),
     "nlohmann-json": Library("nlohmann-json3-dev", "nlohmann-json", "nlohmann_json"),
     "OpenSSL": Library("libssl-dev", "openssl@3", "openssl", ("crypto",)),
+    "utf8proc": Library("libutf8proc-dev", "utf8proc", "libutf8proc", ("utf8proc",)),
     "xxHash": Library("libxxhash-dev", "xxhash", "xxhash", ("xxhash",)),
 }
 NOTICE = """\

@@ -103,9 +103,9 @@ install_with_brew() {
 # With the argument "tests", adds what the C++ tests and benchmarks need.
 install_system_packages() {
   local apt=(g++ cmake make ninja-build python3-dev python3-venv libjpeg-dev libpng-dev libwebp-dev
-    zlib1g-dev libssl-dev libxxhash-dev libfmt-dev libcli11-dev nlohmann-json3-dev)
+    zlib1g-dev libssl-dev libxxhash-dev libutf8proc-dev libfmt-dev libcli11-dev nlohmann-json3-dev)
   local brew=(cmake ninja python jpeg-turbo libpng webp highway xxhash openssl fmt cli11
-    nlohmann-json)
+    nlohmann-json utf8proc)
   if [ "${1:-}" = tests ]; then
     apt+=(ccache libgtest-dev libgmock-dev libbenchmark-dev iproute2 nftables openmpi-bin
       libopenmpi-dev)

@@ -14,7 +14,7 @@ target_link_libraries(
   stoker
   PUBLIC Threads::Threads fmt::fmt
   PRIVATE JPEG::JPEG PNG::PNG WebP::webpdemux ZLIB::ZLIB OpenSSL::Crypto hwy::hwy xxHash::xxhash
-          $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+          utf8proc::utf8proc $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 if(STOKER_XXHASH_DISPATCH)
   set_source_files_properties(base/hash.cc PROPERTIES COMPILE_DEFINITIONS STOKER_XXHASH_DISPATCH)

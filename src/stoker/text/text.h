@@ -10,6 +10,9 @@ namespace stoker {
 // that is not UTF-8 becomes U+DC00 plus that byte, as in Python's file names.
 char32_t take_code_point(std::string_view& text);
 
+// Whether take_code_point() gave `c` for a byte that is not UTF-8.
+inline bool is_stray_byte(char32_t c) { return c >= 0xdc80 && c <= 0xdcff; }
+
 bool is_utf8(std::string_view text);
 
 // `text` as UTF-8 that is safe on a terminal: control characters and stray bytes become \xNN.

@@ -1,90 +1,55 @@
 #include "stoker/text/unicode.h"
 
-#include <span>
-#include <utility>
+#include <utf8proc.h>
 
+#include <array>
+#include <vector>
+
+#include "stoker/base/bytes.h"
+#include "stoker/base/error.h"
 #include "stoker/text/text.h"
-#include "stoker/text/unicode_tables.h"
 
 namespace stoker {
 namespace {
 
-using UnicodeTable = std::span<const char32_t>;
-
-// Hangul's syllables are numbered by their leading consonant, vowel and any trailing consonant.
-constexpr char32_t kFirstSyllable = 0xac00;
-constexpr char32_t kFirstLead = 0x1100;
-constexpr char32_t kFirstVowel = 0x1161;
-constexpr char32_t kNoTrail = 0x11a7;
-constexpr char32_t kLeads = 19;
-constexpr char32_t kVowels = 21;
-constexpr char32_t kTrails = 28;
-// No character below it has parts or is a mark.
-constexpr char32_t kFirstWithParts = 0xc0;
-
-// The last row that starts at or below `c`, or else the first.
-UnicodeTable row_for(UnicodeTable table, char32_t c) {
-  size_t low = 0;
-  for (size_t high = table.size() / 3; high - low > 1;) {
-    const size_t middle = (low + high) / 2;
-    (table[3 * middle] <= c ? low : high) = middle;
-  }
-  return table.subspan(3 * low, 3);
+void append_decomposed(std::string_view utf8, std::u32string& out) {
+  // A character has at most four parts.
+  std::vector<utf8proc_int32_t> parts(4 * utf8.size());
+  const utf8proc_ssize_t count = utf8proc_decompose(
+      as_bytes(utf8).data(), std::ssize(utf8), parts.data(), std::ssize(parts), UTF8PROC_DECOMPOSE);
+  ensure(count >= 0 && count <= std::ssize(parts), "utf8proc cannot decompose valid UTF-8");
+  out.append(parts.begin(), parts.begin() + count);
 }
 
-char32_t mark_class(char32_t c) {
-  const UnicodeTable row = row_for(unicode::kMarks, c);
-  return row[0] <= c && c <= row[1] ? row[2] : 0;
-}
-
-void append_parts(char32_t c, std::u32string& out) {
-  if (const char32_t number = c - kFirstSyllable; number < kLeads * kVowels * kTrails) {
-    out.push_back(kFirstLead + number / (kVowels * kTrails));
-    out.push_back(kFirstVowel + number / kTrails % kVowels);
-    if (number % kTrails != 0) out.push_back(kNoTrail + number % kTrails);
-    return;
-  }
-  for (const UnicodeTable table :
-       {UnicodeTable(unicode::kComposites), UnicodeTable(unicode::kOtherForms)}) {
-    if (const UnicodeTable row = row_for(table, c); row[0] == c) {
-      append_parts(row[1], out);
-      if (row[2] != 0) append_parts(row[2], out);
-      return;
-    }
-  }
-  out += c;
-}
-
-bool would_compose(char32_t letter, char32_t next) {
-  if (next < kFirstWithParts) return false;
-  if (letter - kFirstLead < kLeads && next - kFirstVowel < kVowels) return true;
-  const UnicodeTable table = unicode::kComposites;
-  for (size_t row = 0; row + 2 < table.size(); row += 3) {
-    if (table[row + 2] == next && table[row + 1] == letter) return true;
-  }
-  return false;
+bool would_compose(utf8proc_int32_t letter, utf8proc_int32_t next) {
+  // UTF8PROC_STABLE leaves the pairs apart that NFC excludes from composition.
+  constexpr auto kNfc = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+  std::array pair = {letter, next};
+  return utf8proc_normalize_utf32(pair.data(), std::ssize(pair), kNfc) == 1;
 }
 
 }  // namespace
 
+// utf8proc refuses a stray byte, so it gets the valid stretches between them.
 std::u32string decompose(std::string_view text) {
   std::u32string parts;
-  while (!text.empty()) append_parts(take_code_point(text), parts);
-  // Each run of marks is sorted by class, stably.
-  for (size_t end = 1; end < parts.size(); ++end) {
-    const char32_t rank = mark_class(parts[end]);
-    for (size_t i = end; rank != 0 && i > 0 && mark_class(parts[i - 1]) > rank; --i) {
-      std::swap(parts[i - 1], parts[i]);
+  for (std::string_view rest = text; !rest.empty();) {
+    const size_t valid = text.size() - rest.size();
+    if (const char32_t c = take_code_point(rest); is_stray_byte(c)) {
+      append_decomposed(text.substr(0, valid), parts);
+      parts += c;
+      text = rest;
     }
   }
+  append_decomposed(text, parts);
   return parts;
 }
 
 bool has_decomposed_letter(std::string_view text) {
-  for (char32_t letter = 0; !text.empty();) {
-    const char32_t next = take_code_point(text);
+  for (utf8proc_int32_t letter = 0; !text.empty();) {
+    const auto next = static_cast<utf8proc_int32_t>(take_code_point(text));
     if (would_compose(letter, next)) return true;
-    if (mark_class(next) == 0) letter = next;
+    if (utf8proc_get_property(next)->combining_class == 0) letter = next;
   }
   return false;
 }

@@ -7,7 +7,7 @@
 
 namespace stoker {
 
-// NFD: equal for all spellings of a text.
+// Returns `text` in NFD, which is the same for all of its spellings.
 std::u32string decompose(std::string_view text);
 
 // Whether `text` has a letter in parts that NFC would join.
