@@ -16,7 +16,7 @@
 #include "stoker/check/report.h"
 #include "stoker/check/survey.h"
 #include "stoker/os/executable.h"
-#include "stoker/text/strings.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/text.h"
 
 namespace stoker::cli {

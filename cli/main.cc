@@ -14,7 +14,6 @@
 #include "stoker/dataset/out_of_resources.h"
 #include "stoker/os/thread.h"
 #include "stoker/storage/pending_requests.h"
-#include "stoker/text/sentences.h"
 #include "stoker/text/text.h"
 
 namespace stoker::cli {

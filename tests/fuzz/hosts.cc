@@ -7,7 +7,7 @@
 #include "promises.h"
 #include "stoker/check/protocol.h"
 #include "stoker/check/report.h"
-#include "stoker/text/strings.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/watch/hosts/meeting.h"
 #include "stoker/watch/hosts/remote_ranks.h"
 #include "stoker/watch/launcher.h"

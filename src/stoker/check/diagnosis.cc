@@ -6,6 +6,7 @@
 #include <map>
 
 #include "stoker/check/case.h"
+#include "stoker/text/humanize.h"
 #include "stoker/text/strings.h"
 
 namespace stoker::check {

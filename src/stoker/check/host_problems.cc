@@ -4,7 +4,7 @@
 #include <map>
 
 #include "stoker/check/case.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 

@@ -6,7 +6,8 @@
 
 #include "stoker/check/case.h"
 #include "stoker/check/probes.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/humanize.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/strings.h"
 
 namespace stoker::check {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "stoker/text/sentences.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "stoker/text/humanize.h"
 #include "stoker/text/strings.h"
 
 namespace stoker::check {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "stoker/text/sentences.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/strings.h"
 
 namespace stoker::check {

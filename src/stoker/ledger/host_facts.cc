@@ -11,7 +11,7 @@
 #include "stoker/base/version.h"
 #include "stoker/os/cpu_count.h"
 #include "stoker/os/cpu_model.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/text.h"
 
 namespace stoker::ledger {

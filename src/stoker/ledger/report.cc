@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
+#include "stoker/text/humanize.h"
 #include "stoker/text/report_json.h"
-#include "stoker/text/sentences.h"
 #include "stoker/text/text.h"
 
 namespace stoker::ledger {

@@ -10,6 +10,7 @@
 #include "stoker/ledger/host_facts.h"
 #include "stoker/text/integer_in.h"
 #include "stoker/text/secrets.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/strings.h"
 
 namespace stoker::ledger {

@@ -8,8 +8,8 @@
 
 #include "stoker/ledger/host_facts.h"
 #include "stoker/ledger/seal.h"
+#include "stoker/text/humanize.h"
 #include "stoker/text/secrets.h"
-#include "stoker/text/strings.h"
 
 namespace stoker::ledger {
 namespace {

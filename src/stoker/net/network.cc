@@ -15,7 +15,7 @@
 
 #include "stoker/base/bytes.h"
 #include "stoker/base/descriptor.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/strings.h"
 
 namespace stoker {
 namespace {

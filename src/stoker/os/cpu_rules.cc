@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "stoker/text/split.h"
+#include "stoker/text/strings.h"
 
 namespace stoker {
 namespace {

@@ -16,7 +16,7 @@
 
 #include "stoker/os/process_info.h"
 #include "stoker/os/system_paths.h"
-#include "stoker/text/split.h"
+#include "stoker/text/strings.h"
 
 namespace stoker {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "stoker/base/bytes.h"
 #include "stoker/os/process_info.h"
-#include "stoker/text/split.h"
+#include "stoker/text/strings.h"
 
 namespace stoker {
 namespace {

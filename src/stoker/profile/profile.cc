@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "stoker/text/humanize.h"
-#include "stoker/text/sentences.h"
 #include "stoker/text/text.h"
 
 namespace stoker {

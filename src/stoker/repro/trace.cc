@@ -7,7 +7,7 @@
 
 #include "stoker/base/error.h"
 #include "stoker/text/integer_in.h"
-#include "stoker/text/split.h"
+#include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 
 namespace stoker::repro {

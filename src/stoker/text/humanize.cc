@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include "stoker/text/strings.h"
 
 namespace stoker {
 
@@ -29,6 +31,21 @@ std::string about_bytes(double bytes) {
   size_t unit = 0;
   for (; bytes >= 999.5 && unit + 1 < kUnits.size(); ++unit) bytes /= 1000;
   return fmt::format("{} {}", about(bytes), kUnits[unit]);
+}
+
+std::string counted(uint64_t count, std::string_view one, std::string_view many) {
+  if (count == 1) return fmt::format("1 {}", one);
+  return many.empty() ? fmt::format("{} {}s", count, one) : fmt::format("{} {}", count, many);
+}
+
+std::string listed(const std::vector<std::string>& items) {
+  constexpr size_t kMostShown = 6;
+  if (items.size() <= 1) return joined(items, "");
+  const size_t first = std::min(items.size(), kMostShown) - 1;
+  const std::string last =
+      items.size() > kMostShown ? fmt::format("{} more", items.size() - first) : items.back();
+  return joined({items.begin(), items.begin() + static_cast<ptrdiff_t>(first)}, ", ") + " and " +
+         last;
 }
 
 }  // namespace stoker

@@ -7,7 +7,6 @@
 #include <cctype>
 #include <utility>
 
-#include "stoker/text/split.h"
 #include "stoker/text/strings.h"
 
 namespace stoker {

@@ -1,21 +1,18 @@
 #include "stoker/text/strings.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "stoker/base/error.h"
-#include "stoker/text/text.h"
-
 namespace stoker {
-namespace {
 
-// `quote` is the one that is open, or 0.
-bool can_be_escaped(char c, char quote) {
-  return quote == 0 || (quote == '"' && (c == '$' || c == '`' || c == '"' || c == '\\'));
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  while (!text.empty()) {
+    const size_t end = std::min(text.find(separator), text.size());
+    pieces.push_back(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return pieces;
 }
-
-}  // namespace
 
 std::vector<std::string_view> split_at_any(std::string_view text, std::string_view separators) {
   std::vector<std::string_view> pieces;
@@ -27,30 +24,12 @@ std::vector<std::string_view> split_at_any(std::string_view text, std::string_vi
   return pieces;
 }
 
-std::vector<std::string> split_command(std::string_view command) {
-  std::vector<std::string> words;
-  bool in_word = false;
-  char quote = 0;
-  for (size_t i = 0; i < command.size(); ++i) {
-    const char c = command[i];
-    if (quote == 0 && (c == ' ' || c == '\t' || c == '\n')) {
-      in_word = false;
-      continue;
-    }
-    if (!in_word) words.emplace_back();
-    in_word = true;
-    if (c == '\\' && i + 1 < command.size() && can_be_escaped(command[i + 1], quote)) {
-      words.back() += command[++i];
-    } else if (quote == 0 ? c == '\'' || c == '"' : c == quote) {
-      quote = quote == 0 ? c : '\0';
-    } else {
-      words.back() += c;
-    }
+std::string lower_case(std::string_view original) {
+  std::string text(original);
+  for (char& c : text) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
   }
-  if (quote != 0) {
-    throw UsageError(fmt::format("A quote is not closed in {}", printable(command)));
-  }
-  return words;
+  return text;
 }
 
 std::string joined(const std::vector<std::string>& words, std::string_view separator) {
@@ -60,16 +39,6 @@ std::string joined(const std::vector<std::string>& words, std::string_view separ
     text += word;
   }
   return text;
-}
-
-std::string listed(const std::vector<std::string>& items) {
-  constexpr size_t kMostShown = 6;
-  if (items.size() <= 1) return joined(items, "");
-  const size_t first = std::min(items.size(), kMostShown) - 1;
-  const std::string last =
-      items.size() > kMostShown ? fmt::format("{} more", items.size() - first) : items.back();
-  return joined({items.begin(), items.begin() + static_cast<ptrdiff_t>(first)}, ", ") + " and " +
-         last;
 }
 
 void add_once(std::vector<std::string>& items, const std::string& item) {

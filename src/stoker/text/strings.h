@@ -1,4 +1,4 @@
-// Lists of words: from text, and back into it.
+// Splitting, joining and ASCII case. Nothing here depends on the locale.
 #pragma once
 
 #include <string>
@@ -7,24 +7,21 @@
 
 namespace stoker {
 
-// ASCII only, in every locale.
 inline bool is_letter_or_digit(char c) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }
 
-// The pieces that are not empty.
-std::vector<std::string_view> split_at_any(std::string_view text, std::string_view separators);
+std::string lower_case(std::string_view original);
 
-// The words of a command, with quotes and backslashes as a shell reads them. Nothing is expanded.
-// Throws UsageError.
-std::vector<std::string> split_command(std::string_view command);
+// The pieces point into `text`, and may be empty. A separator at the end starts no further piece.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+// Splits at each of the characters in `separators`, and drops the empty pieces.
+std::vector<std::string_view> split_at_any(std::string_view text, std::string_view separators);
 
 std::string joined(const std::vector<std::string>& words, std::string_view separator);
 
-// "a, b and c". A long list ends in "and 9 more".
-std::string listed(const std::vector<std::string>& items);
-
-// Appends `item` unless it is there already.
+// Appends `item` unless `items` holds it already.
 void add_once(std::vector<std::string>& items, const std::string& item);
 
 }  // namespace stoker

@@ -18,4 +18,7 @@ bool is_utf8(std::string_view text);
 // `text` as UTF-8 that is safe on a terminal: control characters and stray bytes become \xNN.
 std::string printable(std::string_view text);
 
+// Like printable(), but keeps newlines. Use it for Stoker's own text of several lines.
+std::string printable_lines(std::string_view text);
+
 }  // namespace stoker

@@ -9,6 +9,7 @@
 #include "stoker/check/protocol.h"
 #include "stoker/check/report.h"
 #include "stoker/os/process.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/strings.h"
 #include "stoker/watch/hosts/coordinator.h"
 #include "stoker/watch/hosts/join_hosts.h"

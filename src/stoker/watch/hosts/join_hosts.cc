@@ -6,7 +6,7 @@
 
 #include "stoker/base/environment.h"
 #include "stoker/os/executable.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 #include "stoker/watch/hosts/coordinator.h"

@@ -12,7 +12,7 @@
 #include "stoker/check/host_list.h"
 #include "stoker/net/network.h"
 #include "stoker/os/system_paths.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/strings.h"
 #include "stoker/watch/launcher.h"
 

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "stoker/text/report_json.h"
-#include "stoker/text/sentences.h"
 #include "stoker/text/text.h"
 #include "stoker/watch/verdict/findings.h"
 #include "stoker/watch/verdict/phrases.h"
