@@ -13,7 +13,7 @@
 #include "stoker/base/environment.h"
 #include "stoker/base/error.h"
 #include "stoker/os/cpu_count.h"
-#include "stoker/watch/launcher.h"
+#include "stoker/os/launcher.h"
 #include "stoker/watch/rank/journal.h"
 
 namespace stoker {
@@ -138,13 +138,16 @@ class RankJournal {
   std::unordered_map<const PyObject*, Code> codes_;
 };
 
+std::pair<int32_t, int32_t> pair_of(std::optional<Place> place) {
+  return place ? std::pair(place->rank, place->world_size) : std::pair(-1, 0);
+}
+
 }  // namespace
 
 void bind_watch(nb::module_& module) {
-  module.def("launcher_place", [] {
-    const Place place = launcher_place(own_variable).value_or(Place{-1, 0});
-    return std::pair(place.rank, place.world_size);
-  });
+  module.def("launcher_place", [] { return pair_of(launcher_place(own_variable)); });
+  module.def("torch_launcher_place",
+             [] { return pair_of(place_by(Launcher::kTorch, own_variable)); });
   module.def("note_process_group", note_process_group, "size"_a);
 
   nb::enum_<ThreadKind>(module, "ThreadKind")

@@ -7,10 +7,12 @@
 #include "promises.h"
 #include "stoker/check/protocol.h"
 #include "stoker/check/report.h"
+#include "stoker/os/cpu_rules.h"
+#include "stoker/os/launcher.h"
 #include "stoker/text/shell_quote.h"
 #include "stoker/watch/hosts/meeting.h"
 #include "stoker/watch/hosts/remote_ranks.h"
-#include "stoker/watch/launcher.h"
+#include "stoker/watch/supervisor/job_start.h"
 #include "target.h"
 
 namespace stoker::fuzz {

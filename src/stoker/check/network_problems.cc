@@ -7,6 +7,7 @@
 #include "stoker/check/case.h"
 #include "stoker/check/probes.h"
 #include "stoker/text/humanize.h"
+#include "stoker/text/integer_in.h"
 #include "stoker/text/shell_quote.h"
 #include "stoker/text/strings.h"
 
@@ -186,9 +187,8 @@ bool open_mpi_avoids(const Case& subject, const Interface& interface) {
     const size_t slash = item.find('/');
     const std::optional<IpAddress> base = IpAddress::parse(item.substr(0, slash));
     if (!base || slash == std::string_view::npos) return item == interface.name;
-    const long bits = std::strtol(std::string(item.substr(slash + 1)).c_str(), nullptr, 10);
-    return Interface{"", *base, static_cast<int>(std::clamp(bits, 0L, 128L))}.subnet_holds(
-        interface.address);
+    const int bits = std::clamp(leading_integer(item.substr(slash + 1), 0), 0, 128);
+    return Interface{"", *base, bits}.subnet_holds(interface.address);
   });
 }
 

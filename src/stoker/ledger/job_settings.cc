@@ -7,23 +7,12 @@
 #include "stoker/base/environment.h"
 #include "stoker/base/error.h"
 #include "stoker/ledger/folder.h"
+#include "stoker/os/launcher.h"
 #include "stoker/text/integer_in.h"
 #include "stoker/text/text.h"
 
 namespace stoker::ledger {
 namespace {
-
-std::optional<uint32_t> variable_number(const char* name) {
-  return integer_in<uint32_t>(own_variable(name));
-}
-
-// Within a launcher, each rank has a supervisor, and a quicker rank may have begun its ledger.
-std::optional<uint32_t> launchers_rank() {
-  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
-    if (const auto rank = variable_number(name)) return rank;
-  }
-  return {};
-}
 
 uint64_t default_seed() {
   const std::string text = own_variable("STOKER_SEED");
@@ -47,11 +36,11 @@ void prepare_job(const JobSettings& settings, JobVariables& variables,
     features.emplace_back("stoker._job.deterministic");
   }
   if (settings.folder.empty()) return;
-  // A launcher's restart goes on in the same folder, in a further part.
-  const bool is_restart = variable_number("TORCHELASTIC_RESTART_COUNT") > 0U ||
-                          variable_number("SLURM_RESTART_COUNT") > 0U;
-  variables["STOKER_RECORD"] = is_restart ? std::filesystem::absolute(settings.folder).string()
-                                          : prepare_folder(settings.folder, launchers_rank());
+  // A launcher's restart goes on in the same folder, in a further part. Inside a launcher each rank
+  // has its own supervisor, so only this rank's ledger must be new: a quicker rank may have begun.
+  variables["STOKER_RECORD"] = is_restart(own_variable)
+                                   ? std::filesystem::absolute(settings.folder).string()
+                                   : prepare_folder(settings.folder, launcher_rank(own_variable));
   variables["STOKER_RECORD_EVERY"] = std::to_string(settings.every);
   variables["STOKER_RECORD_STEPS"] =
       settings.steps ? std::optional(std::to_string(*settings.steps)) : std::nullopt;

@@ -1,12 +1,12 @@
 #include "stoker/os/cpu_rules.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstdint>
 #include <string_view>
 #include <vector>
 
+#include "stoker/text/integer_in.h"
 #include "stoker/text/strings.h"
 
 namespace stoker {
@@ -14,14 +14,6 @@ namespace {
 
 bool lists(std::string_view list, std::string_view item) {
   return std::ranges::count(split(list, ','), item) > 0;
-}
-
-// The number that `text` starts with, if it is above 0.
-template <class T = int>
-std::optional<T> positive(std::string_view text) {
-  T value = 0;
-  std::from_chars(text.data(), text.data() + text.size(), value);
-  return value > 0 ? std::optional(value) : std::nullopt;
 }
 
 // The process's group in the unified hierarchy, or in the v1 hierarchy with the cpu controller.
@@ -38,22 +30,12 @@ std::optional<std::string_view> own_group(std::string_view groups, bool unified)
 
 std::optional<double> quota_in(const std::string& folder, bool unified, const Lookup& file) {
   const std::string text = file(folder + (unified ? "/cpu.max" : "/cpu.cfs_quota_us"));
-  const auto quota = positive<int64_t>(text);
-  if (!quota) return std::nullopt;
-  const auto period = positive<int64_t>(unified ? text.substr(text.find(' ') + 1)
-                                                : file(folder + "/cpu.cfs_period_us"));
-  if (!period) return std::nullopt;
-  return static_cast<double>(*quota) / static_cast<double>(*period);
-}
-
-// Slurm writes the counts of all nodes in a row: "4(x2),3" is 4, 4, 3.
-std::optional<int> slurm_tasks(std::string_view counts, int node) {
-  for (const std::string_view run : split(counts, ',')) {
-    const size_t times = run.find('x');
-    node -= times == std::string_view::npos ? 1 : positive(run.substr(times + 1)).value_or(1);
-    if (node < 0) return positive(run);
-  }
-  return std::nullopt;
+  const auto quota = leading_integer<int64_t>(text, 0);
+  if (quota <= 0) return std::nullopt;
+  const auto period = leading_integer<int64_t>(
+      unified ? text.substr(text.find(' ') + 1) : file(folder + "/cpu.cfs_period_us"), 0);
+  if (period <= 0) return std::nullopt;
+  return static_cast<double>(quota) / static_cast<double>(period);
 }
 
 std::vector<std::string> without_digits(std::vector<std::string> command) {
@@ -91,27 +73,14 @@ std::optional<double> cgroup_quota(const Lookup& file) {
   return tightest;
 }
 
-LocalRanks local_ranks(const Lookup& variable) {
-  std::optional<int> placed = positive(variable("OMPI_COMM_WORLD_LOCAL_SIZE"));
-  if (!placed) placed = positive(variable("MPI_LOCALNRANKS"));
-  // Only srun sets the step's variables. A batch script has the job's, and is one process.
-  if (!placed) {
-    placed = slurm_tasks(variable("SLURM_STEP_TASKS_PER_NODE"),
-                         positive(variable("SLURM_NODEID")).value_or(0));
-  }
-  return {.count = positive(variable("LOCAL_WORLD_SIZE")).value_or(placed.value_or(1)),
-          .placed_on_host = placed.value_or(1) > 1,
-          .allotted_cpus = positive(variable("SLURM_CPUS_ON_NODE"))};
-}
-
 LocalRanks ranks_among(const Relative& self, const std::vector<Relative>& others, int group_size) {
   const std::vector<std::string> command = without_digits(self.command);
-  const int own_rank = positive(self.local_rank).value_or(0);
+  const int own_rank = std::max(leading_integer(self.local_rank, 0), 0);
   int last_rank = own_rank;
   int alike = 1;
   LocalRanks ranks;
   for (const Relative& other : others) {
-    const int rank = positive(other.local_rank).value_or(0);
+    const int rank = leading_integer(other.local_rank, 0);
     last_rank = std::max(last_rank, rank);
     ranks.started_by_this |= other.is_child && rank > own_rank;
     alike += !other.is_child && without_digits(other.command) == command ? 1 : 0;
@@ -123,14 +92,9 @@ LocalRanks ranks_among(const Relative& self, const std::vector<Relative>& others
 
 LocalRanks ranks_sharing_cpus(const Lookup& variable, const std::optional<LocalRanks>& seen) {
   LocalRanks ranks = local_ranks(variable);
-  if (ranks.count > 1 || positive(variable("LOCAL_WORLD_SIZE"))) return ranks;
+  if (ranks.is_stated) return ranks;
   if (seen) return *seen;
-  const std::string address = variable("MASTER_ADDR");
-  const bool is_loopback =
-      address.starts_with("127.") || address == "localhost" || address == "::1";
-  if (is_loopback && !variable("LOCAL_RANK").empty()) {
-    ranks.count = positive(variable("WORLD_SIZE")).value_or(1);
-  }
+  ranks.count = ranks_on_loopback(variable);
   return ranks;
 }
 

@@ -1,32 +1,16 @@
 // The rules behind cpu_count.h, as functions of what the system and the launcher say.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
-namespace stoker {
+#include "stoker/os/launcher.h"
 
-// The text of a file or of an environment variable; empty where there is none.
-using Lookup = std::function<std::string(const std::string& name)>;
+namespace stoker {
 
 // The tightest quota, in CPUs, of this process's cgroups (v1 or v2) and of their ancestors.
 std::optional<double> cgroup_quota(const Lookup& file);
-
-// The ranks that a job has on this host.
-struct LocalRanks {
-  int count = 1;
-  // MPI and Slurm bind ranks to parts of the host. torchrun's are bound, if at all, within its own.
-  bool placed_on_host = false;
-  // The host's CPUs that the scheduler gave to the job, where it says so.
-  std::optional<int> allotted_cpus;
-  // This rank started the others, so they have its CPUs and not its parent's.
-  bool started_by_this = false;
-};
-
-// As the launcher's variables state them.
-LocalRanks local_ranks(const Lookup& variable);
 
 // This process, or one that has the same parent, or a child.
 struct Relative {

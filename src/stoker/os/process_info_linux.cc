@@ -10,12 +10,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <ctime>
 #include <string_view>
 
 #include "stoker/os/process_info.h"
 #include "stoker/os/system_paths.h"
+#include "stoker/text/integer_in.h"
 #include "stoker/text/strings.h"
 
 namespace stoker {
@@ -32,9 +32,7 @@ std::vector<std::string> split_at(std::string_view text, char separator) {
 
 uint64_t leading_number(std::string_view text, int base = 10) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  uint64_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number, base);
-  return number;
+  return leading_integer<uint64_t>(text, 0, base);
 }
 
 std::optional<uint64_t> number_after(std::string_view text, std::string_view label, int base = 10) {

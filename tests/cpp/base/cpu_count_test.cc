@@ -128,6 +128,29 @@ TEST(RanksAmong, AreTheSiblingsWithTheSameCommand) {
   EXPECT_EQ(ranks_sharing_cpus(lookup({{"LOCAL_WORLD_SIZE", "1"}}), seen).count, 1);
 }
 
+TEST(Launcher, TheInnermostGivesThePlace) {
+  Texts variables = {{"SLURM_PROCID", "5"}, {"SLURM_NTASKS", "8"}};
+  EXPECT_EQ(launcher_place(lookup(variables)), std::nullopt);  // a batch script
+  EXPECT_EQ(launcher_rank(lookup(variables)), 5);
+  variables["SLURM_STEP_NUM_TASKS"] = "8";
+  EXPECT_EQ(launcher_place(lookup(variables)), (Place{5, 8}));
+  variables.insert(
+      {{"PMI_RANK", "3"}, {"PMI_SIZE", "4"}, {"LOCAL_RANK", "1"}, {"WORLD_SIZE", "2"}});
+  EXPECT_EQ(launcher_place(lookup(variables)), (Place{3, 4}));
+  variables["NODE_RANK"] = "0";
+  EXPECT_EQ(launcher_place(lookup(variables)), (Place{1, 2}));
+  EXPECT_EQ(place_by(Launcher::kTorch, lookup(variables)), std::nullopt);
+  variables["RANK"] = "0";
+  EXPECT_EQ(launcher_place(lookup(variables)), (Place{0, 2}));
+  EXPECT_EQ(place_by(Launcher::kSlurm, lookup(variables)), (Place{5, 8}));
+}
+
+TEST(Launcher, ARankOutsideTheWorldIsNoPlace) {
+  for (const char* rank : {"", "x", "-1", "2", "99999999999"}) {
+    EXPECT_EQ(launcher_place(lookup({{"RANK", rank}, {"WORLD_SIZE", "2"}})), std::nullopt) << rank;
+  }
+}
+
 TEST(CpuCount, FitsThisMachine) {
   EXPECT_GE(rank_cpus(), 1);
   EXPECT_LE(rank_cpus(), process_cpus());

@@ -12,7 +12,7 @@
 #include "stoker/watch/hosts/coordinator.h"
 #include "stoker/watch/hosts/member.h"
 #include "stoker/watch/hosts/remote_ranks.h"
-#include "stoker/watch/launcher.h"
+#include "stoker/watch/supervisor/job_start.h"
 
 namespace stoker::span {
 namespace {

@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
+#include "stoker/base/environment.h"
 #include "stoker/base/sha256.h"
 #include "stoker/net/network.h"
-#include "stoker/os/cpu_rules.h"
 
 namespace stoker::span {
 
@@ -49,8 +49,5 @@ std::optional<Endpoint> read_endpoint(std::string_view text);
 
 // Another job or release gets another key from the same secret.
 Digest meeting_key(std::string_view secret, std::string_view job);
-
-// The first hosts of Slurm's "a,n[01-04,7]" or Open MPI's "a,n[2:1-4,7]@0(6)".
-std::vector<std::string> first_hosts(std::string_view list, size_t count);
 
 }  // namespace stoker::span

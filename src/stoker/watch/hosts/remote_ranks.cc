@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <fstream>
 #include <optional>
 
@@ -11,10 +10,12 @@
 #include "stoker/base/error.h"
 #include "stoker/check/host_list.h"
 #include "stoker/net/network.h"
+#include "stoker/os/launcher.h"
 #include "stoker/os/system_paths.h"
+#include "stoker/text/integer_in.h"
 #include "stoker/text/shell_quote.h"
 #include "stoker/text/strings.h"
-#include "stoker/watch/launcher.h"
+#include "stoker/watch/supervisor/job_start.h"
 
 namespace stoker::span {
 namespace {
@@ -129,9 +130,6 @@ std::string options_for(const Limits& limits) {
 bool reaches_other_hosts(std::span<const std::string> command, const Lookup& variable) {
   const std::string_view name = base_name(command[0]);
   if (!is_in("mpirun mpiexec orterun prterun srun", name.substr(0, name.find('.')))) return false;
-  const auto is_several = [](const std::string& text) {
-    return std::strtol(text.c_str(), nullptr, 10) > 1;
-  };
   bool names_hosts = false;
   bool is_in_program = false;
   for (size_t i = 1; i < command.size(); ++i) {
@@ -142,15 +140,14 @@ bool reaches_other_hosts(std::span<const std::string> command, const Lookup& var
     const std::string next = i + 1 < command.size() ? command[i + 1] : "";
     const std::string value = equals != std::string::npos ? command[i].substr(equals + 1) : next;
     if (is_srun(command)) {
-      if (option == "N" || option == "nodes") return is_several(value);
-      if (option.starts_with('N')) return is_several(std::string(option.substr(1)));
+      if (option == "N" || option == "nodes") return leading_integer(value, 0) > 1;
+      if (option.starts_with('N')) return leading_integer(option.substr(1), 0) > 1;
     } else if (is_in("H host hosts hostfile machinefile default-hostfile f rankfile rf", option)) {
       if (lists_other_host(option, value)) return true;
       names_hosts = true;
     }
   }
-  return !names_hosts &&
-         (is_several(variable("SLURM_JOB_NUM_NODES")) || is_several(variable("PBS_NUM_NODES")));
+  return !names_hosts && has_several_hosts_allotted(variable);
 }
 
 std::vector<size_t> program_places(std::span<const std::string> command) {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "stoker/os/cpu_rules.h"
+#include "stoker/base/environment.h"
 #include "stoker/watch/verdict/verdict.h"
 
 namespace stoker::span {

@@ -6,9 +6,9 @@
 #include <csignal>
 
 #include "stoker/base/error.h"
+#include "stoker/os/launcher.h"
 #include "stoker/os/process_info.h"
 #include "stoker/text/integer_in.h"
-#include "stoker/watch/launcher.h"
 
 namespace stoker {
 namespace {

@@ -5,16 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "stoker/os/launcher.h"
+
 namespace stoker {
-
-constexpr int32_t kMostRanks = 1 << 20;
-
-struct Place {
-  int32_t rank = 0;
-  int32_t world_size = 0;
-
-  bool operator==(const Place&) const = default;
-};
 
 // Ranks in order, kept as arithmetic runs, since every member of a group lists all the others.
 struct RankList {

@@ -116,7 +116,7 @@ void Replay::apply(const Event& event, ByteView body, Millis now) {
 }
 
 void Replay::join(Place place, Millis now) {
-  require_sense(place.rank >= 0 && place.rank < place.world_size && place.world_size <= kMostRanks);
+  require_sense(place.is_valid());
   role_ = Role::kJoining;
   place_ = place;
   joined_at_ = now;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include <array>
 #include "stoker/base/environment.h"
 #include "stoker/os/executable.h"
 #include "stoker/text/strings.h"
@@ -55,6 +56,23 @@ ChildOptions job_start(const RunOptions& options, const std::string& address) {
   child.environment["STOKER_FEATURES"] = features_of(options);
   child.environment["STOKER_RUN"] = address;
   return child;
+}
+
+bool starts_ranks(std::span<const std::string> command) {
+  constexpr std::array<std::string_view, 6> kLaunchers = {"mpirun",  "mpiexec",   "orterun",
+                                                          "prterun", "deepspeed", "torchrun"};
+  if (command.empty()) return false;
+  const std::string_view path = command.front();
+  const std::string_view program = path.substr(path.rfind('/') + 1);
+  return std::ranges::count(kLaunchers, program.substr(0, program.find('.'))) > 0 ||
+         (command.size() > 2 && command[1] == "-m" && command[2] == "torch.distributed.run");
+}
+
+bool has_own_supervisor(std::span<const std::string> command) {
+  const auto is_stoker_run = [](std::string_view program, std::string_view next) {
+    return program.substr(program.rfind('/') + 1) == "stoker" && next == "run";
+  };
+  return std::ranges::adjacent_find(command, is_stoker_run) != command.end();
 }
 
 }  // namespace stoker

@@ -3,8 +3,9 @@
 #include <fmt/format.h>
 
 #include "stoker/base/environment.h"
+#include "stoker/os/launcher.h"
 #include "stoker/text/text.h"
-#include "stoker/watch/launcher.h"
+#include "stoker/watch/supervisor/job_start.h"
 
 namespace stoker {
 

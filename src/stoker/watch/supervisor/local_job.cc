@@ -9,7 +9,7 @@
 
 #include "stoker/base/error.h"
 #include "stoker/net/network.h"
-#include "stoker/watch/launcher.h"
+#include "stoker/watch/supervisor/job_start.h"
 
 namespace stoker {
 namespace {

@@ -4,8 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
-
-#include "stoker/watch/launcher.h"
+#include "stoker/os/launcher.h"
 
 namespace stoker {
 namespace {
