@@ -26,19 +26,19 @@ void add_limit(CLI::App& command, const std::string& name, Limit& limit, const s
     if (!(seconds > 0 && seconds <= 1e9)) {
       throw CLI::ValidationError(name, "it takes a number of seconds above 0");
     }
-    limit = Millis(static_cast<int64_t>(std::ceil(seconds * 1000)));
+    limit = watch::Millis(static_cast<int64_t>(std::ceil(seconds * 1000)));
   };
   command.add_option_function<double>(name, set, help)->type_name("S");
 }
 
-void run_job(RunOptions options, const ledger::JobSettings& recording,
+void run_job(watch::RunOptions options, const ledger::JobSettings& recording,
              const std::string& coordinator) {
   ledger::prepare_job(recording, options.environment, options.features);
-  span_hosts(options, coordinator);
-  RunResult result;
+  watch::hosts::span_hosts(options, coordinator);
+  watch::RunResult result;
   try {
-    result = supervise(options);
-  } catch (const CannotStart& error) {
+    result = watch::supervise(options);
+  } catch (const watch::CannotStart& error) {
     fmt::print(stderr, "stoker: {}\n", error.what());
     throw CLI::RuntimeError(error.error_number() == ENOENT ? kNotFound : kNotExecutable);
   }
@@ -50,8 +50,8 @@ void run_job(RunOptions options, const ledger::JobSettings& recording,
 }  // namespace
 
 void add_run(CLI::App& app) {
-  const auto options = std::make_shared<RunOptions>();
-  Limits& limits = options->limits;
+  const auto options = std::make_shared<watch::RunOptions>();
+  watch::Limits& limits = options->limits;
   CLI::App* command =
       app.add_subcommand("run", "Run a job, and if it hangs, name the culprit and end it");
   command->positionals_at_end();
@@ -95,7 +95,7 @@ void add_run(CLI::App& app) {
       "Exit status: the job's own, and never 0 if Stoker has ended its ranks;\n"
       "126 or 127 if the command cannot start; 2 for wrong usage.");
   command->callback([coordinator, options, recording, profile, trace] {
-    if (*profile) add_profile(*options, *trace);
+    if (*profile) profile::add_profile(*options, *trace);
     run_job(*options, *recording, *coordinator);
   });
 }

@@ -3,7 +3,7 @@
 
 #include "stoker/watch/supervisor/report.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -70,6 +70,6 @@ BENCHMARK_CAPTURE(verdict, left_early, Verdict::kLeftEarly);
 BENCHMARK_CAPTURE(verdict, stalled, Verdict::kStalled);
 
 }  // namespace
-}  // namespace stoker
+}  // namespace stoker::watch
 
 BENCHMARK_MAIN();

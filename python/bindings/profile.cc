@@ -13,22 +13,22 @@ using namespace nb::literals;
 
 // Times the batches that one fetcher of torch's makes.
 struct FetchMeter {
-  ProfileBoard& board;
+  profile::ProfileBoard& board;
   int worker;
   ThreadUsageMeter effort = {};
 };
 
 struct ProfilePass {
-  ProfileRecorder& recorder;
-  ProfileRecorder::Pass pass;
+  profile::ProfileRecorder& recorder;
+  profile::ProfileRecorder::Pass pass;
   Clock::time_point asked = {};
 };
 
 // Python's monotonic clock need not be ours, so its times come with its present.
-void communicate(ProfileRecorder& self, std::string_view name, int64_t began, int64_t ended,
-                 bool is_wait, int64_t now) {
+void communicate(profile::ProfileRecorder& self, std::string_view name, int64_t began,
+                 int64_t ended, bool is_wait, int64_t now) {
   const Clock::time_point zero = Clock::now() - std::chrono::nanoseconds(now);
-  self.communicate(op_named(name).value_or(OpKind::kStoreWait),
+  self.communicate(watch::op_named(name).value_or(watch::OpKind::kStoreWait),
                    zero + std::chrono::nanoseconds(began), zero + std::chrono::nanoseconds(ended),
                    is_wait);
 }
@@ -36,28 +36,30 @@ void communicate(ProfileRecorder& self, std::string_view name, int64_t began, in
 }  // namespace
 
 void bind_profile(nb::module_& module) {
-  nb::class_<ProfileBoard>(module, "ProfileBoard")
+  nb::class_<profile::ProfileBoard>(module, "ProfileBoard")
       .def(nb::init<>())
       .def(
           "__init__",
-          [](ProfileBoard* self, int memory) { new (self) ProfileBoard(Descriptor(memory)); },
+          [](profile::ProfileBoard* self, int memory) {
+            new (self) profile::ProfileBoard(Descriptor(memory));
+          },
           "memory"_a)
-      .def("memory", [](const ProfileBoard& self) { return self.memory().number(); })
-      .def("spans_note", [](const ProfileBoard& self) { return encode(self.spans()); });
+      .def("memory", [](const profile::ProfileBoard& self) { return self.memory().number(); })
+      .def("spans_note", [](const profile::ProfileBoard& self) { return encode(self.spans()); });
 
   nb::class_<FetchMeter>(module, "FetchMeter")
-      .def(nb::init<ProfileBoard&, int>(), "board"_a, "worker"_a, nb::keep_alive<1, 2>())
+      .def(nb::init<profile::ProfileBoard&, int>(), "board"_a, "worker"_a, nb::keep_alive<1, 2>())
       .def("start", [](FetchMeter& self) { self.effort.start(); })
       .def("stop", [](FetchMeter& self) {
         self.board.add_batch(self.worker, self.effort.started(), self.effort.stop());
       });
 
-  nb::class_<ProfileRecorder>(module, "ProfileRecorder")
-      .def(nb::init<ProfileBoard&>(), "board"_a, nb::keep_alive<1, 2>())
+  nb::class_<profile::ProfileRecorder>(module, "ProfileRecorder")
+      .def(nb::init<profile::ProfileBoard&>(), "board"_a, nb::keep_alive<1, 2>())
       .def("communicate", communicate, "name"_a, "began"_a, "ended"_a, "is_wait"_a, "now"_a)
       .def(
           "describe",
-          [](ProfileRecorder& self, size_t loader, std::string dataset, int workers,
+          [](profile::ProfileRecorder& self, size_t loader, std::string dataset, int workers,
              std::string limit, std::string cause, std::string advice,
              std::optional<ThreadUsage> making) {
             self.describe(loader,
@@ -67,15 +69,15 @@ void bind_profile(nb::module_& module) {
           },
           "loader"_a, "dataset"_a, "workers"_a, "limit"_a = "", "cause"_a = "", "advice"_a = "",
           "making"_a = nb::none())
-      .def("note", [](ProfileRecorder& self) {
-        const std::optional<RankProfile> profile = self.profile();
-        return profile ? encode(*profile) : "";
+      .def("note", [](profile::ProfileRecorder& self) {
+        const std::optional<profile::RankProfile> seen = self.profile();
+        return seen ? encode(*seen) : "";
       });
 
   nb::class_<ProfilePass>(module, "ProfilePass")
       .def(
           "__init__",
-          [](ProfilePass* self, ProfileRecorder& recorder, size_t loader) {
+          [](ProfilePass* self, profile::ProfileRecorder& recorder, size_t loader) {
             new (self) ProfilePass{recorder, {loader}};
           },
           "recorder"_a, "loader"_a, nb::keep_alive<1, 2>())

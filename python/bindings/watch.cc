@@ -20,6 +20,8 @@ namespace stoker {
 namespace {
 
 using namespace nb::literals;
+using watch::EventType;
+using watch::ThreadKind;
 
 // The GIL guards it. No method lets go of the GIL, but `name_file` may.
 class RankJournal {
@@ -42,18 +44,19 @@ class RankJournal {
   uint64_t latest_call() { return journal_.latest_call(); }
 
   void join(const nb::str& world, int32_t rank, int32_t size) {
-    write(EventType::kJoin, site(), bytes_of(Place{rank, size}), as_bytes(text_of(world)));
+    write(EventType::kJoin, site(), watch::bytes_of(Place{rank, size}), as_bytes(text_of(world)));
   }
   void joined(int32_t rank, int32_t size, std::string_view framework) {
     groups_ = 0;
-    write(EventType::kJoined, journal_.intern(framework), bytes_of(Place{rank, size}));
+    write(EventType::kJoined, journal_.intern(framework), watch::bytes_of(Place{rank, size}));
   }
 
   uint32_t add_group(std::string_view name, std::string_view backend,
                      const std::vector<int32_t>& members, bool on_device) {
-    const GroupRecord record{journal_.intern(name), journal_.intern(backend), on_device ? 1U : 0U};
-    const RankList list = RankList::of(members);
-    write(EventType::kGroup, 0, bytes_of(record), bytes_of(std::span(list.runs)));
+    const watch::GroupRecord record{journal_.intern(name), journal_.intern(backend),
+                                    on_device ? 1U : 0U};
+    const watch::RankList list = watch::RankList::of(members);
+    write(EventType::kGroup, 0, watch::bytes_of(record), watch::bytes_of(std::span(list.runs)));
     return groups_++;
   }
 
@@ -65,16 +68,16 @@ class RankJournal {
 
   void wait(uint64_t operation, bool is_timed) {
     write(is_timed ? EventType::kTimedWait : EventType::kWait, operation,
-          bytes_of(on_main_thread()));
+          watch::bytes_of(on_main_thread()));
   }
 
   void threads(const std::vector<std::tuple<uint64_t, nb::str, ThreadKind>>& threads) {
-    std::vector<ThreadRecord> records;
+    std::vector<watch::ThreadRecord> records;
     for (const auto& [thread, name, kind] : threads) {
       const bool is_named = kind != ThreadKind::kHarmless;
       records.push_back({thread, is_named ? journal_.intern(text_of(name)) : 0, kind});
     }
-    write(EventType::kThreads, 0, bytes_of(std::span<const ThreadRecord>(records)));
+    write(EventType::kThreads, 0, watch::bytes_of(std::span<const watch::ThreadRecord>(records)));
   }
 
   // A name that is not UTF-8 gets its own bytes back.
@@ -130,7 +133,7 @@ class RankJournal {
     return text;
   }
 
-  Journal journal_;
+  watch::Journal journal_;
   nb::callable name_file_;
   const uint64_t main_thread_;
   bool is_ours_ = true;
@@ -158,8 +161,9 @@ void bind_watch(nb::module_& module) {
   using Self = RankJournal;
   nb::class_<Self>(module, "Journal")
       .def(nb::init<nb::callable>(), "name_file"_a)
-      .def_static("kind_named",
-                  [](std::string_view name) { return static_cast<int>(op_named(name).value()); })
+      .def_static(
+          "kind_named",
+          [](std::string_view name) { return static_cast<int>(watch::op_named(name).value()); })
       .def_prop_ro("descriptor", &Self::descriptor)
       .def("disown", &Self::disown)
       .def("beat", &Self::beat)
@@ -187,7 +191,8 @@ void bind_watch(nb::module_& module) {
            })
       .def("backlog",
            [](Self& self, uint32_t group, uint64_t latest, uint32_t count) {
-             self.write(EventType::kBacklog, 0, bytes_of(BacklogRecord{latest, group, count}));
+             self.write(EventType::kBacklog, 0,
+                        watch::bytes_of(watch::BacklogRecord{latest, group, count}));
            })
       .def("threads", &Self::threads)
       .def("go_blind", [](Self& self, const nb::str& reason) {

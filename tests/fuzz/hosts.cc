@@ -64,13 +64,13 @@ void launch(Input& in) {
   const std::string_view coordinator = in.piece();
   const Lookup variable = lookup_of(in);
 
-  starts_ranks(command);
-  const std::vector<size_t> places = span::program_places(command);
-  expect(span::with_supervisors(command, "stoker", "h1", {}).size() ==
+  watch::starts_ranks(command);
+  const std::vector<size_t> places = watch::hosts::program_places(command);
+  expect(watch::hosts::with_supervisors(command, "stoker", "h1", {}).size() ==
              command.size() + 4 * places.size(),
          "each program is within the command, and gets one supervisor");
   accepts<UsageError>([&] {
-    const auto meeting = span::plan_meeting(command, variable, coordinator).meeting;
+    const auto meeting = watch::hosts::plan_meeting(command, variable, coordinator).meeting;
     expect(!meeting || (!meeting->hosts.empty() && meeting->port != 0), "a meeting has a place");
   });
   if (const std::optional<Place> place = launcher_place(variable)) {

@@ -11,6 +11,7 @@ namespace stoker::fuzz {
 namespace {
 
 using namespace std::chrono_literals;
+using namespace watch;
 
 // A million are allowed, and take as many bytes and steps for each group.
 constexpr int kMostJudgedRanks = 256;
@@ -154,9 +155,9 @@ void referee_job(const std::vector<Snapshot>& snapshots, uint8_t limits) {
   if (const auto cause = first_cause(last, {})) check_finding(*cause, last);
 
   if (std::ranges::all_of(last.processes, [](auto& one) { return one.notes.empty(); })) return;
-  const Appendix profile = report_profile(last, scratch().path("profile.json"));
-  expect_printable(profile.text);
-  expect_json(profile.json.at("profile"));
+  const Appendix appendix = profile::report_profile(last, scratch().path("profile.json"));
+  expect_printable(appendix.text);
+  expect_json(appendix.json.at("profile"));
 }
 
 }  // namespace stoker::fuzz

@@ -18,6 +18,7 @@ namespace stoker::fuzz {
 namespace {
 
 using namespace std::chrono_literals;
+using namespace watch;
 using namespace std::string_literals;
 
 // Their buffers hold more than any input.
@@ -59,13 +60,13 @@ Seeds link_seeds() {
 }
 
 std::string profile_note(double data_seconds) {
-  return encode(RankProfile{.loader = LoaderFacts{"Folder", 2},
-                            .steps = 100,
-                            .seconds = 10,
-                            .data_seconds = data_seconds,
-                            .peer_seconds = 6 - data_seconds,
-                            .batches_made = 100,
-                            .making = {9, 4, 5, 5, 1000}});
+  return encode(profile::RankProfile{.loader = profile::LoaderFacts{"Folder", 2},
+                                     .steps = 100,
+                                     .seconds = 10,
+                                     .data_seconds = data_seconds,
+                                     .peer_seconds = 6 - data_seconds,
+                                     .batches_made = 100,
+                                     .making = {9, 4, 5, 5, 1000}});
 }
 
 void profile_notes(Input& in) {
@@ -79,8 +80,8 @@ void profile_notes(Input& in) {
 }
 
 Seeds profile_seeds() {
-  using Kind = ProfileSpan::Kind;
-  const std::string spans = encode(std::vector<ProfileSpan>{
+  using Kind = profile::ProfileSpan::Kind;
+  const std::string spans = encode(std::vector<profile::ProfileSpan>{
       {Kind::kStep, 0, 5, 9}, {Kind::kPeers, 1, 6, 2}, {Kind::kBlocked, 1, 7, 9}, {{}, 0, 8, 1}});
   return {pieces({profile_note(5), spans}),
           pieces({profile_note(0), "", profile_note(0.5), spans})};
@@ -139,7 +140,7 @@ Seeds agent_seeds() {
 
 // The greetings pass. What the caller sends after them is changed on the way.
 void sealed_messages(Input& in) {
-  using span::SealedConnection;
+  using hosts::SealedConnection;
   auto [caller_end, from_caller] = joined_sockets();
   auto [answerer_end, to_answerer] = joined_sockets();
   SealedConnection caller(Connection(std::move(caller_end)), {}, SealedConnection::Side::kCaller);
@@ -168,7 +169,7 @@ void sealed_messages(Input& in) {
   }
   put_bytes(to_answerer.number(), wire);
   size_t count = 0;
-  for (; const std::optional<span::Message> message = answerer.receive(); ++count) {
+  for (; const std::optional<hosts::Message> message = answerer.receive(); ++count) {
     expect(count < sent.size() && message->body == sent[count], "only what was sent arrives");
   }
   expect(count == sent.size() || !wire.starts_with(original), "all that was sent arrives");
@@ -176,10 +177,10 @@ void sealed_messages(Input& in) {
 
 // All that a stranger without the key can send, from the greeting on.
 void stranger_bytes(Input& in) {
-  using Side = span::SealedConnection::Side;
+  using Side = hosts::SealedConnection::Side;
   auto [ours, theirs] = joined_sockets();
-  span::SealedConnection connection(Connection(std::move(ours)), {},
-                                    in.flag() ? Side::kCaller : Side::kAnswerer);
+  hosts::SealedConnection connection(Connection(std::move(ours)), {},
+                                     in.flag() ? Side::kCaller : Side::kAnswerer);
   for (int count = 0; count < 16 && !in.empty(); ++count) {
     put_bytes(theirs.number(), in.piece());
     expect(!connection.receive(), "a stranger's message never arrives");

@@ -8,7 +8,7 @@
 #include "stoker/text/humanize.h"
 #include "stoker/text/text.h"
 
-namespace stoker {
+namespace stoker::profile {
 namespace {
 
 // A smaller share of the time is not worth a change.
@@ -187,4 +187,4 @@ ProfileVerdict judge_profile(const std::vector<RankProfile>& ranks) {
   return verdict;
 }
 
-}  // namespace stoker
+}  // namespace stoker::profile

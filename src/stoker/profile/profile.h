@@ -9,7 +9,7 @@
 
 #include "stoker/metrics/thread_usage.h"
 
-namespace stoker {
+namespace stoker::profile {
 
 // A loader, as its process describes it.
 struct LoaderFacts {
@@ -78,4 +78,4 @@ struct ProfileVerdict {
 // A pure function. `ranks` are in their order.
 ProfileVerdict judge_profile(const std::vector<RankProfile>& ranks);
 
-}  // namespace stoker
+}  // namespace stoker::profile

@@ -11,6 +11,11 @@ namespace stoker {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ThreadUsage, seconds, cpu_seconds, blocked_seconds,
                                    storage_seconds, bytes_read)
+
+}  // namespace stoker
+
+namespace stoker::profile {
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LoaderFacts, dataset, workers, limit, cause, advice)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankProfile, cpus, steps, seconds, data_seconds, peer_seconds,
                                    batches_made, making)
@@ -84,7 +89,7 @@ std::vector<ProfileSpan> decode_spans(std::string_view note) {
     };
     const auto kind = static_cast<ProfileSpan::Kind>(numbers[i]);
     const int64_t most_detail =
-        kind == ProfileSpan::Kind::kPeers ? static_cast<int>(OpKind::kStoreWait) : 1 << 20;
+        kind == ProfileSpan::Kind::kPeers ? static_cast<int>(watch::OpKind::kStoreWait) : 1 << 20;
     if (!is_within(0, static_cast<int>(ProfileSpan::Kind::kBlocked)) ||
         !is_within(1, most_detail) || !is_within(2, kLatestSpan - start) ||
         !is_within(3, kLongestSpan)) {
@@ -96,4 +101,4 @@ std::vector<ProfileSpan> decode_spans(std::string_view note) {
   return spans;
 }
 
-}  // namespace stoker
+}  // namespace stoker::profile

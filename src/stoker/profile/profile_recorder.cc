@@ -9,7 +9,7 @@
 #include "stoker/metrics/trace.h"
 #include "stoker/os/cpu_count.h"
 
-namespace stoker {
+namespace stoker::profile {
 namespace {
 
 constexpr size_t kMostIntervals = 1024;
@@ -111,10 +111,10 @@ void ProfileRecorder::deliver(Pass& pass, Clock::time_point asked, Clock::time_p
   loop.making += effort;
 }
 
-void ProfileRecorder::communicate(OpKind kind, Clock::time_point began, Clock::time_point ended,
-                                  bool is_wait) {
+void ProfileRecorder::communicate(watch::OpKind kind, Clock::time_point began,
+                                  Clock::time_point ended, bool is_wait) {
   // A message that nobody waits for holds nobody up, and forming groups is start-up.
-  if (kind == OpKind::kNewGroup || (!is_wait && !is_collective(kind))) return;
+  if (kind == watch::OpKind::kNewGroup || (!is_wait && !is_collective(kind))) return;
   intervals_.push_back({kind, began, ended, is_wait});
   if (intervals_.size() >= kMostIntervals) settle();
 }
@@ -128,9 +128,9 @@ void ProfileRecorder::settle() {
     const auto next = std::find_if(
         intervals_.begin() + static_cast<ptrdiff_t>(i) + 1, intervals_.end(),
         [&](const Interval& later) { return !later.is_wait || later.began >= one.ended; });
-    const bool went_on =
-        !one.is_wait && next != intervals_.end() && !next->is_wait &&
-        (next->began < one.ended || (one.kind == OpKind::kAllReduce && next->kind == one.kind));
+    const bool went_on = !one.is_wait && next != intervals_.end() && !next->is_wait &&
+                         (next->began < one.ended ||
+                          (one.kind == watch::OpKind::kAllReduce && next->kind == one.kind));
     if (went_on || one.ended <= settled_until_) continue;
 
     const Clock::time_point began = std::max(one.began, settled_until_);
@@ -175,4 +175,4 @@ std::optional<RankProfile> ProfileRecorder::profile() {
   return longest;
 }
 
-}  // namespace stoker
+}  // namespace stoker::profile

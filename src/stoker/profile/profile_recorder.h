@@ -10,7 +10,7 @@
 #include "stoker/profile/profile.h"
 #include "stoker/watch/rank/snapshot.h"
 
-namespace stoker {
+namespace stoker::profile {
 
 // Memory that a rank shares with its loaders' workers. Any thread of any of them may call it.
 class ProfileBoard {
@@ -60,7 +60,8 @@ class ProfileRecorder {
   // The rank asked for the pass's next batch, and has it at `now`.
   void deliver(Pass& pass, Clock::time_point asked, Clock::time_point now);
   // An operation from its posting to its end, or, if `is_wait`, a wait for it. In any order.
-  void communicate(OpKind kind, Clock::time_point began, Clock::time_point ended, bool is_wait);
+  void communicate(watch::OpKind kind, Clock::time_point began, Clock::time_point ended,
+                   bool is_wait);
   // `making` is for Stoker's loader, whose workers do not use the board.
   void describe(size_t loader, LoaderFacts facts, const ThreadUsage& making = {});
 
@@ -69,7 +70,7 @@ class ProfileRecorder {
 
  private:
   struct Interval {
-    OpKind kind;
+    watch::OpKind kind;
     Clock::time_point began;
     Clock::time_point ended;
     bool is_wait;
@@ -97,4 +98,4 @@ class ProfileRecorder {
   double data_total_ = 0;
 };
 
-}  // namespace stoker
+}  // namespace stoker::profile

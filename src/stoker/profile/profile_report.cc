@@ -11,33 +11,33 @@
 #include "stoker/text/report_json.h"
 #include "stoker/text/text.h"
 
-namespace stoker {
+namespace stoker::profile {
 namespace {
 
 using SpanKind = ProfileSpan::Kind;
 
 constexpr size_t kMostProfileRows = 8;
-std::string_view profile_note_of(const ProcessState& process, const std::string& name) {
+std::string_view profile_note_of(const watch::ProcessState& process, const std::string& name) {
   const auto note = process.notes.find(name);
   return note == process.notes.end() ? std::string_view() : note->second;
 }
 
 struct Profiled {
   RankProfile profile;
-  const ProcessState* process = nullptr;
+  const watch::ProcessState* process = nullptr;
 };
 
 // Of the processes that have had one rank, as after a restart, the one that ran longest.
-std::map<int, Profiled> profiles_in(const Snapshot& snapshot) {
+std::map<int, Profiled> profiles_in(const watch::Snapshot& snapshot) {
   std::map<int, Profiled> ranks;
-  const bool several_hosts = std::ranges::any_of(snapshot.processes, [&](const ProcessState& one) {
-    return one.host != snapshot.processes[0].host;
-  });
-  for (const ProcessState& process : snapshot.processes) {
+  const bool several_hosts = std::ranges::any_of(
+      snapshot.processes,
+      [&](const watch::ProcessState& one) { return one.host != snapshot.processes[0].host; });
+  for (const watch::ProcessState& process : snapshot.processes) {
     std::optional<RankProfile> profile = decode_profile(profile_note_of(process, "profile"));
     if (!profile) continue;
     profile->rank = std::max(process.rank, 0);
-    profile->sees_peers = std::ranges::none_of(process.groups, [](const GroupState& group) {
+    profile->sees_peers = std::ranges::none_of(process.groups, [](const watch::GroupState& group) {
       return group.on_device && group.collectives > 0;
     });
     if (several_hosts) profile->host = process.host;
@@ -51,9 +51,9 @@ std::pair<std::string, std::string> track_and_name(const ProfileSpan& span) {
   if (span.kind == SpanKind::kStep) return {"trainer", "step"};
   if (span.kind == SpanKind::kData) return {"trainer", "wait for data"};
   if (span.kind == SpanKind::kPeers) {
-    const auto kind = static_cast<OpKind>(span.detail);
+    const auto kind = static_cast<watch::OpKind>(span.detail);
     return {"waits for other ranks",
-            std::string(kind == OpKind::kStoreWait ? "wait" : name_of(kind))};
+            std::string(kind == watch::OpKind::kStoreWait ? "wait" : name_of(kind))};
   }
   return {span.detail == 0 ? "loader" : fmt::format("worker {}", span.detail - 1),
           span.kind == SpanKind::kBlocked ? "make a batch (blocked)" : "make a batch (computing)"};
@@ -116,7 +116,7 @@ ReportJson profile_json_of(const RankProfile& rank, const std::string& host) {
 
 }  // namespace
 
-Appendix report_profile(const Snapshot& snapshot, const std::string& trace_path) {
+watch::Appendix report_profile(const watch::Snapshot& snapshot, const std::string& trace_path) {
   const std::map<int, Profiled> profiled = profiles_in(snapshot);
   std::vector<RankProfile> ranks;
   ReportJson rows = ReportJson::array();
@@ -150,10 +150,11 @@ Appendix report_profile(const Snapshot& snapshot, const std::string& trace_path)
   return {std::move(text), {{"profile", dump_report(json)}}};
 }
 
-void add_profile(RunOptions& options, const std::string& trace_path) {
+void add_profile(watch::RunOptions& options, const std::string& trace_path) {
   options.features.emplace_back("stoker._job.profile");
-  options.appendices.emplace_back(
-      [trace_path](const Snapshot& snapshot) { return report_profile(snapshot, trace_path); });
+  options.appendices.emplace_back([trace_path](const watch::Snapshot& snapshot) {
+    return report_profile(snapshot, trace_path);
+  });
 }
 
-}  // namespace stoker
+}  // namespace stoker::profile

@@ -5,13 +5,13 @@
 
 #include "stoker/watch/supervisor/supervisor.h"
 
-namespace stoker {
+namespace stoker::profile {
 
 // Makes the job profile itself, and the last report tell the result. The timeline goes to
 // `trace_path`.
-void add_profile(RunOptions& options, const std::string& trace_path);
+void add_profile(watch::RunOptions& options, const std::string& trace_path);
 
 // What that adds to the report. It writes the timeline, or says why it could not.
-Appendix report_profile(const Snapshot& snapshot, const std::string& trace_path);
+watch::Appendix report_profile(const watch::Snapshot& snapshot, const std::string& trace_path);
 
-}  // namespace stoker
+}  // namespace stoker::profile

@@ -84,7 +84,7 @@ FinishedRun CommandRunner::run(const RunPlan& plan) {
   const std::string files = std::filesystem::absolute(run.folder) / "files";
   OutputLog log(output_path(run));
 
-  RunOptions options;
+  watch::RunOptions options;
   options.command =
       plan.seed ? fill_mark(command_, kSeedMark, std::to_string(*plan.seed)) : command_;
   options.command = fill_mark(options.command, kRunMark, files);
@@ -123,8 +123,8 @@ FinishedRun CommandRunner::run(const RunPlan& plan) {
   };
 
   say(fmt::format("Run {}, {}: {}", runs_.size() + 1, plan.purpose, run.folder));
-  span_hosts(options, "");
-  const RunResult result = supervise(options);
+  watch::hosts::span_hosts(options, "");
+  const watch::RunResult result = watch::supervise(options);
   log.echo();
   if (result.interruption != 0) throw Interrupted(result.interruption);
   if (problem) std::rethrow_exception(problem);

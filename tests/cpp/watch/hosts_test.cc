@@ -192,7 +192,7 @@ TEST(CheckProbes, TellTheRightHostFromAnother) {
 }  // namespace
 }  // namespace stoker::check
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 namespace {
 
 using namespace std::chrono_literals;
@@ -435,4 +435,4 @@ TEST(HostsLink, NonsenseFromAHolderOfTheKeyCostsOnlyItsOwnLink) {
 }
 
 }  // namespace
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

@@ -3,7 +3,7 @@
 
 #include "stoker/profile/profile_recorder.h"
 
-namespace stoker::test {
+namespace stoker::profile {
 namespace {
 
 using namespace std::chrono_literals;
@@ -16,12 +16,12 @@ TEST(Profile, CountsOnlyTheLastAllReduceOfAStepAndNoPause) {
   for (int step = 0; step < 50; ++step) {
     recorder.deliver(pass, now, now + 10ms);
     now += 10ms;
-    recorder.communicate(OpKind::kAllReduce, now + 50ms, now + 90ms, false);
-    recorder.communicate(OpKind::kAllReduce, now + 20ms, now + 60ms, false);
-    recorder.communicate(OpKind::kRecv, now, now + 90ms, false);
+    recorder.communicate(watch::OpKind::kAllReduce, now + 50ms, now + 90ms, false);
+    recorder.communicate(watch::OpKind::kAllReduce, now + 20ms, now + 60ms, false);
+    recorder.communicate(watch::OpKind::kRecv, now, now + 90ms, false);
     now += 90ms;
     if (step != 20) continue;
-    recorder.communicate(OpKind::kBarrier, now, now + 1min, true);
+    recorder.communicate(watch::OpKind::kBarrier, now, now + 1min, true);
     now += 1min;
   }
   const RankProfile profile = *decode_profile(encode(*recorder.profile()));
@@ -74,4 +74,4 @@ TEST(Profile, DropsNotesThatItDidNotWrite) {
 }
 
 }  // namespace
-}  // namespace stoker::test
+}  // namespace stoker::profile

@@ -13,7 +13,7 @@
 #include "stoker/watch/supervisor/report.h"
 #include "stoker/watch/supervisor/verdict_policy.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -534,4 +534,4 @@ TEST(RankList, KeepsAnyOrderAndNamesRuns) {
 }
 
 }  // namespace
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -5,7 +5,7 @@
 #include "stoker/os/process.h"
 #include "stoker/watch/hosts/messages.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 namespace {
 
 using namespace std::chrono_literals;
@@ -149,4 +149,4 @@ bool Coordinator::is_needed() const {
   });
 }
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

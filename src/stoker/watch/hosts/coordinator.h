@@ -8,7 +8,7 @@
 #include "stoker/watch/hosts/sealed_connection.h"
 #include "stoker/watch/rank/link.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 
 // The link on the host where the supervisors meet, which judges the whole job.
 class Coordinator : public Link {
@@ -57,4 +57,4 @@ class Coordinator : public Link {
   std::list<Peer> peers_;
 };
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

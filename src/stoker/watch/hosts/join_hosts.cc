@@ -14,7 +14,7 @@
 #include "stoker/watch/hosts/remote_ranks.h"
 #include "stoker/watch/supervisor/job_start.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 namespace {
 
 // From a supervisor around a launcher to those that it has started on other hosts: the secret, the
@@ -83,37 +83,34 @@ void invite_other_hosts(RunOptions& options, const std::optional<Endpoint>& give
 }
 
 }  // namespace
-}  // namespace stoker::span
-
-namespace stoker {
 
 void span_hosts(RunOptions& options, std::string_view coordinator) {
-  span::MeetingPlan plan = span::plan_meeting(options.command, own_variable, coordinator);
+  MeetingPlan plan = plan_meeting(options.command, own_variable, coordinator);
   // The inner one sees the ranks, so it is the one to meet the other hosts.
-  if (has_own_supervisor(options.command) && span::program_places(options.command).empty()) return;
-  if (auto meeting = span::accept_invitation(own_variable(span::kInvitation), options)) {
+  if (has_own_supervisor(options.command) && program_places(options.command).empty()) return;
+  if (auto meeting = accept_invitation(own_variable(kInvitation), options)) {
     plan = {std::move(meeting)};
-  } else if (span::reaches_other_hosts(options.command, own_variable)) {
+  } else if (reaches_other_hosts(options.command, own_variable)) {
     plan = {.why_alone =
                 "Stoker cannot put itself before the launcher's program. "
                 "Write it there: `mpirun ... stoker run -- python ...`."};
     try {
-      if (!span::program_places(options.command).empty()) {
-        return span::invite_other_hosts(options, span::read_endpoint(coordinator));
+      if (!program_places(options.command).empty()) {
+        return invite_other_hosts(options, read_endpoint(coordinator));
       }
     } catch (const IoError& error) {
       plan.why_alone = error.what();
     }
   }
   if (!plan.meeting && plan.why_alone.empty()) return;
-  const span::Say say = [user = RunOptions{.say = options.say}](std::string_view text) {
+  const Say say = [user = RunOptions{.say = options.say}](std::string_view text) {
     user.tell(text);
   };
   options.link_hosts = [plan, say]() -> std::unique_ptr<Link> {
-    if (plan.meeting) return std::make_unique<span::Member>(*plan.meeting, say);
+    if (plan.meeting) return std::make_unique<Member>(*plan.meeting, say);
     say(fmt::format("stoker: {} is watched alone: {}\n", printable(host_name()), plan.why_alone));
     return nullptr;
   };
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch::hosts

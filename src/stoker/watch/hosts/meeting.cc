@@ -12,7 +12,7 @@
 #include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 namespace {
 
 using Names = std::initializer_list<const char*>;
@@ -122,4 +122,4 @@ MeetingPlan plan_meeting(std::span<const std::string> command, const Lookup& var
                   host_name() + ' ' + launch.node_rank}};
 }
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

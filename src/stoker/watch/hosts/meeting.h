@@ -12,7 +12,7 @@
 #include "stoker/base/sha256.h"
 #include "stoker/net/network.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 
 struct Meeting {
   // The address to listen on, if the meeting is on loopback.
@@ -50,4 +50,4 @@ std::optional<Endpoint> read_endpoint(std::string_view text);
 // Another job or release gets another key from the same secret.
 Digest meeting_key(std::string_view secret, std::string_view job);
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

@@ -7,7 +7,7 @@
 #include "stoker/text/text.h"
 #include "stoker/watch/hosts/coordinator.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 namespace {
 
 using namespace std::chrono_literals;
@@ -153,4 +153,4 @@ bool Member::is_needed() const {
   return !coordinator_id_ && Clock::now() < started_at_ + kFirstMeeting;
 }
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

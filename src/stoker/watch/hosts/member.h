@@ -11,7 +11,7 @@
 #include "stoker/watch/hosts/sealed_connection.h"
 #include "stoker/watch/rank/link.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 
 // The link on every host but the coordinator's. While it has no coordinator it keeps calling, and
 // its host is judged alone. If the meeting's name turns out to be this host's, it coordinates.
@@ -61,4 +61,4 @@ class Member : public Link {
   bool has_said_alone_ = false;
 };
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

@@ -10,7 +10,7 @@
 #include "stoker/base/bytes.h"
 #include "stoker/base/error.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 
 // A supervisor's id and a time are numbers, which lead the body.
 enum MessageKind : uint8_t {
@@ -43,4 +43,4 @@ inline uint64_t take_number(std::string_view& body) {
   return number;
 }
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

@@ -17,7 +17,7 @@
 #include "stoker/text/strings.h"
 #include "stoker/watch/supervisor/job_start.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 namespace {
 
 // Options without their hyphens, by the number of values that follow. For Open MPI and MPICH:
@@ -186,4 +186,4 @@ std::vector<std::string> with_supervisors(std::span<const std::string> command,
   return result;
 }
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

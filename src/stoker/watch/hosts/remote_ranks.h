@@ -9,7 +9,7 @@
 #include "stoker/base/environment.h"
 #include "stoker/watch/verdict/verdict.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 
 // Whether it is a launcher that will itself start ranks on other hosts.
 bool reaches_other_hosts(std::span<const std::string> command, const Lookup& variable);
@@ -24,4 +24,4 @@ std::vector<std::string> with_supervisors(std::span<const std::string> command,
                                           const std::string& executable, const std::string& here,
                                           const Limits& limits);
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

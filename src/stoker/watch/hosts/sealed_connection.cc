@@ -2,7 +2,7 @@
 
 #include "stoker/base/error.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 namespace {
 
 constexpr std::string_view kGreetingMark = "STOKER\x01\n";
@@ -80,4 +80,4 @@ void SealedConnection::send(uint8_t kind, std::string_view body) {
   connection_.exchange(0);
 }
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

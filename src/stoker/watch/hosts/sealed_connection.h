@@ -10,7 +10,7 @@
 #include "stoker/base/sha256.h"
 #include "stoker/net/socket.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 
 struct Message {
   uint8_t kind = 0;
@@ -56,4 +56,4 @@ class SealedConnection {
   uint64_t received_ = 0;
 };
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

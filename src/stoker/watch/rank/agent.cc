@@ -10,7 +10,7 @@
 #include "stoker/os/process_info.h"
 #include "stoker/text/integer_in.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -236,4 +236,4 @@ void Agent::describe(ProcessState& state, Millis now) const {
   state.notes = notes_;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -27,7 +27,7 @@
 #include "stoker/os/process.h"
 #include "stoker/watch/rank/rank_tracker.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // It outlives its process, whose last state it keeps. Times are on any one clock.
 class Agent {
@@ -106,4 +106,4 @@ class Agent {
   bool has_told_of_blindness_ = false;
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -9,7 +9,7 @@
 
 #include "stoker/base/error.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 constexpr uint64_t kJournalFormat = 0x01'4c'4e'52'4a'4b'54'53;  // "STKJRNL" and the version
@@ -139,4 +139,4 @@ void JournalReader::read(const std::function<void(const Event&, ByteView)>& take
 
 uint64_t JournalReader::beats() const { return head_of(pages_).beats; }
 
-}  // namespace stoker
+}  // namespace stoker::watch

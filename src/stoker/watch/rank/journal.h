@@ -14,7 +14,7 @@
 #include "stoker/os/shared_pages.h"
 #include "stoker/watch/rank/snapshot.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 enum class EventType : uint16_t {
   // Of the operation `number`:
@@ -143,4 +143,4 @@ ByteView bytes_of(const T& record) {
   return bytes_of(std::span<const T>(&record, 1));
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

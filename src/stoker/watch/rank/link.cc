@@ -5,7 +5,7 @@
 
 #include "stoker/base/error.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 // Changes with any field below.
@@ -203,4 +203,4 @@ Order decode_order(ByteView bytes) {
   return order;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

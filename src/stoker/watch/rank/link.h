@@ -10,7 +10,7 @@
 #include "stoker/base/bytes.h"
 #include "stoker/watch/rank/snapshot.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 struct Order {
   enum class Kind : uint8_t {
@@ -63,4 +63,4 @@ Bytes encode(const Order& order);
 Snapshot decode_snapshot(ByteView bytes);
 Order decode_order(ByteView bytes);
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace stoker {
+namespace stoker::watch {
 
 RankList RankList::of(std::span<const int32_t> ranks) {
   RankList list;
@@ -77,4 +77,4 @@ std::string name_ranks(std::span<const int32_t> ranks) {
   return text;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -7,7 +7,7 @@
 
 #include "stoker/os/launcher.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // Ranks in order, kept as arithmetic runs, since every member of a group lists all the others.
 struct RankList {
@@ -37,4 +37,4 @@ struct RankList {
 // Such as "rank 3" or "ranks 0-2, 5 and 9". Long lists are cut. `ranks` is sorted.
 std::string name_ranks(std::span<const int32_t> ranks);
 
-}  // namespace stoker
+}  // namespace stoker::watch

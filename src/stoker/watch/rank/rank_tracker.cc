@@ -5,7 +5,7 @@
 
 #include "stoker/base/error.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -315,4 +315,4 @@ void Replay::describe(ProcessState& state, Millis now) const {
   if (last_failed_) add(0, *last_failed_);
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -10,7 +10,7 @@
 #include "stoker/watch/rank/journal.h"
 #include "stoker/watch/rank/snapshot.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // Follows a rank's journal and keeps its state. Times are on any one clock.
 class Replay {
@@ -80,4 +80,4 @@ class Replay {
   std::optional<std::vector<ThreadRecord>> threads_;
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch

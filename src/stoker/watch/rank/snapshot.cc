@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 constexpr std::array<std::string_view, 14> kOpNames = {
@@ -31,4 +31,4 @@ void Snapshot::merge(Snapshot other, Millis delay) {
   launcher_silent_for = std::max(launcher_silent_for, other.launcher_silent_for);
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -14,7 +14,7 @@
 
 #include "stoker/watch/rank/rank_list.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 using Millis = std::chrono::milliseconds;
 // Longer ago than anything, yet safe to add to.
@@ -200,4 +200,4 @@ struct Snapshot {
   Millis launcher_silent_for{};
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -8,7 +8,7 @@
 #include "stoker/base/version.h"
 #include "stoker/os/process.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -111,4 +111,4 @@ bool HostLink::is_needed() const {
          });
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

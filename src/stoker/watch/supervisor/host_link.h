@@ -11,7 +11,7 @@
 #include "stoker/net/local_socket.h"
 #include "stoker/watch/rank/link.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // Links the supervisors that one launcher has started on this host. The first to take the launch's
 // name is the hub, and if that is lost, the next.
@@ -58,4 +58,4 @@ class HostLink : public Link {
   std::vector<Order> orders_;
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -10,7 +10,7 @@
 #include "stoker/os/executable.h"
 #include "stoker/text/strings.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 // The folder of sitecustomize.py, or none. A build, an install and a wheel all have it there.
@@ -75,4 +75,4 @@ bool has_own_supervisor(std::span<const std::string> command) {
   return std::ranges::adjacent_find(command, is_stoker_run) != command.end();
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -9,7 +9,7 @@
 #include "stoker/os/child.h"
 #include "stoker/watch/supervisor/supervisor.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // `address` is where the supervisor listens, or empty if it does not watch. Throws IoError.
 ChildOptions job_start(const RunOptions& options, const std::string& address);
@@ -20,4 +20,4 @@ bool starts_ranks(std::span<const std::string> command);
 // Whether the command contains a `stoker run` of its own, to which its ranks will report instead.
 bool has_own_supervisor(std::span<const std::string> command);
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -7,7 +7,7 @@
 #include "stoker/text/text.h"
 #include "stoker/watch/supervisor/job_start.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 template <class SomeLink>
 void Links::guard(std::unique_ptr<SomeLink>& link, const std::function<void()>& work) {
@@ -92,4 +92,4 @@ void Links::drop() {
   hosts_.reset();
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

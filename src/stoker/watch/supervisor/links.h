@@ -7,7 +7,7 @@
 #include "stoker/watch/supervisor/host_link.h"
 #include "stoker/watch/supervisor/supervisor.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // One supervisor's place in the tree of link.h: its link to the others of its host, and if it leads
 // those, to the other hosts. A link that throws is dropped, and the user is told. For one thread.
@@ -51,4 +51,4 @@ class Links {
   bool has_linked_hosts_ = false;
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -11,7 +11,7 @@
 #include "stoker/net/network.h"
 #include "stoker/watch/supervisor/job_start.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -328,4 +328,4 @@ void LocalJob::kill_all(Millis now) {
   }
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

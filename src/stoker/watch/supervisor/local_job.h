@@ -13,7 +13,7 @@
 #include "stoker/watch/rank/link.h"
 #include "stoker/watch/supervisor/process_tree.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // The processes of one supervisor: it sees them and carries out orders on them. No call but
 // kill_all() waits. Times are on any one clock.
@@ -91,4 +91,4 @@ class LocalJob {
   std::vector<std::string> remarks_;
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch

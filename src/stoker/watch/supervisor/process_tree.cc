@@ -6,7 +6,7 @@
 #include <csignal>
 #include "stoker/os/launcher.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -216,4 +216,4 @@ void ProcessTree::send_signal(pid_t id, int number) const {
   if (found != nodes_.end() && info && info->birth == found->second.info.birth) kill(id, number);
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -8,7 +8,7 @@
 #include "stoker/os/process_info.h"
 #include "stoker/watch/rank/snapshot.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // The living processes of a job on this host, orphans too, and when each last did something. While
 // it exists, this process adopts orphans. Times are on any one clock.
@@ -66,4 +66,4 @@ class ProcessTree {
   std::set<pid_t> strangers_;
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch

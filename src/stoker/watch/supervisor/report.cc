@@ -10,7 +10,7 @@
 #include "stoker/watch/verdict/findings.h"
 #include "stoker/watch/verdict/phrases.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 constexpr size_t kMostRows = 6;
@@ -234,4 +234,4 @@ std::string report_json(const Finding& finding, const Snapshot& snapshot,
   return dump_report(report);
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

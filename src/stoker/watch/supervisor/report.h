@@ -8,7 +8,7 @@
 
 #include "stoker/watch/verdict/verdict.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // At most one screen, safe on a terminal. `snapshot` is the one that the finding came from.
 std::string report_text(const Finding& finding, const Snapshot& snapshot);
@@ -23,4 +23,4 @@ struct ReportDetails {
 std::string report_json(const Finding& finding, const Snapshot& snapshot,
                         const ReportDetails& details);
 
-}  // namespace stoker
+}  // namespace stoker::watch

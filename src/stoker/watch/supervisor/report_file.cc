@@ -13,7 +13,7 @@
 #include "stoker/base/error.h"
 #include "stoker/text/text.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 [[noreturn]] void fail_to_write_report(const std::string& path) {
@@ -66,4 +66,4 @@ void ReportFile::write(const std::string& json, bool is_last) const {
   fail_to_write_report(path_);
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

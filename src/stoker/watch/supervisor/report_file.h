@@ -2,7 +2,7 @@
 
 #include <string>
 
-namespace stoker {
+namespace stoker::watch {
 
 // Where a report is written, whole or not at all, perhaps by several supervisors.
 class ReportFile {
@@ -18,4 +18,4 @@ class ReportFile {
   bool is_stream_ = false;
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -9,7 +9,7 @@
 #include "stoker/base/error.h"
 #include "stoker/os/process_info.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -112,4 +112,4 @@ bool SignalRelay::asks_to_end(int number) {
   return number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

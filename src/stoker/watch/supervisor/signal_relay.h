@@ -9,7 +9,7 @@
 
 #include "stoker/os/child.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // Catches the signals that are meant for the job, while it exists. Only one may exist at a time.
 //
@@ -45,4 +45,4 @@ class SignalRelay {
   std::unique_ptr<Child> witness_;
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -20,7 +20,7 @@
 #include "stoker/watch/supervisor/signal_relay.h"
 #include "stoker/watch/supervisor/verdict_policy.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -286,4 +286,4 @@ void RunOptions::tell(std::string_view text) const {
 
 RunResult supervise(const RunOptions& options) { return Supervisor(options).run(); }
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -13,7 +13,7 @@
 #include "stoker/watch/rank/link.h"
 #include "stoker/watch/verdict/verdict.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // What another feature adds to the last report.
 struct Appendix {
@@ -68,4 +68,4 @@ class CannotStart : public IoError {
 // Any later failure of ours only ends the watching.
 RunResult supervise(const RunOptions& options);
 
-}  // namespace stoker
+}  // namespace stoker::watch

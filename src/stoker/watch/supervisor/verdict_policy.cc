@@ -9,7 +9,7 @@
 #include "stoker/watch/supervisor/report.h"
 #include "stoker/watch/verdict/phrases.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -267,4 +267,4 @@ Referee::Outcome Referee::finish(const Snapshot& snapshot) {
   return outcome;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

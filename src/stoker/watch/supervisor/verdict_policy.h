@@ -10,7 +10,7 @@
 #include "stoker/watch/rank/link.h"
 #include "stoker/watch/verdict/verdict.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // Turns verdicts into what to say and do, over the course of a job: it asks for stacks, reports
 // each finding once, and lets ranks finish saving. It touches nothing itself. Times are on any one
@@ -76,4 +76,4 @@ class Referee {
   bool has_judged_failure_ = false;
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch

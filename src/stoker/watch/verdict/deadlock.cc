@@ -10,7 +10,7 @@
 #include "stoker/watch/verdict/findings.h"
 #include "stoker/watch/verdict/phrases.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 // Things that can go on once all, or any, of some others can.
@@ -193,4 +193,4 @@ std::optional<Finding> find_deadlock(const World& world, const Limits& limits) {
   return finding;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -9,7 +9,7 @@
 #include "stoker/watch/verdict/findings.h"
 #include "stoker/watch/verdict/phrases.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -315,4 +315,4 @@ std::optional<Finding> find_first_failure(const World& world) {
   return std::nullopt;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -7,7 +7,7 @@
 #include "stoker/watch/verdict/findings.h"
 #include "stoker/watch/verdict/phrases.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 // An exit that makes progress is most likely saving or uploading, but may be a loop that never
@@ -88,4 +88,4 @@ std::vector<Finding> find_exit_hangs(const Snapshot& snapshot, const std::vector
   return findings;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace stoker {
+namespace stoker::watch {
 
 void sort_ranks(std::vector<int32_t>& ranks) {
   std::ranges::sort(ranks);
@@ -57,4 +57,4 @@ bool waits_natively(const ProcessState& process, const Limits& limits) {
          process.activity.asleep_for >= limits.settle;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

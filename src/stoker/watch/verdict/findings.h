@@ -6,7 +6,7 @@
 #include "stoker/watch/verdict/verdict.h"
 #include "stoker/watch/verdict/world.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // A trickle of writes may be a slow checkpoint, but a logger keeps one up for ever. So it counts as
 // progress for this many times the limit.
@@ -39,4 +39,4 @@ bool has_settled(const ProcessState& process, const Limits& limits);
 // Whether a thread of it waits, in torch's native code, for one of its operations.
 bool waits_natively(const ProcessState& process, const Limits& limits);
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -7,7 +7,7 @@
 #include "stoker/watch/verdict/findings.h"
 #include "stoker/watch/verdict/phrases.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 // What two calls differ in, or null. Their sites may differ, as under DDP's Join.
@@ -144,4 +144,4 @@ std::optional<Finding> find_mismatch(const World& world, const Limits& limits, b
   return std::nullopt;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

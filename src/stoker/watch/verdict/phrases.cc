@@ -10,7 +10,7 @@
 
 #include "stoker/os/child.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -114,4 +114,4 @@ std::string how_to_agree(std::string_view framework) {
       code);
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

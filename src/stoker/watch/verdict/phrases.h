@@ -7,7 +7,7 @@
 
 #include "stoker/watch/rank/snapshot.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // Such as "all_reduce(1024 float32, SUM)" or "recv(3 int64, from rank 2)".
 std::string describe(const Call& call);
@@ -28,4 +28,4 @@ std::string capitalized(std::string text);
 // How to make all ranks leave a loop together.
 std::string how_to_agree(std::string_view framework);
 
-}  // namespace stoker
+}  // namespace stoker::watch

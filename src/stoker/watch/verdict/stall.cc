@@ -8,7 +8,7 @@
 #include "stoker/watch/verdict/findings.h"
 #include "stoker/watch/verdict/phrases.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 constexpr const char* kNetworkFix =
@@ -250,4 +250,4 @@ Finding silent_launcher(Millis span) {
   return finding;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

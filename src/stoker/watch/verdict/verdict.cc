@@ -7,7 +7,7 @@
 
 #include "stoker/watch/verdict/findings.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -105,4 +105,4 @@ std::vector<int32_t> still_saving(const Finding& finding, const Snapshot& snapsh
   return ranks;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -8,7 +8,7 @@
 
 #include "stoker/watch/rank/snapshot.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 enum class Verdict : uint8_t {
   kNone,
@@ -68,4 +68,4 @@ std::optional<ProcessId> latest_attempt(const Snapshot& snapshot);
 std::vector<int32_t> still_saving(const Finding& finding, const Snapshot& snapshot,
                                   const Limits& limits);
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -250,4 +250,4 @@ Lack World::message_lack(const ProcessState& process, const Pending& operation) 
   return lack;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

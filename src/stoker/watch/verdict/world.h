@@ -8,7 +8,7 @@
 
 #include "stoker/watch/rank/snapshot.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // Whether it can never post another operation.
 inline bool is_gone(const ProcessState& process) {
@@ -80,4 +80,4 @@ class World {
   mutable std::unordered_map<const Pending*, Lack> own_lacks_;
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch
