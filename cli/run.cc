@@ -34,7 +34,7 @@ void add_limit(CLI::App& command, const std::string& name, Limit& limit, const s
 void run_job(watch::RunOptions options, const ledger::JobSettings& recording,
              const std::string& coordinator) {
   ledger::prepare_job(recording, options.environment, options.features);
-  watch::hosts::span_hosts(options, coordinator);
+  watch::hosts::join_hosts(options, coordinator);
   watch::RunResult result;
   try {
     result = watch::supervise(options);

@@ -15,7 +15,7 @@ using namespace nb::literals;
 struct FetchMeter {
   profile::ProfileBoard& board;
   int worker;
-  ThreadUsageMeter effort = {};
+  ThreadUsageMeter usage = {};
 };
 
 struct ProfilePass {
@@ -49,9 +49,9 @@ void bind_profile(nb::module_& module) {
 
   nb::class_<FetchMeter>(module, "FetchMeter")
       .def(nb::init<profile::ProfileBoard&, int>(), "board"_a, "worker"_a, nb::keep_alive<1, 2>())
-      .def("start", [](FetchMeter& self) { self.effort.start(); })
+      .def("start", [](FetchMeter& self) { self.usage.start(); })
       .def("stop", [](FetchMeter& self) {
-        self.board.add_batch(self.worker, self.effort.started(), self.effort.stop());
+        self.board.add_batch(self.worker, self.usage.started(), self.usage.stop());
       });
 
   nb::class_<profile::ProfileRecorder>(module, "ProfileRecorder")

@@ -46,7 +46,7 @@ class ChosenRank {
                       .world_size = place_.world_size,
                       .life = in_.below(4) == 3 ? static_cast<Life>(in_.below(4)) : Life::kRunning,
                       .is_script = !in_.rarely()};
-    replay_.describe(seen, chosen_span(in_));
+    tracker_.describe(seen, chosen_span(in_));
     seen.framework = in_.pick({"", "lightning", "accelerate"});
     const Millis idle = chosen_span(in_);
     seen.activity = {idle, idle, idle, in_.rarely() ? 0ms : kNever, in_.rarely(), in_.rarely()};
@@ -90,14 +90,14 @@ class ChosenRank {
   }
 
   void tell(EventType type, uint64_t number, ByteView body = {}) {
-    if (!accepts<DataError>([&] { replay_.apply({type, 0, 0, number, 1}, body, 0ms); })) {
-      replay_.go_blind("damage");
+    if (!accepts<DataError>([&] { tracker_.apply({type, 0, 0, number, 1}, body, 0ms); })) {
+      tracker_.go_blind("damage");
     }
   }
 
   Input& in_;
   Place place_;
-  Replay replay_;
+  RankTracker tracker_;
   uint64_t calls_ = 0;
 };
 
@@ -122,7 +122,7 @@ Snapshot chosen_job(Input& in) {
   return job;
 }
 
-void referee_job(const std::vector<Snapshot>& snapshots, uint8_t limits) {
+void judge_job(const std::vector<Snapshot>& snapshots, uint8_t limits) {
   std::vector<Snapshot> received;
   for (const Snapshot& snapshot : snapshots) {
     // What one supervisor has seen, another must take.
@@ -137,19 +137,21 @@ void referee_job(const std::vector<Snapshot>& snapshots, uint8_t limits) {
   const auto limit = [&](int bit) {
     return (limits >> bit & 1) != 0 ? std::optional<Millis>(5s) : std::nullopt;
   };
-  Referee referee({.stall_timeout = limit(0), .exit_timeout = limit(1), .warn_only = limits > 240});
+  VerdictPolicy policy(
+      {.stall_timeout = limit(0), .exit_timeout = limit(1), .warn_only = limits > 240});
   for (size_t turn = 0; turn <= received.size(); ++turn) {
-    const Referee::Rulings rulings = referee.step(received[turn % received.size()], turn * 2s);
-    expect_printable(rulings.text);
-    for (const Order& order : rulings.orders) {
+    const VerdictPolicy::Decisions decisions =
+        policy.step(received[turn % received.size()], turn * 2s);
+    expect_printable(decisions.text);
+    for (const Order& order : decisions.orders) {
       if (!order.json.empty()) expect_json(order.json);
       expect(decode_order(encode(order).view()).targets == order.targets,
              "an order crosses it too");
     }
   }
   const Snapshot& last = received.back();
-  if ((limits & 4) != 0) referee.interrupt(last);
-  const Referee::Outcome outcome = referee.finish(last);
+  if ((limits & 4) != 0) policy.interrupt(last);
+  const VerdictPolicy::Outcome outcome = policy.finish(last);
   expect_printable(outcome.text);
   check_finding(outcome.finding, outcome.snapshot);
   if (const auto cause = first_cause(last, {})) check_finding(*cause, last);

@@ -37,7 +37,7 @@ void changing_job(Input& in) {
   const uint8_t limits = in.byte();
   std::vector<Snapshot> snapshots = {chosen_job(in)};
   if (in.below(4) == 3) snapshots.push_back(chosen_job(in));
-  referee_job(snapshots, limits);
+  judge_job(snapshots, limits);
 }
 
 void link_bytes(Input& in) {
@@ -46,7 +46,7 @@ void link_bytes(Input& in) {
   accepts<DataError>([&] { decode_order(bytes); });
   Snapshot snapshot;
   if (accepts<DataError>([&] { snapshot = decode_snapshot(bytes); })) {
-    referee_job({snapshot}, limits);
+    judge_job({snapshot}, limits);
   }
 }
 
@@ -76,7 +76,7 @@ void profile_notes(Input& in) {
     job.processes.back().notes = {{"profile", std::string(in.piece())},
                                   {"profile-spans", std::string(in.piece())}};
   }
-  referee_job({job}, 0);
+  judge_job({job}, 0);
 }
 
 Seeds profile_seeds() {
@@ -111,7 +111,7 @@ void agent_stream(Input& in) {
   const Place claim = agent.claim().value_or(Place{-1, 0});
   ProcessState state{.rank = claim.rank, .world_size = claim.world_size, .is_script = true};
   agent.describe(state, now + 1min);
-  referee_job({Snapshot{{state}, (limits & 8) != 0}}, limits);
+  judge_job({Snapshot{{state}, (limits & 8) != 0}}, limits);
 }
 
 Seeds agent_seeds() {

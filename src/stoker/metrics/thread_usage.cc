@@ -86,15 +86,15 @@ ThreadUsage ThreadUsageMeter::stop(std::chrono::nanoseconds excused) {
   const Usage now = Usage::now();
   const Clock::duration length = length_at(now.times.wall);
   const std::chrono::nanoseconds queued(now.queued_nanoseconds - started_.queued_nanoseconds);
-  ThreadUsage effort{.seconds = seconds_of(length)};
-  effort.cpu_seconds = std::min(seconds_of(now.times.cpu - started_.times.cpu), effort.seconds);
-  effort.blocked_seconds =
+  ThreadUsage usage{.seconds = seconds_of(length)};
+  usage.cpu_seconds = std::min(seconds_of(now.times.cpu - started_.times.cpu), usage.seconds);
+  usage.blocked_seconds =
       std::max(0.0, seconds_of(now.times.blocked_since(started_.times) - queued - excused));
-  effort.bytes_read = static_cast<double>(now.bytes_read - started_.bytes_read);
-  if (!now.knows_bytes || effort.bytes_read > 0) effort.storage_seconds = effort.blocked_seconds;
+  usage.bytes_read = static_cast<double>(now.bytes_read - started_.bytes_read);
+  if (!now.knows_bytes || usage.bytes_read > 0) usage.storage_seconds = usage.blocked_seconds;
   credit_ = kMeasureEvery - length;
-  last_measured_ = effort;
-  return effort;
+  last_measured_ = usage;
+  return usage;
 }
 
 }  // namespace stoker

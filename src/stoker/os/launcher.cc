@@ -51,9 +51,9 @@ bool names_loopback(std::string_view host) {
 int slurm_tasks(std::string_view counts, int node) {
   for (const std::string_view run : split(counts, ',')) {
     const size_t times = run.find('x');
-    node -= times == std::string_view::npos
-                ? 1
-                : std::max(leading_integer(run.substr(times + 1), 1), 1);
+    const int nodes =
+        times == std::string_view::npos ? 1 : leading_integer(run.substr(times + 1), 1);
+    node -= std::max(nodes, 1);
     if (node < 0) return leading_integer(run, -1);
   }
   return -1;

@@ -40,18 +40,18 @@ ProfileBoard::Layout& ProfileBoard::layout() const {
   return *reinterpret_cast<Layout*>(pages_.bytes().data());
 }
 
-void ProfileBoard::add_batch(int worker, Clock::time_point started, const ThreadUsage& effort) {
+void ProfileBoard::add_batch(int worker, Clock::time_point started, const ThreadUsage& usage) {
   Layout& sums = layout();
   ++sums.batches;
-  sums.bytes_read += static_cast<int64_t>(effort.bytes_read);
-  sums.wall += nanoseconds_of(effort.seconds);
-  sums.cpu += nanoseconds_of(effort.cpu_seconds);
-  sums.blocked += nanoseconds_of(effort.blocked_seconds);
-  sums.storage += nanoseconds_of(effort.storage_seconds);
-  add_span(effort.blocked_seconds > effort.seconds / 2 ? ProfileSpan::Kind::kBlocked
-                                                       : ProfileSpan::Kind::kComputing,
+  sums.bytes_read += static_cast<int64_t>(usage.bytes_read);
+  sums.wall += nanoseconds_of(usage.seconds);
+  sums.cpu += nanoseconds_of(usage.cpu_seconds);
+  sums.blocked += nanoseconds_of(usage.blocked_seconds);
+  sums.storage += nanoseconds_of(usage.storage_seconds);
+  add_span(usage.blocked_seconds > usage.seconds / 2 ? ProfileSpan::Kind::kBlocked
+                                                     : ProfileSpan::Kind::kComputing,
            static_cast<uint32_t>(worker + 1), started,
-           started + std::chrono::nanoseconds(nanoseconds_of(effort.seconds)));
+           started + std::chrono::nanoseconds(nanoseconds_of(usage.seconds)));
 }
 
 void ProfileBoard::add_span(ProfileSpan::Kind kind, uint32_t detail, Clock::time_point start,
@@ -106,9 +106,9 @@ void ProfileRecorder::deliver(Pass& pass, Clock::time_point asked, Clock::time_p
   data_total_ += wait;
   pass = {pass.loader, now, peer_total_, data_total_};
 
-  const auto [batches, effort] = board_.take_batches();
+  const auto [batches, usage] = board_.take_batches();
   loop.batches_made += batches;
-  loop.making += effort;
+  loop.making += usage;
 }
 
 void ProfileRecorder::communicate(watch::OpKind kind, Clock::time_point began,

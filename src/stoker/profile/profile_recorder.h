@@ -25,11 +25,11 @@ class ProfileBoard {
   const Descriptor& memory() const { return memory_; }
 
   // `worker` is -1 in the rank itself.
-  void add_batch(int worker, Clock::time_point started, const ThreadUsage& effort);
+  void add_batch(int worker, Clock::time_point started, const ThreadUsage& usage);
   void add_span(ProfileSpan::Kind kind, uint32_t detail, Clock::time_point start,
                 Clock::time_point end);
 
-  // The batches and their effort since the last call.
+  // The batches and their thread usage since the last call.
   std::pair<double, ThreadUsage> take_batches();
   std::vector<ProfileSpan> spans() const;
 

@@ -123,7 +123,7 @@ FinishedRun CommandRunner::run(const RunPlan& plan) {
   };
 
   say(fmt::format("Run {}, {}: {}", runs_.size() + 1, plan.purpose, run.folder));
-  watch::hosts::span_hosts(options, "");
+  watch::hosts::join_hosts(options, "");
   const watch::RunResult result = watch::supervise(options);
   log.echo();
   if (result.interruption != 0) throw Interrupted(result.interruption);

@@ -276,7 +276,7 @@ TEST(RemoteRanks, AreSupervisedOnlyWhereTheProgramIsCertain) {
 TEST(RemoteRanks, GetTheUsersLimits) {
   const auto options_under = [](const Limits& limits) {
     RunOptions options{.command = split_command("srun -N 2 python a.py"), .limits = limits};
-    span_hosts(options, "127.0.0.1");
+    join_hosts(options, "127.0.0.1");
     const std::string command = joined(options.command, " ");
     const size_t start = command.rfind("run ");
     return command.substr(start, command.find(R"( "$@")", start) - start);

@@ -49,7 +49,7 @@ class ActedRank {
     wait(post(kind, peer, group, elements));
   }
   void tell(EventType type, uint64_t number, ByteView body = {}) {
-    replay_.apply({type, 0, 0, number, 1}, body, 0ms);
+    tracker_.apply({type, 0, 0, number, 1}, body, 0ms);
   }
 
   // As it is seen after a long silence.
@@ -59,13 +59,13 @@ class ActedRank {
     tell(EventType::kThreads, 0, bytes_of(std::span<const ThreadRecord>(threads)));
     ProcessState seen{.id = {1, 100 + rank_}, .age = 20s, .is_script = true};
     seen.activity = {.idle_for = 10s, .asleep_for = 10s, .silent_for = 10s};
-    replay_.describe(seen, 10s);
+    tracker_.describe(seen, 10s);
     return seen;
   }
 
  private:
   int32_t rank_;
-  Replay replay_;
+  RankTracker tracker_;
   uint64_t latest_ = 0;
 };
 
@@ -409,39 +409,39 @@ TEST(Verdict, ARandomProgramThatEndsInACycleIsCaught) {
   }
 }
 
-bool orders_an_end(const Referee::Rulings& rulings) {
-  return std::ranges::count(rulings.orders, Order::Kind::kEnd, &Order::kind) > 0;
+bool orders_an_end(const VerdictPolicy::Decisions& decisions) {
+  return std::ranges::count(decisions.orders, Order::Kind::kEnd, &Order::kind) > 0;
 }
 
-TEST(Referee, ReportsAtOnceButEndsNobodyWhileARankSaves) {
+TEST(VerdictPolicy, ReportsAtOnceButEndsNobodyWhileARankSaves) {
   Snapshot snapshot = all_but_first_in_barrier();
   for (ProcessState& process : snapshot.processes) process.age = process.joined_ago = 2h;
   ProcessState& saver = snapshot.processes[0];
   saver.role = Role::kLeft;
   saver.left_ago = 1h;
   saver.activity.unsaved_for = 0s;
-  Referee referee({});
+  VerdictPolicy policy({});
   std::string text;
   for (Millis now = 0s; now < 1min; now += 1s) {
-    const Referee::Rulings rulings = referee.step(snapshot, now);
-    text += rulings.text;
-    EXPECT_FALSE(orders_an_end(rulings));
+    const VerdictPolicy::Decisions decisions = policy.step(snapshot, now);
+    text += decisions.text;
+    EXPECT_FALSE(orders_an_end(decisions));
     EXPECT_EQ(text.find("left_early") != std::string::npos, now >= 2s);
   }
   end_process(saver, 1h);
-  EXPECT_TRUE(orders_an_end(referee.step(snapshot, 1min)));
-  EXPECT_TRUE(referee.finish(snapshot).is_failure);
+  EXPECT_TRUE(orders_an_end(policy.step(snapshot, 1min)));
+  EXPECT_TRUE(policy.finish(snapshot).is_failure);
 }
 
-TEST(Referee, ALimitEndsNoWaitThatIsOverMeanwhile) {
-  Referee referee({.stall_timeout = 5s});
-  EXPECT_FALSE(referee.step(all_but_first_in_barrier(), 0s).orders.empty());
+TEST(VerdictPolicy, ALimitEndsNoWaitThatIsOverMeanwhile) {
+  VerdictPolicy policy({.stall_timeout = 5s});
+  EXPECT_FALSE(policy.step(all_but_first_in_barrier(), 0s).orders.empty());
   const Snapshot healthy = acted(3, [](ActedRank&, int32_t) {});
-  EXPECT_TRUE(referee.step(healthy, 2s).orders.empty());
-  EXPECT_EQ(referee.finish(healthy).finding.verdict, Verdict::kNone);
+  EXPECT_TRUE(policy.step(healthy, 2s).orders.empty());
+  EXPECT_EQ(policy.finish(healthy).finding.verdict, Verdict::kNone);
 }
 
-TEST(Referee, TellsOnceOfEachAttemptThatItNeverSawEnd) {
+TEST(VerdictPolicy, TellsOnceOfEachAttemptThatItNeverSawEnd) {
   Snapshot snapshot;
   for (const int32_t attempt : {0, 1, 2}) {
     for (ProcessState process : acted(2, [](ActedRank&, int32_t) {}).processes) {
@@ -454,10 +454,10 @@ TEST(Referee, TellsOnceOfEachAttemptThatItNeverSawEnd) {
       snapshot.processes.push_back(process);
     }
   }
-  Referee referee({});
-  EXPECT_NE(referee.step(snapshot, 0s).text, "");
-  EXPECT_EQ(referee.step(snapshot, 1s).text, "");
-  const Referee::Outcome outcome = referee.finish(snapshot);
+  VerdictPolicy policy({});
+  EXPECT_NE(policy.step(snapshot, 0s).text, "");
+  EXPECT_EQ(policy.step(snapshot, 1s).text, "");
+  const VerdictPolicy::Outcome outcome = policy.finish(snapshot);
   EXPECT_EQ(outcome.finding.verdict, Verdict::kNone);
   ASSERT_EQ(outcome.earlier.size(), 2);
   EXPECT_EQ(told(outcome.earlier[0]), Told("rank_died", {0}));
@@ -515,13 +515,13 @@ TEST(Journal, WrapsAroundAndEndsWhenItsReaderFallsBehind) {
   EXPECT_THROW(reader.read(keep), DataError);
 }
 
-TEST(Replay, KeepsNoThreadOfARecordThatItRefuses) {
-  Replay replay;
-  replay.apply({.type = EventType::kJoin}, bytes_of(Place{0, 1}), 0ms);
-  EXPECT_THROW(replay.apply({.type = EventType::kThreads}, bytes_of(ThreadRecord{1, 99}), 0ms),
+TEST(RankTracker, KeepsNoThreadOfARecordThatItRefuses) {
+  RankTracker tracker;
+  tracker.apply({.type = EventType::kJoin}, bytes_of(Place{0, 1}), 0ms);
+  EXPECT_THROW(tracker.apply({.type = EventType::kThreads}, bytes_of(ThreadRecord{1, 99}), 0ms),
                DataError);
   ProcessState state;
-  replay.describe(state, 1s);
+  tracker.describe(state, 1s);
   EXPECT_FALSE(state.knows_threads);
 }
 

@@ -17,11 +17,11 @@ constexpr auto kWaitsForBeginners = 60s;
 
 }  // namespace
 
-Coordinator::Coordinator(Listener listener, const Digest& key, bool expects_company)
+Coordinator::Coordinator(Listener listener, const Digest& key, bool expects_callers)
     : listener_(std::move(listener)),
       key_(key),
       id_(load<uint64_t>(secret_random_bytes().data())),
-      expects_company_(expects_company) {}
+      expects_callers_(expects_callers) {}
 
 Coordinator::~Coordinator() {
   try {
@@ -142,7 +142,7 @@ void Coordinator::send(const Order& order) {
 
 bool Coordinator::is_needed() const {
   const Clock::time_point now = Clock::now();
-  if (expects_company_ && peers_.empty()) return now < started_at_ + kFirstMeeting;
+  if (expects_callers_ && peers_.empty()) return now < started_at_ + kFirstMeeting;
   return std::ranges::any_of(peers_, [&](const Peer& peer) {
     return peer.connection && !peer.is_done && now < peer.seen_at + kSilence &&
            now < peer.engaged_at + kWaitsForBeginners;

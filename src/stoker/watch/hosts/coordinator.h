@@ -13,8 +13,8 @@ namespace stoker::watch::hosts {
 // The link on the host where the supervisors meet, which judges the whole job.
 class Coordinator : public Link {
  public:
-  // `expects_company`: even if our command ends at once, others are about to call.
-  Coordinator(Listener listener, const Digest& key, bool expects_company);
+  // `expects_callers`: even if our command ends at once, others are about to call.
+  Coordinator(Listener listener, const Digest& key, bool expects_callers);
   // Takes up to a second to deliver the last orders.
   ~Coordinator() override;
 
@@ -50,7 +50,7 @@ class Coordinator : public Link {
   Listener listener_;
   const Digest key_;
   const uint64_t id_;
-  const bool expects_company_;
+  const bool expects_callers_;
   const Clock::time_point started_at_ = Clock::now();
   Clock::time_point next_tick_ = started_at_;
   std::list<Stranger> strangers_;

@@ -84,7 +84,7 @@ void invite_other_hosts(RunOptions& options, const std::optional<Endpoint>& give
 
 }  // namespace
 
-void span_hosts(RunOptions& options, std::string_view coordinator) {
+void join_hosts(RunOptions& options, std::string_view coordinator) {
   MeetingPlan plan = plan_meeting(options.command, own_variable, coordinator);
   // The inner one sees the ranks, so it is the one to meet the other hosts.
   if (has_own_supervisor(options.command) && program_places(options.command).empty()) return;

@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 
 constexpr size_t kLongestAgentMessage = size_t{1} << 30;
 constexpr size_t kMostDumpedThreads = 256;
-// The lookout thread beats four times a second while it can get the GIL.
+// The monitor thread beats four times a second while it can get the GIL.
 constexpr Millis kLongestBeat = 2s;
 constexpr Millis kOrderLasts = 2min;
 
@@ -51,9 +51,9 @@ void Agent::update(Millis now) {
   if (has_ended && !status_) status_ = peek_status(id_, *process_);
   read_messages(now);
   read_journal(now);
-  if (!has_told_of_blindness_ && !replay_.blindness().empty()) {
+  if (!has_told_of_blindness_ && !tracker_.blindness().empty()) {
     has_told_of_blindness_ = true;
-    remarks_.push_back("A rank's collectives go unwatched: " + replay_.blindness() + ".");
+    remarks_.push_back("A rank's collectives go unwatched: " + tracker_.blindness() + ".");
   }
   if (!has_ended) return;
   life_ = Life::kEnded;
@@ -67,9 +67,9 @@ void Agent::read_journal(Millis now) {
   if (!journal_) return;
   try {
     if (std::exchange(beats_, journal_->beats()) != beats_) beat_at_ = now;
-    journal_->read([&](const Event& event, ByteView body) { replay_.apply(event, body, now); });
+    journal_->read([&](const Event& event, ByteView body) { tracker_.apply(event, body, now); });
   } catch (const Error& error) {
-    replay_.go_blind(error.what());
+    tracker_.go_blind(error.what());
     journal_.reset();
   }
 }
@@ -109,12 +109,12 @@ void Agent::take_message(std::string_view kind, std::vector<std::string> fields,
       return found == fields.end() ? "" : found->substr(name.size() + 1);
     });
   } else if (kind == "journal" && attachment_ && !journal_) {
-    lookout_ = integer_in<uint64_t>(field(0)).value_or(0);
+    monitor_thread_ = integer_in<uint64_t>(field(0)).value_or(0);
     beat_at_ = now;
     try {
       journal_ = std::make_unique<JournalReader>(std::exchange(attachment_, {}));
     } catch (const Error& error) {
-      replay_.go_blind(error.what());
+      tracker_.go_blind(error.what());
     }
   } else if (kind == "stacks") {
     stacks_.clear();
@@ -130,7 +130,7 @@ void Agent::take_message(std::string_view kind, std::vector<std::string> fields,
     over_at_ = now;
     script_status_ = integer_in<int>(field(0)).value_or(0) & 0xff;
     takes_signal_ = field(1) == "1";
-    lookout_ = 0;
+    monitor_thread_ = 0;
     if (!exception_) stacks_.clear();
   } else if (kind == "holders") {
     holders_ = std::move(fields);
@@ -182,15 +182,16 @@ void Agent::signal_main_thread() const {
 }
 
 // A signal cuts short the system call of the thread that gets it, and faulthandler may crash on
-// threads that are running Python. Neither can happen to a lookout that has long waited for the
-// GIL.
+// threads that are running Python. Neither can happen to a monitor thread that has long waited for
+// the GIL.
 void Agent::ask_for_stacks(bool is_final, bool is_idle, Millis now) {
   if (!socket_) return;
   if (!exception_) stacks_.clear();
   if (journal_ || takes_signal_) send_byte(socket_, is_final ? 'f' : 's');
   if (takes_signal_ && !journal_ && (is_final || is_idle)) signal_main_thread();
   const bool is_late = now - beat_at_ > (is_final ? kLongestBeat / 2 : kLongestBeat);
-  if (lookout_ != 0 && journal_ && is_late && !signal_thread(id_, lookout_, SIGURG) && is_final) {
+  if (monitor_thread_ != 0 && journal_ && is_late && !signal_thread(id_, monitor_thread_, SIGURG) &&
+      is_final) {
     send_signal(SIGURG);
   }
 }
@@ -224,9 +225,9 @@ std::optional<Failure> Agent::failure(Millis now) const {
 void Agent::describe(ProcessState& state, Millis now) const {
   state.age = now - started_at_;
   state.life = life_;
-  replay_.describe(state, now);
+  tracker_.describe(state, now);
   Millis left_at = over_at_.value_or(life_ == Life::kEnded ? ended_at_ : now);
-  left_at = std::min(left_at, replay_.left_at().value_or(now));
+  left_at = std::min(left_at, tracker_.left_at().value_or(now));
   state.left_ago = now - left_at;
   state.exiting_for = now - over_at_.value_or(now);
   state.failure = failure(now);

@@ -40,11 +40,11 @@ class Agent {
   void update(Millis now);
 
   Life life() const { return life_; }
-  bool has_joined() const { return replay_.role() != Role::kOutside; }
+  bool has_joined() const { return tracker_.role() != Role::kOutside; }
   bool has_greeted() const { return has_greeted_; }
   bool has_notes() const { return !notes_.empty(); }
   std::optional<Place> claim() const { return claim_; }
-  Millis changed_at() const { return replay_.changed_at(); }
+  Millis changed_at() const { return tracker_.changed_at(); }
   int script_status() const { return script_status_; }
   // What the user should hear, once.
   std::vector<std::string> take_remarks() { return std::exchange(remarks_, {}); }
@@ -81,8 +81,8 @@ class Agent {
   std::string input_;
   Descriptor attachment_;
   std::unique_ptr<JournalReader> journal_;
-  Replay replay_;
-  uint64_t lookout_ = 0;
+  RankTracker tracker_;
+  uint64_t monitor_thread_ = 0;
   uint64_t beats_ = 0;
   Millis beat_at_{};
 

@@ -17,7 +17,7 @@ constexpr size_t kShortestHistory = 32;
 constexpr size_t kLongestHistory = 16384;
 // A call that fails on its arguments has done so by then.
 constexpr Millis kCallSettles = 1s;
-constexpr size_t kMostLanes = 4096;
+constexpr size_t kMostBackends = 4096;
 constexpr size_t kMostMessageCounts = 1024;
 constexpr size_t kMostOpen = 1 << 16;
 
@@ -48,19 +48,19 @@ uint64_t& counter_of(MessageCount& count, const CallRecord& record) {
 
 }  // namespace
 
-const std::string& Replay::text(uint64_t number) const {
+const std::string& RankTracker::text(uint64_t number) const {
   require_sense(number < texts_.size());
   return texts_[number];
 }
 
-void Replay::go_blind(std::string reason) {
+void RankTracker::go_blind(std::string reason) {
   if (blindness_.empty()) blindness_ = std::move(reason);
-  lanes_.clear();
+  backends_.clear();
   open_.clear();
   last_failed_.reset();
 }
 
-void Replay::apply(const Event& event, ByteView body, Millis now) {
+void RankTracker::apply(const Event& event, ByteView body, Millis now) {
   const bool is_followed = blindness_.empty() && role_ >= Role::kMember;
   switch (event.type) {
     case EventType::kText:
@@ -99,9 +99,9 @@ void Replay::apply(const Event& event, ByteView body, Millis now) {
       if (is_followed) add_group(body);
       break;
     case EventType::kUncount:
-      if (event.number >= lanes_.size()) return;
-      lanes_[event.number].state.counts_collectives = false;
-      lanes_[event.number].state.counts_messages = false;
+      if (event.number >= backends_.size()) return;
+      backends_[event.number].state.counts_collectives = false;
+      backends_[event.number].state.counts_messages = false;
       break;
     case EventType::kCall:
       if (is_followed) begin(event, take_record<CallRecord>(body), now);
@@ -115,85 +115,86 @@ void Replay::apply(const Event& event, ByteView body, Millis now) {
   threads_.reset();
 }
 
-void Replay::join(Place place, Millis now) {
+void RankTracker::join(Place place, Millis now) {
   require_sense(place.is_valid());
   role_ = Role::kJoining;
   place_ = place;
   joined_at_ = now;
   left_at_.reset();
-  lanes_.clear();
+  backends_.clear();
   open_.clear();
   last_failed_.reset();
   last_call_.reset();
 }
 
-void Replay::add_group(ByteView body) {
-  if (lanes_.size() == kMostLanes) return go_blind("it has too many groups");
+void RankTracker::add_group(ByteView body) {
+  if (backends_.size() == kMostBackends) return go_blind("it has too many groups");
   const auto record = take_record<GroupRecord>(body);
   GroupState state{.name = text(record.name),
                    .backend = text(record.backend),
                    .members = {take_records<RankList::Run>(body)},
                    .on_device = record.on_device != 0};
   require_sense(state.members.lies_within(place_.world_size));
-  lanes_.push_back({std::move(state), {}, {}});
+  backends_.push_back({std::move(state), {}, {}});
 }
 
-void Replay::begin(const Event& event, CallRecord record, Millis now) {
-  require_sense(record.group < lanes_.size() &&
+void RankTracker::begin(const Event& event, CallRecord record, Millis now) {
+  require_sense(record.group < backends_.size() &&
                 record.kind <= static_cast<uint32_t>(OpKind::kStoreWait));
   require_sense(record.dtype < texts_.size() && record.site < texts_.size());
   if (open_.size() == kMostOpen) return go_blind("it has too many operations under way");
-  Lane& lane = lanes_[record.group];
-  record.peer = lane.state.members.at(record.peer);
-  Open open{record, 0, Wait::kBlocking, event.thread};
+  GroupBackend& backend = backends_[record.group];
+  record.peer = backend.state.members.at(record.peer);
+  OpenOperation open{record, 0, Wait::kBlocking, event.thread};
   if (kind_of(record) == OpKind::kStoreWait || kind_of(record) == OpKind::kMonitoredBarrier) {
     open.wait = Wait::kTimed;
   }
 
   if (is_collective(kind_of(record))) {
-    open.number = lane.state.collectives++;
-    lane.history.push_back({record, now});
-    while (lane.history.size() > kLongestHistory ||
-           (lane.history.size() > kShortestHistory && lane.history[0].time + kHistorySpan < now)) {
-      lane.history.pop_front();
+    open.number = backend.state.collectives++;
+    backend.history.push_back({record, now});
+    while (backend.history.size() > kLongestHistory ||
+           (backend.history.size() > kShortestHistory &&
+            backend.history[0].time + kHistorySpan < now)) {
+      backend.history.pop_front();
     }
-  } else if (kind_of(record) != OpKind::kStoreWait && lane.state.counts_messages) {
-    MessageCount& count = lane.messages[{record.peer, record.tag}];
+  } else if (kind_of(record) != OpKind::kStoreWait && backend.state.counts_messages) {
+    MessageCount& count = backend.messages[{record.peer, record.tag}];
     count.peer = record.peer;
     count.tag = record.tag;
     open.number = counter_of(count, record)++;
-    if (lane.messages.size() > kMostMessageCounts + 2 * lane.state.members.size()) {
-      lane.state.counts_messages = false;
-      lane.messages.clear();
+    if (backend.messages.size() > kMostMessageCounts + 2 * backend.state.members.size()) {
+      backend.state.counts_messages = false;
+      backend.messages.clear();
     }
   }
-  if (lane.state.on_device && streams_.size() < 2) streams_.insert(record.stream);
+  if (backend.state.on_device && streams_.size() < 2) streams_.insert(record.stream);
   if (communicators_.size() < kMostOpen) communicators_.insert(event.thread);
   latest_ = event.number;
   last_call_ = record;
   open_[event.number] = open;
 }
 
-void Replay::withdraw(const Open& open) {
-  Lane& lane = lanes_[open.record.group];
+void RankTracker::withdraw(const OpenOperation& open) {
+  GroupBackend& backend = backends_[open.record.group];
   if (is_collective(kind_of(open.record))) {
-    if (open.number + 1 == lane.state.collectives && !lane.history.empty()) {
-      --lane.state.collectives;
-      lane.history.pop_back();
+    if (open.number + 1 == backend.state.collectives && !backend.history.empty()) {
+      --backend.state.collectives;
+      backend.history.pop_back();
     } else {
-      lane.state.counts_collectives = false;
+      backend.state.counts_collectives = false;
     }
-  } else if (const auto found = lane.messages.find({open.record.peer, open.record.tag});
-             found != lane.messages.end() && kind_of(open.record) != OpKind::kStoreWait) {
+  } else if (const auto found = backend.messages.find({open.record.peer, open.record.tag});
+             found != backend.messages.end() && kind_of(open.record) != OpKind::kStoreWait) {
     uint64_t& counter = counter_of(found->second, open.record);
-    lane.state.counts_messages = lane.state.counts_messages && open.number + 1 == counter;
+    backend.state.counts_messages = backend.state.counts_messages && open.number + 1 == counter;
     counter = open.number;
   }
 }
 
-void Replay::change(const Event& event, ByteView body) {
-  Open& open = open_[event.number];
-  const bool on_device = lanes_[open.record.group].state.on_device;
+void RankTracker::change(const Event& event, ByteView body) {
+  OpenOperation& open = open_[event.number];
+  const bool on_device = backends_[open.record.group].state.on_device;
   switch (event.type) {
     case EventType::kSyncReturn:
       open.blocks_after = latest_;
@@ -232,7 +233,7 @@ void Replay::change(const Event& event, ByteView body) {
 }
 
 // A call that has not returned may be among those counted: NCCL's barrier waits inside the call.
-bool Replay::end_on_device(const BacklogRecord& backlog) {
+bool RankTracker::end_on_device(const BacklogRecord& backlog) {
   std::vector<uint64_t> ended;
   for (const auto& [number, open] : open_) {
     if (number <= backlog.latest && open.record.group == backlog.group) ended.push_back(number);
@@ -243,7 +244,7 @@ bool Replay::end_on_device(const BacklogRecord& backlog) {
   return !ended.empty();
 }
 
-void Replay::describe_threads(ProcessState& state) const {
+void RankTracker::describe_threads(ProcessState& state) const {
   state.knows_threads = threads_.has_value();
   if (!threads_) return;
   std::set<uint64_t> waiters;
@@ -260,7 +261,7 @@ void Replay::describe_threads(ProcessState& state) const {
   }
 }
 
-void Replay::describe(ProcessState& state, Millis now) const {
+void RankTracker::describe(ProcessState& state, Millis now) const {
   state.role = role_;
   state.blind = blindness_;
   state.quiet_for = now - changed_at_;
@@ -284,15 +285,15 @@ void Replay::describe(ProcessState& state, Millis now) const {
     return place->second;
   };
   if (last_call_) state.last_call = place_of(*last_call_);
-  for (const Lane& lane : lanes_) {
-    GroupState& group = state.groups.emplace_back(lane.state);
-    for (const Past& past : lane.history) group.history.push_back(place_of(past.record));
-    for (const auto& [key, count] : lane.messages) group.messages.push_back(count);
+  for (const GroupBackend& backend : backends_) {
+    GroupState& group = state.groups.emplace_back(backend.state);
+    for (const Past& past : backend.history) group.history.push_back(place_of(past.record));
+    for (const auto& [key, count] : backend.messages) group.messages.push_back(count);
   }
 
   // With several streams it is unknown what waits behind what.
   std::optional<uint64_t> queue_after;
-  const auto add = [&](uint64_t number, const Open& open) {
+  const auto add = [&](uint64_t number, const OpenOperation& open) {
     GroupState& group = state.groups[open.record.group];
     const bool is_unsure = open.in_call && state.life != Life::kEnded &&
                            state.quiet_for < kCallSettles && is_collective(kind_of(open.record));

@@ -13,7 +13,7 @@
 namespace stoker::watch {
 
 // Follows a rank's journal and keeps its state. Times are on any one clock.
-class Replay {
+class RankTracker {
  public:
   // Throws DataError if the event makes no sense.
   void apply(const Event& event, ByteView body, Millis now);
@@ -33,12 +33,12 @@ class Replay {
     CallRecord record;
     Millis time;
   };
-  struct Lane {
+  struct GroupBackend {
     GroupState state;  // without history and messages
     std::deque<Past> history;
     std::map<std::pair<int32_t, int32_t>, MessageCount> messages;
   };
-  struct Open {
+  struct OpenOperation {
     CallRecord record;
     uint64_t number = 0;
     Wait wait = Wait::kNone;
@@ -52,7 +52,7 @@ class Replay {
   void join(Place place, Millis now);
   void add_group(ByteView body);
   void begin(const Event& event, CallRecord record, Millis now);
-  void withdraw(const Open& open);
+  void withdraw(const OpenOperation& open);
   void change(const Event& event, ByteView body);
   // True if any has ended.
   bool end_on_device(const BacklogRecord& backlog);
@@ -69,9 +69,9 @@ class Replay {
   Millis changed_at_{};
   std::optional<Millis> left_at_;
 
-  std::vector<Lane> lanes_;
-  std::map<uint64_t, Open> open_;
-  std::optional<Open> last_failed_;
+  std::vector<GroupBackend> backends_;
+  std::map<uint64_t, OpenOperation> open_;
+  std::optional<OpenOperation> last_failed_;
   std::optional<CallRecord> last_call_;
   uint64_t latest_ = 0;
   std::set<uint64_t> streams_;

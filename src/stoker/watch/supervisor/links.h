@@ -15,7 +15,7 @@ class Links {
  public:
   struct Incoming {
     Order order;
-    bool is_from_afar = false;  // from another host
+    bool is_from_other_host = false;  // from another host
   };
 
   // `options` must outlive it.

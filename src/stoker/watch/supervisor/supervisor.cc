@@ -49,7 +49,7 @@ class JobClock {
 class Supervisor {
  public:
   explicit Supervisor(const RunOptions& options)
-      : options_(options), report_(options.report_path), links_(options), referee_(options.limits) {
+      : options_(options), report_(options.report_path), links_(options), policy_(options.limits) {
     guard([&] { job_.emplace(); });
     if (job_) job_->leave_out(signals_.witness());
     try {
@@ -117,7 +117,7 @@ class Supervisor {
       if (!job_) continue;
       guard([&] {
         job_->expect_end(now_);
-        if (links_.judges()) referee_.interrupt(gather());
+        if (links_.judges()) policy_.interrupt(gather());
       });
     }
     if (job_) job_->leave_out(signals_.witness());
@@ -136,14 +136,15 @@ class Supervisor {
     for (const std::string& remark : job_->take_remarks())
       options_.tell("stoker: " + printable(remark) + "\n");
 
-    for (const auto& [order, is_from_afar] : links_.step()) carry_out(order, is_from_afar);
+    for (const auto& [order, is_from_other_host] : links_.step())
+      carry_out(order, is_from_other_host);
     if (now_ < next_judging_ && !has_just_ended) return;
 
     const Clock::time_point start = Clock::now();
     if (links_.judges()) {
-      const Referee::Rulings rulings = referee_.step(gather(), now_);
-      options_.tell(rulings.text);
-      for (const Order& order : rulings.orders) carry_out(order, false);
+      const VerdictPolicy::Decisions decisions = policy_.step(gather(), now_);
+      options_.tell(decisions.text);
+      for (const Order& order : decisions.orders) carry_out(order, false);
     } else {
       publish(status_ && !job_->has_living_ranks() && !links_.is_needed_below());
     }
@@ -157,7 +158,7 @@ class Supervisor {
     links_.publish(gather(), is_last);
   }
 
-  void carry_out(const Order& order, bool is_from_afar) {
+  void carry_out(const Order& order, bool is_from_other_host) {
     if (order.kind == Order::Kind::kReport) {
       has_verdict_ = has_verdict_ || order.is_final;
       if (!order.json.empty()) {
@@ -169,7 +170,7 @@ class Supervisor {
     if (!job_->carry_out(order, now_) || order.kind < Order::Kind::kRelease) return;
     has_intervened_ = true;
     has_ended_ranks_ = has_ended_ranks_ || order.kind != Order::Kind::kRelease;
-    if (is_from_afar && !output_is_gathered(own_variable)) {
+    if (is_from_other_host && !output_is_gathered(own_variable)) {
       options_.tell(
           fmt::format("stoker: {}: {}\n", printable(order.verdict), printable(order.message)));
     }
@@ -182,8 +183,8 @@ class Supervisor {
       return now_ < std::max(ended_at_, interrupted_at_) + 2 * kJudgingPeriod &&
              (links_.is_needed_below() || job_->has_living_ranks());
     }
-    const bool has_company = links_.is_needed_below() || job_->has_living_ranks();
-    if (has_company && (status_->ok() || since_end < kHubStays || referee_.is_busy())) return true;
+    const bool others_run = links_.is_needed_below() || job_->has_living_ranks();
+    if (others_run && (status_->ok() || since_end < kHubStays || policy_.is_busy())) return true;
     if (links_.judges()) return false;
     publish(true);
     return (links_.is_sending() && since_end < kHubStays + kAwaitsVerdict) ||
@@ -216,9 +217,9 @@ class Supervisor {
   void finish(RunResult& result) {
     const Snapshot snapshot = gather();
     const bool is_judge = links_.judges() && !has_published_last_;
-    Referee::Outcome outcome;
+    VerdictPolicy::Outcome outcome;
     if (is_judge) {
-      outcome = referee_.finish(snapshot);
+      outcome = policy_.finish(snapshot);
       if (outcome.finding.verdict == Verdict::kNone && has_own_supervisor(options_.command)) {
         outcome.finding.message = "The `stoker run` within the command has judged the job.";
       }
@@ -261,7 +262,7 @@ class Supervisor {
   std::optional<Child> command_;
   Links links_;
   bool has_published_last_ = false;
-  Referee referee_;
+  VerdictPolicy policy_;
 
   JobClock clock_;
   Millis now_{};

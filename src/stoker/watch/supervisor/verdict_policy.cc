@@ -61,7 +61,7 @@ std::string what_comes_next(const Finding& finding, const Limits& limits) {
 
 }  // namespace
 
-Referee::Case* Referee::settled_case(ProcessId id) {
+VerdictPolicy::Case* VerdictPolicy::settled_case(ProcessId id) {
   const auto found = std::find_if(cases_.rbegin(), cases_.rend(), [&](const Case& one) {
     return (one.finding.is_proof || one.finding.ends_job) &&
            one.finding.verdict != Verdict::kExitHang && concerns(one.finding, id);
@@ -69,7 +69,7 @@ Referee::Case* Referee::settled_case(ProcessId id) {
   return found == cases_.rend() ? nullptr : &*found;
 }
 
-bool Referee::is_news(const Finding& finding) {
+bool VerdictPolicy::is_news(const Finding& finding) {
   if (Case* settled = settled_case(finding.attempt); settled != nullptr) {
     // A failure was told at once, and only now do others prove to be waiting.
     if (finding.ends_job && !settled->finding.ends_job && finding.verdict != Verdict::kExitHang) {
@@ -81,7 +81,8 @@ bool Referee::is_news(const Finding& finding) {
   return known_.emplace(finding.attempt, finding.verdict, finding.subject, finding.ends_job).second;
 }
 
-void Referee::open(Finding finding, const Snapshot& snapshot, Millis now, Rulings& rulings) {
+void VerdictPolicy::open(Finding finding, const Snapshot& snapshot, Millis now,
+                         Decisions& decisions) {
   if (finding.ends_job) {
     cases_.remove_if(
         [&](const Case& one) { return !one.is_told && is_same_matter(one.finding, finding); });
@@ -89,11 +90,11 @@ void Referee::open(Finding finding, const Snapshot& snapshot, Millis now, Ruling
   if (cases_.size() >= kMostCases && cases_.front().stage == Case::Stage::kClosed)
     cases_.pop_front();
   const bool is_final = finding.ends_job && still_saving(finding, snapshot, limits_).empty();
-  rulings.orders.push_back({Order::Kind::kStacks, finding.processes, is_final});
+  decisions.orders.push_back({Order::Kind::kStacks, finding.processes, is_final});
   cases_.push_back({std::move(finding), snapshot, now});
 }
 
-std::vector<Finding> Referee::told_but(const Case* current) const {
+std::vector<Finding> VerdictPolicy::told_but(const Case* current) const {
   std::vector<Finding> findings;
   for (const Case& one : cases_) {
     if (one.is_told && &one != current) findings.push_back(one.finding);
@@ -101,13 +102,13 @@ std::vector<Finding> Referee::told_but(const Case* current) const {
   return findings;
 }
 
-void Referee::tell(Case& current, Rulings& rulings) {
+void VerdictPolicy::tell(Case& current, Decisions& decisions) {
   const Finding& finding = current.finding;
   current.is_told = true;
   current.stage = finding.ends_job ? Case::Stage::kAwaitsSavers : Case::Stage::kClosed;
-  rulings.text += fmt::format("\n{}{}", report_text(finding, current.snapshot),
-                              what_comes_next(finding, limits_));
-  rulings.orders.push_back(
+  decisions.text += fmt::format("\n{}{}", report_text(finding, current.snapshot),
+                                what_comes_next(finding, limits_));
+  decisions.orders.push_back(
       {.kind = Order::Kind::kReport,
        .is_final = finding.is_proof || finding.ends_job,
        .verdict = std::string(name_of(finding.verdict)),
@@ -115,7 +116,8 @@ void Referee::tell(Case& current, Rulings& rulings) {
        .json = report_json(finding, current.snapshot, {{}, told_but(&current)})});
 }
 
-void Referee::advance(Case& current, const Snapshot& snapshot, Millis now, Rulings& rulings) {
+void VerdictPolicy::advance(Case& current, const Snapshot& snapshot, Millis now,
+                            Decisions& decisions) {
   Finding& finding = current.finding;
   const Millis age = now - current.opened_at;
   if (current.stage == Case::Stage::kAwaitsStacks) {
@@ -134,7 +136,7 @@ void Referee::advance(Case& current, const Snapshot& snapshot, Millis now, Rulin
       finding.message = same->message;
       finding.fix = same->fix;
     }
-    tell(current, rulings);
+    tell(current, decisions);
   }
   if (current.stage != Case::Stage::kAwaitsSavers) return;
 
@@ -148,17 +150,19 @@ void Referee::advance(Case& current, const Snapshot& snapshot, Millis now, Rulin
     return;
   } else if (const auto savers = still_saving(finding, snapshot, limits_); !savers.empty()) {
     if (!std::exchange(current.has_told_of_savers, true)) {
-      rulings.text += fmt::format("stoker: {} still be saving. The others are ended afterwards.\n",
-                                  capitalized(ranks_that(savers, "may", "may")));
+      decisions.text +=
+          fmt::format("stoker: {} still be saving. The others are ended afterwards.\n",
+                      capitalized(ranks_that(savers, "may", "may")));
     }
     return;
   }
   current.stage = Case::Stage::kClosed;
   current.has_ended_ranks = order.kind != Order::Kind::kRelease;
-  rulings.orders.push_back(std::move(order));
+  decisions.orders.push_back(std::move(order));
 }
 
-void Referee::tell_of_earlier_attempts(const Snapshot& snapshot, Millis now, Rulings& rulings) {
+void VerdictPolicy::tell_of_earlier_attempts(const Snapshot& snapshot, Millis now,
+                                             Decisions& decisions) {
   for (Finding& cause : earlier_causes(snapshot, limits_)) {
     const bool is_known = std::ranges::any_of(cause.processes, [&](ProcessId id) {
       return explained_.contains(id) || settled_case(id) != nullptr;
@@ -166,16 +170,16 @@ void Referee::tell_of_earlier_attempts(const Snapshot& snapshot, Millis now, Rul
     explained_.insert(cause.processes.begin(), cause.processes.end());
     if (is_known) continue;
     cases_.push_back({std::move(cause), snapshot, now});
-    tell(cases_.back(), rulings);
+    tell(cases_.back(), decisions);
   }
 }
 
-void Referee::look_for_cause(const Snapshot& snapshot, Millis now, Rulings& rulings) {
+void VerdictPolicy::look_for_cause(const Snapshot& snapshot, Millis now, Decisions& decisions) {
   if (std::ranges::none_of(snapshot.processes, [](auto& one) { return one.failure.has_value(); }) &&
       !snapshot.has_failed) {
     return;
   }
-  tell_of_earlier_attempts(snapshot, now, rulings);
+  tell_of_earlier_attempts(snapshot, now, decisions);
   // A launcher that sees a command fail kills the other supervisors too.
   if (snapshot.has_failed && !failed_at_) failed_at_ = now;
   const bool is_due = failed_at_ && now >= *failed_at_ + kNewsSpreads && !has_judged_failure_ &&
@@ -188,30 +192,30 @@ void Referee::look_for_cause(const Snapshot& snapshot, Millis now, Rulings& ruli
   if (std::optional<Finding> cause = first_cause(snapshot, limits_)) {
     cause->is_proof = true;
     cases_.push_back({std::move(*cause), snapshot, now});
-    tell(cases_.back(), rulings);
+    tell(cases_.back(), decisions);
   } else {
-    rulings.orders.push_back({.kind = Order::Kind::kReport, .is_final = true});
+    decisions.orders.push_back({.kind = Order::Kind::kReport, .is_final = true});
   }
 }
 
-Referee::Rulings Referee::step(const Snapshot& snapshot, Millis now) {
-  Rulings rulings;
+VerdictPolicy::Decisions VerdictPolicy::step(const Snapshot& snapshot, Millis now) {
+  Decisions decisions;
   const std::vector<Finding> findings = judge(snapshot, limits_);
   for (const Finding& finding : findings) {
-    if (is_news(finding)) open(finding, snapshot, now, rulings);
+    if (is_news(finding)) open(finding, snapshot, now, decisions);
   }
-  for (Case& current : cases_) advance(current, snapshot, now, rulings);
+  for (Case& current : cases_) advance(current, snapshot, now, decisions);
   cases_.remove_if(
       [](const Case& one) { return one.stage == Case::Stage::kClosed && !one.is_told; });
-  look_for_cause(snapshot, now, rulings);
+  look_for_cause(snapshot, now, decisions);
   if (!is_interrupted_) {
     standing_.reset();
     if (!findings.empty()) standing_ = Case{findings.front(), snapshot, now};
   }
-  return rulings;
+  return decisions;
 }
 
-void Referee::interrupt(const Snapshot& snapshot) {
+void VerdictPolicy::interrupt(const Snapshot& snapshot) {
   if (std::exchange(is_interrupted_, true) || standing_) return;
   Limits impatient = limits_;
   impatient.stall_warning = std::min<Millis>(limits_.stall_warning, 5s);
@@ -220,13 +224,13 @@ void Referee::interrupt(const Snapshot& snapshot) {
   if (!findings.empty()) standing_ = Case{findings.front(), snapshot};
 }
 
-bool Referee::is_busy() const {
+bool VerdictPolicy::is_busy() const {
   return std::ranges::any_of(cases_, [](const Case& one) {
     return one.stage != Case::Stage::kClosed && one.finding.ends_job;
   });
 }
 
-Referee::Outcome Referee::finish(const Snapshot& snapshot) {
+VerdictPolicy::Outcome VerdictPolicy::finish(const Snapshot& snapshot) {
   const std::optional<ProcessId> attempt = latest_attempt(snapshot);
   Case* last = attempt ? settled_case(*attempt) : nullptr;
   if (last != nullptr && !last->finding.is_proof && !last->is_told) last = nullptr;

@@ -15,9 +15,9 @@ namespace stoker::watch {
 // Turns verdicts into what to say and do, over the course of a job: it asks for stacks, reports
 // each finding once, and lets ranks finish saving. It touches nothing itself. Times are on any one
 // clock.
-class Referee {
+class VerdictPolicy {
  public:
-  struct Rulings {
+  struct Decisions {
     std::string text;
     std::vector<Order> orders;
   };
@@ -30,9 +30,9 @@ class Referee {
     bool is_failure = false;
   };
 
-  explicit Referee(const Limits& limits) : limits_(limits) {}
+  explicit VerdictPolicy(const Limits& limits) : limits_(limits) {}
 
-  Rulings step(const Snapshot& snapshot, Millis now);
+  Decisions step(const Snapshot& snapshot, Millis now);
   // The user is ending the job, and may want to know what it was waiting for.
   void interrupt(const Snapshot& snapshot);
   // Whether it has found something that it is not done with.
@@ -54,12 +54,12 @@ class Referee {
   };
 
   bool is_news(const Finding& finding);
-  void open(Finding finding, const Snapshot& snapshot, Millis now, Rulings& rulings);
-  void advance(Case& current, const Snapshot& snapshot, Millis now, Rulings& rulings);
-  void tell(Case& current, Rulings& rulings);
+  void open(Finding finding, const Snapshot& snapshot, Millis now, Decisions& decisions);
+  void advance(Case& current, const Snapshot& snapshot, Millis now, Decisions& decisions);
+  void tell(Case& current, Decisions& decisions);
   // Why an attempt failed is told once the next has begun, after what the launcher has to say.
-  void tell_of_earlier_attempts(const Snapshot& snapshot, Millis now, Rulings& rulings);
-  void look_for_cause(const Snapshot& snapshot, Millis now, Rulings& rulings);
+  void tell_of_earlier_attempts(const Snapshot& snapshot, Millis now, Decisions& decisions);
+  void look_for_cause(const Snapshot& snapshot, Millis now, Decisions& decisions);
   // The proof, or the limit, that has settled the fate of that process.
   Case* settled_case(ProcessId id);
   std::vector<Finding> told_but(const Case* current) const;

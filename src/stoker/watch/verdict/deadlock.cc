@@ -129,17 +129,17 @@ class RankWaits {
 
   size_t node_of(const ProcessState& process, const Pending& operation) {
     if (!world_.is_counted(process, operation)) return graph_.add();
-    const Lack& lack = world_.lack_of(process, operation);
+    const MissingRanks& missing = world_.missing_ranks(process, operation);
     // It may be in the middle of a long transfer with those that have come.
-    if (!lack.needs_all && process.activity.silent_for < limits_.settle) return graph_.add();
-    const auto [entry, is_new] = nodes_.try_emplace(&lack);
+    if (!missing.needs_all && process.activity.silent_for < limits_.settle) return graph_.add();
+    const auto [entry, is_new] = nodes_.try_emplace(&missing);
     if (is_new) {
       const bool on_device = process.groups[operation.group].on_device;
       std::vector<size_t> inputs;
-      inputs.reserve(lack.absent.size());
-      for (const int32_t rank : lack.absent) inputs.push_back(poster(rank, on_device));
+      inputs.reserve(missing.absent.size());
+      for (const int32_t rank : missing.absent) inputs.push_back(poster(rank, on_device));
       entry->second = graph_.add();
-      graph_.wait_for(entry->second, std::move(inputs), lack.needs_all);
+      graph_.wait_for(entry->second, std::move(inputs), missing.needs_all);
     }
     return entry->second;
   }
@@ -156,7 +156,7 @@ class RankWaits {
   const World& world_;
   const Limits& limits_;
   WaitGraph graph_;
-  std::unordered_map<const Lack*, size_t> nodes_;
+  std::unordered_map<const MissingRanks*, size_t> nodes_;
 };
 
 }  // namespace

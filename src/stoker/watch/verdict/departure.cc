@@ -53,13 +53,13 @@ bool surely_waits(const ProcessState& process, const Pending& operation, const L
   return is_needed && process.knows_threads && !process.activity.holds_gil;
 }
 
-std::vector<int32_t> gone_for_good(const World& world, const Lack& lack) {
+std::vector<int32_t> gone_for_good(const World& world, const MissingRanks& missing) {
   std::vector<int32_t> gone;
-  std::ranges::copy_if(lack.absent, std::back_inserter(gone), [&](int32_t rank) {
+  std::ranges::copy_if(missing.absent, std::back_inserter(gone), [&](int32_t rank) {
     const ProcessState* process = world.at(rank);
     return process != nullptr && process->blind.empty() && is_gone(*process);
   });
-  return lack.needs_all || gone.size() == lack.absent.size() ? gone : std::vector<int32_t>();
+  return missing.needs_all || gone.size() == missing.absent.size() ? gone : std::vector<int32_t>();
 }
 
 // Those that were killed before their part of the operation was done.
@@ -92,18 +92,18 @@ Desertion desertion_from_operations(const World& world, const Limits& limits, Wa
     return process->life == Life::kEnded && process->failure && process->blind.empty();
   });
   Desertion found;
-  std::unordered_map<const Lack*, bool> is_doomed;
+  std::unordered_map<const MissingRanks*, bool> is_doomed;
   for (const ProcessState* process : world.seen()) {
     if (!process->blind.empty()) continue;
     for (const Pending& operation : process->operations) {
       if (!waits(*process, operation) || !world.is_counted(*process, operation)) continue;
-      const Lack& lack = world.lack_of(*process, operation);
+      const MissingRanks& missing = world.missing_ranks(*process, operation);
       const bool is_silent =
           process->life == Life::kEnded || process->activity.silent_for >= limits.settle;
-      if (!lack.needs_all && !is_silent) continue;
-      const auto [entry, is_new] = is_doomed.try_emplace(&lack);
+      if (!missing.needs_all && !is_silent) continue;
+      const auto [entry, is_new] = is_doomed.try_emplace(&missing);
       if (is_new) {
-        std::vector<int32_t> gone = gone_for_good(world, lack);
+        std::vector<int32_t> gone = gone_for_good(world, missing);
         if (gone.empty()) gone = dead_within(world, *process, operation, dead);
         entry->second = !gone.empty();
         found.gone.insert(found.gone.end(), gone.begin(), gone.end());

@@ -36,7 +36,7 @@ Millis waited_by(const ProcessState& process) {
 bool may_have_ended(const World& world, const ProcessState& process, const Pending& operation) {
   const GroupState& state = process.groups[operation.group];
   const bool holds_host = operation.wait != Wait::kNone && operation.wait != Wait::kStream;
-  if (!state.on_device || holds_host || !world.lack_of(process, operation).absent.empty()) {
+  if (!state.on_device || holds_host || !world.missing_ranks(process, operation).absent.empty()) {
     return false;
   }
   if (!state.messages.empty()) return true;
@@ -92,14 +92,14 @@ Stall follow(const World& world, std::vector<int32_t> waiting, const Limits& lim
       if (process == nullptr || process->role == Role::kOutside) stall.absent.push_back(rank);
     }
   }
-  std::unordered_set<const Lack*> followed;
+  std::unordered_set<const MissingRanks*> followed;
   while (!waiting.empty()) {
     const ProcessState& process = *world.at(waiting.back());
     waiting.pop_back();
     const Pending* operation = awaited_by(process);
     if (operation == nullptr) continue;
-    const Lack& lack = world.lack_of(process, *operation);
-    if (followed.insert(&lack).second) std::ranges::for_each(lack.absent, meet);
+    const MissingRanks& missing = world.missing_ranks(process, *operation);
+    if (followed.insert(&missing).second) std::ranges::for_each(missing.absent, meet);
   }
   // One that was stopped after it had posted its part holds the others up no less.
   for (const ProcessState* process : world.seen()) {

@@ -167,61 +167,63 @@ uint64_t World::queued(int32_t rank, const GroupState& state, Counts counts) con
   });
 }
 
-const Lack& World::lack_of(const ProcessState& process, const Pending& operation) const {
+const MissingRanks& World::missing_ranks(const ProcessState& process,
+                                         const Pending& operation) const {
   const Call& call = process.calls[operation.call];
   if (call.kind == OpKind::kSend || call.kind == OpKind::kRecv) {
-    const auto [entry, is_new] = own_lacks_.try_emplace(&operation);
-    if (is_new) entry->second = message_lack(process, operation);
+    const auto [entry, is_new] = own_missing_.try_emplace(&operation);
+    if (is_new) entry->second = missing_in_message(process, operation);
     return entry->second;
   }
   const Group& group = group_of(process, operation);
   const bool is_root = call.peer == process.rank;
   const auto [entry, is_new] =
-      shared_lacks_.try_emplace({&group, operation.number, call.kind, call.peer, is_root});
-  if (is_new) entry->second = collective_lack(group, operation.number, call, is_root);
+      shared_missing_.try_emplace({&group, operation.number, call.kind, call.peer, is_root});
+  if (is_new) entry->second = missing_in_collective(group, operation.number, call, is_root);
   return entry->second;
 }
 
-Lack World::collective_lack(const Group& group, uint64_t number, const Call& call,
-                            bool is_root) const {
+MissingRanks World::missing_in_collective(const Group& group, uint64_t number, const Call& call,
+                                          bool is_root) const {
   if (call.kind == OpKind::kStoreWait) return {group.members, false};
-  Lack lack;
+  MissingRanks missing;
   for (const int32_t rank : group.members) {
     const auto found = group.states.find(rank);
     const auto counts = [](const Call& other, int32_t) { return is_collective(other.kind); };
     if (found == group.states.end() ||
         found->second->collectives <= number + queued(rank, *found->second, counts)) {
-      lack.absent.push_back(rank);
+      missing.absent.push_back(rank);
     }
   }
   switch (call.kind) {
     case OpKind::kAllReduce:
     case OpKind::kAllGather:
     case OpKind::kReduceScatter:
-      lack.needs_all = call.elements > 0;
+      missing.needs_all = call.elements > 0;
       break;
     case OpKind::kBarrier:
-      lack.needs_all = true;
+      missing.needs_all = true;
       break;
     case OpKind::kReduce:
     case OpKind::kGather:
-      lack.needs_all = is_root && call.elements > 0;
+      missing.needs_all = is_root && call.elements > 0;
       break;
     case OpKind::kBroadcast:
     case OpKind::kScatter:
-      if (call.elements > 0 && std::ranges::count(lack.absent, call.peer) > 0) {
-        lack = {{call.peer}, true};
+      if (call.elements > 0 && std::ranges::count(missing.absent, call.peer) > 0) {
+        missing = {{call.peer}, true};
       }
       break;
     default:
       break;
   }
-  return lack;
+  return missing;
 }
 
 // Receives from anyone are not traced to their senders, so they count as whatever lets the
 // operation end.
-Lack World::message_lack(const ProcessState& process, const Pending& operation) const {
+MissingRanks World::missing_in_message(const ProcessState& process,
+                                       const Pending& operation) const {
   const Group& group = group_of(process, operation);
   const Call& call = process.calls[operation.call];
   const bool sends = call.kind == OpKind::kSend;
@@ -229,12 +231,12 @@ Lack World::message_lack(const ProcessState& process, const Pending& operation) 
     return tag == operation.tag && (peer == process.rank || (sends && peer < 0));
   };
 
-  Lack lack;
+  MissingRanks missing;
   uint64_t posted = 0;
   uint64_t waiting = 0;
   for (const int32_t peer : call.peer < 0 ? group.members : std::vector{call.peer}) {
     if (call.peer < 0 && peer == process.rank) continue;
-    lack.absent.push_back(peer);
+    missing.absent.push_back(peer);
     const auto found = group.states.find(peer);
     if (found == group.states.end()) continue;
     for (const MessageCount& count : found->second->messages) {
@@ -246,8 +248,8 @@ Lack World::message_lack(const ProcessState& process, const Pending& operation) 
   }
   if (posted > operation.number + waiting) return {};
   // MPI and NCCL may buffer a send, and then it needs nobody.
-  lack.needs_all = !sends && call.peer >= 0;
-  return lack;
+  missing.needs_all = !sends && call.peer >= 0;
+  return missing;
 }
 
 }  // namespace stoker::watch

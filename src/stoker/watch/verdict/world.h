@@ -19,7 +19,7 @@ inline bool is_gone(const ProcessState& process) {
 inline Millis before_now(const ProcessState& process, Millis span) { return span + process.stale; }
 
 // The ranks that an operation still lacks.
-struct Lack {
+struct MissingRanks {
   // Those that have not posted their part, or of whom that is unknown.
   std::vector<int32_t> absent;
   // Whether it cannot end without each of them. Otherwise any one of them may be enough.
@@ -56,7 +56,7 @@ class World {
   const Group& group_of(const ProcessState& process, const Pending& operation) const;
 
   // Ranks in one collective mostly get the same object.
-  const Lack& lack_of(const ProcessState& process, const Pending& operation) const;
+  const MissingRanks& missing_ranks(const ProcessState& process, const Pending& operation) const;
   // Whether that lack is certain.
   bool is_counted(const ProcessState& process, const Pending& operation) const;
 
@@ -64,8 +64,9 @@ class World {
   World(const std::vector<const ProcessState*>& joined, const Snapshot& snapshot);
 
   void add_outsiders(const Snapshot& snapshot);
-  Lack collective_lack(const Group& group, uint64_t number, const Call& call, bool is_root) const;
-  Lack message_lack(const ProcessState& process, const Pending& operation) const;
+  MissingRanks missing_in_collective(const Group& group, uint64_t number, const Call& call,
+                                     bool is_root) const;
+  MissingRanks missing_in_message(const ProcessState& process, const Pending& operation) const;
   // How many of the group's operations that `counts` accepts wait behind another on a stream.
   template <class Counts>
   uint64_t queued(int32_t rank, const GroupState& state, Counts counts) const;
@@ -76,8 +77,9 @@ class World {
   ProcessId attempt_;
   std::map<GroupKey, Group> groups_;
   std::unordered_map<const GroupState*, const Group*> group_of_;
-  mutable std::map<std::tuple<const Group*, uint64_t, OpKind, int32_t, bool>, Lack> shared_lacks_;
-  mutable std::unordered_map<const Pending*, Lack> own_lacks_;
+  mutable std::map<std::tuple<const Group*, uint64_t, OpKind, int32_t, bool>, MissingRanks>
+      shared_missing_;
+  mutable std::unordered_map<const Pending*, MissingRanks> own_missing_;
 };
 
 }  // namespace stoker::watch
