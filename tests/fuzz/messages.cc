@@ -147,8 +147,8 @@ void sealed_messages(Input& in) {
   SealedConnection answerer(Connection(std::move(answerer_end)), {},
                             SealedConnection::Side::kAnswerer);
   const auto drain = [](const Descriptor& socket) {
-    std::string bytes;
-    receive_some(socket, bytes);
+    std::string bytes(16384, '\0');
+    bytes.resize(std::max<ssize_t>(read(socket.number(), bytes.data(), bytes.size()), 0));
     return bytes;
   };
   caller.receive();

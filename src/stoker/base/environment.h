@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <functional>
 #include <string>
+#include <utility>
+#include <vector>
 
 namespace stoker {
 
@@ -14,6 +16,17 @@ using Lookup = std::function<std::string(const std::string& name)>;
 inline std::string own_variable(const std::string& name) {
   const char* value = std::getenv(name.c_str());
   return value != nullptr ? value : "";
+}
+
+// Looks variables up among entries of the form NAME=VALUE. The first entry of a name counts.
+inline Lookup variables_in(std::vector<std::string> entries) {
+  return [entries = std::move(entries)](const std::string& name) {
+    for (const std::string& entry : entries) {
+      if (entry.starts_with(name) && entry[name.size()] == '=')
+        return entry.substr(name.size() + 1);
+    }
+    return std::string();
+  };
 }
 
 }  // namespace stoker

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <charconv>
 #include <filesystem>
 
 #include "stoker/base/error.h"
+#include "stoker/text/integer_in.h"
 #include "stoker/text/text.h"
 
 namespace stoker::ledger {
@@ -24,11 +24,8 @@ std::string file_name(uint32_t rank, uint32_t part) {
 
 std::optional<std::pair<uint32_t, uint32_t>> rank_and_part(std::string_view name) {
   if (!name.starts_with(kPrefix)) return {};
-  uint32_t rank = 0;
-  uint32_t part = 0;
-  const char* end = name.data() + name.size();
-  const char* dot = std::from_chars(name.data() + kPrefix.size(), end, rank).ptr;
-  if (dot != end) std::from_chars(dot + 1, end, part);
+  const auto rank = leading_integer<uint32_t>(name.substr(kPrefix.size()), 0);
+  const auto part = leading_integer<uint32_t>(name.substr(name.find('.') + 1), 0);
   if (name != file_name(rank, part)) return {};
   return std::pair(rank, part);
 }

@@ -5,12 +5,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <cstddef>
 #include <system_error>
 
-#include "stoker/base/bytes.h"
 #include "stoker/base/error.h"
 #include "stoker/net/socket_calls.h"
 
@@ -113,16 +111,5 @@ std::optional<LocalPeer> connect_local(const std::string& name) {
   if (connect(socket.number(), address.pointer(), address.size()) != 0) return std::nullopt;
   return if_of_this_user(std::move(socket));
 }
-
-Received receive_some(const Descriptor& socket, std::string& text) {
-  std::array<uint8_t, 16384> bytes;
-  Arrival arrival = receive_bytes(socket, bytes);
-  if (arrival.size <= 0) return {0, arrival.size == 0 || !must_wait(errno)};
-  const auto size = static_cast<size_t>(arrival.size);
-  text += as_text({bytes.data(), size});
-  return {.size = size, .attachment = std::move(arrival.attachment)};
-}
-
-void send_byte(const Descriptor& socket, char byte) { send_bytes(socket, as_bytes({&byte, 1})); }
 
 }  // namespace stoker

@@ -41,15 +41,4 @@ class LocalListener {
 // None unless a process of this user listens under `name`. Throws IoError.
 std::optional<LocalPeer> connect_local(const std::string& name);
 
-struct Received {
-  size_t size = 0;
-  bool at_end = false;
-  Descriptor attachment{};
-};
-
-// Appends what has come to `text`, up to the next descriptor.
-Received receive_some(const Descriptor& socket, std::string& text);
-// Drops it if the peer has gone or does not read.
-void send_byte(const Descriptor& socket, char byte);
-
 }  // namespace stoker

@@ -20,6 +20,7 @@
 
 #include "stoker/base/clock.h"
 #include "stoker/base/error.h"
+#include "stoker/text/integer_in.h"
 #include "stoker/text/text.h"
 
 namespace stoker {
@@ -146,7 +147,7 @@ class SpawnPlan {
     std::error_code error;
     for (std::filesystem::directory_iterator entry("/proc/self/fd", error), end;
          !error && entry != end; entry.increment(error)) {
-      const auto number = static_cast<int>(std::strtol(entry->path().filename().c_str(), {}, 10));
+      const int number = leading_integer(entry->path().filename().native(), 0);
       if (number > 2 && !wanted.contains(number)) {
         posix_spawn_file_actions_addclose(&actions_, number);
       }

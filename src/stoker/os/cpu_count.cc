@@ -39,7 +39,7 @@ std::atomic<int> ranks_seen = 0;
 std::atomic<bool> started_the_ranks_seen = false;
 
 Relative relative_of(pid_t id, bool is_child) {
-  return {is_child, process_command(id), process_environment(id)["LOCAL_RANK"]};
+  return {is_child, process_command(id), variables_in(process_environment(id))("LOCAL_RANK")};
 }
 
 std::vector<Relative> own_relatives() {

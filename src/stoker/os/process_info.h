@@ -44,10 +44,8 @@ std::optional<ProcessInfo> inspect_process(pid_t id);
 std::optional<ProcessUsage> process_usage(pid_t id);
 ProcessFiles process_files(pid_t id);
 std::vector<std::string> process_command(pid_t id);
-// As it was when the program started.
-std::map<std::string, std::string> process_environment(pid_t id);
-// The same, each as NAME=VALUE.
-std::vector<std::string> process_environment_entries(pid_t id);
+// The environment that the program started with, as NAME=VALUE entries for variables_in().
+std::vector<std::string> process_environment(pid_t id);
 // The function of the kernel in which its main thread sleeps.
 std::string kernel_wait(pid_t id);
 // Of one that has ended, child or not. On macOS and before Linux 6.15, only until its parent has

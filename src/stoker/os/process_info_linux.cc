@@ -124,7 +124,7 @@ std::vector<std::string> process_command(pid_t id) {
   return split_at(proc_text(id, "cmdline"), '\0');
 }
 
-std::vector<std::string> process_environment_entries(pid_t id) {
+std::vector<std::string> process_environment(pid_t id) {
   return split_at(proc_text(id, "environ"), '\0');
 }
 

@@ -117,9 +117,7 @@ ProcessFiles process_files(pid_t id) {
 
 std::vector<std::string> process_command(pid_t id) { return startup_strings(id).arguments; }
 
-std::vector<std::string> process_environment_entries(pid_t id) {
-  return startup_strings(id).environment;
-}
+std::vector<std::string> process_environment(pid_t id) { return startup_strings(id).environment; }
 
 std::optional<ExitStatus> peek_status(pid_t id, const Process& /*process*/) {
   const std::optional<kinfo_proc> entry = table_entry(id);

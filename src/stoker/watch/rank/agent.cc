@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
 #include <csignal>
 
 #include "stoker/base/error.h"
+#include "stoker/net/socket_calls.h"
 #include "stoker/os/launcher.h"
 #include "stoker/os/process_info.h"
 #include "stoker/text/integer_in.h"
@@ -76,10 +79,12 @@ void Agent::read_journal(Millis now) {
 
 void Agent::read_messages(Millis now) {
   while (socket_) {
-    Received received = receive_some(socket_, input_);
-    if (received.attachment) attachment_ = std::move(received.attachment);
-    if (received.at_end || input_.size() > kLongestAgentMessage) socket_ = Descriptor();
-    if (received.size == 0) break;
+    std::array<uint8_t, 16384> bytes;
+    Arrival arrival = receive_bytes(socket_, bytes);
+    if (arrival.size < 0 && must_wait(errno)) break;
+    if (arrival.attachment) attachment_ = std::move(arrival.attachment);
+    if (arrival.size > 0) input_ += as_text({bytes.data(), static_cast<size_t>(arrival.size)});
+    if (arrival.size <= 0 || input_.size() > kLongestAgentMessage) socket_ = Descriptor();
   }
   std::string_view rest = input_;
   for (size_t end = 0; (end = rest.find('\n')) != std::string_view::npos;) {
@@ -103,11 +108,7 @@ void Agent::take_message(std::string_view kind, std::vector<std::string> fields,
   const auto field = [&](size_t place) { return place < fields.size() ? fields[place] : ""; };
   if (kind == "hello") {
     has_greeted_ = true;
-    claim_ = launcher_place([&](const std::string& name) {
-      const auto found = std::ranges::find_if(
-          fields, [&](const std::string& entry) { return entry.starts_with(name + "="); });
-      return found == fields.end() ? "" : found->substr(name.size() + 1);
-    });
+    claim_ = launcher_place(variables_in(std::move(fields)));
   } else if (kind == "journal" && attachment_ && !journal_) {
     monitor_thread_ = integer_in<uint64_t>(field(0)).value_or(0);
     beat_at_ = now;
@@ -187,7 +188,7 @@ void Agent::signal_main_thread() const {
 void Agent::ask_for_stacks(bool is_final, bool is_idle, Millis now) {
   if (!socket_) return;
   if (!exception_) stacks_.clear();
-  if (journal_ || takes_signal_) send_byte(socket_, is_final ? 'f' : 's');
+  if (journal_ || takes_signal_) send_bytes(socket_, as_bytes(is_final ? "f" : "s"));
   if (takes_signal_ && !journal_ && (is_final || is_idle)) signal_main_thread();
   const bool is_late = now - beat_at_ > (is_final ? kLongestBeat / 2 : kLongestBeat);
   if (monitor_thread_ != 0 && journal_ && is_late && !signal_thread(id_, monitor_thread_, SIGURG) &&
@@ -198,7 +199,7 @@ void Agent::ask_for_stacks(bool is_final, bool is_idle, Millis now) {
 
 bool Agent::interrupt_exit() {
   if (!takes_signal_ || !socket_) return false;
-  send_byte(socket_, 'x');
+  send_bytes(socket_, as_bytes("x"));
   signal_main_thread();
   return true;
 }

@@ -75,15 +75,9 @@ void Links::send(const Order& order) {
   });
 }
 
-bool Links::is_needed_below() {
+bool Links::is_needed_as(bool hub) {
   bool is_needed = false;
-  on_each([&](Link& link) { is_needed = is_needed || (link.is_hub() && link.is_needed()); });
-  return is_needed;
-}
-
-bool Links::is_sending() {
-  bool is_needed = false;
-  on_each([&](Link& link) { is_needed = is_needed || (!link.is_hub() && link.is_needed()); });
+  on_each([&](Link& link) { is_needed = is_needed || (link.is_hub() == hub && link.is_needed()); });
   return is_needed;
 }
 

@@ -35,14 +35,15 @@ class Links {
   void send(const Order& order);
 
   // Whether supervisors below still run.
-  bool is_needed_below();
+  bool is_needed_below() { return is_needed_as(true); }
   // Whether the last snapshot is still on its way up.
-  bool is_sending();
+  bool is_sending() { return is_needed_as(false); }
   void drop();
 
  private:
   template <class SomeLink>
   void guard(std::unique_ptr<SomeLink>& link, const std::function<void()>& work);
+  bool is_needed_as(bool hub);
   void on_each(const std::function<void(Link&)>& work);
 
   const RunOptions& options_;

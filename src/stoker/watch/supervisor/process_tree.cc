@@ -21,11 +21,7 @@ constexpr uint64_t kBulkBytes = 64 << 10;
 constexpr Millis kMayExec = 2s;
 
 std::optional<Place> claim_of(pid_t id) {
-  const std::map<std::string, std::string> variables = process_environment(id);
-  return launcher_place([&](const std::string& name) {
-    const auto found = variables.find(name);
-    return found == variables.end() ? "" : found->second;
-  });
+  return launcher_place(variables_in(process_environment(id)));
 }
 
 uint64_t growth(uint64_t before, uint64_t after) { return after > before ? after - before : 0; }
@@ -81,7 +77,7 @@ std::map<pid_t, ProcessTree::Node> ProcessTree::scan(Millis now) {
   strangers_ = std::move(strangers);
   const auto belongs = [&](pid_t id, const ProcessInfo& info) {
     return info.parent == getpid() || nodes_.contains(info.parent) ||
-           (info.parent == 1 && process_environment(id)["STOKER_RUN"] == marker_);
+           (info.parent == 1 && variables_in(process_environment(id))("STOKER_RUN") == marker_);
   };
   for (bool has_grown = true; std::exchange(has_grown, false);) {
     for (const auto& [id, info] : unknown) {
