@@ -18,19 +18,26 @@ struct FetchMeter {
   ThreadUsageMeter usage = {};
 };
 
-struct ProfilePass {
-  profile::ProfileRecorder& recorder;
-  profile::ProfileRecorder::Pass pass;
-  Clock::time_point asked = {};
+// Python gives all times, in nanoseconds of time.monotonic_ns(), whose zero need not be Clock's.
+struct PythonRecorder : profile::ProfileRecorder {
+  PythonRecorder(profile::ProfileBoard& board, int64_t now)
+      : ProfileRecorder(board), zero(Clock::now() - std::chrono::nanoseconds(now)) {}
+
+  Clock::time_point at(int64_t time) const { return zero + std::chrono::nanoseconds(time); }
+
+  Clock::time_point zero;
 };
 
-// Python's monotonic clock need not be ours, so its times come with its present.
-void communicate(profile::ProfileRecorder& self, std::string_view name, int64_t began,
-                 int64_t ended, bool is_wait, int64_t now) {
-  const Clock::time_point zero = Clock::now() - std::chrono::nanoseconds(now);
-  self.communicate(watch::op_named(name).value_or(watch::OpKind::kStoreWait),
-                   zero + std::chrono::nanoseconds(began), zero + std::chrono::nanoseconds(ended),
-                   is_wait);
+struct ProfilePass {
+  PythonRecorder& recorder;
+  PythonRecorder::Pass pass;
+  int64_t asked = 0;
+};
+
+void communicate(PythonRecorder& self, std::string_view name, int64_t began, int64_t ended,
+                 bool is_wait) {
+  self.communicate(watch::op_named(name).value_or(watch::OpKind::kStoreWait), self.at(began),
+                   self.at(ended), is_wait);
 }
 
 }  // namespace
@@ -54,12 +61,12 @@ void bind_profile(nb::module_& module) {
         self.board.add_batch(self.worker, self.usage.started(), self.usage.stop());
       });
 
-  nb::class_<profile::ProfileRecorder>(module, "ProfileRecorder")
-      .def(nb::init<profile::ProfileBoard&>(), "board"_a, nb::keep_alive<1, 2>())
-      .def("communicate", communicate, "name"_a, "began"_a, "ended"_a, "is_wait"_a, "now"_a)
+  nb::class_<PythonRecorder>(module, "ProfileRecorder")
+      .def(nb::init<profile::ProfileBoard&, int64_t>(), "board"_a, "now"_a, nb::keep_alive<1, 2>())
+      .def("communicate", communicate, "name"_a, "began"_a, "ended"_a, "is_wait"_a)
       .def(
           "describe",
-          [](profile::ProfileRecorder& self, size_t loader, std::string dataset, int workers,
+          [](PythonRecorder& self, size_t loader, std::string dataset, int workers,
              std::string limit, std::string cause, std::string advice,
              std::optional<ThreadUsage> making) {
             self.describe(loader,
@@ -69,7 +76,7 @@ void bind_profile(nb::module_& module) {
           },
           "loader"_a, "dataset"_a, "workers"_a, "limit"_a = "", "cause"_a = "", "advice"_a = "",
           "making"_a = nb::none())
-      .def("note", [](profile::ProfileRecorder& self) {
+      .def("note", [](PythonRecorder& self) {
         const std::optional<profile::RankProfile> seen = self.profile();
         return seen ? encode(*seen) : "";
       });
@@ -77,13 +84,14 @@ void bind_profile(nb::module_& module) {
   nb::class_<ProfilePass>(module, "ProfilePass")
       .def(
           "__init__",
-          [](ProfilePass* self, profile::ProfileRecorder& recorder, size_t loader) {
+          [](ProfilePass* self, PythonRecorder& recorder, size_t loader) {
             new (self) ProfilePass{recorder, {loader}};
           },
           "recorder"_a, "loader"_a, nb::keep_alive<1, 2>())
-      .def("ask", [](ProfilePass& self) { self.asked = Clock::now(); })
-      .def("deliver",
-           [](ProfilePass& self) { self.recorder.deliver(self.pass, self.asked, Clock::now()); });
+      .def("ask", [](ProfilePass& self, int64_t now) { self.asked = now; })
+      .def("deliver", [](ProfilePass& self, int64_t now) {
+        self.recorder.deliver(self.pass, self.recorder.at(self.asked), self.recorder.at(now));
+      });
 }
 
 }  // namespace stoker

@@ -61,7 +61,7 @@ class _Rank:
     def __init__(self) -> None:
         self.process = os.getpid()
         self.board = _core.ProfileBoard()
-        self.recorder = _core.ProfileRecorder(self.board)
+        self.recorder = _core.ProfileRecorder(self.board, time.monotonic_ns())
         # Scripts that make their loader anew for each epoch still have one loop.
         self._numbers: dict[tuple[str, int, Any], int] = {}
         self._stokers: weakref.WeakValueDictionary[int, DataLoader] = weakref.WeakValueDictionary()
@@ -131,7 +131,7 @@ def _finish() -> None:
 @_harmless
 def _communicate(name: str, began: int, ended: int, is_wait: bool) -> None:
     rank = _here()
-    rank.recorder.communicate(name, began, ended, is_wait, time.monotonic_ns())
+    rank.recorder.communicate(name, began, ended, is_wait)
     # Otherwise this may be a thread of torch's, in the middle of a step.
     if is_wait and not rank._numbers:
         rank.publish_if_due()
@@ -148,12 +148,12 @@ class _Batches(Observer):
         if _worker is None:
             if iterator not in self._passes:
                 self._passes[iterator] = _here().begin(iterator)
-            self._passes[iterator].ask()
+            self._passes[iterator].ask(time.monotonic_ns())
 
     @_harmless
     def after(self, iterator: Any, batch: Any, indices: Any) -> None:
         if iterator in self._passes:
-            self._passes[iterator].deliver()
+            self._passes[iterator].deliver(time.monotonic_ns())
             _here().publish_if_due()
 
     @_harmless
