@@ -29,10 +29,10 @@ class Descriptor {
   int number_ = -1;
 };
 
-// Holds for every copy of the descriptor, a child's too.
+// Sets O_NONBLOCK, which affects every copy of the descriptor, a child's too.
 void make_nonblocking(const Descriptor& descriptor);
 
-// Closes it in any program that this process starts.
+// Sets close-on-exec, so that no program which this process starts inherits the descriptor.
 void keep_from_children(const Descriptor& descriptor);
 
 }  // namespace stoker

@@ -22,7 +22,7 @@ class Sha256 {
   Sha256();
 
   void add(ByteView bytes);
-  // Of all bytes so far. More may be added afterwards.
+  // The hash of all bytes so far. More may be added afterwards.
   Digest finish() const;
 
  private:
@@ -35,7 +35,7 @@ class Sha256 {
 
 Digest hmac_sha256(ByteView key, ByteView message);
 
-// Takes a time that does not tell where they differ.
+// Compares in a time that does not reveal where `a` and `b` differ.
 bool equal_in_constant_time(ByteView a, ByteView b);
 
 // Bytes that nobody can guess.

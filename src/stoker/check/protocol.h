@@ -43,16 +43,16 @@ struct AgentState {
 std::string to_line(const Order& order);
 std::string to_line(const AgentState& state);
 
-// None for any other bytes.
+// These return none for a line that to_line() did not write.
 std::optional<Order> read_order(std::string_view line);
 std::optional<AgentState> read_state(std::string_view line);
 
-// Lines from a descriptor that is not its own. It never blocks.
+// Reads lines from a descriptor, which it does not own. It never blocks.
 class LineReader {
  public:
   explicit LineReader(int descriptor) : descriptor_(descriptor) {}
 
-  // Those that have come since the last call. The start of an overlong one is lost.
+  // The lines that have come since the last call. The start of an overlong line is lost.
   std::vector<std::string> read();
   bool at_end() const { return descriptor_ < 0; }
   pollfd interest() const { return {descriptor_, POLLIN, 0}; }

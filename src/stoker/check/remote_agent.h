@@ -25,20 +25,21 @@ std::vector<std::string> login_command(const HostEntry& host, const AgentLaunch&
 // The agent on one host, as `stoker check` sees it. No call blocks. SIGPIPE must be ignored.
 class RemoteAgent {
  public:
-  // This host needs no login, as with mpirun. Throws IoError if the command cannot be started.
+  // Starts the agent. If `is_here`, it is started without a login, as mpirun does. Throws IoError
+  // if the command cannot be started.
   RemoteAgent(const HostEntry& host, bool is_here, const AgentLaunch& launch);
 
   void send(const Order& order) { unsent_ += to_line(order); }
   void advance();
   void add_interests(std::vector<pollfd>& interests) const;
-  // Tells it to end.
+  // Closes the agent's input, which tells it to end.
   void hang_up() { input_.writer = {}; }
   // Stops waiting for it: the measurement will say that it failed.
   void give_up() { is_given_up_ = true; }
 
   // It has ended, has been given up on, or speaks another protocol.
   bool is_out() const;
-  // Its latest word, while it can still be worked with.
+  // The latest state that the agent has sent. Null before the first, and once is_out().
   const AgentState* state() const;
   HostMeasurement measurement();
 

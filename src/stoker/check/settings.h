@@ -8,9 +8,10 @@
 
 namespace stoker::check {
 
-// What keeps a job on the addresses that served best. All but names are text for a shell.
+// The settings that keep a job on the addresses that served best. All fields but the names of hosts
+// and interfaces are quoted for a shell.
 struct Settings {
-  // For the hosts whose interface has one name.
+  // The settings for all hosts whose chosen interface has the same name.
   struct Group {
     std::vector<size_t> hosts;
     std::string gloo;
@@ -21,7 +22,7 @@ struct Settings {
   std::vector<Group> groups;
   std::string master_address;
   std::string mpirun;
-  size_t mpirun_host = 0;  // the only one to type it on
+  size_t mpirun_host = 0;  // the only host on which `mpirun` may be typed
 };
 
 // None if too few hosts answered to tell.

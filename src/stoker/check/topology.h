@@ -26,13 +26,13 @@ class Topology {
 
   // The host's addresses that a job might use, and that are therefore probed.
   const std::vector<Interface>& candidates(size_t host) const { return candidates_[host]; }
-  // The one that served best; null if there is no candidate.
+  // The host's candidate that served best, or null if it has no candidate.
   const Interface* chosen(size_t host) const { return chosen_[host]; }
   // Where gloo would listen as things are. None if the host's name was not resolved in time.
   std::optional<IpAddress> gloo_address(size_t host) const;
 
   ProbeResult probe(size_t from, size_t to, const IpAddress& address) const;
-  // At the chosen address. The hosts may be any.
+  // The probe of the chosen address of `to`. Either host may be one that did not answer.
   ProbeResult probe(size_t from, size_t to) const;
 
  private:

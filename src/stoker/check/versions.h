@@ -16,11 +16,12 @@ std::string python_on_path();
 // Asks this host's Python and mpirun for their versions, side by side. torch is not imported.
 class VersionFinder {
  public:
-  // It asks `python`; or, if that is a fallback, only where the Python on PATH has no torch.
+  // Asks the interpreter `python`. If `is_fallback`, it asks the Python on PATH first, and `python`
+  // only if that has no torch.
   VersionFinder(std::string python, bool is_fallback);
   ~VersionFinder();
 
-  // Adds what it has learnt. True once that is everything.
+  // Adds the versions that have come to `facts`. Returns true once all have come.
   bool advance(HostFacts& facts);
   void add_interests(std::vector<pollfd>& interests) const;
 

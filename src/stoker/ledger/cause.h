@@ -14,7 +14,8 @@ struct Evidence {
   Facts facts_a;  // as they were in that step
   Facts facts_b;
   bool resumed = false;  // it is the first step of a run that went on from the other's weights
-  // Those whose states differ in that step: all of them, and those that steps draw from.
+  // The random generators whose states differ in that step, and those among them that steps draw
+  // from.
   std::vector<std::string> generators;
   std::vector<std::string> generators_in_use;
   uint64_t evaluation_batches_a = 0;  // just before that step
@@ -33,17 +34,18 @@ struct Cause {
   std::string text;
   std::string fix;
   bool certain = false;  // the ledgers prove `text`
-  // The facts that can explain it, by their keys' starts.
+  // The facts that can explain the difference, as prefixes of their keys.
   std::vector<std::string> suspects;
 };
 
 Cause find_cause(const Evidence& evidence);
 
-// For Stage::kBatch, and for a generator's state where that came first.
+// The parts of find_cause() for a difference in a batch, and for one that began in a generator's
+// state.
 Cause batch_cause(const Evidence& evidence);
 Cause generator_cause(const Evidence& evidence);
 
-// The first that differs among those whose keys start with `start`.
+// The first fact that differs between the runs, among those whose keys start with `start`.
 std::optional<FactPair> first_differing(const Evidence& evidence, std::string_view start);
 
 }  // namespace stoker::ledger

@@ -17,8 +17,8 @@ struct CompareOptions {
   std::function<void(uint32_t, uint64_t)> on_progress;
 };
 
-// For runs that have ended, in any way. One that is shorter is identical only if it was stopped at
-// a limit on its steps.
+// Compares two runs that have ended, in any way. A run that is shorter than the other counts as
+// identical only if it was stopped at a limit on its steps.
 Report compare_runs(const std::string& folder_a, const std::string& folder_b,
                     const CompareOptions& options = {});
 

@@ -35,12 +35,14 @@ struct Difference {
 // The names in a.sections[kGenerators] whose states differ in b.
 std::vector<std::string> differing_generators(const Step& a, const Step& b);
 
-// Compares the names that both have, and under `same_names` also the lists. It names the first
-// tensor that differs; among gradients the last, which is the first that backward computes.
+// Compares the tensors that both sections name. With `same_names`, a tensor that only one has is a
+// difference too. The result names the first tensor that differs, or among gradients the last,
+// which is the first that backward computes.
 std::optional<Difference> compare_sections(Stage stage, const Section& a, const Section& b,
                                            bool same_names);
 
-// Strings count only under `with_text`. Indices never do: the model sees only the content.
+// Compares two batches' content. Fields of strings count only if `with_text`. Indices never count,
+// because the model sees only the content.
 std::optional<Difference> compare_batches(const Batch& a, const Batch& b, bool with_text);
 
 // A difference in strings, in the number of batches or in local gradients counts only if the step's

@@ -22,7 +22,7 @@ struct TensorView {
 uint64_t fingerprint(ByteView bytes);
 uint64_t fingerprint(const TensorView& tensor);
 
-// Of `tensor[0]`, `tensor[1]` and so on. It has at least one dimension.
+// The fingerprints of `tensor[0]`, `tensor[1]` and so on. The tensor has at least one dimension.
 std::vector<uint64_t> row_fingerprints(const TensorView& tensor);
 
 }  // namespace stoker::ledger

@@ -16,11 +16,12 @@ using Listing = std::map<uint32_t, std::vector<std::string>>;
 
 std::string ledger_path(const std::string& folder, uint32_t rank, uint32_t part);
 
-// Other files are ignored. Throws IoError.
+// Lists the ledgers in a run's folder, and ignores other files. Throws IoError.
 Listing list_ledgers(const std::string& folder);
 
-// Makes the folder for a new run, and returns its absolute path. Throws UsageError if it holds a
-// ledger: of `rank`, where the caller starts only that one. Throws IoError if it cannot be written.
+// Makes the folder for a new run, and returns its absolute path. Throws UsageError if the folder
+// holds a ledger already; a caller that starts only one rank passes `rank`, and then only that
+// rank's ledger counts. Throws IoError if the folder cannot be written.
 std::string prepare_folder(const std::string& folder, std::optional<uint32_t> rank = {});
 
 // Throws IoError: "Cannot <verb> <path>: <reason>. <next_step>".

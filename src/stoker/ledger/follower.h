@@ -17,7 +17,7 @@ class Follower {
   // Compares what has been written since the last call. Gives the lowest step seen to differ.
   // Throws as Reader::next does.
   std::optional<uint64_t> poll();
-  // On the rank that is furthest behind.
+  // How many steps are equal on the rank that is furthest behind.
   uint64_t equal_steps() const;
 
  private:

@@ -23,8 +23,9 @@ struct Outcome {
   std::vector<FactPair> setup;
   std::vector<std::string> notes;
 
-  // Differences come before shortfalls, and both in the order of time. Next comes a rank whose
-  // final weights were not compared, for which no other rank's hash may vouch.
+  // A sort key that puts the outcome to report first. Differences come before shortfalls, and both
+  // in the order of time. Next comes a rank whose final weights were not compared, for which no
+  // other rank's hash may vouch.
   auto urgency() const {
     return std::tuple(!evidence, !shortfall, evidence || shortfall ? place.step : 0,
                       evidence ? evidence->difference.stage : Stage::kInitial,
@@ -34,8 +35,9 @@ struct Outcome {
 
 Cause no_steps(std::string text);
 
-// For a pair that has run out of steps with no difference: sets the shortfall, or what the final
-// weights show. The earlier parts of a restarted run need not end together.
+// Call this for a pair that has run out of steps with no difference. It sets the outcome's
+// shortfall, or what the final weights show. `must_end_together` is false for the earlier parts of
+// a restarted run.
 void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome);
 
 }  // namespace stoker::ledger

@@ -19,8 +19,8 @@ struct Alignment {
   uint64_t skipped() const { return skipped_a + skipped_b; }
 };
 
-// If one ledger starts from the weights that a step of the other left, the steps up to that one.
-// Throws as Reader::next does.
+// If one ledger starts from the weights that a step of the other left, returns how many of the
+// other's steps to skip. Throws as Reader::next does.
 Alignment align(const std::string& path_a, const std::string& path_b);
 
 // Walks two ledgers of one rank side by side, in constant memory. Either may still be growing.
@@ -44,13 +44,13 @@ class Pair {
   bool b_goes_on() const { return b_.holds_step; }
   // Whether the latest step compared had local gradients in both runs, all equal.
   bool local_gradients_equal() const { return local_gradients_equal_; }
-  // Those whose states differed in the latest step compared.
+  // The random generators whose states differed in the latest step compared.
   const std::vector<std::string>& generators() const { return generators_; }
   // The latest equal step that both recorded in full.
   std::optional<uint64_t> last_full_step() const { return last_full_step_; }
 
-  // Once they differ. It reads ahead, so it is the last call. What takes all ranks to know is left
-  // out.
+  // Gathers the evidence once advance() has found a difference. It reads ahead, so it must be the
+  // last call. The fields that depend on all ranks are left unset.
   Evidence evidence();
 
  private:
@@ -59,7 +59,7 @@ class Pair {
 
     bool load(uint64_t skipped);
     void release();
-    // Unknown for a ledger of one step.
+    // Whether the run's steps draw from that generator. Unknown for a ledger of one step.
     std::optional<bool> draws_from(const std::string& generator, const Step* following) const;
 
     Reader reader;

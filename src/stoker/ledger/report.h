@@ -24,14 +24,16 @@ struct Report {
   std::string weights_sha256;  // of the lowest rank, if identical and both runs stored it
 
   std::optional<Place> place;
-  // None where all that both hold is equal, and yet they are not identical.
+  // The stage at which the runs part. None if all that both ledgers hold is equal, even if they are
+  // not identical.
   std::optional<Stage> stage;
   std::string tensor;
-  std::string what;                // differs: "the gradient of fc.weight (1 of 4 differ)"
-  std::vector<std::string> equal;  // still, in that step
+  // What differs, such as "the gradient of fc.weight (1 of 4 differ)".
+  std::string what;
+  std::vector<std::string> equal;  // what is still equal in that step
   Cause cause;
 
-  std::vector<FactPair> setup;  // all that differs in it
+  std::vector<FactPair> setup;  // all facts that differ
   std::vector<std::string> notes;
 };
 

@@ -16,8 +16,8 @@ namespace stoker::ledger {
 // Starts the key of the fact that holds another's seals.
 constexpr std::string_view kSealPrefix = "seal.";
 
-// Leaves a fact alone that has its seals already, or that needs none. `key` is called only if some
-// fact needs them.
+// Hides the values in `facts` that may be secrets, and adds their seals. It leaves a fact alone
+// that has its seals already, or that needs none. `key` is called only if some fact needs them.
 void seal_facts(Facts& facts, const std::function<Digest()>& key);
 
 // A word of the command, or the whole of another fact.
@@ -30,7 +30,7 @@ struct SealedWord {
   std::string check;   // a few bits that tell most values apart under any key
 };
 
-// Of a fact that `facts` has.
+// The words of `fact`, which `facts` must have, with their seals.
 std::vector<SealedWord> sealed_words(const Facts& facts, std::string_view fact);
 
 }  // namespace stoker::ledger

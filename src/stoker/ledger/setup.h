@@ -19,7 +19,8 @@ struct FactPair {
   std::vector<std::string> arguments{};  // of the command: the names of those that differ
 };
 
-// Nothing unless the two facts are known to differ. The result has `key_a`.
+// Compares a fact of each run. Returns nothing unless they are known to differ. The result's key is
+// `key_a`.
 std::optional<FactPair> compare_fact(const Facts& a, std::string_view key_a, const Facts& b,
                                      std::string_view key_b);
 std::vector<FactPair> differing_facts(const Facts& a, const Facts& b);

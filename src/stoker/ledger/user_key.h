@@ -12,7 +12,8 @@ namespace stoker::ledger {
 // is a random key that nobody else has.
 Digest key_in_file(const std::string& path);
 
-// That of stoker/ledger-key under XDG_STATE_HOME, or under ~/.local/state. It is read once.
+// The key in the file stoker/ledger-key under XDG_STATE_HOME, or under ~/.local/state. The file is
+// read once.
 const Digest& user_key();
 
 }  // namespace stoker::ledger

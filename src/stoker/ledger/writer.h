@@ -20,14 +20,16 @@ class Writer {
   // Empty before open().
   const std::string& path() const { return path_; }
 
-  // Only changes are stored, ahead of the step, and sealed with the user's key.
+  // Updates the facts. Only changes are stored, ahead of the next step, and sealed with the user's
+  // key.
   void set_facts(const Facts& facts);
   void add_batch(Batch batch);
   void count_evaluation_batch() { ++step_.evaluation_batches; }
   // Where a name comes again within a step, as in gradient accumulation, its values are combined.
   void add(Kind kind, std::span<const std::string> names, std::span<const uint64_t> values);
 
-  // Both throw IoError. What was collected after the last step is not stored.
+  // finish_step() appends the step, and finish() ends the ledger without storing what was collected
+  // after the last step. Both throw IoError.
   void finish_step(uint32_t optimizer, bool full);
   void finish(const End& end);
 

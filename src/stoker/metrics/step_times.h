@@ -7,7 +7,8 @@ namespace stoker {
 // The time between two batches of a training loop, or a sum of such times.
 struct StepTime {
   double seconds = 0;
-  // Parts of it, where they are known: waiting for other ranks, and for other loaders.
+  // The parts of `seconds` that were spent waiting for other ranks and for other loaders, where
+  // they are known.
   double peer_seconds = 0;
   double data_seconds = 0;
 };
@@ -20,11 +21,12 @@ class StepTimes {
 
   double count() const;
   double seconds() const;
-  // To within a factor of two.
+  // The median length of a step, to within a factor of two.
   double median() const;
 
-  // Their sum, in which each pause counts as a usual step. Pauses are rare steps that are far
-  // longer than the rest with their waits for data: validation, or a checkpoint.
+  // The sum of all steps, in which each pause counts as a usual step. A pause is a rare step that
+  // is far longer than a usual step and its wait for data together, such as validation or a
+  // checkpoint. `wait_seconds` is the loop's total wait for data.
   StepTime without_pauses(double wait_seconds) const;
 
  private:

@@ -20,11 +20,13 @@ struct ThreadUsage {
   ThreadUsage& operator+=(const ThreadUsage& more);
 };
 
-// Tells a ThreadUsageMeter of the calling thread that another has read for it, while it slept.
+// Records that another thread has read `bytes` for the calling thread while that slept, so that a
+// ThreadUsageMeter counts the sleep as a wait for storage.
 void count_borrowed_read(uint64_t bytes);
 
-// Measures stretches of work, each on one thread. That takes about 30 µs, so most stretches that
-// follow a shorter one than 2 ms are only timed, and divided as the last measured one was.
+// Measures stretches of work, each on one thread. A measurement takes about 30 µs, so at most one
+// is made for each 2 ms of work. The stretches in between are only timed, and their time is divided
+// between computing and blocking as that of the last measured stretch was.
 class ThreadUsageMeter {
  public:
   void start();
@@ -47,7 +49,7 @@ class ThreadUsageMeter {
 
   Usage started_;
   ThreadUsage last_measured_;
-  // Until the next stretch is measured.
+  // How much more work may pass before the next stretch is measured.
   std::chrono::nanoseconds credit_{};
 };
 

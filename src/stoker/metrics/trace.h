@@ -16,7 +16,8 @@
 
 namespace stoker {
 
-// Added to a time of Clock, makes it count from 1970, so that the traces of several hosts line up.
+// The offset that makes a time of Clock count from 1970, so that the traces of several hosts line
+// up.
 Clock::duration clock_to_calendar();
 
 // One process's part of a trace. Several may share a file, from any processes of one host. Between
@@ -45,7 +46,8 @@ class TraceFile {
 
   // The same name gives the same track.
   Track track(std::string_view name);
-  // Reaches the file with the first span that ends half a second later, or at flush().
+  // Adds a span to a track. It is written to the file at flush(), or with the first span that ends
+  // half a second later.
   void span(Track track, std::string_view name, Clock::time_point start, Clock::time_point end,
             std::initializer_list<Detail> details = {});
   void flush();

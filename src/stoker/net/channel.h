@@ -18,8 +18,9 @@ struct Frame {
   Descriptor attachment;
 };
 
-// Frames, in order, over one end of a local stream socket. No call blocks, and none raises SIGPIPE:
-// what is sent to a peer that has gone is dropped. One thread at a time may call it.
+// Sends and receives frames, in order, over one end of a local stream socket. No call blocks, and
+// none raises SIGPIPE: what is sent to a peer that has gone is dropped. One thread at a time may
+// call it.
 class Channel {
  public:
   // A longer body travels in shared memory, so that it does not wait for the peer to read.

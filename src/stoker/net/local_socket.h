@@ -28,7 +28,7 @@ class LocalListener {
   // A path, or "@" and a name in Linux's abstract namespace.
   const std::string& address() const { return address_; }
   pollfd interest() const { return {socket_.number(), POLLIN, 0}; }
-  // Turns other users away.
+  // The next connection, if one waits. Connections of other users are closed.
   std::optional<LocalPeer> accept();
 
  private:

@@ -17,8 +17,8 @@ namespace stoker {
 // One thread at a time may call it.
 class Connection {
  public:
-  // Starts to connect; a failure shows in error(). With an `mtu`, no packet is longer, either way;
-  // on macOS, none that it sends.
+  // Starts to connect; a failure shows in error(). If `mtu` is given, no packet in either direction
+  // is longer than that. On macOS the limit holds only for the packets that this end sends.
   Connection(const IpAddress& address, uint16_t port, int mtu = 0);
   explicit Connection(Descriptor accepted);
 
@@ -53,7 +53,8 @@ class Connection {
 
 class Listener {
  public:
-  // With no address, on all of this host's. Port 0 is any free one. Throws IoError.
+  // Listens on `address`, or on all of this host's addresses if there is none. Port 0 is any free
+  // one. Throws IoError.
   Listener(const std::optional<IpAddress>& address, uint16_t port);
 
   uint16_t port() const;

@@ -13,7 +13,7 @@
 
 namespace stoker {
 
-// These do not block. None on failure.
+// These two return a socket that does not block, or no descriptor on failure.
 Descriptor open_socket(int family);
 Descriptor accept_socket(const Descriptor& listener);
 
@@ -22,7 +22,7 @@ std::array<Descriptor, 2> socket_pair();
 
 void set_socket_option(const Descriptor& socket, int level, int name, int value);
 
-// Whether a call that failed so should be made again once the socket is ready.
+// Whether a call that failed with `error` should be made again once the socket is ready.
 bool must_wait(int error);
 
 // How many bytes the socket took, or -1. The attachment goes with the first of them.
@@ -32,7 +32,7 @@ struct Arrival {
   // 0 once the peer has closed its end, and -1 on failure.
   ssize_t size = 0;
   Descriptor attachment{};
-  // One was sent, but this process has too many open.
+  // A descriptor was sent, but this process has too many open to receive it.
   bool lost_attachment = false;
 };
 

@@ -37,11 +37,13 @@ struct ChildOptions {
   std::vector<std::string> command{};
   // Changes to our environment. No value removes the variable.
   std::map<std::string, std::optional<std::string>> environment{};
-  // The child's number for each of ours. 0, 1 and 2 are inherited unless they are listed.
+  // Maps a descriptor number in the child to one of our descriptors. 0, 1 and 2 are inherited
+  // unless they are listed.
   std::map<int, int> descriptors{};
   // Whether it also gets whatever else is not marked close-on-exec, as a shell's child does.
   bool inherits_other_descriptors = false;
-  // These stay ignored if we ignore them. All others get their default action; none is blocked.
+  // Signals that stay ignored in the child if this process ignores them. All others get their
+  // default action, and none is blocked.
   std::vector<int> inherited_signals{};
   Group group = Group::kOurs;
 };
@@ -73,18 +75,20 @@ class Child {
   ~Child();
 
   pid_t id() const { return id_; }
-  // Fires when it ends. Some systems have no such event, so ask status() every so often too.
+  // For poll(): fires when the child ends. Some systems have no such event, so also call status()
+  // every so often.
   pollfd interest() const { return process_.interest(); }
 
-  // None while it runs. A child with its own group stays a zombie until the destructor, so that
-  // the group's number cannot pass to a stranger.
+  // The child's exit status, or none while it runs. A child with its own group stays a zombie until
+  // the destructor, so that the group's number cannot pass to another process.
   std::optional<ExitStatus> status();
   // None if it still runs after `limit`.
   std::optional<ExitStatus> wait(std::chrono::nanoseconds limit);
 
-  // Goes to its whole group if it has its own, even after its end.
+  // Signals the child, or its whole group if it has its own, even after the child has ended.
   void send_signal(int number);
-  // Sends SIGKILL likewise and waits. None if it is stuck in the kernel.
+  // Sends SIGKILL as send_signal() does, and waits. Returns none if the child is stuck in the
+  // kernel.
   std::optional<ExitStatus> kill(std::chrono::nanoseconds limit = std::chrono::seconds(1));
   // Lets it, and its group, outlive this object.
   void release() { is_released_ = true; }

@@ -5,8 +5,8 @@ namespace stoker {
 // The CPUs that this process can keep busy: its affinity, capped by its cgroup's quota. At least 1.
 int process_cpus();
 
-// This rank's share of them, where the launcher's variables or note_process_group() tell of other
-// ranks on the host that run on the same CPUs. At least 1.
+// This rank's share of process_cpus(), which is smaller if the launcher's variables or
+// note_process_group() tell of other ranks that run on the same CPUs. At least 1.
 int rank_cpus();
 
 // Tells rank_cpus() that this process is in a group of `size` ranks that have all started, or with

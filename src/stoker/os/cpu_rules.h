@@ -12,7 +12,7 @@ namespace stoker {
 // The tightest quota, in CPUs, of this process's cgroups (v1 or v2) and of their ancestors.
 std::optional<double> cgroup_quota(const Lookup& file);
 
-// This process, or one that has the same parent, or a child.
+// This process, a sibling (which has the same parent) or a child.
 struct Relative {
   bool is_child = false;
   std::vector<std::string> command;
@@ -24,8 +24,8 @@ struct Relative {
 // torch.multiprocessing or a shell's loop starts have commands that differ only in numbers.
 LocalRanks ranks_among(const Relative& self, const std::vector<Relative>& others, int group_size);
 
-// The ranks that divide the CPUs: those that the launcher states, else those that were `seen`, else
-// all ranks of a job that meets on the loopback address.
+// The ranks that divide the CPUs among them. The launcher's count comes first, then `seen`, which
+// is a result of ranks_among(), and then ranks_on_loopback().
 LocalRanks ranks_sharing_cpus(const Lookup& variable, const std::optional<LocalRanks>& seen);
 
 struct CpuFacts {
@@ -35,8 +35,8 @@ struct CpuFacts {
   std::optional<double> quota;
 };
 
-// The ranks divide the CPUs that they have between them, not one rank's affinity: a rank that is
-// bound to CPUs of its own keeps them all.
+// How many CPUs one rank should use. The ranks divide the CPUs that they have between them, not one
+// rank's affinity, so a rank that is bound to CPUs of its own keeps them all.
 int cpu_share(const CpuFacts& cpus, const LocalRanks& ranks);
 
 }  // namespace stoker

@@ -7,10 +7,11 @@ namespace stoker {
 
 size_t descriptor_limit();
 
-// Raises it as far as it may. Children started later inherit it.
+// Raises descriptor_limit() as far as the system allows. Children started later inherit the new
+// limit.
 void allow_many_descriptors();
 
-// The same, until it is destroyed.
+// Calls allow_many_descriptors(), and restores the earlier limit when it is destroyed.
 class MoreDescriptors {
  public:
   MoreDescriptors() { allow_many_descriptors(); }

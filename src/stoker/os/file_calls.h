@@ -13,21 +13,24 @@ namespace stoker {
 int64_t modification_time(const struct stat& facts);
 int64_t change_time(const struct stat& facts);
 
-// As stat(), past the attributes that a network file system remembers for up to a minute. Sets at
-// least the mode, the device, the inode, the size and those two times.
+// Like stat(), but bypasses the attribute cache of a network file system, which can be a minute
+// old. Sets at least the mode, the device, the inode, the size, and the times of modification and
+// change.
 int stat_at_server(const char* path, struct stat* facts);
 
-// As fstat(), but sets only the size and those two times. A network file system then answers from
-// its attribute cache, which a question about the access time would bypass after each read.
+// Like fstat(), but sets only the size and the times of modification and change. A network file
+// system then answers from its attribute cache; asked for the access time too, it would go to its
+// server after each read.
 int stat_size_and_times(const Descriptor& file, struct stat* facts);
 
-// As fsync(), and on macOS also past the drive's own cache, in which writes may trade places.
+// Like fsync(). On macOS it also flushes the drive's own cache, in which writes may be reordered.
 int sync_to_disk(const Descriptor& file);
 
-// Whether it is the value of errno by which Linux's network file systems blame their server.
+// Whether `error` is the value of errno by which Linux's network file systems report a fault of
+// their server.
 bool is_server_fault(int error);
 
-// The system then reads no more of the file than it is asked for. Only advice.
+// Advises the system to read no more of the file than it is asked for.
 void turn_off_read_ahead(const Descriptor& file);
 
 // Makes the next read of a range go to the storage. Only advice: unwritten pages stay, and so does

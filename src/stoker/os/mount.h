@@ -20,7 +20,7 @@ struct Mount {
   bool keeps_inode_numbers() const;
 };
 
-// Resolves the path's links, so it can block on a dead mount.
+// The mount that holds `path`. It resolves symbolic links, so it can block on a dead mount.
 Mount mount_of(const std::string& path);
 
 // mount_of(path).keeps_inode_numbers(), for a path on that device. It looks only once for each

@@ -7,12 +7,13 @@ namespace stoker {
 
 constexpr size_t kHugePageSize = size_t{2} << 20;
 
-// Huge pages where the system has them. They take no memory until touched. Throws std::bad_alloc.
+// Allocates huge pages where the system has them. They take no memory until touched. Throws
+// std::bad_alloc.
 void* allocate_pages(size_t size);
 void free_pages(void* pages, size_t size);
 
-// For memory from anywhere, before it is filled. Faulting a large table in by small pages takes
-// longer than reading it from the page cache.
+// Asks for huge pages behind memory from any allocator. Call it before the memory is filled:
+// faulting a large table in by small pages takes longer than reading it from the page cache.
 void prefer_huge_pages(void* memory, size_t size);
 
 // Makes glibc's malloc keep what this process frees, up to a limit. It would otherwise return a

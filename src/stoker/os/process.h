@@ -24,7 +24,8 @@ class Process {
 
   pid_t id() const { return id_; }
   bool has_ended() const;
-  // Fires when it ends. Some systems have no such event, so ask has_ended() every so often too.
+  // For poll(): fires when the process ends. Some systems have no such event, so also call
+  // has_ended() every so often.
   pollfd interest() const { return {handle_.number(), POLLIN, 0}; }
   // True if it ends within `limit`.
   bool wait(std::chrono::nanoseconds limit) const;

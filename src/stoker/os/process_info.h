@@ -31,8 +31,8 @@ struct ProcessUsage {
   uint64_t bytes_written = 0;
 };
 
-// Beyond its standard input, output and error. Pipes and sockets go by numbers that both ends
-// share.
+// The files that a process has open, other than its standard input, output and error. A pipe or a
+// socket is named by a number that both of its ends share.
 struct ProcessFiles {
   std::vector<uint64_t> pipes;
   std::vector<uint64_t> sockets;
@@ -48,15 +48,16 @@ std::vector<std::string> process_command(pid_t id);
 std::vector<std::string> process_environment(pid_t id);
 // The function of the kernel in which its main thread sleeps.
 std::string kernel_wait(pid_t id);
-// Of one that has ended, child or not. On macOS and before Linux 6.15, only until its parent has
-// reaped it.
+// The exit status of a process that has ended, whether it is our child or not. On macOS and before
+// Linux 6.15, it is known only until the process's parent has reaped it.
 std::optional<ExitStatus> peek_status(pid_t id, const Process& process);
-// Whether it holds that signal back.
+// Whether that signal has been sent to the process and is still waiting to be delivered.
 std::optional<bool> has_pending_signal(pid_t id, int number);
 
-// Interrupts no other thread of the process. False if that cannot be done.
+// Signals one thread, and interrupts no other thread of the process. False if the system cannot do
+// that.
 bool signal_thread(pid_t id, uint64_t thread, int number);
-// Whether descendants whose parent ends become our children. Not on macOS.
+// Sets whether descendants whose parent ends become our children. It does nothing on macOS.
 void adopt_orphans(bool adopts);
 
 }  // namespace stoker

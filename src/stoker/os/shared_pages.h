@@ -12,7 +12,8 @@ namespace stoker {
 // not count against /dev/shm, and goes when the last descriptor and mapping do. Throws IoError.
 Descriptor make_shared_memory(size_t size);
 
-// A writable mapping of all of such memory. It holds no descriptor. Any thread may destroy it.
+// A writable mapping of all the memory that make_shared_memory() made. It holds no descriptor. Any
+// thread may destroy it.
 class SharedPages {
  public:
   enum class Faults : uint8_t { kOnTouch, kUpFront };

@@ -9,7 +9,7 @@ namespace stoker {
 // All of a file that the kernel makes up as it is read, and that so has no size. Empty on failure.
 std::string read_kernel_file(const std::string& path);
 
-// Whether it lies where devices and open descriptors have their names. These may read only once.
+// Whether `path` is under /dev or /proc, where a file may be a stream that can be read only once.
 bool names_a_stream(std::string_view path);
 
 // Where programs keep their caches, relative to the user's home.

@@ -5,10 +5,11 @@
 
 namespace stoker {
 
-// ThreadGroup tells of each thread that begins (1) or ends (-1).
+// ThreadGroup calls this for each thread that begins (1) or ends (-1).
 void count_threads(int change);
 
-// The system has refused a thread. For the next minute, half of those that run now are too many.
+// Records that the system has refused a thread. For the next minute, Stoker aims at half of the
+// threads that run now.
 void note_refused_thread();
 
 // Whether a thread that the work can do without may start.

@@ -21,8 +21,8 @@ struct LoaderFacts {
   std::string advice = {};
 };
 
-// A rank's longest loop over a loader, without start-up and pauses. If it has no such loop, the
-// time from its first collective to its last.
+// The times of a rank's longest loop over a loader, without start-up and pauses. For a rank with no
+// such loop, they cover the time from its first collective to its last.
 struct RankProfile {
   int rank = 0;
   std::string host = {};
@@ -52,8 +52,9 @@ struct ProfileSpan {
   int64_t length = 0;
 };
 
-// The notes that a rank leaves for the supervisor. Their first three fields are not in them. Any
-// text may be decoded, and gives nothing unless this version wrote it.
+// Encoding of the notes that a rank leaves for the supervisor. A note lacks `rank`, `host` and
+// `sees_peers`, which the supervisor fills in. Any text may be decoded, and gives nothing unless
+// this version wrote it.
 std::string encode(const RankProfile& profile);
 std::string encode(const std::vector<ProfileSpan>& spans);
 std::optional<RankProfile> decode_profile(std::string_view note);
@@ -68,14 +69,14 @@ struct ProfileVerdict {
   // Shares of the time, as means over the ranks.
   double data_wait = 0;
   double rank_wait = 0;
-  // The one that waits least for the others, if there are several and that can be seen.
+  // The rank that waits least for the others, if there are several and their waits can be seen.
   std::optional<int> slowest_rank = {};
   std::string workers = "unknown";  // of the rank that waits most for data
   std::string advice = {};          // a clause
   std::string message = {};         // one sentence, which ends with the advice
 };
 
-// A pure function. `ranks` are in their order.
+// Names what limits the job. `ranks` are sorted by rank. It is a pure function.
 ProfileVerdict judge_profile(const std::vector<RankProfile>& ranks);
 
 }  // namespace stoker::profile

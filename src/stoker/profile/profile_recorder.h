@@ -15,7 +15,7 @@ namespace stoker::profile {
 // Memory that a rank shares with its loaders' workers. Any thread of any of them may call it.
 class ProfileBoard {
  public:
-  // The latest spans that it keeps.
+  // How many of the latest spans the board keeps.
   static constexpr size_t kSpans = 4096;
 
   // These throw IoError. A worker that is not forked passes a copy of the rank's memory().
@@ -42,7 +42,8 @@ class ProfileBoard {
   SharedPages pages_;
 };
 
-// One thread at a time may call it.
+// Sums up where a rank's time goes. It reads no clock: the caller gives every time. One thread at a
+// time may call it.
 class ProfileRecorder {
  public:
   // One pass over a loader.
@@ -59,13 +60,16 @@ class ProfileRecorder {
 
   // The rank asked for the pass's next batch, and has it at `now`.
   void deliver(Pass& pass, Clock::time_point asked, Clock::time_point now);
-  // An operation from its posting to its end, or, if `is_wait`, a wait for it. In any order.
+  // Records an operation from its posting to its end, or, if `is_wait`, a wait for one. Calls may
+  // come in any order.
   void communicate(watch::OpKind kind, Clock::time_point began, Clock::time_point ended,
                    bool is_wait);
-  // `making` is for Stoker's loader, whose workers do not use the board.
+  // Records what is known of a loader. Only Stoker's loader passes `making`, because its workers do
+  // not use the board.
   void describe(size_t loader, LoaderFacts facts, const ThreadUsage& making = {});
 
-  // Without rank and host. Nothing if there has been too little to see.
+  // The profile so far, without `rank` and `host`. None if too little has happened to tell
+  // anything.
   std::optional<RankProfile> profile();
 
  private:

@@ -11,7 +11,8 @@ namespace stoker::profile {
 // `trace_path`.
 void add_profile(watch::RunOptions& options, const std::string& trace_path);
 
-// What that adds to the report. It writes the timeline, or says why it could not.
+// The text and JSON that the profile adds to the last report. It also writes the timeline, or says
+// why it could not.
 watch::Appendix report_profile(const watch::Snapshot& snapshot, const std::string& trace_path);
 
 }  // namespace stoker::profile

@@ -33,7 +33,8 @@ struct Audit {
 // or, without `steps`, no final weights, and as ledger::Reader does.
 Inventory open_original(const std::string& folder, std::optional<uint64_t> steps);
 
-// Only reads the original. Throws what the runner and ledger/compare.h throw.
+// Runs the command again and compares it with `original`, which is not changed. Throws what the
+// runner and ledger/compare.h throw.
 Audit audit(Runner& runner, const Inventory& original, std::optional<uint64_t> steps);
 
 }  // namespace stoker::repro

@@ -10,10 +10,11 @@ std::string describe_call(const OperatorCall& call);
 // A sentence.
 std::string describe_origin(const Origin& origin);
 
-// For a culprit between two runs with the same set-up.
+// The cause when that operator gave different outputs in two runs with the same set-up.
 ledger::Cause operator_cause(const OperatorCall& call, bool has_deterministic_algorithms);
 
-// For a variation that matters, of a command that had repeated. `repeats`: so does the changed run.
+// The cause when a command that had repeated gives other results under a variation. `repeats` says
+// whether two runs under that variation agree with each other.
 ledger::Cause variation_cause(const Variation& variation, bool repeats);
 
 // "the thread count"

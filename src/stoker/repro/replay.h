@@ -12,12 +12,13 @@ bool parts_inside_a_step(const ledger::Report& report);
 
 enum class Trust : uint8_t {
   kExact,    // the replay's ledger equals its original's, through the traced step
-  kAsFar,    // it does for as long as the two originals are equal
+  kAsFar,    // the two are equal for as long as the two originals are
   kEarlier,  // it left its original inside an earlier step, which a race can do
   kNone,     // as when tracing has changed the results
 };
 
-// `originals` compares the two runs, and `replay` one of them with its replay. Pure.
+// How far a replay can be trusted. `originals` compares the two runs, and `replay` compares one of
+// them with its replay. It is a pure function.
 Trust trust_in(const ledger::Report& originals, const ledger::Report& replay);
 
 struct Original {
@@ -33,8 +34,9 @@ struct Search {
   std::string obstacle;   // a sentence, if there is no origin
 };
 
-// For originals that part inside a step. Where their variables differ, only a replay of one is held
-// against a replay of the other. Throws what the runner and ledger/compare.h throw.
+// Searches for the operator at which two runs part inside a step. If their variables differ, it
+// compares only a replay of one with a replay of the other. Throws what the runner and
+// ledger/compare.h throw.
 Search search_operator(Runner& runner, const Original& a, const Original& b,
                        const ledger::Report& originals);
 

@@ -1,4 +1,4 @@
-// Holds a new run against an earlier one. Everything here throws as ledger/compare.h does.
+// Compares a new run with an earlier one. Everything here throws as ledger/compare.h does.
 #pragma once
 
 #include "stoker/ledger/reader.h"
@@ -14,10 +14,11 @@ std::string first_fact(const std::string& folder, std::string_view key);
 
 // A report that is not "identical", if the run failed or took no step.
 std::optional<ledger::Report> fault_of(const FinishedRun& run);
-// Whether the report is one of those, and so tells nothing about repeating.
+// Whether the report came from fault_of(), and so tells nothing about repeating.
 bool is_fault(const ledger::Report& report);
 
-// Unlike `stoker diff`, it takes a run that goes on from the other's weights for a difference.
+// Compares two runs. Unlike `stoker diff`, it counts a run that resumes from the other's weights as
+// different.
 ledger::Report compare_from_start(const std::string& original, const std::string& rerun);
 
 struct Rerun {
@@ -25,7 +26,8 @@ struct Rerun {
   ledger::Report report;  // the original is A
 };
 
-// Ends the run soon after its first step that differs. The plan's is_enough is still asked.
+// Runs the command, and ends it soon after its first step that differs from `original`. The plan's
+// is_enough is still asked.
 Rerun run_against(Runner& runner, const std::string& original, RunPlan plan);
 
 }  // namespace stoker::repro

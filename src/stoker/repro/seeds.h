@@ -32,12 +32,12 @@ struct Spread {
   double most = 0;
 };
 
-// Of two values or more.
+// There must be at least two values.
 Spread spread_of(std::span<const double> values);
 
 struct SeedTrial {
   std::vector<double> values;    // for the seeds from 0 on, up to any that failed
-  std::optional<Spread> spread;  // unless one did
+  std::optional<Spread> spread;  // none if a seed's run failed
   bool seed_matters = false;
   std::optional<ledger::Cause> problem;
   std::vector<std::string> notes;

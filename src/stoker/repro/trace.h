@@ -39,7 +39,7 @@ using Trace = std::vector<OperatorCall>;
 
 // Throws a DataError that names `path`.
 Trace parse_trace(std::istream& text, const std::string& path);
-// Empty if that rank has left none.
+// Reads a rank's trace from a run's folder. Empty if that rank has left none.
 Trace read_trace(const std::string& folder, uint32_t rank);
 
 }  // namespace stoker::repro

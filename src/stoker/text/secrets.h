@@ -24,7 +24,8 @@ struct Argument {
   std::string shown;
 };
 
-// One for each word. `is_public` may allow further values.
+// Returns an Argument for each word of the command. `is_public` may allow further values to be
+// shown.
 std::vector<Argument> public_arguments(
     std::span<const std::string> command,
     const std::function<bool(const std::string& value)>& is_public = {});

@@ -13,7 +13,8 @@ namespace stoker::watch::hosts {
 // The link on the host where the supervisors meet, which judges the whole job.
 class Coordinator : public Link {
  public:
-  // `expects_callers`: even if our command ends at once, others are about to call.
+  // With `expects_callers`, it waits for the other hosts' first call even if this host's command
+  // ends at once.
   Coordinator(Listener listener, const Digest& key, bool expects_callers);
   // Takes up to a second to deliver the last orders.
   ~Coordinator() override;
@@ -37,7 +38,7 @@ class Coordinator : public Link {
     std::optional<SealedConnection> connection{};
     Snapshot snapshot{};
     Clock::time_point seen_at = Clock::now();
-    // When it last had a rank past init_process_group, or came.
+    // When the peer last had a rank past init_process_group, or else when it connected.
     Clock::time_point engaged_at = Clock::now();
     bool is_done = false;
   };

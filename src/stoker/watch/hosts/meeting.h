@@ -24,7 +24,8 @@ struct Meeting {
   Digest key{};
   // Whether this host coordinates. None if that depends on whether hosts[0] is its own.
   std::optional<bool> is_here{};
-  // Tells this host's supervisor from the job's others, but not from the next job's.
+  // A name that tells this host's supervisor from the job's other supervisors. The next job on this
+  // host has the same one.
   std::string place{};
 };
 

@@ -17,7 +17,7 @@ enum MessageKind : uint8_t {
   kHello,         // the member's id, and its place
   kTick,          // the coordinator's id and time; the first one admits the member
   kSnapshot,      // the time in the latest tick, and a snapshot
-  kLastSnapshot,  // likewise
+  kLastSnapshot,  // like kSnapshot, for the member's last
   kOrder,
   kReceipt,   // for the last snapshot
   kFarewell,  // the coordinator is ending

@@ -11,15 +11,17 @@
 
 namespace stoker::watch::hosts {
 
-// Whether it is a launcher that will itself start ranks on other hosts.
+// Whether the command is a launcher that will itself start ranks on other hosts.
 bool reaches_other_hosts(std::span<const std::string> command, const Lookup& variable);
 
-// Where each of that launcher's programs begins. One that cannot be told for sure is left out.
+// The index in `command` at which each of the launcher's programs begins. A program whose start
+// cannot be told for sure is left out.
 std::vector<size_t> program_places(std::span<const std::string> command);
 
-// The command with each of those programs under `stoker run`, except on the host `here` and where
-// neither `executable` nor a stoker on PATH works. They get `limits` because a host that cannot
-// reach the coordinator is judged by its own supervisor.
+// Returns the command with each of the launcher's programs put under `stoker run`. A program runs
+// as it is on the host `here`, and on a host where neither `executable` nor a stoker on PATH works.
+// The new supervisors get `limits`, because a host that cannot reach the coordinator is judged by
+// its own supervisor.
 std::vector<std::string> with_supervisors(std::span<const std::string> command,
                                           const std::string& executable, const std::string& here,
                                           const Limits& limits);

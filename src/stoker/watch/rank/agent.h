@@ -29,7 +29,8 @@
 
 namespace stoker::watch {
 
-// It outlives its process, whose last state it keeps. Times are on any one clock.
+// One Python process of the job, as its supervisor sees it. The object outlives the process, and
+// keeps its last state. Times are on any one clock.
 class Agent {
  public:
   Agent(LocalPeer peer, Millis now);
@@ -46,23 +47,26 @@ class Agent {
   std::optional<Place> claim() const { return claim_; }
   Millis changed_at() const { return tracker_.changed_at(); }
   int script_status() const { return script_status_; }
-  // What the user should hear, once.
+  // Messages for the user that have come since the last call.
   std::vector<std::string> take_remarks() { return std::exchange(remarks_, {}); }
   // The bytes that the process has written because we asked, since the last call.
   size_t take_own_writes() { return std::exchange(dumped_, 0); }
 
-  // For a child of ours, whose status we know better.
+  // Sets the exit status of a process that is our child, which waitpid() tells more surely than
+  // peek_status().
   void set_status(ExitStatus status) { status_ = status; }
-  // A failure that begins soon after this is not the job's own.
+  // Records that the job was asked to end, so that a failure soon afterwards is not blamed on the
+  // process.
   void expect_end(Millis now);
 
-  // Only an `is_final` request may interrupt the main thread of a process that is at work.
+  // Asks the process for its threads' stacks. Only an `is_final` request, made just before the
+  // process is ended, may interrupt a main thread that is at work.
   void ask_for_stacks(bool is_final, bool is_idle, Millis now);
   // Breaks the wait that keeps it from exiting. False if it cannot be asked to.
   bool interrupt_exit();
   void send_signal(int number) const;
 
-  // Without its id, activity and `is_script`.
+  // Fills in `state`, but for its id, its activity and `is_script`.
   void describe(ProcessState& state, Millis now) const;
 
  private:

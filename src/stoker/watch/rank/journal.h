@@ -17,12 +17,15 @@
 namespace stoker::watch {
 
 enum class EventType : uint16_t {
-  // Of the operation `number`:
-  kCall,        // CallRecord. The thread waits until the call has returned.
-  kReturn,      // It is posted.
-  kSyncReturn,  // Likewise, and the device's stream waits for it.
-  kWithdraw,    // The call has failed, and has posted nothing.
-  kWait,        // A uint32_t that is 1 on the main thread.
+  // The events up to kFail concern the operation `number`. Each comment starts with the event's
+  // body, if it has one.
+  kCall,  // CallRecord. The thread waits until the call has returned.
+  // The call has returned, and the operation is posted.
+  kReturn,
+  // Like kReturn, and the device's stream waits for the operation.
+  kSyncReturn,
+  kWithdraw,  // The call has failed, and has posted nothing.
+  kWait,      // A uint32_t that is 1 on the main thread.
   kTimedWait,
   kWaitOver,  // On a device the operation goes on.
   kDone,
@@ -47,7 +50,8 @@ struct Event {
   uint64_t thread = 0;
 };
 
-// Text goes by its number, 0 for none. Groups count from 0 in each world.
+// A text is given by the number that Journal::intern() returned, or 0 for none. Groups count from 0
+// in each world.
 struct CallRecord {
   int64_t elements = -1;
   uint64_t stream = 0;
@@ -67,7 +71,8 @@ struct GroupRecord {
   uint32_t on_device = 0;
 };
 
-// Of the group's operations up to `latest`, the device has ended all but the last `count`.
+// Says that of the group's operations up to `latest`, the device has ended all but the last
+// `count`.
 struct BacklogRecord {
   uint64_t latest = 0;
   uint32_t group = 0;
@@ -86,8 +91,8 @@ struct ThreadRecord {
   ThreadKind kind = ThreadKind::kFree;
 };
 
-// The rank's end. Any thread may call it, and no call waits for the supervisor: if that falls a
-// whole ring behind, the journal ends there.
+// Writes a rank's journal. Any thread may call it, and no call waits for the supervisor: if the
+// supervisor falls a whole ring behind, the journal ends there.
 class Journal {
  public:
   static constexpr size_t kDefaultSize = size_t{8} << 20;
@@ -102,7 +107,7 @@ class Journal {
   uint64_t call(const CallRecord& record);
   uint64_t latest_call();
   uint32_t intern(std::string_view text);
-  // Shows that Python threads can run.
+  // Counts a heartbeat, which shows the supervisor that Python threads can still get the GIL.
   void beat();
 
  private:
@@ -116,7 +121,7 @@ class Journal {
   std::map<std::string, uint32_t, std::less<>> texts_;
 };
 
-// The supervisor's end. It trusts nothing in the memory.
+// Reads a rank's journal in the supervisor. It trusts nothing in the shared memory.
 class JournalReader {
  public:
   // Throws IoError, and DataError for a journal of another release.

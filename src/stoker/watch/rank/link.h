@@ -1,5 +1,6 @@
 // The supervisors of one job form a tree. Snapshots flow to its root, which alone judges, and the
-// root's orders flow back. A host's supervisors are linked first, and their hub to the other hosts.
+// root's orders flow back. The supervisors of one host are linked first. The one that gathers their
+// snapshots, called the hub, is then linked to the other hosts.
 #pragma once
 
 #include <cstdint>
@@ -30,34 +31,38 @@ struct Order {
   std::string json{};
 };
 
-// No call may block. If one throws, the link is dropped and the job goes on without it.
+// One supervisor's connection to others in the tree. No call may block. If one throws, the link is
+// dropped and the job goes on without it.
 class Link {
  public:
   virtual ~Link() = default;
 
-  // Moves bytes. It is called ten times a second or more, before the others.
+  // Sends and receives what it can. It is called ten times a second or more, before the other
+  // methods.
   virtual void step() = 0;
-  // True on the side that gathers, and while there is nobody to report to.
+  // True if this supervisor gathers the others' snapshots, and also while it has nobody to report
+  // to.
   virtual bool is_hub() const = 0;
 
-  // Off the hub: this side's state, a few times a second. Only the latest matters. `is_last` comes
-  // once, when this side's commands have all ended.
+  // Sends this supervisor's state to the hub, a few times a second. Only the latest snapshot
+  // matters. `is_last` comes once, when this supervisor's commands have all ended.
   virtual void publish(const Snapshot& snapshot, bool is_last) = 0;
-  // Off the hub: the orders that have come since the last call.
+  // The orders that have come from the hub since the last call.
   virtual std::vector<Order> take_orders() = 0;
 
-  // On the hub: merges in the latest snapshot of each other side, with the time since it came.
-  // That of a side which is lost or done stays, and grows stale.
+  // On the hub, merges in the latest snapshot of each other supervisor, aged by the time since it
+  // came. The snapshot of a supervisor that is lost or done stays, and grows stale.
   virtual void gather(Snapshot& into) = 0;
-  // On the hub: to every other side.
+  // On the hub, sends an order to every other supervisor.
   virtual void send(const Order& order) = 0;
 
-  // Whether to stay a while after our command has ended: on the hub while other sides still run,
-  // elsewhere while the last snapshot is on its way.
+  // Whether this supervisor should stay after its command has ended. The hub stays while others
+  // still run, and the others stay while their last snapshot is on its way.
   virtual bool is_needed() const = 0;
 };
 
-// For supervisors of one release. Decoding survives any bytes, and throws DataError.
+// The bytes that cross a link, which only a supervisor of the same release can read. Decoding
+// survives any bytes, and throws DataError.
 Bytes encode(const Snapshot& snapshot);
 Bytes encode(const Order& order);
 Snapshot decode_snapshot(ByteView bytes);

@@ -23,7 +23,7 @@ struct RankList {
   static RankList up_to(int32_t size) { return {{{0, size, 1}}}; }
 
   int32_t size() const;
-  // -1 if there is no such place.
+  // The rank at that place in the list, or -1 if there is no such place.
   int32_t at(int32_t place) const;
   std::vector<int32_t> ranks() const;
   // Whether it lists at most `world_size` ranks, all below that.

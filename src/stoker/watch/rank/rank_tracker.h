@@ -17,7 +17,7 @@ class RankTracker {
  public:
   // Throws DataError if the event makes no sense.
   void apply(const Event& event, ByteView body, Millis now);
-  // From here on, nothing is known of its operations.
+  // Stops following the rank's operations, of which nothing is known from here on.
   void go_blind(std::string reason);
 
   Role role() const { return role_; }
@@ -44,7 +44,7 @@ class RankTracker {
     Wait wait = Wait::kNone;
     uint64_t waiter = 0;
     bool in_call = true;
-    // The device's stream waits for it before any operation after this one.
+    // If set, the device's stream waits for this operation before any with a higher number.
     std::optional<uint64_t> blocks_after{};
   };
 
@@ -54,7 +54,7 @@ class RankTracker {
   void begin(const Event& event, CallRecord record, Millis now);
   void withdraw(const OpenOperation& open);
   void change(const Event& event, ByteView body);
-  // True if any has ended.
+  // Closes the operations that the device has finished. True if there were any.
   bool end_on_device(const BacklogRecord& backlog);
   void describe_threads(ProcessState& state) const;
 

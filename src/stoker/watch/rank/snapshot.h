@@ -1,7 +1,8 @@
 // What is known of a job's processes, as plain values. Verdicts read nothing else.
 //
 // Each process is seen whole at one moment, but different processes at different moments, and hosts
-// share no clock. So every time is a span back from the moment at which its process was seen.
+// share no clock. So every time is a duration, counted back from the moment at which its process
+// was seen.
 #pragma once
 
 #include <chrono>
@@ -70,12 +71,12 @@ struct GroupState {
   RankList members{};
   // Its operations wait on a device's stream, and the host goes on.
   bool on_device = false;
-  // False once some may have gone uncounted.
+  // These are false once some collectives, or some messages, may have gone uncounted.
   bool counts_collectives = true;
   bool counts_messages = true;
 
   uint64_t collectives = 0;
-  // The latest of them, oldest first, as places in the process's `calls`.
+  // The latest collectives, oldest first, as places in the process's `calls`.
   std::vector<uint32_t> history{};
   std::vector<MessageCount> messages{};
 };
@@ -83,21 +84,22 @@ struct GroupState {
 enum class Wait : uint8_t {
   kNone,
   kBlocking,  // a thread waits for it
-  kTimed,     // likewise, but may give up
+  kTimed,     // a thread waits for it, but with a timeout
   kStream,    // the device's stream waits for it
   kFailed,
 };
 
-// One that has been posted and has not ended well.
+// An operation that has been posted, and has not ended or has failed.
 struct Pending {
   uint32_t group = 0;  // a place in the process's `groups`
   uint32_t call = 0;   // and in its `calls`
-  // From 0, among the group's collectives or the messages of that peer, tag and direction.
+  // The operation's number, from 0, among the group's collectives or among the messages of that
+  // peer, tag and direction.
   uint64_t number = 0;
   int32_t tag = 0;
   Wait wait = Wait::kNone;
   bool by_main_thread = false;
-  // Behind another on the device's stream, so that it has not begun.
+  // The operation waits behind another on the device's stream, so it has not begun.
   bool is_queued = false;
 };
 
@@ -108,7 +110,7 @@ struct ProcessId {
   auto operator<=>(const ProcessId&) const = default;
 };
 
-// Its part in torch.distributed.
+// A process's part in torch.distributed.
 enum class Role : uint8_t { kOutside, kJoining, kMember, kLeft };
 
 enum class Life : uint8_t {
@@ -152,7 +154,8 @@ struct ProcessState {
   Millis stale{};  // since it was seen
   Millis age{};    // since it started
 
-  // Outside, they are what the launcher's variables say, or -1 and 0.
+  // While the role is kOutside, the rank and the world size are what the launcher's variables say,
+  // or -1 and 0.
   int32_t rank = -1;
   int32_t world_size = 0;
   Role role = Role::kOutside;
@@ -166,15 +169,16 @@ struct ProcessState {
   bool is_script = false;
   std::string framework{};  // "lightning", "accelerate" or none
 
-  // Why its operations are not known. Then it takes part in no proof.
+  // Why the process's operations are not known, or empty if they are. A process with unknown
+  // operations is called blind, and takes part in no proof.
   std::string blind{};
   std::vector<Call> calls{};
   std::vector<GroupState> groups{};
   std::vector<Pending> operations{};
   std::optional<uint32_t> last_call{};
-  Millis quiet_for{};  // since any of those changed
+  Millis quiet_for{};  // since the calls, groups or operations changed
 
-  // Whether the next two were found after the last change.
+  // Whether `free_threads` and `waits_unseen` were found after the last change.
   bool knows_threads = false;
   // Threads that are in no wait and might yet communicate.
   std::vector<std::string> free_threads{};
@@ -185,7 +189,7 @@ struct ProcessState {
   Millis exiting_for{};
   std::vector<std::string> exit_holders{};
   std::vector<ThreadStack> stacks{};
-  // What other features have to say, by name.
+  // Text that other features, such as the profile, pass to the supervisor that judges, by name.
   std::map<std::string, std::string> notes{};
 };
 

@@ -13,14 +13,15 @@
 
 namespace stoker::watch {
 
-// Links the supervisors that one launcher has started on this host. The first to take the launch's
-// name is the hub, and if that is lost, the next.
+// Links the supervisors that one launcher has started on this host. The first to listen under the
+// launch's name is the hub. If the hub is lost, another takes its place.
 class HostLink : public Link {
  public:
   // `expected` counts the host's supervisors, with this one. Throws IoError.
   HostLink(const std::string& launch, int32_t rank, int expected);
 
-  // Unlike is_hub(), it is false while this supervisor is alone for want of a place.
+  // Whether this supervisor listens for the others. Unlike is_hub(), it is false for a supervisor
+  // that is alone because the hub has refused it.
   bool leads() const { return listener_ != nullptr; }
 
   void step() override;

@@ -23,15 +23,15 @@ class Links {
 
   // Whether this supervisor is the root.
   bool judges() const;
-  // Moves bytes, and returns the orders from above.
+  // Sends and receives what it can, and returns the orders that have come from nearer the root.
   std::vector<Incoming> step();
-  // Only moves bytes.
+  // Sends and receives what it can, and leaves the orders for step().
   void flush();
 
-  // Adds those below to `own`.
+  // Adds the snapshots of the supervisors below this one to `own`.
   Snapshot gather(Snapshot own);
   void publish(const Snapshot& snapshot, bool is_last);
-  // To those below.
+  // Sends an order to the supervisors below this one.
   void send(const Order& order);
 
   // Whether supervisors below still run.

@@ -15,14 +15,14 @@
 
 namespace stoker::watch {
 
-// The processes of one supervisor: it sees them and carries out orders on them. No call but
+// Observes the processes of one supervisor's command, and carries out orders on them. No call but
 // kill_all() waits. Times are on any one clock.
 class LocalJob {
  public:
   // Throws IoError.
   LocalJob();
 
-  // For STOKER_RUN.
+  // Where the job's Python processes connect, which they learn from STOKER_RUN.
   const std::string& address() const { return listener_->address(); }
   void leave_out(pid_t id) { tree_.leave_out(id); }
   void command_started(pid_t id, const std::vector<std::string>& command, Millis now);
@@ -31,15 +31,15 @@ class LocalJob {
   void add_interests(std::vector<pollfd>& interests) const;
   void update(Millis now);
   Snapshot snapshot(Millis now) const;
-  // What the user should hear. Nothing comes twice.
+  // Messages for the user that have come since the last call. No message comes twice.
   std::vector<std::string> take_remarks() { return std::exchange(remarks_, {}); }
 
-  // True if it concerns any process here.
+  // Returns true if the order concerns any process of this supervisor.
   bool carry_out(const Order& order, Millis now);
   // Someone else has asked the job to end.
   void expect_end(Millis now);
   void signal_ranks(int number) const;
-  // Waits a moment for them to go.
+  // Kills every process of the job, and waits up to two seconds for them to go.
   void kill_all(Millis now);
 
   bool has_living_ranks() const;
@@ -81,9 +81,9 @@ class LocalJob {
   std::list<Agent> agents_;
   // Pythons that a rank or a script has started for its own ends. Found once, while parents live.
   std::map<const Agent*, bool> helpers_;
-  // Ranks that were no Python.
+  // Ranks that have ended and were not Python processes, so that they had no Agent.
   std::vector<Departed> departed_;
-  // When each gets SIGKILL.
+  // The processes that were told to end, and when each gets SIGKILL.
   std::map<pid_t, Millis> doomed_;
   std::map<pid_t, Release> releases_;
   std::optional<int> lost_status_;

@@ -15,7 +15,8 @@ namespace stoker::watch {
 class ProcessTree {
  public:
   struct Node {
-    // The first that it was seen with; 0 if that is no part of the job.
+    // The parent that the process had when it was first seen, or 0 if that parent is no part of the
+    // job.
     pid_t parent = 0;
     ProcessInfo info{};
     std::optional<Place> claim{};
@@ -35,21 +36,23 @@ class ProcessTree {
   ProcessTree(const ProcessTree&) = delete;
   ~ProcessTree();
 
-  // Its status is left for the caller to take.
+  // Adds the job's command. The tree never reaps it, so its status is left for the caller.
   void add_command(pid_t id, Millis now);
-  // For one that need not be a descendant.
+  // Adds a process that need not be a descendant of this one.
   void add(pid_t id, Millis now);
   void leave_out(pid_t id);
 
-  // Finds those that have started and ended, and reaps adopted ones. Returns those that have ended.
+  // Finds the processes that have started and ended, and reaps adopted ones. Returns those that
+  // have ended.
   std::map<pid_t, Node> scan(Millis now);
-  // Those in `closely` get a costlier look, which sees sockets and small files too.
+  // Measures each process's activity. The processes in `closely` get a costlier look, which sees
+  // sockets and small files too.
   void sample(const std::set<pid_t>& closely, Millis now);
-  // Takes bytes that it wrote for us out of its activity.
+  // Leaves bytes that the process wrote at our request out of its activity.
   void discount(pid_t id, size_t bytes);
 
   const std::map<pid_t, Node>& nodes() const { return nodes_; }
-  // `id` first. It goes no further down at any of `bounds`.
+  // The process `id` and then its descendants, but for those in `bounds` and their descendants.
   std::vector<pid_t> family(pid_t id, const std::set<pid_t>& bounds) const;
   // Orphans of unknown descent that share a pipe with any of `family`.
   std::vector<pid_t> tied_orphans(const std::vector<pid_t>& family) const;

@@ -7,10 +7,10 @@ namespace stoker::watch {
 // Where a report is written, whole or not at all, perhaps by several supervisors.
 class ReportFile {
  public:
-  // No path is no file. Throws IoError if it could not be written.
+  // With an empty path, nothing is ever written. Throws IoError if the file could not be written.
   explicit ReportFile(std::string path);
 
-  // A pipe or a device gets only the last. Throws IoError.
+  // Replaces the file's content. A pipe or a device gets only the last report. Throws IoError.
   void write(const std::string& json, bool is_last) const;
 
  private:

@@ -29,9 +29,10 @@ class SignalRelay {
   ~SignalRelay();
 
   pollfd interest() const;
-  // Those that have come since the last call. If there are any, it may wait a tenth of a second.
+  // The signals that have come since the last call. If there are any, the call may wait a tenth of
+  // a second.
   std::vector<Caught> take();
-  // 0 if there is none.
+  // The witness's process id, or 0 if there is none.
   pid_t witness() const { return witness_ ? witness_->id() : 0; }
 
   // Whether the signal usually means that the job is to end.

@@ -35,7 +35,7 @@ class VerdictPolicy {
   Decisions step(const Snapshot& snapshot, Millis now);
   // The user is ending the job, and may want to know what it was waiting for.
   void interrupt(const Snapshot& snapshot);
-  // Whether it has found something that it is not done with.
+  // Whether a finding still waits for stacks, or for ranks to finish saving.
   bool is_busy() const;
 
   Outcome finish(const Snapshot& snapshot);

@@ -11,7 +11,7 @@ namespace stoker::watch {
 
 // Such as "all_reduce(1024 float32, SUM)" or "recv(3 int64, from rank 2)".
 std::string describe(const Call& call);
-// With the user's line, if it is known.
+// Like describe(), followed by the user's file and line if they are known.
 std::string describe_with_site(const Call& call);
 // Such as "was killed by SIGKILL" or "raised KeyError: 3 at train.py:12".
 std::string describe(const Failure& failure);

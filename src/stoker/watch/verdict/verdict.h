@@ -41,23 +41,24 @@ struct Finding {
   std::vector<int32_t> culprits{};
   std::string message{};  // one sentence
   std::string fix{};      // lines, with the job's own text made printable
-  // Those that the report shows, and that are ended if any are.
+  // The processes that the report shows, and that are ended if the finding ends the job.
   std::vector<ProcessId> processes{};
-  // Names the attempt that it is about: restarted ranks get another.
+  // Names the attempt at the job that the finding is about. Ranks that a launcher restarts belong
+  // to another attempt.
   ProcessId attempt{};
-  // Equal for findings that tell the user nothing new.
+  // A later finding with the same subject tells the user nothing new, and is not reported.
   std::string subject{};
-  // It is a proof, or one of the user's limits has passed.
+  // Set if the finding is a proof, or if one of the user's limits has passed.
   bool ends_job = false;
 };
 
 // What stands in the way of the job now, the gravest first.
 std::vector<Finding> judge(const Snapshot& snapshot, const Limits& limits);
 
-// Why the job's latest attempt failed, if it did. For when that attempt is over.
+// Why the job's latest attempt failed, if it did. Call it once that attempt is over.
 std::optional<Finding> first_cause(const Snapshot& snapshot, const Limits& limits);
 
-// Likewise for the attempts before it, the oldest first.
+// Why each attempt before the latest failed, the oldest first.
 std::vector<Finding> earlier_causes(const Snapshot& snapshot, const Limits& limits);
 
 // The latest attempt's name, as in Finding.

@@ -10,26 +10,27 @@
 
 namespace stoker::watch {
 
-// Whether it can never post another operation.
+// Whether the process can never post another operation.
 inline bool is_gone(const ProcessState& process) {
   return process.role == Role::kLeft || process.life >= Life::kFinalizing;
 }
 
-// A span that ends when `process` was seen, as one that ends now.
+// Converts a duration that ends when `process` was seen into one that ends now.
 inline Millis before_now(const ProcessState& process, Millis span) { return span + process.stale; }
 
 // The ranks that an operation still lacks.
 struct MissingRanks {
-  // Those that have not posted their part, or of whom that is unknown.
+  // The ranks that have not posted their part, or of which that is unknown.
   std::vector<int32_t> absent;
-  // Whether it cannot end without each of them. Otherwise any one of them may be enough.
+  // Whether the operation needs each of them in order to end. Otherwise any one of them may be
+  // enough.
   bool needs_all = false;
 };
 
 struct Group {
   const GroupState* first = nullptr;
   std::vector<int32_t> members;
-  // Those of the members that have used it.
+  // The group as each member that has used it sees it, by rank.
   std::unordered_map<int32_t, const GroupState*> states;
   bool counts_collectives = true;
   bool counts_messages = true;
@@ -38,13 +39,14 @@ struct Group {
 // The ranks of one attempt at a job. It points into the snapshot. One thread at a time may call it.
 class World {
  public:
-  // The latest first. Ranks that a restart has replaced are in none.
+  // The snapshot's worlds, the latest first. Ranks that a restart has replaced are in none.
   static std::vector<World> all_in(const Snapshot& snapshot);
-  // Those that have ended and have been followed by another, replaced or not. The oldest first.
+  // The worlds that have ended and been followed by another, the oldest first, whether or not a
+  // restart has replaced their ranks.
   static std::vector<World> past_in(const Snapshot& snapshot);
 
   int32_t size() const { return static_cast<int32_t>(ranks_.size()); }
-  // Null if nothing is known of it. It may never have joined.
+  // The process of that rank, which may never have joined. Null if nothing is known of it.
   const ProcessState* at(int32_t rank) const { return ranks_[rank]; }
   const std::vector<const ProcessState*>& seen() const { return seen_; }
   // Two processes claim one rank, so these may be two jobs. Nothing can be proved then.
@@ -55,9 +57,9 @@ class World {
   const std::map<GroupKey, Group>& groups() const { return groups_; }
   const Group& group_of(const ProcessState& process, const Pending& operation) const;
 
-  // Ranks in one collective mostly get the same object.
+  // The ranks that the operation waits for. The ranks in one collective mostly get the same object.
   const MissingRanks& missing_ranks(const ProcessState& process, const Pending& operation) const;
-  // Whether that lack is certain.
+  // Whether missing_ranks() is certain for the operation.
   bool is_counted(const ProcessState& process, const Pending& operation) const;
 
  private:
