@@ -87,7 +87,8 @@ void apply_setting(HostEntry& entry, std::string key, std::string_view value) {
   }
 }
 
-// Without comments, and with "\n" for every end of a line. Lines keep their numbers.
+// Returns a host file's content without its comments, and with "\n" for every end of a line. Lines
+// keep their numbers.
 std::string plain_lines(std::string_view content) {
   if (content.starts_with("\xef\xbb\xbf")) content.remove_prefix(3);
   std::string text;

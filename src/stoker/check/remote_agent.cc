@@ -78,7 +78,7 @@ void RemoteAgent::advance() {
     if (count < 0 && errno == EPIPE) hang_up();
   }
   read_output();
-  // Not the end of its errors, which an ssh that shares its connection keeps open.
+  // The end of the agent's stderr is not awaited: an ssh that shares its connection keeps it open.
   if (output_lines_.at_end() && child_.status()) {
     read_output();
     has_ended_ = true;

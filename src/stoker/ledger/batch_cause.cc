@@ -30,7 +30,7 @@ bool is_label(const Field& field) {
          name[kStart.size()] <= '9';
 }
 
-// Without strings, unless they are all that differs.
+// The fields that decide a batch's content. Strings are left out unless they are all that differs.
 std::vector<Field> deciding_fields(const Batch& batch, bool with_text) {
   std::vector<Field> fields = batch.fields;
   std::erase_if(fields, [&](const Field& field) { return field.dtype == kText && !with_text; });

@@ -41,7 +41,7 @@ constexpr const char* kVariables[] = {"ATEN_CPU_CAPABILITY",
                                       "STOKER_SEED",
                                       "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"};
 
-// Empty unless it is a regular file: reading a pipe would take the job's input.
+// A file's content, or "" unless it is a regular file: reading a pipe would take the job's input.
 std::string content_of(const fs::path& path) {
   std::error_code error;
   const uintmax_t size = fs::file_size(path, error);

@@ -16,7 +16,8 @@ namespace {
 // One measurement for this much work, at most.
 constexpr std::chrono::milliseconds kMeasureEvery{2};
 
-// What the system's count of the thread's bytes has too many: our own reads of /proc.
+// Bytes to subtract from the system's count of this thread's reads, which includes our own reads of
+// /proc.
 thread_local int64_t own_bytes = 0;
 
 #ifdef __linux__

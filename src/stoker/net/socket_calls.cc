@@ -87,7 +87,7 @@ ssize_t send_bytes(const Descriptor& socket, ByteView bytes, const Descriptor& a
   Envelope envelope(bytes);
   if (attachment) envelope.attach(attachment);
   const ssize_t count = sendmsg(socket.number(), &envelope.message, MSG_NOSIGNAL);
-  // So macOS answers while it has no room for the attachment.
+  // macOS gives this error while it has no room for the attachment.
   if (count < 0 && errno == EMSGSIZE) errno = EAGAIN;
   return count;
 }

@@ -27,7 +27,8 @@ struct Profiled {
   const watch::ProcessState* process = nullptr;
 };
 
-// Of the processes that have had one rank, as after a restart, the one that ran longest.
+// Each rank's profile. If several processes have had one rank, as after a restart, the one that ran
+// longest counts.
 std::map<int, Profiled> profiles_in(const watch::Snapshot& snapshot) {
   std::map<int, Profiled> ranks;
   const bool several_hosts = std::ranges::any_of(

@@ -44,7 +44,8 @@ class OutputLog {
 
   int descriptor() const { return file_.number(); }
 
-  // Only what is there now, or a job that prints without end would keep us here.
+  // Copies the log's new text to stderr. It stops at the log's present size, or a job that prints
+  // without end would keep it here.
   void echo() {
     struct stat facts{};
     fstat(file_.number(), &facts);

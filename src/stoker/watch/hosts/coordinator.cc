@@ -116,7 +116,7 @@ void Coordinator::hear(Peer& peer) {
   std::string_view body = latest->body;
   const Millis ticked(std::min<uint64_t>(take_number(body), uint64_t{1} << 40));
   peer.snapshot = decode_snapshot(as_bytes(body));
-  // One that the network has held up must not pass for fresh.
+  // A snapshot that the network has held up must not pass for a fresh one.
   peer.seen_at = std::min(Clock::now(), started_at_ + ticked + 3 * kTickPeriod);
   if (std::ranges::any_of(peer.snapshot.processes, [](const ProcessState& process) {
         return process.role >= Role::kMember && process.life != Life::kEnded;

@@ -36,7 +36,8 @@ constexpr std::string_view kSrunFlags =
 constexpr std::string_view kSrunOptions =
     "N nodes n ntasks ntasks-per-node c cpus-per-task G gpus gpus-per-node gpus-per-task gres p "
     "partition t time w nodelist x exclude J job-name o output e error A account mem mpi";
-// With these the launcher finds, copies or confines the program in ways of its own.
+// With these options the launcher finds, copies or confines the program in ways of its own, so the
+// command is left alone.
 constexpr std::string_view kUntouchable = "app configfile path preload-binary multi-prog bcast";
 
 bool is_in(std::string_view list, std::string_view word) {
@@ -111,7 +112,8 @@ bool lists_other_host(std::string_view option, const std::string& value) {
          });
 }
 
-// Those of `stoker run` that differ from the defaults, each with a space after it.
+// The options of `stoker run` for the limits that differ from the defaults, each followed by a
+// space.
 std::string options_for(const Limits& limits) {
   std::string options = limits.warn_only ? "--warn-only " : "";
   const auto add = [&](const char* name, std::optional<Millis> given, std::optional<Millis> usual) {

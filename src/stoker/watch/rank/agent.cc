@@ -206,7 +206,7 @@ bool Agent::interrupt_exit() {
 
 std::optional<Failure> Agent::failure(Millis now) const {
   const bool has_ended = life_ == Life::kEnded;
-  // Without a status, the script's last word counts.
+  // If the exit status is unknown, what the script last reported decides.
   const bool has_failed = has_ended && status_ ? !status_->ok()
                                                : exception_ || (has_ended && !over_at_) ||
                                                      (has_ended && script_status_ != 0);

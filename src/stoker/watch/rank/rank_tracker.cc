@@ -88,7 +88,7 @@ void RankTracker::apply(const Event& event, ByteView body, Millis now) {
       framework_ = text(event.number);
       break;
     case EventType::kLeave:
-      // One that fails to join may try again.
+      // A rank that fails to join may try again.
       if (role_ == Role::kMember) std::tie(role_, left_at_) = std::pair(Role::kLeft, now);
       if (role_ == Role::kJoining) role_ = Role::kOutside;
       break;
@@ -227,7 +227,7 @@ void RankTracker::change(const Event& event, ByteView body) {
     default:
       break;
   }
-  // It has got over any failure.
+  // A wait has succeeded, so the rank has recovered from any earlier failure.
   if (event.type == EventType::kWaitOver) last_failed_.reset();
   open_.erase(event.number);
 }

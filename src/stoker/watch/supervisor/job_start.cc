@@ -21,7 +21,8 @@ std::string agent_folder() {
   return access((path + "/sitecustomize.py").c_str(), R_OK) == 0 ? path : "";
 }
 
-// With those of a `stoker run` or `stoker repro` around this one, whose settings the job inherits.
+// The value of STOKER_FEATURES. It keeps the features of a `stoker run` or `stoker repro` around
+// this one, whose settings the job inherits.
 std::string features_of(const RunOptions& options) {
   std::vector<std::string> features{"stoker._job.watch"};
   const std::string inherited = own_variable("STOKER_FEATURES");

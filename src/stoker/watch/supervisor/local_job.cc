@@ -76,7 +76,7 @@ void LocalJob::update(Millis now) {
   bool has_news = false;
   while (std::optional<LocalPeer> peer = listener_->accept()) {
     if (peer->id <= 0) continue;
-    // It has called exec.
+    // A living process that connects again has called exec.
     if (const Agent* earlier = living_agent(peer->id)) {
       helpers_.erase(earlier);
       agents_.remove_if([&](const Agent& agent) { return &agent == earlier; });
@@ -135,7 +135,8 @@ void LocalJob::look_around(Millis now) {
 void LocalJob::forget_the_dead() {
   size_t dead = std::ranges::count(agents_, Life::kEnded, &Agent::life);
   agents_.remove_if([&](const Agent& agent) {
-    // Once the tree has seen it go too, or it would count as a rank that was no Python.
+    // Keep an agent until the tree has seen its process end, or the process would count as a rank
+    // that is not Python.
     if (agent.life() != Life::kEnded || tree_.nodes().contains(agent.id())) return false;
     const auto found = helpers_.find(&agent);
     const bool is_of_no_use =
@@ -319,7 +320,7 @@ bool LocalJob::carry_out(const Order& order, Millis now) {
 
 void LocalJob::kill_all(Millis now) {
   expect_end(now);
-  // One that is stuck in the kernel cannot be waited for.
+  // The wait is bounded, because a process that is stuck in the kernel may never end.
   for (int round = 0; round < 200; ++round) {
     tree_.scan(now);
     if (tree_.nodes().empty()) break;

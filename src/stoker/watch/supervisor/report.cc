@@ -25,7 +25,7 @@ std::vector<const ProcessState*> shown_in(const Finding& finding, const Snapshot
   for (const ProcessState& process : snapshot.processes) {
     if (ids.empty() ? process.is_script : ids.contains(process.id)) shown.push_back(&process);
   }
-  // Without the launcher.
+  // If there are ranks, leave out the launcher.
   if (std::ranges::any_of(shown, [](auto* process) { return process->rank >= 0; })) {
     std::erase_if(shown, [](auto* process) { return process->rank < 0; });
   }
@@ -170,7 +170,7 @@ ReportJson process_json(const ProcessState& process) {
   for (const ThreadStack& stack : process.stacks) {
     threads.push_back({{"name", printable(stack.thread)}, {"stack", list_of_texts(stack.frames)}});
   }
-  // Of one that could not be asked, only its last call is known.
+  // For a process that could not be asked for its stack, only the site of its last call is known.
   std::vector<std::string> stack(main_stack(process).begin(), main_stack(process).end());
   if (stack.empty() && process.last_call && !process.calls[*process.last_call].site.empty()) {
     stack.push_back(process.calls[*process.last_call].site);

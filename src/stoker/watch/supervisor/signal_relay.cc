@@ -82,7 +82,8 @@ pollfd SignalRelay::interest() const { return {caught_signals().reader.number(),
 std::vector<SignalRelay::Caught> SignalRelay::take() {
   pollfd event = interest();
   if (poll(&event, 1, 0) <= 0) {
-    // One that was signalled alone would give false witness later.
+    // Replace a witness that was signalled alone, or its end would later pass for a signal to the
+    // group.
     if (witness_ && witness_->status() && poll(&event, 1, 0) <= 0) {
       const bool can_run = witness_->status()->signal != 0;
       witness_.reset();

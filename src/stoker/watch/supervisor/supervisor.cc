@@ -176,7 +176,7 @@ class Supervisor {
     }
   }
 
-  // After the command has ended.
+  // Whether this supervisor is still needed, although its command has ended.
   bool must_stay() {
     const Millis since_end = now_ - ended_at_;
     if (interruption_ != 0 && now_ < interrupted_at_ + 1min) {
@@ -199,7 +199,7 @@ class Supervisor {
     }
   }
 
-  // Returns their text.
+  // Adds the appendices' fields to `details`, and returns their text.
   std::string add_appendices(const Snapshot& snapshot, ReportDetails& details) const {
     std::string text;
     for (const auto& append : options_.appendices) {

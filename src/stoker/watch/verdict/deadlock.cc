@@ -130,7 +130,7 @@ class RankWaits {
   size_t node_of(const ProcessState& process, const Pending& operation) {
     if (!world_.is_counted(process, operation)) return graph_.add();
     const MissingRanks& missing = world_.missing_ranks(process, operation);
-    // It may be in the middle of a long transfer with those that have come.
+    // The rank may be in the middle of a long transfer with the ranks that have posted their part.
     if (!missing.needs_all && process.activity.silent_for < limits_.settle) return graph_.add();
     const auto [entry, is_new] = nodes_.try_emplace(&missing);
     if (is_new) {

@@ -62,7 +62,7 @@ std::vector<int32_t> gone_for_good(const World& world, const MissingRanks& missi
   return missing.needs_all || gone.size() == missing.absent.size() ? gone : std::vector<int32_t>();
 }
 
-// Those that were killed before their part of the operation was done.
+// The ranks that were killed before their part of the operation was done.
 std::vector<int32_t> dead_within(const World& world, const ProcessState& waiter,
                                  const Pending& operation,
                                  const std::vector<const ProcessState*>& dead) {
@@ -207,7 +207,7 @@ std::vector<int32_t> own_failures(const World& world) {
     const Failure& failure = *process->failure;
     const Millis later_by = failed_ago(*failed.front()) - failed_ago(*process);
     const bool was_told = failure.signal == SIGTERM || failure.signal == SIGINT;
-    // It may have closed its connections in a `finally` block, long before it raised.
+    // A rank may have closed its connections in a `finally` block, long before it raised.
     const bool left_first = before_now(*process, process->left_ago) >= failed_ago(*failed.front());
     if (is_victim(*process)) {
       has_victim = true;
@@ -224,7 +224,7 @@ std::vector<int32_t> own_failures(const World& world) {
   return ranks.empty() && one_was_singled_out ? terminated : ranks;
 }
 
-// Those that left of their own accord, before the first failure.
+// The ranks that left of their own accord, before the first failure.
 std::vector<int32_t> leavers(const World& world, std::vector<int32_t> gone) {
   Millis first_failure{};
   for (const ProcessState* process : world.seen()) {
@@ -272,7 +272,8 @@ std::optional<Finding> find_departure(const World& world, const Limits& limits) 
         world, limits, [&](const ProcessState& process, const Pending& operation) {
           return has_settled(process, limits) && surely_waits(process, operation, limits);
         });
-    // One is proof enough, but the report names those that have come later too.
+    // One waiting rank is proof enough, but the report also names the ranks that came to wait
+    // later.
     const auto waits = [](const ProcessState& process, const Pending& operation) {
       return process.life != Life::kEnded && awaited_by(process) == &operation;
     };
@@ -288,7 +289,7 @@ std::optional<Finding> find_departure(const World& world, const Limits& limits) 
   if (desertion.gone.empty() || is_fresh) return std::nullopt;
   if (std::optional<Finding> finding = blame(world, desertion, true)) return finding;
   if (std::optional<Finding> finding = find_first_failure(world)) return finding;
-  // Those that are gone were asked to end, and their peers may be winding down too.
+  // The ranks that are gone were asked to end, and their peers may be winding down too.
   if (world.at(desertion.gone.front())->failure) return std::nullopt;
   return left_early(world, desertion, true);
 }

@@ -36,7 +36,7 @@ const Pending* awaited_by(const ProcessState& process) {
         if (operation.by_main_thread) return 3;
         return is_shared || is_idle ? 2 : 0;
       case Wait::kNone:
-        // It may have ended, with nobody able to say so.
+        // The operation may have ended, and no thread could get the GIL to say so.
         if (process.activity.holds_gil) return 0;
         break;
     }

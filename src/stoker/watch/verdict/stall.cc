@@ -101,7 +101,7 @@ Stall follow(const World& world, std::vector<int32_t> waiting, const Limits& lim
     const MissingRanks& missing = world.missing_ranks(process, *operation);
     if (followed.insert(&missing).second) std::ranges::for_each(missing.absent, meet);
   }
-  // One that was stopped after it had posted its part holds the others up no less.
+  // A rank that was stopped after it had posted its part still holds the others up.
   for (const ProcessState* process : world.seen()) {
     if (process->activity.is_stopped && process->life != Life::kEnded) meet(process->rank);
   }
@@ -111,7 +111,7 @@ Stall follow(const World& world, std::vector<int32_t> waiting, const Limits& lim
 }
 
 Finding blame_absent(const World& world, const Stall& stall, const std::string& waits) {
-  // Those out of sight may only be waiting too.
+  // Ranks that Stoker cannot see may only be waiting too.
   std::vector<int32_t> culprits = stall.absent;
   std::erase_if(culprits, [&](int32_t rank) { return world.at(rank) == nullptr; });
   const ProcessState* first = culprits.empty() ? nullptr : world.at(culprits.front());

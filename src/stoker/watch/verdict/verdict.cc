@@ -81,7 +81,8 @@ std::vector<int32_t> still_saving(const Finding& finding, const Snapshot& snapsh
       continue;
     }
     const Activity& activity = process.activity;
-    // Its collectives write too.
+    // Collectives also count as writes, so only a write well after the last collective shows
+    // saving.
     const bool writes = activity.unsaved_for < 2s && process.quiet_for > activity.unsaved_for + 1s;
     const Millis patience = process.life == Life::kRunning
                                 ? limits.stall_timeout.value_or(limits.stall_warning)
@@ -94,7 +95,8 @@ std::vector<int32_t> still_saving(const Finding& finding, const Snapshot& snapsh
         process.life != Life::kFinalizing && awaited_by(process) == nullptr &&
         std::min(process.left_ago, activity.idle_for) < patience &&
         std::min({process.left_ago, activity.silent_for, activity.unsaved_for}) < 10 * patience;
-    // One that waits can save only on another thread, and may only be logging or serving the store.
+    // A rank that waits can save only on another thread, whose writes may be mere logging or the
+    // store's answers.
     const bool waits = process.role == Role::kJoining || awaited_by(process) != nullptr;
     const bool saves_aside =
         activity.silent_for < 2s && process.quiet_for < 10 * limits.stall_warning;

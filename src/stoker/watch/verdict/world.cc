@@ -9,7 +9,7 @@ namespace {
 using namespace std::chrono_literals;
 using Processes = std::vector<const ProcessState*>;
 
-// After this long without news, its supervisor counts as lost.
+// After this long without news of a process, its supervisor counts as lost.
 constexpr Millis kLost = 5s;
 // Times from different supervisors may be this far apart for the same moment.
 constexpr Millis kSkew = 2s;
@@ -159,7 +159,7 @@ bool World::is_counted(const ProcessState& process, const Pending& operation) co
 template <class Counts>
 uint64_t World::queued(int32_t rank, const GroupState& state, Counts counts) const {
   const ProcessState& process = *ranks_[rank];
-  // Its device may have got through them since it was last asked.
+  // The rank's device may have finished the queued operations since it was last asked.
   if (is_gone(process)) return 0;
   return std::ranges::count_if(process.operations, [&](const Pending& operation) {
     return operation.is_queued && &process.groups[operation.group] == &state &&
