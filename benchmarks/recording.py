@@ -22,8 +22,7 @@ from benchmarks.harness import machine
 from benchmarks.harness.report import table
 from stoker import _core
 from stoker._core import LedgerEnding, LedgerKind
-from stoker._job import ledger as _ledger
-from stoker._job import loader_hooks as _loader_hooks
+from stoker._job import ledger, loader_hooks
 from stoker._job.ledger.values import Values
 
 BATCH, SIDE = 32, 224
@@ -50,8 +49,8 @@ class Stopwatch:
 
         optimizers.register_optimizer_step_pre_hook(note)
         optimizers.register_optimizer_step_post_hook(note)
-        _loader_hooks.add_observer(
-            type("Note", (_loader_hooks.Observer,), {"before": note, "after": note})()
+        loader_hooks.add_observer(
+            type("Note", (loader_hooks.Observer,), {"before": note, "after": note})()
         )
 
 
@@ -62,7 +61,7 @@ def verdict(met: bool) -> str:
 def training_rows(folder: Path, steps: int) -> list[list[str]]:
     stopwatch = Stopwatch()
     stopwatch.add_hooks(-1)
-    recorder = _ledger.record(folder)
+    recorder = ledger.record(folder)
     stopwatch.add_hooks(+1)
 
     model = torchvision.models.resnet18()

@@ -1,7 +1,5 @@
 """A gradient reduction whose result does not depend on DistributedDataParallel's buckets."""
 
-from typing import Any
-
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import GradBucket
@@ -9,7 +7,9 @@ from torch._C._distributed_c10d import GradBucket
 __all__ = ["fixed_order_hook"]
 
 
-def fixed_order_hook(group: Any, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
+def fixed_order_hook(
+    group: dist.ProcessGroup | None, bucket: GradBucket
+) -> torch.futures.Future[torch.Tensor]:
     """Averages gradients, adding the ranks' values in one order for every element.
 
         ddp_model.register_comm_hook(None, stoker.ddp.fixed_order_hook)
@@ -38,7 +38,7 @@ def fixed_order_hook(group: Any, bucket: GradBucket) -> torch.futures.Future[tor
 
     shared = dist.all_gather(list(whole.view(ranks, -1)), mean, group=group, async_op=True)
 
-    def finish(done: torch.futures.Future[Any]) -> torch.Tensor:
+    def finish(done: torch.futures.Future[list[torch.Tensor]]) -> torch.Tensor:
         done.value()  # raises if the collective failed
         return whole[:count]
 

@@ -317,8 +317,8 @@ def unusual(changed=False):
 
 def run(folder, settings, job, options):
     """The body of a process. Without a folder, nothing is recorded."""
-    from stoker._job import ledger as _ledger
+    from stoker._job import ledger
 
     if folder is not None:
-        _ledger.record(folder, **settings)
+        ledger.record(folder, **settings)
     return job(**options)

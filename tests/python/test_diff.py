@@ -17,7 +17,7 @@ import torch
 from launch import SERVER, run_ranks
 
 import stoker
-from stoker._job import ledger as _ledger
+from stoker._job import ledger
 
 STOKER = Path(stoker._core.__file__).parent / "bin" / "stoker"
 EPOCH = jobs.STEPS_AN_EPOCH
@@ -279,7 +279,7 @@ def traced():
             return operator(*args, **(kwargs or {}))
 
     seen, trace = [], Trace()
-    _ledger.recorder.at_step(2, trace.__enter__, lambda: trace.__exit__(None, None, None))
+    ledger.recorder.at_step(2, trace.__enter__, lambda: trace.__exit__(None, None, None))
     jobs.plain()
     return seen
 
@@ -301,7 +301,7 @@ def on_a_full_disk(size):
 def with_a_fault():
     from stoker._job.ledger import steps
 
-    _ledger.recorder.at_step(2, partial(delattr, steps, "_state_of"), tuple)
+    ledger.recorder.at_step(2, partial(delattr, steps, "_state_of"), tuple)
     return jobs.plain()
 
 
@@ -397,7 +397,7 @@ def test_the_hash_seed_under_stoker_run(tmp_path):
     assert run("c", "2", "--deterministic", "--every", "2") == 0
     check_identical(tmp_path / "a", tmp_path / "c", steps=2)
 
-    ledger = (tmp_path / "a" / "rank-0.ledger").read_bytes()
-    assert b"hunter2" not in ledger
+    content = (tmp_path / "a" / "rank-0.ledger").read_bytes()
+    assert b"hunter2" not in content
     assert run("a", "1") == 2
-    assert [path.read_bytes() for path in (tmp_path / "a").iterdir()] == [ledger]
+    assert [path.read_bytes() for path in (tmp_path / "a").iterdir()] == [content]

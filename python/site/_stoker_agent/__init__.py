@@ -8,32 +8,33 @@ describes the messages.
 import os
 import sys
 
-from _stoker_agent.connection import dump_stacks_on_signal, line
+from _stoker_agent.connection import dump_stacks_on_signal, supervisor
 from _stoker_agent.ending import at_script_end, watch_exit
 from _stoker_agent.features import AfterTorch, start_features
-from _stoker_agent.stacks import frames_from, is_library, short_name
+from _stoker_agent.stacks import frames_from, innermost_frames, is_library, short_name
 
 __all__ = [
     "at_script_end",
     "dump_stacks_on_signal",
     "frames_from",
+    "innermost_frames",
     "is_library",
-    "line",
     "short_name",
     "start",
     "start_features",
+    "supervisor",
 ]
 
 
 def _after_fork() -> None:
     """A forked process says hello only if it becomes a rank."""
-    line.close()
-    line.__init__()  # type: ignore[misc]
+    supervisor.close()
+    supervisor.__init__()  # type: ignore[misc]
 
 
 def start() -> None:
     if os.environ.get("STOKER_FEATURES"):
         sys.meta_path.insert(0, AfterTorch())
-    if line.open():
+    if supervisor.open():
         os.register_at_fork(after_in_child=_after_fork)
         watch_exit()

@@ -18,7 +18,7 @@ SEND_LIMIT = 2.0
 
 
 def _as_bytes(field: object) -> bytes:
-    """A name that is not UTF-8 gets its own bytes back. A NUL would end the field."""
+    """Encodes a field. A file name keeps its own bytes, and NUL, which ends a field, is escaped."""
     text = str(field).replace("\0", "\\x00")
     try:
         return text.encode("utf-8", "surrogateescape")
@@ -26,8 +26,8 @@ def _as_bytes(field: object) -> bytes:
         return text.encode("utf-8", "backslashreplace")
 
 
-class _Line:
-    """The connection of one process. No failure of it reaches the script."""
+class _Connection:
+    """One process's connection to its supervisor. No failure of it reaches the script."""
 
     def __init__(self) -> None:
         self.socket: _socket.socket | None = None
@@ -57,7 +57,7 @@ class _Line:
         return self.is_open()
 
     def is_open(self) -> bool:
-        """A daemon may have closed the descriptor, and opened a file under its number."""
+        """Checks the inode too: a daemon may have closed the descriptor and reused its number."""
         socket = self.socket
         if socket is None:
             return False
@@ -111,7 +111,7 @@ class _Line:
             return
         self.is_leaving = self.is_leaving or b"x" in orders
         if b"s" in orders or b"f" in orders:
-            main = main or sys._current_frames().get(threading.main_thread().ident or 0)
+            main = main or stacks.innermost_frames().get(threading.main_thread().ident or 0)
             if self.exit_code:
                 self.send("holders", *stacks.exit_holders(stacks.frames_from(main)))
             self.send("stacks", *stacks.of_all_threads(main))
@@ -119,17 +119,20 @@ class _Line:
             _flush_output()
 
 
-line = _Line()
+supervisor = _Connection()
 _dumps_stacks = False
 
 
 def dump_stacks_on_signal() -> bool:
-    """For when the GIL is held. The signal's default action is to do nothing."""
+    """Makes SIGURG dump all stacks to the supervisor, which works even while the GIL is held.
+
+    SIGURG is ignored by default. Returns False if the script has a handler of its own for it.
+    """
     global _dumps_stacks
     import faulthandler
 
-    if line.socket is not None and _signal.getsignal(_signal.SIGURG) == _signal.SIG_DFL:
-        faulthandler.register(_signal.SIGURG, line.socket.fileno(), all_threads=True)
+    if supervisor.socket is not None and _signal.getsignal(_signal.SIGURG) == _signal.SIG_DFL:
+        faulthandler.register(_signal.SIGURG, supervisor.socket.fileno(), all_threads=True)
         _dumps_stacks = True
     return _dumps_stacks
 

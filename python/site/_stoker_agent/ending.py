@@ -8,13 +8,13 @@ import sys
 import threading
 
 from _stoker_agent import stacks
-from _stoker_agent.connection import SEND_LIMIT, line, stop_dumping_stacks
+from _stoker_agent.connection import SEND_LIMIT, stop_dumping_stacks, supervisor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from types import FrameType
-    from typing import Any, NoReturn
+    from typing import NoReturn
 
 _WORDS_OF_A_LOST_PEER = ("gloo/transport", "NCCL error", "NCCL communicator", "MPI error")
 
@@ -29,11 +29,11 @@ class _Leave(BaseException):
 
 def _on_signal_at_exit(_number: int, frame: FrameType | None) -> None:
     try:
-        line.obey(frame)
+        supervisor.obey(frame)
     except Exception:
         return
-    if line.is_leaving:
-        line.is_leaving = False
+    if supervisor.is_leaving:
+        supervisor.is_leaving = False
         raise _Leave
 
 
@@ -56,12 +56,12 @@ def _send_exception(error: BaseException) -> None:
     )
     quoted = [without_secrets(first)[:160] for first in text.strip().splitlines()[:1]]
     summary = ": ".join([type(error).__name__, *quoted])
-    line.send("stacks", *stacks.of_thread(threading.main_thread().name, places))
-    line.send("raised", summary, sites[-1] if sites else "", int(is_of_a_peer))
+    supervisor.send("stacks", *stacks.of_thread(threading.main_thread().name, places))
+    supervisor.send("raised", summary, sites[-1] if sites else "", int(is_of_a_peer))
 
 
 def _uncaught_error() -> BaseException | None:
-    """pytest and IPython keep errors that they have handled in sys.last_value too."""
+    """The error that ended the script. sys.last_value may also hold one that pytest has handled."""
     error: BaseException | None = getattr(sys, "last_value", None)
     if error is None or error.__traceback__ is None:
         return None
@@ -76,25 +76,29 @@ def _script_is_over() -> None:
     error = _uncaught_error()
     if error is not None:
         _send_exception(error)
-    line.exit_code = str(_last_exit_code) if error is None else "1"
+    supervisor.exit_code = str(_last_exit_code) if error is None else "1"
     stop_dumping_stacks()
     takes_signal = _signal.getsignal(_signal.SIGURG) == _signal.SIG_DFL
     if takes_signal:
         _signal.signal(_signal.SIGURG, _on_signal_at_exit)
-    line.send("over", line.exit_code, int(takes_signal))
+    supervisor.send("over", supervisor.exit_code, int(takes_signal))
 
 
 def watch_exit() -> None:
-    """Python joins threads before it runs exit handlers, and tells neither of the exit status."""
-    join_threads = threading._shutdown  # type: ignore[attr-defined]
+    """Tells the supervisor of each stage of the exit.
+
+    atexit alone would not do: Python joins threads before it runs exit handlers, and does not tell
+    the handlers the exit status.
+    """
+    join_threads = threading._shutdown  # type: ignore[attr-defined]  # noqa: SLF001
     exit_with = sys.exit
 
     def tell(step: Callable[[], None] | None = None) -> None:
         try:
-            if line.is_open():
-                if step is not None and not line.exit_code:
+            if supervisor.is_open():
+                if step is not None and not supervisor.exit_code:
                     step()
-                line.send("holders", *stacks.exit_holders([]))
+                supervisor.send("holders", *stacks.exit_holders([]))
         except Exception:
             pass
 
@@ -106,19 +110,19 @@ def watch_exit() -> None:
             pass
         tell()
 
-    def exit(status: Any = None, /) -> NoReturn:
+    def exit(status: str | int | None = None, /) -> NoReturn:
         global _last_exit_code
         if threading.current_thread() is threading.main_thread():
             _last_exit_code = int(status) if isinstance(status, int) else int(status is not None)
         exit_with(status)
 
     def finish() -> None:
-        line.send("final")
-        line.close()
-        if line.in_native_code.acquire(timeout=SEND_LIMIT):
-            line.in_native_code.release()
+        supervisor.send("final")
+        supervisor.close()
+        if supervisor.in_native_code.acquire(timeout=SEND_LIMIT):
+            supervisor.in_native_code.release()
 
     exit.__doc__, exit.__module__, exit.__qualname__ = exit_with.__doc__, "sys", "exit"
-    threading._shutdown = _shutdown  # type: ignore[attr-defined]
+    threading._shutdown = _shutdown  # type: ignore[attr-defined]  # noqa: SLF001
     sys.exit = exit
     atexit.register(finish)

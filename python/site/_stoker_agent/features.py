@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import sys
 
-from _stoker_agent.connection import line
+from _stoker_agent.connection import supervisor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any
 
 
 def start_features() -> None:
@@ -22,9 +23,11 @@ def start_features() -> None:
         except Exception as error:
             if isinstance(error, ModuleNotFoundError) and error.name == "stoker":
                 reason = f"Stoker is not installed in {sys.executable}, so torch goes unwatched."
-                line.send("say", reason)
+                supervisor.send("say", reason)
                 return
-            line.send("say", f"{name} cannot start, and the job goes on without it: {error!r}")
+            supervisor.send(
+                "say", f"{name} cannot start, and the job goes on without it: {error!r}"
+            )
 
 
 class AfterTorch:
@@ -32,7 +35,9 @@ class AfterTorch:
 
     is_searching = False
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if name != "torch" or self.is_searching:
             return None
         self.is_searching = True
@@ -41,8 +46,8 @@ class AfterTorch:
             spec = next(filter(None, (one.find_spec(name, path, target) for one in finders)), None)
         finally:
             self.is_searching = False
-        loader: Any = getattr(spec, "loader", None)
-        if not hasattr(loader, "exec_module") or not hasattr(loader, "__dict__"):
+        loader = spec.loader if spec else None
+        if loader is None or not hasattr(loader, "exec_module") or not hasattr(loader, "__dict__"):
             return spec
         execute = loader.exec_module
 
@@ -52,5 +57,5 @@ class AfterTorch:
                 sys.meta_path.remove(self)
                 start_features()
 
-        loader.exec_module = exec_module
+        loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec

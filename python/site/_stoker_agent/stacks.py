@@ -9,8 +9,8 @@ import threading
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
+    from multiprocessing.process import BaseProcess
     from types import FrameType
-    from typing import Any
 
 _DEEPEST_STACK = 100
 _OURS = os.path.join(os.path.dirname(__file__), "")
@@ -38,8 +38,13 @@ def is_library(path: str) -> bool:
     return path.startswith((_OURS, "<")) or any(part in path for part in inside)
 
 
+def innermost_frames() -> dict[int, FrameType]:
+    """The frame that each thread is running, by the thread's ident."""
+    return sys._current_frames()  # noqa: SLF001
+
+
 def frames_from(frame: FrameType | None) -> list[FrameType]:
-    """The innermost first."""
+    """`frame` and its callers, the innermost first."""
     frames = []
     while frame is not None:
         frames.append(frame)
@@ -48,7 +53,7 @@ def frames_from(frame: FrameType | None) -> list[FrameType]:
 
 
 def of_thread(thread: str, places: Iterable[tuple[FrameType, int]]) -> list[str]:
-    """As fields of the message "stacks". `places` has the outermost first."""
+    """One thread's fields for the message "stacks". `places` has the outermost frame first."""
     frames = [
         f" {short_name(frame.f_code.co_filename)}:{number} in {frame.f_code.co_name}"
         for frame, number in places
@@ -60,7 +65,7 @@ def of_thread(thread: str, places: Iterable[tuple[FrameType, int]]) -> list[str]
 
 def of_all_threads(main: FrameType | None) -> list[str]:
     """The main thread, whose innermost frame is `main`, comes first."""
-    tops = sys._current_frames()
+    tops = innermost_frames()
     fields = []
     for thread in sorted(threading.enumerate(), key=lambda one: one is not threading.main_thread()):
         top = main if thread is threading.main_thread() else tops.get(thread.ident or 0)
@@ -71,10 +76,10 @@ def of_all_threads(main: FrameType | None) -> list[str]:
 
 
 def exit_holders(main_frames: list[FrameType]) -> list[str]:
-    """What the main thread waits for now, or will."""
+    """Names the threads, processes and exit handlers that keep the process from exiting."""
     processes = sys.modules.get("multiprocessing.process")
 
-    def name(holder: Any) -> str:
+    def name(holder: threading.Thread | BaseProcess) -> str:
         if isinstance(holder, threading.Thread):
             return f'thread "{holder.name}"'
         return f'process "{holder.name}" (pid {holder.pid})'
@@ -83,7 +88,7 @@ def exit_holders(main_frames: list[FrameType]) -> list[str]:
     for frame in main_frames:
         if frame.f_code.co_name == "join" and isinstance(frame.f_locals.get("self"), kinds):
             return [name(frame.f_locals["self"])]
-    holders = [*threading.enumerate(), *(processes._children if processes else ())]
+    holders = [*threading.enumerate(), *(processes._children if processes else ())]  # noqa: SLF001
     names = [name(one) for one in holders if not one.daemon and one is not threading.main_thread()]
     if main_frames and not main_frames[-1].f_code.co_filename.startswith(_OURS):
         code, number = main_frames[-1].f_code, main_frames[-1].f_lineno

@@ -1,30 +1,30 @@
 """Traces one step's operators for `stoker repro`. src/stoker/repro/trace.h describes the file."""
 
+import inspect
 import linecache
 import os
 import re
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from types import FrameType
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import stoker
-from stoker._job import ledger as _ledger
+from stoker._job import ledger
 from stoker._job.ledger.facts import rank_and_size
-from stoker._job.ledger.values import Values
-from stoker._job.watch import agent
+from stoker._job.ledger.values import Values, unobserved
+from stoker._job.watch.agent import agent
 
-# Step 0 begins with the script. The latest are kept.
+# A trace keeps only its latest operators: that of step 0 begins with the script, and may be huge.
 _MOST_OPERATORS = 500_000
 _UNINITIALIZED = re.compile(r"_?(new_)?empty|resize|_resize")
-_LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (stoker.__file__, torch.__file__))
+_LIBRARIES = (f"{Path(__file__).parents[1]}/", f"{Path(torch.__file__).parent}/")
 _PLAIN = (int, float, complex, str, type(None), torch.dtype, torch.device, torch.memory_format)
 
 
@@ -35,7 +35,18 @@ class _Site(NamedTuple):
     line: int = 0
 
 
-def _tensors(values: Sequence[Any]) -> Iterator[Tensor]:
+class _Call(NamedTuple):
+    """The first columns of a trace's line."""
+
+    name: str
+    kind: str
+    direction: str
+    arguments: str
+    inputs: str
+    outputs: str
+
+
+def _tensors(values: Sequence[object]) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             yield value
@@ -43,7 +54,7 @@ def _tensors(values: Sequence[Any]) -> Iterator[Tensor]:
             yield from _tensors(value)
 
 
-def _form(value: Any) -> str:
+def _form(value: object) -> str:
     """An argument without its content, and without any address."""
     if isinstance(value, Tensor):
         return f"{value.dtype}{[] if value.is_nested else list(value.shape)}".removeprefix("torch.")
@@ -63,7 +74,7 @@ def _contents(tensors: list[Tensor]) -> list[tuple[int, int]]:
     return list(zip(Values.of(tensors).result(), map(_storage, tensors), strict=True))
 
 
-def _kind(operator: Any, given: dict[str, Any]) -> str:
+def _kind(operator: OpOverload, given: dict[str, object]) -> str:
     if _UNINITIALIZED.match(operator.__name__):
         return "uninitialized"
     # Attention and recurrent kernels have the tag whether they drop anything or not.
@@ -72,9 +83,9 @@ def _kind(operator: Any, given: dict[str, Any]) -> str:
 
 
 @cache
-def _computes(operator: Any) -> bool:
-    """A collective's result comes from other ranks, and after it has returned."""
-    if not isinstance(operator, torch._ops.OpOverload):
+def _computes(operator: object) -> bool:
+    """Whether the operator computes its outputs from its inputs, as no view or collective does."""
+    if not isinstance(operator, OpOverload):
         return False
     is_view = operator.is_view or torch.Tag.inplace_view in operator.tags
     return not is_view and "c10d" not in operator.namespace and operator.namespace != "profiler"
@@ -82,38 +93,45 @@ def _computes(operator: Any) -> bool:
 
 @cache
 def _is_users(path: str) -> bool:
-    return not path.startswith(_LIBRARIES) and not agent().is_library(path)
+    return not path.startswith(_LIBRARIES) and not agent.is_library(path)
 
 
 def _column(text: str) -> str:
-    """The report escapes all else in the same way."""
+    """Escapes what would break a trace's line, in the form in which reports escape the rest."""
     return re.sub(r"[\t\r\n\udc80-\udcff]", lambda odd: f"\\x{ord(odd[0]) & 0xFF:02x}", text)
 
 
 class _Sites:
-    """Reads the stack, since torch.compile would compile a hook on modules into the model."""
+    """Finds the module and the user's line that run an operator.
+
+    It reads the stack, because torch.compile would compile a hook on modules into the model.
+    """
 
     def __init__(self) -> None:
         self._names: dict[int, dict[int, str]] = {}
         self._forward: dict[int, _Site] = {}
 
     def current(self) -> tuple[_Site, bool]:
-        """And whether it is in the backward pass, where it is that of the forward operator."""
+        """The running operator's site, and whether it runs in the backward pass.
+
+        In the backward pass, the site is that of the operator's forward counterpart.
+        """
         here = self._from_stack()
         # Autograd has numbered this operator's node already, if it makes one.
-        self._forward.setdefault(torch.autograd._get_sequence_nr() - 1, here)  # type: ignore[attr-defined]
-        node = torch._C._current_autograd_node()
+        number = torch.autograd._get_sequence_nr() - 1  # type: ignore[attr-defined]  # noqa: SLF001
+        self._forward.setdefault(number, here)
+        node = torch._C._current_autograd_node()  # noqa: SLF001
         if node is None:
             return here, False
-        forward = self._forward.get(node._sequence_nr(), here)
+        forward = self._forward.get(node._sequence_nr(), here)  # noqa: SLF001
         # The user's own backward(), or a hook, has a line that says more.
         return forward._replace(file=here.file, line=here.line) if here.file else forward, True
 
     def _from_stack(self) -> _Site:
         modules, file, line = [], "", 0
-        frame: FrameType | None = sys._getframe()
+        frame = inspect.currentframe()
         while frame is not None and frame.f_code.co_name != "_engine_run_backward":
-            if frame.f_code is nn.Module._call_impl.__code__:
+            if frame.f_code is nn.Module._call_impl.__code__:  # noqa: SLF001
                 modules.append(frame.f_locals["self"])
             elif not file and _is_users(frame.f_code.co_filename):
                 file, line = frame.f_code.co_filename, frame.f_lineno
@@ -134,7 +152,7 @@ class _Sites:
 
 
 class Tracer(TorchDispatchMode):
-    """An operator that cannot be described still runs, and is left out."""
+    """Notes each operator's inputs and outputs. One that cannot be described runs unnoted."""
 
     supports_higher_order_operators = True
 
@@ -142,40 +160,42 @@ class Tracer(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._folder = folder
         self._sites = _Sites()
-        self._calls: deque[tuple[tuple[str, ...], _Site]] = deque(maxlen=_MOST_OPERATORS)
+        self._calls: deque[tuple[_Call, _Site]] = deque(maxlen=_MOST_OPERATORS)
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Else torch.compile is off in this step, which then has other results."""
+        """Keeps torch.compile on in the traced step, which would otherwise give other results."""
         return True
 
     def __torch_dispatch__(
-        self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+        self,
+        operator: OpOverload,
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         kwargs = kwargs or {}
         if torch.utils.data.get_worker_info() is not None:
             return operator(*args, **kwargs)
         try:
-            with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            with unobserved():
                 finish = self._begin(operator, args, kwargs)
         except Exception:
             finish = None
         result = operator(*args, **kwargs)
         if finish is not None:
-            with (
-                suppress(Exception),
-                torch._C._DisableTorchDispatch(),
-                torch._C.DisableTorchFunction(),
-            ):
+            with suppress(Exception), unobserved():
                 finish(result)
         return result
 
-    def _begin(self, operator: Any, args: Any, kwargs: Any) -> Callable[[Any], None] | None:
+    def _begin(
+        self, operator: OpOverload, args: Sequence[object], kwargs: dict[str, object]
+    ) -> Callable[[object], None] | None:
         """Takes the inputs now, since the operator may write over them."""
         site, is_backward = self._sites.current()
         if not _computes(operator):
             return None
-        parameters = operator._schema.arguments
+        parameters = operator._schema.arguments  # noqa: SLF001
         given = dict(zip((one.name for one in parameters), args, strict=False)) | kwargs
         passed = [(one, given.get(one.name)) for one in parameters]
         inputs = _contents([*_tensors([value for one, value in passed if not one.is_out])])
@@ -183,11 +203,11 @@ class Tracer(TorchDispatchMode):
         written = [*_tensors(targets)]
         form = ", ".join([*map(_form, args), *(f"{k}={_form(v)}" for k, v in kwargs.items())])
 
-        def finish(result: Any) -> None:
+        def finish(result: object) -> None:
             made = [new for new in _tensors([result]) if not any(new is old for old in written)]
             old = {storage for _, storage in inputs} | set(map(_storage, written))
             outputs = _contents(made + written)
-            fields = (
+            call = _Call(
                 str(operator),
                 _kind(operator, given),
                 "backward" if is_backward else "forward",
@@ -195,7 +215,7 @@ class Tracer(TorchDispatchMode):
                 " ".join(f"{value:x}@{storage:x}" for value, storage in inputs),
                 " ".join(f"{v:x}@{s:x}{'' if s in old else '+'}" for v, s in outputs),
             )
-            self._calls.append((fields, site))
+            self._calls.append((call, site))
 
         return finish
 
@@ -204,15 +224,15 @@ class Tracer(TorchDispatchMode):
         path = os.path.join(self._folder, f"rank-{rank_and_size()[0]}.trace")
         with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
             file.write("stoker-trace 1\n")
-            for fields, site in self._calls:
+            for call, site in self._calls:
                 source = linecache.getline(site.file, site.line).strip()
-                place = site._replace(file=agent().short_name(site.file))
-                row = (*fields, *map(str, place), source.replace("\t", " "))
+                place = site._replace(file=agent.short_name(site.file))
+                row = (*call, *map(str, place), source.replace("\t", " "))
                 file.write("\t".join(map(_column, row)) + "\n")
 
 
 def start() -> None:
     """`stoker repro` calls this in each process of a replay, after the ledger's start()."""
-    if _ledger.recorder is not None:
+    if ledger.recorder is not None:
         tracer = Tracer(os.environ["STOKER_RECORD"])
-        _ledger.recorder.at_step(int(os.environ["STOKER_TRACE_STEP"]), tracer.__enter__, tracer.end)
+        ledger.recorder.at_step(int(os.environ["STOKER_TRACE_STEP"]), tracer.__enter__, tracer.end)

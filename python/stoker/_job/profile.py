@@ -7,52 +7,58 @@ import os
 import sys
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar, cast
 
 from stoker import _core
 from stoker._data.sources import nested_datasets
-from stoker._job import watch as _watch
 from stoker._job.loader_hooks import Observer, add_observer, loader_of
+from stoker._job.watch.agent import note, observers
 from stoker._loader.loader import DataLoader
+
+if TYPE_CHECKING:
+    from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 _PUBLISH_EVERY = 1.0  # seconds; all that a killed rank loses
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 _rank: "_Rank | None" = None
 # In a worker of torch's: its rank's board, and its number.
 _worker: tuple[_core.ProfileBoard, int] | None = None
+_meters: weakref.WeakKeyDictionary[object, _core.FetchMeter] = weakref.WeakKeyDictionary()
 _broken = False
 
 
 def start() -> None:
+    """`stoker run --profile` calls this in each process, once torch is imported."""
     from torch.utils.data._utils import fetch, worker
 
-    for kind in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
+    for kind in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):  # noqa: SLF001
         kind.fetch = _measured(kind.fetch)  # type: ignore[method-assign]
-    vars(worker)["_worker_loop"] = _WorkerLoop(worker._worker_loop)
+    vars(worker)["_worker_loop"] = _WorkerLoop(worker._worker_loop)  # noqa: SLF001
     add_observer(_Batches())
-    _watch.observe(_communicate)
+    observers.append(_communicate)
     atexit.register(_finish)
     os.register_at_fork(before=_harmless(_here))  # so that a worker inherits the right board
 
 
-def _harmless(function: _Function) -> _Function:
-    """A fault here ends the profile, never the job."""
+def _harmless(function: Callable[_P, _T]) -> Callable[_P, _T | None]:
+    """Wraps `function` so that its failure ends the profile, and never the job."""
 
     @wraps(function)
-    def guarded(*args: Any) -> Any:
+    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _T | None:
         global _broken
         try:
-            return None if _broken else function(*args)
+            return None if _broken else function(*args, **kwargs)
         except Exception as error:
             _broken = True
             print(f"stoker: the profile ends here, and the job goes on: {error!r}", file=sys.stderr)
             return None
 
-    return cast(_Function, guarded)
+    return guarded
 
 
 class _Rank:
@@ -63,25 +69,28 @@ class _Rank:
         self.board = _core.ProfileBoard()
         self.recorder = _core.ProfileRecorder(self.board, time.monotonic_ns())
         # Scripts that make their loader anew for each epoch still have one loop.
-        self._numbers: dict[tuple[str, int, Any], int] = {}
-        self._stokers: weakref.WeakValueDictionary[int, DataLoader] = weakref.WeakValueDictionary()
+        self.numbers: dict[tuple[str, int, int | None], int] = {}
+        self._stoker_loaders: weakref.WeakValueDictionary[int, DataLoader] = (
+            weakref.WeakValueDictionary()
+        )
         self._due = time.monotonic() + _PUBLISH_EVERY
         # Children of multiprocessing skip atexit.
         multiprocessing.util.Finalize(None, _finish, exitpriority=30)
 
-    def begin(self, iterator: Any) -> _core.ProfilePass:
-        # One of torch's may be gone already, and its iterator knows as much.
+    def begin(self, iterator: object) -> _core.ProfilePass:
+        # A loader of torch's may have been freed already, but its iterator has the same facts.
         loader = loader_of(iterator)
         if isinstance(loader, DataLoader):
             dataset, workers = loader.dataset, loader.num_workers
         else:
-            dataset, workers = iterator._dataset, iterator._num_workers
+            torchs = cast("_BaseDataLoaderIter", iterator)
+            dataset, workers = torchs._dataset, torchs._num_workers  # noqa: SLF001
         *_, innermost = nested_datasets(dataset)
         name = type(innermost).__name__
         key = name, workers, _length(dataset)
-        number = self._numbers.setdefault(key, min(len(self._numbers), 255))
+        number = self.numbers.setdefault(key, min(len(self.numbers), 255))
         if isinstance(loader, DataLoader):
-            self._stokers[number] = loader
+            self._stoker_loaders[number] = loader
         else:
             self.recorder.describe(number, name, workers)
         return _core.ProfilePass(self.recorder, number)
@@ -90,27 +99,27 @@ class _Rank:
         if time.monotonic() >= self._due:
             self.publish()
 
-    def ask_stokers(self) -> None:
-        for number, loader in list(self._stokers.items()):
+    def describe_stoker_loaders(self) -> None:
+        for number, loader in list(self._stoker_loaders.items()):
             if (monitor := loader._monitor) is not None:
                 stats = monitor.stats(loader)
                 words = stats.limit, stats.cause, stats.advice
-                name, effort = type(loader.dataset).__name__, monitor.loop.python_usage()
-                self.recorder.describe(number, name, loader.num_workers, *words, effort)
+                name, usage = type(loader.dataset).__name__, monitor.loop.python_usage()
+                self.recorder.describe(number, name, loader.num_workers, *words, usage)
 
     def publish(self) -> None:
         self._due = time.monotonic() + _PUBLISH_EVERY
-        self.ask_stokers()
-        if note := self.recorder.note():
-            _watch.note("profile", note)
-            _watch.note("profile-spans", self.board.spans_note())
+        self.describe_stoker_loaders()
+        if profile := self.recorder.note():
+            note("profile", profile)
+            note("profile-spans", self.board.spans_note())
 
 
-def _length(dataset: Any) -> int | None:
-    """A stream's own __len__ might count it through."""
+def _length(dataset: object) -> int | None:
+    """The length of a map-style dataset. A stream is not asked, since that might read it all."""
     is_map = hasattr(dataset, "__getitem__") and not hasattr(dataset, "__iter__")
     try:
-        return len(dataset) if is_map else None
+        return len(dataset) if is_map and isinstance(dataset, Sized) else None
     except (TypeError, NotImplementedError):
         return None
 
@@ -132,52 +141,53 @@ def _finish() -> None:
 def _communicate(name: str, began: int, ended: int, is_wait: bool) -> None:
     rank = _here()
     rank.recorder.communicate(name, began, ended, is_wait)
-    # Otherwise this may be a thread of torch's, in the middle of a step.
-    if is_wait and not rank._numbers:
+    # A job with no loader publishes here, but only after a wait: other calls may come on a thread
+    # of torch's, in the middle of a step.
+    if is_wait and not rank.numbers:
         rank.publish_if_due()
 
 
 class _Batches(Observer):
     def __init__(self) -> None:
-        self._passes: weakref.WeakKeyDictionary[Any, _core.ProfilePass] = (
+        self._passes: weakref.WeakKeyDictionary[object, _core.ProfilePass] = (
             weakref.WeakKeyDictionary()
         )
 
     @_harmless
-    def before(self, iterator: Any) -> None:
+    def before(self, iterator: object) -> None:
         if _worker is None:
             if iterator not in self._passes:
                 self._passes[iterator] = _here().begin(iterator)
             self._passes[iterator].ask(time.monotonic_ns())
 
     @_harmless
-    def after(self, iterator: Any, batch: Any, indices: Any) -> None:
+    def after(self, iterator: object, batch: object, indices: object) -> None:
         if iterator in self._passes:
             self._passes[iterator].deliver(time.monotonic_ns())
             _here().publish_if_due()
 
     @_harmless
-    def failed(self, iterator: Any, error: BaseException) -> None:
+    def failed(self, iterator: object, error: BaseException) -> None:
         # With persistent workers, torch's iterator serves the next pass too.
         if self._passes.pop(iterator, None) is not None:
-            _here().ask_stokers()
+            _here().describe_stoker_loaders()
 
 
 @_harmless
-def _meter_of(fetcher: Any) -> _core.FetchMeter:
-    if "_stoker_meter" not in vars(fetcher):
-        fetcher._stoker_meter = _core.FetchMeter(*(_worker or (_here().board, -1)))
-    return cast(_core.FetchMeter, fetcher._stoker_meter)
+def _meter_of(fetcher: object) -> _core.FetchMeter:
+    if fetcher not in _meters:
+        _meters[fetcher] = _core.FetchMeter(*(_worker or (_here().board, -1)))
+    return _meters[fetcher]
 
 
-def _measured(fetch: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    @wraps(fetch)
-    def measured(self: Any, indices: Any) -> Any:
+def _measured(make_batch: Callable[..., _T]) -> Callable[..., _T]:
+    @wraps(make_batch)
+    def measured(self: object, indices: object) -> _T:
         meter = _meter_of(self)
         if meter is None:
-            return fetch(self, indices)
+            return make_batch(self, indices)
         meter.start()
-        batch = fetch(self, indices)
+        batch = make_batch(self, indices)
         meter.stop()
         return batch
 
@@ -185,26 +195,31 @@ def _measured(fetch: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 
 class _WorkerLoop:
-    """In place of the function that torch starts its workers with. It takes the board along."""
+    """Stands in for the function that torch starts its workers with, and gives them the board."""
 
     def __init__(self, loop: Callable[..., None], board: _core.ProfileBoard | None = None) -> None:
         self.loop, self._board = loop, board
 
-    def __call__(self, *args: Any) -> None:
+    def __call__(self, *args: object) -> None:
         global _worker
-        # A forked worker has its rank's.
+        # A spawned worker was sent the board, and a forked one has inherited it.
         board = self._board or (_rank and _rank.board)
         if board:
             names = getattr(getattr(self.loop, "__code__", None), "co_varnames", ())
-            _worker = board, dict(zip(names, args, strict=False)).get("worker_id", 0)
+            number = dict(zip(names, args, strict=False)).get("worker_id")
+            _worker = board, number if isinstance(number, int) else 0
         self.loop(*args)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[Callable[..., "_WorkerLoop"], tuple[object]]:
         return _spawned_loop, (multiprocessing.reduction.DupFd(_here().board.memory()),)
 
 
-def _spawned_loop(memory: Any) -> _WorkerLoop:
+class _SentDescriptor(Protocol):
+    def detach(self) -> int: ...
+
+
+def _spawned_loop(memory: _SentDescriptor) -> _WorkerLoop:
     from torch.utils.data._utils import worker
 
-    loop = worker._worker_loop
+    loop = worker._worker_loop  # noqa: SLF001
     return _WorkerLoop(getattr(loop, "loop", loop), _core.ProfileBoard(memory.detach()))

@@ -458,7 +458,7 @@ def weights(how="ddp"):
 
 def sabotaged(what):
     from stoker._job.watch import c10d_hooks
-    from stoker._job.watch import rank as ranks
+    from stoker._job.watch.rank import Rank
 
     def fail(*_):
         raise ZeroDivisionError
@@ -466,7 +466,7 @@ def sabotaged(what):
     if what == "torch":
         del dist.ProcessGroup.unbox
     elif what == "stoker" and rank == ODD:
-        ranks.Rank.follow = fail
+        Rank.follow = fail
     elif what == "watching":
         c10d_hooks.install = fail
     weights("unknown_torch")

@@ -8,11 +8,11 @@ if TYPE_CHECKING:
     from stoker._job.ledger.recording import Recorder
 
 recorder: "Recorder | None" = None
-"""This process's, once `record` has run."""
+"""This process's recorder, once `record` has run."""
 
 
 def record(folder: str | os.PathLike[str], every: int = 1, steps: int | None = None) -> "Recorder":
-    """From now on. After `steps` steps the process exits, before it can save a model."""
+    """Starts to record. After `steps` steps the process exits, before it can save a model."""
     global recorder
     from stoker._job.ledger.recording import Recorder
 

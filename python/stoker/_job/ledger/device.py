@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 BLOCK_BYTES = 4096
-# What is worked on at once. It takes three times as much of the device's memory.
+# The bytes that are fingerprinted at once. That takes three times as much of the device's memory.
 CHUNK_BYTES = 16 << 20
 
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 
 
 def fingerprints(tensors: Sequence[Tensor]) -> Tensor:
-    """The tensors are dense, and on one device."""
+    """One fingerprint for each tensor. They must be dense, and on one device."""
     device = tensors[0].device
     sizes = tuple(tensor.numel() * tensor.element_size() for tensor in tensors)
     starts, counts, size_terms = _layout(sizes, device)
@@ -33,7 +33,7 @@ def fingerprints(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def row_fingerprints(tensor: Tensor) -> Tensor:
-    """Of `tensor[0]`, `tensor[1]` and so on. There is at least one."""
+    """The fingerprints of `tensor[0]`, `tensor[1]` and so on. There must be at least one row."""
     width = tensor[0].numel() * tensor.element_size()
     size_term = _layout((width,), tensor.device)[2]
     if width == 0:
@@ -51,7 +51,7 @@ def row_fingerprints(tensor: Tensor) -> Tensor:
 
 
 def bytes_of(tensor: Tensor) -> Tensor:
-    """In row-major order."""
+    """The tensor's bytes, in row-major order."""
     return tensor.contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
 
 

@@ -8,16 +8,18 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 
 from stoker import _core
 from stoker._job.ledger.fields import storable
 from stoker._loader.loader import DataLoader
 
-Facts = dict[str, Any]
+Facts = dict[str, object]
 
 _LIBRARIES = ("numpy", "PIL", "torchvision", "albumentations", "cv2")
 _FRAMEWORKS = ("lightning", "pytorch_lightning", "accelerate", "transformers")
-_SWITCHES: dict[str, Callable[[], Any]] = {
+_SWITCHES: dict[str, Callable[[], object]] = {
     "deterministic_algorithms": torch.are_deterministic_algorithms_enabled,
     "deterministic_warn_only": torch.is_deterministic_algorithms_warn_only_enabled,
     "cudnn_enabled": lambda: torch.backends.cudnn.enabled,
@@ -31,7 +33,7 @@ _SWITCHES: dict[str, Callable[[], Any]] = {
 
 
 def encoded(facts: Facts) -> dict[str, bytes]:
-    def encode(value: Any) -> bytes:
+    def encode(value: object) -> bytes:
         return value if isinstance(value, bytes) else storable(str(value)).encode()
 
     return {storable(key): encode(value) for key, value in facts.items()}
@@ -49,7 +51,7 @@ def rank_and_size() -> tuple[int, int]:
 
 
 def of_process(devices: set[torch.device]) -> Facts:
-    """Taken once, at the first step, when the script has made its settings."""
+    """The facts that are taken once, at the first step, when the script has made its settings."""
     script = getattr(sys.modules["__main__"], "__file__", None) or ""
     # `stoker repro` gives each run a folder of its own, which is no difference in the set-up.
     own_folder = os.environ.get("STOKER_REPRO_FILES", "{run}")
@@ -86,10 +88,10 @@ def of_switches() -> Facts:
     return facts
 
 
-def of_optimizer(optimizer: Any, label: str) -> Facts:
-    """A setting comes once if all groups share it."""
+def of_optimizer(optimizer: Optimizer, label: str) -> Facts:
+    """An optimizer's class and settings. A setting that all its groups share is given once."""
 
-    def text(value: Any) -> str:
+    def text(value: object) -> str:
         if isinstance(value, (tuple, list)):
             return f"({', '.join(map(text, value))})"
         if isinstance(value, torch.Tensor) and value.is_cpu and value.numel() == 1:
@@ -104,7 +106,7 @@ def of_optimizer(optimizer: Any, label: str) -> Facts:
     return facts
 
 
-def of_ddp(ddp: Any) -> Facts:
+def of_ddp(ddp: DistributedDataParallel) -> Facts:
     hooks = [getattr(hook, "__name__", "?") for hook, _ in getattr(ddp, "_comm_hooks", [])]
     facts: Facts = {"ddp.hook": ", ".join(hooks) or "none"}
     if hooks != ["fixed_order_hook"]:  # under which the buckets explain nothing

@@ -2,10 +2,11 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from stoker import _core
@@ -15,6 +16,8 @@ _DEEPEST = 6
 _MOST_FIELDS = 4096
 _MOST_ROWS = 65_536
 
+_Leaf = Tensor | NDArray[np.generic] | Sequence[str | bytes]
+
 
 class Field(NamedTuple):
     name: str
@@ -23,8 +26,8 @@ class Field(NamedTuple):
     rows: Values
 
 
-def sample_indices(given: Any) -> list[int]:
-    """Empty unless the sampler gave integers."""
+def sample_indices(given: object) -> list[int]:
+    """The indices that a sampler gave for a batch. Empty unless they are integers."""
     try:
         indices = np.asarray(given).reshape(-1)
     except (TypeError, ValueError, RuntimeError):
@@ -32,8 +35,11 @@ def sample_indices(given: Any) -> list[int]:
     return indices.astype(np.int64).tolist() if indices.dtype.kind in "iu" else []
 
 
-def fields_of(batch: Any, samples: int) -> list[Field]:
-    """A field with a row for each of the `samples`, 0 if unknown, gets a fingerprint for each."""
+def fields_of(batch: object, samples: int) -> list[Field]:
+    """The fields of a batch of that many `samples`, which is 0 if the number is unknown.
+
+    A field that has a row for each sample gets a fingerprint for each row.
+    """
     leaves = itertools.islice(_leaves(batch, "batch", _DEEPEST), _MOST_FIELDS)
     return [_field(name, leaf, samples) for name, leaf in leaves]
 
@@ -42,7 +48,7 @@ def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _leaves(item: Any, name: str, depth: int) -> Iterator[tuple[str, Any]]:
+def _leaves(item: object, name: str, depth: int) -> Iterator[tuple[str, _Leaf]]:
     if isinstance(item, Tensor):
         yield name, item
     elif isinstance(item, (str, bytes)):
@@ -63,11 +69,11 @@ def _leaves(item: Any, name: str, depth: int) -> Iterator[tuple[str, Any]]:
             yield from _leaves(child, name + suffix, depth - 1)
 
 
-def _all_of(items: Any, *kinds: type) -> bool:
+def _all_of(items: Iterable[object], *kinds: type) -> bool:
     return all(isinstance(item, kinds) for item in items)
 
 
-def _children(item: Any) -> list[tuple[str, Any]]:
+def _children(item: object) -> list[tuple[str, object]]:
     if isinstance(item, Mapping):
         return [(f"[{key}]", item[key]) for key in item if isinstance(key, (str, int, tuple))]
     if isinstance(item, (list, tuple)):
@@ -80,9 +86,9 @@ def _children(item: Any) -> list[tuple[str, Any]]:
     return [(f".{key}", child) for key, child in attributes if isinstance(child, data)]
 
 
-def _field(name: str, leaf: Any, samples: int) -> Field:
+def _field(name: str, leaf: _Leaf, samples: int) -> Field:
     name = storable(name)
-    if isinstance(leaf, (list, tuple)):
+    if not isinstance(leaf, (Tensor, np.ndarray)):
         texts = [t if isinstance(t, bytes) else t.encode(errors="surrogatepass") for t in leaf]
         return Field(name, "text", (len(texts),), Values.of_bytes(texts))
     shape = () if getattr(leaf, "is_nested", False) else tuple(leaf.shape)

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from stoker import _core
 from stoker._job.ledger.facts import Facts, encoded
@@ -10,16 +9,16 @@ from stoker._job.ledger.fields import Field
 from stoker._job.ledger.models import Named
 from stoker._job.ledger.values import Values
 
-# Entries that may wait for a device: some tens of steps. Only then does the host wait too.
+# How many entries may wait for a device, some tens of steps, before the host waits for it too.
 _MOST_WAITING = 512
 
 
 class Journal:
-    """For one thread at a time."""
+    """Holds each entry back until its fingerprints have arrived. For one thread at a time."""
 
     def __init__(self) -> None:
         self.writer = _core.LedgerWriter()
-        self._waiting: deque[tuple[Sequence[Values], Callable[[], Any]]] = deque()
+        self._waiting: deque[tuple[Sequence[Values], Callable[[], None]]] = deque()
 
     def add_facts(self, facts: Facts) -> None:
         texts = encoded(facts)
@@ -57,6 +56,6 @@ class Journal:
             self._waiting.popleft()
             write()
 
-    def _enter(self, needed: Sequence[Values], write: Callable[[], Any]) -> None:
+    def _enter(self, needed: Sequence[Values], write: Callable[[], None]) -> None:
         self._waiting.append((needed, write))
         self.flush(keep=_MOST_WAITING)

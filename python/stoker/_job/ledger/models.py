@@ -6,11 +6,12 @@ import re
 import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from stoker._job.ledger.device import bytes_of
 from stoker._job.ledger.fields import storable
@@ -35,21 +36,27 @@ class _Slot(NamedTuple):
     is_saved: bool = True
 
 
+def _children_of(module: nn.Module) -> Mapping[str, nn.Module | None]:
+    """Unlike named_children(), this lists a child under each of its names."""
+    return module._modules  # noqa: SLF001
+
+
 def slots_of(module: nn.Module, prefix: str = "") -> Iterator[_Slot]:
-    """In the order of state_dict(), under the names that they have without any wrapper."""
-    for key in module._parameters:
-        yield _Slot(prefix + key, module._parameters, key, is_parameter=True)
-    for key in module._buffers:
-        saved = key not in module._non_persistent_buffers_set
-        yield _Slot(prefix + key, module._buffers, key, is_parameter=False, is_saved=saved)
-    for key, child in module._modules.items():
+    """A module's tensors in the order of state_dict(), named without any wrapper such as DDP."""
+    parameters, buffers = module._parameters, module._buffers  # noqa: SLF001
+    for key in parameters:
+        yield _Slot(prefix + key, parameters, key, is_parameter=True)
+    for key in buffers:
+        saved = key not in module._non_persistent_buffers_set  # noqa: SLF001
+        yield _Slot(prefix + key, buffers, key, is_parameter=False, is_saved=saved)
+    for key, child in _children_of(module).items():
         wraps = key == "module" and isinstance(module, _PARALLEL)
         if child is not None:
             yield from slots_of(child, prefix if wraps else prefix + _WRAPPERS.sub("", f"{key}."))
 
 
 def named(slots: list[_Slot], parameters: bool) -> Named:
-    """A tensor that is shared comes once."""
+    """The parameters or the buffers among `slots`. A tensor that is shared comes once."""
     found: dict[int, tuple[str, Tensor]] = {}
     for slot in slots:
         tensor = slot.holder.get(slot.key)
@@ -64,7 +71,9 @@ class Model:
     It keeps them no longer than their owner does, and takes their SHA-256 when that goes.
     """
 
-    def __init__(self, owner: Any, prefix: str, loose: dict[str, Tensor] | None = None) -> None:
+    def __init__(
+        self, owner: nn.Module | Optimizer, prefix: str, loose: dict[str, Tensor] | None = None
+    ) -> None:
         self.owner = weakref.ref(owner)
         self.is_new = True
         self._prefix = prefix
@@ -85,7 +94,7 @@ class Model:
         return named(self._slots, parameters=False)
 
     def sha256(self) -> str:
-        """Of the bytes of state_dict()'s tensors, in its order. Empty if they cannot be read."""
+        """The hash of state_dict()'s tensors, in its order. Empty if they cannot be read."""
         self.finalizer()
         return self._digest
 
@@ -103,15 +112,15 @@ class Model:
 
 
 class Models:
-    """All that this process has trained, or the latest 64."""
+    """The models that this process has trained, up to the latest 64."""
 
     def __init__(self) -> None:
         self._models: deque[Model] = deque()
         self._roots = 0
         self._searches = 0
 
-    def holding(self, optimizer: Any, label: str, wanted: list[Tensor]) -> list[Model]:
-        """Those that hold the wanted parameters. `label` names the ones that no module holds."""
+    def holding(self, optimizer: Optimizer, label: str, wanted: list[Tensor]) -> list[Model]:
+        """The models that hold the wanted parameters. `label` names any that no module holds."""
         missing, found = {id(tensor) for tensor in wanted}, []
 
         def claim(model: Model) -> None:
@@ -135,7 +144,7 @@ class Models:
         return found
 
     def sha256(self) -> str:
-        """Of the final weights: the only model's, or that of all models' digests in hex."""
+        """The hash of the final weights. For several models, the hash of their hex digests."""
         digests = [model.sha256() for model in self._models]
         if len(digests) == 1 or not all(digests):
             return min(digests)
@@ -154,11 +163,14 @@ class Models:
 
 
 def _roots_of(wanted: list[Tensor]) -> Iterator[nn.Module]:
-    """No hook on modules would do: torch.compile traces those, and copies never ran __init__."""
+    """Finds the outermost modules that hold the wanted parameters, by a search of all objects.
+
+    A hook on modules would not do: torch.compile traces hooks, and a copy never ran __init__.
+    """
     # isinstance() would ask proxies for their class, and some of them warn or fail.
     objects = (item for item in gc.get_objects() if issubclass(type(item), nn.Module))
     modules = [module for module in objects if "_modules" in vars(module)]
-    inner = {id(c) for m in modules if not _is_wrapper(m) for c in m._modules.values()}
+    inner = {id(c) for m in modules if not _is_wrapper(m) for c in _children_of(m).values()}
     candidates = [
         (module, {id(tensor) for _, tensor in named(list(slots_of(module)), parameters=True)})
         for module in modules
@@ -176,5 +188,7 @@ def _roots_of(wanted: list[Tensor]) -> Iterator[nn.Module]:
 
 
 def _is_wrapper(module: nn.Module) -> bool:
-    """Of these, a script may drop one and go on with what it wraps."""
-    return isinstance(module, (*_PARALLEL, torch.fx.GraphModule)) or "_orig_mod" in module._modules
+    """Whether a script may drop this module, and go on with the one that it wraps."""
+    return isinstance(module, (*_PARALLEL, torch.fx.GraphModule)) or "_orig_mod" in _children_of(
+        module
+    )

@@ -2,6 +2,7 @@
 
 import atexit
 import datetime
+import inspect
 import multiprocessing
 import multiprocessing.util
 import os
@@ -10,34 +11,52 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial, wraps
-from types import CodeType, FrameType
-from typing import Any, NoReturn
+from types import CodeType
+from typing import NoReturn, ParamSpec, TypeVar
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 from torch.optim import optimizer as optimizers
 from torch.utils.hooks import unserializable_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
 from stoker._core import LedgerEnding, UsageError
-from stoker._job import loader_hooks as _loader_hooks
 from stoker._job.ledger.facts import has_group
 from stoker._job.ledger.fields import fields_of, sample_indices
 from stoker._job.ledger.models import named, slots_of
-from stoker._job.ledger.steps import Steps
+from stoker._job.ledger.steps import FetchedBatch, Steps
+from stoker._job.ledger.values import unobserved
+from stoker._job.loader_hooks import Observer, add_observer, loader_of
 
-_STEP_WRAPPER = optimizers.Optimizer.profile_hook_step(lambda: None).__code__
+_STEP_WRAPPER = Optimizer.profile_hook_step(lambda: None).__code__
 _MEETING_LIMIT = datetime.timedelta(seconds=60)
 
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+_Arguments = tuple[tuple[object, ...], dict[str, object]]
 
-def _uncompiled(method: Callable[..., Any]) -> Callable[..., Any]:
-    """torch.compile would trace a hook. This form imports it only when the hook first runs."""
-    return torch._disable_dynamo(method)  # type: ignore[attr-defined]
+
+@dataclass
+class _Pass:
+    """What is known of one iterator over a loader."""
+
+    loader: int
+    is_ahead: bool
+    """Accelerate fetches one batch ahead, so a batch is recorded once the next is asked for."""
+    held: FetchedBatch | None = None
+
+
+def _uncompiled(method: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Keeps torch.compile from tracing a hook, and imports Dynamo only when the hook first runs."""
+    return torch._disable_dynamo(method)  # type: ignore[attr-defined]  # noqa: SLF001
 
 
 def _callers() -> list[CodeType]:
-    """Not their frames, which would keep the job's tensors alive."""
-    frame: FrameType | None = sys._getframe(1)
+    """The code of each function on the stack. Their frames would keep the job's tensors alive."""
+    frame = inspect.currentframe()
     codes = []
     while frame is not None:
         codes.append(frame.f_code)
@@ -46,13 +65,15 @@ def _callers() -> list[CodeType]:
 
 
 def _is_inner_step() -> bool:
-    """One optimizer may call another's step(), or its base class's. A counter would not survive
-    an exception."""
+    """Whether this step() runs inside another, as when an optimizer calls its base class's.
+
+    It looks at the stack, because an exception would leave a counter wrong.
+    """
     return sum(code is _STEP_WRAPPER for code in _callers()) > 1
 
 
-class Recorder(_loader_hooks.Observer):
-    """One for each process. A forked child starts afresh, and a process that never takes a step,
+class Recorder(Observer):
+    """Records one process. A forked child starts afresh, and a process that never takes a step,
     such as a launcher or a loader's worker, writes nothing."""
 
     def __init__(self, folder: str, every: int, limit: int | None) -> None:
@@ -62,10 +83,11 @@ class Recorder(_loader_hooks.Observer):
         self._limit = limit
         self._boundaries: dict[int, list[Callable[[], None]]] = {}
         self._hooked = WeakIdKeyDictionary()
+        self._passes: weakref.WeakKeyDictionary[object, _Pass] = weakref.WeakKeyDictionary()
         self._reset()
         optimizers.register_optimizer_step_pre_hook(self._before_step)
         optimizers.register_optimizer_step_post_hook(self._after_step)
-        _loader_hooks.add_observer(self)
+        add_observer(self)
         self._wrap_ddp()
         os.register_at_fork(after_in_child=self._forked)
         atexit.register(self.close)
@@ -93,12 +115,12 @@ class Recorder(_loader_hooks.Observer):
         self._steps.models.forget()
         self._reset()
 
-    def _try(self, work: Callable[..., Any], *arguments: Any) -> None:
+    def _try(self, work: Callable[..., None], *arguments: object) -> None:
         with self._lock:
             if not self._is_on:
                 return
             try:
-                with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+                with unobserved():
                     work(*arguments)
             except Exception as error:
                 self._give_up(repr(error))
@@ -115,34 +137,37 @@ class Recorder(_loader_hooks.Observer):
     # Batches
 
     @_uncompiled
-    def before(self, iterator: Any) -> None:
-        if (held := vars(iterator).pop("_stoker_held", None)) is not None:
-            self._try(self._steps.add_batch, *held)
+    def before(self, iterator: object) -> None:
+        if (known := self._passes.get(iterator)) is not None and known.held is not None:
+            held, known.held = known.held, None
+            self._try(self._steps.add_batch, held)
 
     @_uncompiled
-    def after(self, iterator: Any, batch: Any, indices: Any) -> None:
+    def after(self, iterator: object, batch: object, indices: object) -> None:
         if torch.is_grad_enabled():
             self._try(self._add_batch, iterator, batch, indices)
         else:
             self._try(self._steps.count_evaluation_batch)
 
-    def _add_batch(self, iterator: Any, batch: Any, given: Any) -> None:
-        if not hasattr(iterator, "_stoker_number"):
-            iterator._stoker_number = self._steps.describe_loader(_loader_hooks.loader_of(iterator))
+    def _add_batch(self, iterator: object, batch: object, given: object) -> None:
+        if (known := self._passes.get(iterator)) is None:
+            number = self._steps.describe_loader(loader_of(iterator))
             file = getattr(sys.modules.get("accelerate.data_loader"), "__file__", None)
-            iterator._stoker_is_ahead = any(code.co_filename == file for code in _callers())
+            is_ahead = any(code.co_filename == file for code in _callers())
+            known = self._passes[iterator] = _Pass(number, is_ahead)
         indices = sample_indices(given)
-        entry = iterator._stoker_number, indices, fields_of(batch, len(indices))
-        # Accelerate hands a batch out once it has asked for the next.
-        if iterator._stoker_is_ahead:
-            iterator._stoker_held = entry
+        fetched = FetchedBatch(known.loader, indices, fields_of(batch, len(indices)))
+        if known.is_ahead:
+            known.held = fetched
         else:
-            self._steps.add_batch(*entry)
+            self._steps.add_batch(fetched)
 
     # Steps
 
     @_uncompiled
-    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+    def _before_step(
+        self, optimizer: Optimizer, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> _Arguments | None:
         if not self._is_on or _is_inner_step():
             return None
         if not self._steps.is_open:
@@ -151,11 +176,12 @@ class Recorder(_loader_hooks.Observer):
         self._try(self._steps.begin, optimizer)
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
-            return self._add_gradients(optimizer)
+            self._add_gradients(optimizer)
+            return None
 
         # Under Lightning the closure is the forward and the backward pass.
         @wraps(closure, updated=())
-        def observed(*args: Any, **kwargs: Any) -> Any:
+        def observed(*args: object, **kwargs: object) -> object:
             loss = closure(*args, **kwargs)
             self._add_gradients(optimizer)
             return loss
@@ -165,11 +191,11 @@ class Recorder(_loader_hooks.Observer):
         return (args[0], observed, *args[2:]), kwargs
 
     @_uncompiled
-    def _add_gradients(self, optimizer: Any) -> None:
+    def _add_gradients(self, optimizer: Optimizer) -> None:
         self._try(self._steps.add_gradients, optimizer)
 
     @_uncompiled
-    def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+    def _after_step(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
         if not self._is_on or _is_inner_step():
             return
         self._try(self._steps.finish, optimizer)
@@ -182,17 +208,16 @@ class Recorder(_loader_hooks.Observer):
     # Gradients before their reduction
 
     def _wrap_ddp(self) -> None:
-        kind: Any = torch.nn.parallel.DistributedDataParallel
-        initialize = kind.__init__
+        initialize: Callable[..., None] = DistributedDataParallel.__init__
 
         @wraps(initialize)
-        def observed(ddp: Any, *args: Any, **kwargs: Any) -> None:
+        def observed(ddp: DistributedDataParallel, *args: object, **kwargs: object) -> None:
             initialize(ddp, *args, **kwargs)
             self._try(self._watch_ddp, ddp)
 
-        kind.__init__ = observed
+        DistributedDataParallel.__init__ = observed  # type: ignore[method-assign, assignment]
 
-    def _watch_ddp(self, ddp: Any) -> None:
+    def _watch_ddp(self, ddp: DistributedDataParallel) -> None:
         self._steps.ddp = weakref.ref(ddp)
         for name, parameter in named(list(slots_of(ddp)), parameters=True):
             if parameter.requires_grad and parameter not in self._hooked:
@@ -207,7 +232,7 @@ class Recorder(_loader_hooks.Observer):
 
 
 def _leave() -> NoReturn:
-    """An exception would run the script's `finally` blocks, which may save over a whole model."""
+    """Exits at once. An exception would run `finally` blocks, which may overwrite a saved model."""
     # A rank that left at once could break the connection under a slower one's last all-reduce.
     with suppress(Exception):
         if has_group():

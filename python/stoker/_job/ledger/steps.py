@@ -6,11 +6,13 @@ import threading
 import weakref
 from array import array
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 
 from stoker._core import LedgerEnding, LedgerKind
 from stoker._job.ledger import facts
@@ -22,15 +24,21 @@ from stoker._job.ledger.values import Values, is_on_host
 
 # Later optimizers and loaders share the last number, so that the set-up stays bounded.
 _LAST_NUMBER = 63
-# What a step that --every thins still records: enough to align a resumed run, and to see most
-# differences at once.
+# The steps between the full records of --every still record this much: enough to align a resumed
+# run, and to see most differences at once.
 _THIN_TENSORS = 8
 _THIN_ELEMENTS = 1 << 18
 
 
+class FetchedBatch(NamedTuple):
+    loader: int
+    indices: list[int]
+    fields: list[Field]
+
+
 @dataclass
 class _Trained:
-    """About one optimizer. It holds nothing that would keep that alive."""
+    """What is known of one optimizer. It holds nothing that would keep the optimizer alive."""
 
     number: int
     steps: int = 0
@@ -44,19 +52,21 @@ class Steps:
     def __init__(self, folder: str, every: int) -> None:
         self.count = 0
         self.is_open = False
-        self.ddp: Any = lambda: None  # a weak reference to the latest
+        self.ddp: weakref.ref[DistributedDataParallel] | None = None  # the latest
         self.models = Models()
         self._folder, self._every = folder, every
         self._journal = Journal()
-        self._optimizers: weakref.WeakKeyDictionary[Any, _Trained] = weakref.WeakKeyDictionary()
+        self._optimizers: weakref.WeakKeyDictionary[Optimizer, _Trained] = (
+            weakref.WeakKeyDictionary()
+        )
         self._optimizers_seen = 0
-        self._loaders: dict[tuple[Any, ...], int] = {}
+        self._loaders: dict[tuple[object, ...], int] = {}
         self._trainer = threading.get_ident()
         self._local: Named = []
         self._local_bytes = 0
         self._thin: list[str] | None = None  # once the step's gradients are taken
 
-    def describe_loader(self, loader: Any) -> int:
+    def describe_loader(self, loader: object) -> int:
         found = facts.of_loader(loader)
         key = tuple(found.get(name) for name in ("class", "dataset", "dataset_size", "batch_size"))
         if len(self._loaders) < _LAST_NUMBER:
@@ -65,15 +75,16 @@ class Steps:
         self._journal.add_facts({f"loader{number}.{name}": fact for name, fact in found.items()})
         return number
 
-    def add_batch(self, loader: int, indices: list[int], fields: list[Field]) -> None:
+    def add_batch(self, batch: FetchedBatch) -> None:
         trainers = (self._trainer, threading.main_thread().ident)
-        self._journal.add_batch(loader, threading.get_ident() not in trainers, indices, fields)
+        is_background = threading.get_ident() not in trainers
+        self._journal.add_batch(batch.loader, is_background, batch.indices, batch.fields)
 
     def count_evaluation_batch(self) -> None:
         self._journal.count_evaluation_batch()
 
     def add_local_gradient(self, name: str, gradient: Tensor) -> None:
-        """A device's are gathered first, since each fingerprint takes many launches."""
+        """Gradients on a device are collected first, since a fingerprint launches many kernels."""
         if self._optimizers and not any(map(self._is_full, self._optimizers.values())):
             return
         self._local.append((name, gradient))
@@ -81,8 +92,8 @@ class Steps:
         if is_on_host(gradient) or self._local_bytes >= CHUNK_BYTES:
             self._flush_local()
 
-    def begin(self, optimizer: Any) -> None:
-        """Before the optimizer runs, and so perhaps before the forward pass."""
+    def begin(self, optimizer: Optimizer) -> None:
+        """Is called before the optimizer runs, and so, with a closure, before the forward pass."""
         parameters = _parameters_of(optimizer)
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
             raise RuntimeError("the steps of a CUDA graph cannot be seen")
@@ -107,7 +118,7 @@ class Steps:
         self._journal.add_facts(facts.of_optimizer(optimizer, label))
         self._trainer, self._thin = threading.get_ident(), None
 
-    def add_gradients(self, optimizer: Any) -> None:
+    def add_gradients(self, optimizer: Optimizer) -> None:
         """Only the first call in a step counts: L-BFGS runs its closure many times."""
         if self._thin is not None:
             return
@@ -127,7 +138,7 @@ class Steps:
         states = _generator_states({gradient.device for _, gradient in thin})
         self._journal.add(LedgerKind.GENERATORS, list(states), Values.of_bytes([*states.values()]))
 
-    def finish(self, optimizer: Any) -> None:
+    def finish(self, optimizer: Optimizer) -> None:
         self.add_gradients(optimizer)
         trained, journal = self._optimizers[optimizer], self._journal
         full, parameters = self._is_full(trained), _named_parameters(trained)
@@ -139,7 +150,7 @@ class Steps:
         else:
             thin = [entry for entry in parameters if entry[0] in (self._thin or ())]
             journal.add_tensors(LedgerKind.PARAMETERS, thin)
-        ddp = self.ddp()
+        ddp = None if self.ddp is None else self.ddp()
         journal.add_facts(facts.of_switches() | ({} if ddp is None else facts.of_ddp(ddp)))
         journal.finish_step(trained.number, full)
         trained.steps += 1
@@ -161,7 +172,7 @@ class Steps:
         self._journal.add_tensors(LedgerKind.LOCAL_GRADIENTS, gathered)
 
 
-def _parameters_of(optimizer: Any) -> list[Tensor]:
+def _parameters_of(optimizer: Optimizer) -> list[Tensor]:
     return [tensor for group in optimizer.param_groups for tensor in group["params"]]
 
 
@@ -176,7 +187,7 @@ def _smallest(tensors: Named) -> Named:
     return chosen
 
 
-def _state_of(optimizer: Any, parameters: Named) -> Named:
+def _state_of(optimizer: Optimizer, parameters: Named) -> Named:
     # ZeroRedundancyOptimizer keeps this rank's state in an optimizer of its own.
     states, entries = optimizer.state or getattr(getattr(optimizer, "optim", None), "state", {}), []
     for name, parameter in parameters:

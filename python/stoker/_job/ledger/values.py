@@ -1,8 +1,7 @@
 """Fingerprints of any tensors: at once for the host's, and a little later for a device's."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -16,15 +15,22 @@ _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _IN_DLPACK = {*_INTEGERS.values(), torch.float16, torch.float32, torch.float64, torch.complex128}
 
 
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Hides Stoker's own tensor operations from dispatch modes and from tensor subclasses."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():  # noqa: SLF001
+        yield
+
+
 def is_on_host(tensor: Tensor) -> bool:
     return tensor.is_cpu
 
 
-def dense(tensor: Any) -> Tensor:
+def dense(tensor: Tensor) -> Tensor:
     """A plain tensor with this one's content: this rank's shard, or a sparse tensor's parts. It is
     empty where there is nothing to read, as after FSDP has freed a parameter."""
-    if hasattr(type(tensor), "__tensor_flatten__"):
-        inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+    if (flatten := getattr(type(tensor), "__tensor_flatten__", None)) is not None:
+        inner = (getattr(tensor, name) for name in flatten(tensor)[0])
         return _joined([part for part in inner if isinstance(part, Tensor)])
     if tensor.is_nested:
         return _joined(tensor.unbind())
@@ -45,7 +51,7 @@ def dense(tensor: Any) -> Tensor:
         tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.dtype not in _IN_DLPACK:
         tensor = tensor.detach().view(_INTEGERS[tensor.element_size()])
-    return tensor  # type: ignore[no-any-return]
+    return tensor
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
@@ -61,7 +67,7 @@ class _Download:
 
     def __init__(self, numbers: Tensor) -> None:
         backend = getattr(torch, numbers.device.type, None)
-        self._event: Any = getattr(backend, "Event", lambda: None)()
+        self._event: torch.Event | None = getattr(backend, "Event", lambda: None)()
         select = getattr(backend, "device", lambda _: nullcontext())
         with select(numbers.device):
             self._numbers = numbers.to("cpu", non_blocking=self._event is not None)
@@ -101,7 +107,7 @@ class Values:
 
     @classmethod
     def of_rows(cls, tensor: Tensor) -> "Values":
-        """Of the whole, where a tensor's content does not come in its rows."""
+        """A fingerprint for each row, or one for the whole of a sparse, nested or empty tensor."""
         plain = dense(tensor)
         if tensor.is_nested or plain.shape != tensor.shape or len(plain) == 0:
             return cls.of([plain])
@@ -120,7 +126,7 @@ class Values:
         return all(download.ready() for _, download in self._downloads)
 
     def result(self) -> list[int]:
-        """Waits for the devices, unless it is ready."""
+        """The fingerprints. Unless ready(), it waits for the devices."""
         while self._downloads:
             places, download = self._downloads.pop()
             self._fill(places, download.result())

@@ -1,40 +1,17 @@
 """The part of `stoker run` that lives in a rank: it tells the supervisor what torch is asked to do.
 
-No failure here may reach the script. One that could leave the record incomplete makes the rank
-blind, and a blind rank takes part in no proof.
+No failure here may reach the script. After a failure that could leave the record incomplete, the
+rank is marked blind: the supervisor then knows nothing of its operations, and proves nothing by it.
 """
-
-import sys
-from collections.abc import Callable
-from typing import Any
-
-Observer = Callable[[str, int, int, bool], None]
-
-observers: list[Observer] = []
-
-
-def agent() -> Any:
-    """python/site/_stoker_agent, or None outside `stoker run`."""
-    return sys.modules.get("_stoker_agent")
 
 
 def start() -> None:
+    """`stoker run` calls this in each process, once torch is imported."""
     import torch
 
-    if agent() is not None and agent().line.is_open() and torch.distributed.is_available():
-        from stoker._job.watch import membership
+    from stoker._job.watch.agent import agent
 
-        membership.install()
+    if agent.supervisor.is_open() and torch.distributed.is_available():
+        from stoker._job.watch.membership import install
 
-
-def observe(observer: Observer) -> None:
-    """Has `observer(name, began_ns, ended_ns, is_wait)` called, on any thread, for each operation
-    once it is seen to end, and for each wait that Python sees. Times are time.monotonic_ns().
-    """
-    observers.append(observer)
-
-
-def note(name: str, text: str) -> None:
-    """Gives `text` to the supervisor that judges, in place of any earlier note of that name."""
-    if agent() is not None and agent().line.open():
-        agent().line.send("note", name, text)
+        install()

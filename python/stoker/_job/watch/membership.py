@@ -1,4 +1,4 @@
-"""Joining and leaving groups, and waiting on a store: none of them passes the dispatcher."""
+"""Records joining and leaving groups, and waits on a store, which c10d_hooks cannot see."""
 
 import collections
 import contextlib
@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 from urllib.parse import parse_qs, urlparse
 
 import torch
@@ -17,9 +17,11 @@ from torch._C._distributed_c10d import Store
 from torch.distributed import distributed_c10d as c10d
 
 from stoker import _core
-from stoker._job.watch import agent, c10d_hooks, monitor_thread
-from stoker._job.watch import rank as ranks
+from stoker._job.watch import c10d_hooks, monitor_thread
+from stoker._job.watch.agent import agent
+from stoker._job.watch.rank import Rank
 
+# The arguments of a call to torch.distributed, by name.
 Arguments = dict[str, Any]
 
 _FRAMEWORKS = {
@@ -32,11 +34,11 @@ _FRAMEWORKS = {
 _joins: collections.Counter[str] = collections.Counter()
 
 
-def _this_rank() -> ranks.Rank | None:
-    if ranks.current is None and agent().line.open():
-        ranks.current = ranks.Rank()
-        monitor_thread.start(ranks.current)
-    return ranks.current
+def _this_rank() -> Rank | None:
+    if Rank.current is None and agent.supervisor.open():
+        Rank.current = Rank()
+        monitor_thread.start(Rank.current)
+    return Rank.current
 
 
 @contextlib.contextmanager
@@ -44,14 +46,14 @@ def _guarded() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if ranks.current is not None:
-            ranks.current.go_blind(error)
+        if Rank.current is not None:
+            Rank.current.go_blind(error)
         else:
-            agent().line.send("say", f"A rank goes unwatched: {error!r}")
+            agent.supervisor.send("say", f"A rank goes unwatched: {error!r}")
 
 
 def _meeting_place(arguments: Arguments) -> str:
-    """Without the host, which ranks may know by different names."""
+    """Names where the ranks meet. It leaves out the host, which may have several names."""
     store = arguments.get("store")
     while hasattr(store, "underlying_store"):
         store = store.underlying_store  # type: ignore[union-attr]
@@ -75,7 +77,7 @@ def _claimed_place(arguments: Arguments) -> tuple[int, int]:
 
 def _framework() -> str:
     callers = [
-        frame.f_globals.get("__name__", "") for frame in agent().frames_from(sys._getframe())
+        frame.f_globals.get("__name__", "") for frame in agent.frames_from(inspect.currentframe())
     ]
     packages = (name.partition(".")[0] for name in callers)
     return next((_FRAMEWORKS[package] for package in packages if package in _FRAMEWORKS), "")
@@ -111,14 +113,14 @@ def _joining(arguments: Arguments) -> Iterator[None]:
         except Exception as error:
             rank.go_blind(f"Stoker does not know torch {torch.__version__} ({error!r})")
         else:
-            rank.enter(c10d._world.default_pg)
+            rank.enter(cast(dist.ProcessGroup, dist.group.WORLD))
 
 
 @contextlib.contextmanager
 def _leaving(arguments: Arguments) -> Iterator[None]:
-    rank = ranks.current
+    rank = Rank.current
     with _guarded():
-        if rank is not None and arguments.get("group") in (None, c10d._world.default_pg):
+        if rank is not None and arguments.get("group") in (None, dist.group.WORLD):
             rank.poll()
             rank.journal.leave()
             rank.leave()
@@ -127,13 +129,13 @@ def _leaving(arguments: Arguments) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _waiting(kind: str, name: str, members: list[int] | None) -> Iterator[None]:
-    rank, operation = ranks.current, None
+    rank, operation = Rank.current, None
     with _guarded():
         is_member = rank is not None and rank.world is not None
         if rank is not None and is_member and (members is None or dist.get_rank() in members):
-            lane = rank.own_lane(name, kind, members or range(dist.get_world_size()))
+            group = rank.wait_group(name, kind, members or range(dist.get_world_size()))
             number = _core.Journal.kind_named(kind)
-            operation = rank.journal.call(lane, number, -1, "", -1, 0, -1, 0)
+            operation = rank.journal.call(group, number, -1, "", -1, 0, -1, 0)
     if rank is None or operation is None:
         yield
         return
@@ -159,7 +161,7 @@ def _wrap(
     names = list(inspect.signature(original).parameters)
 
     @functools.wraps(original)
-    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+    def wrapper(*arguments: object, **keywords: object) -> object:
         with around(dict(zip(names, arguments, strict=False)) | keywords):
             return original(*arguments, **keywords)
 
@@ -173,9 +175,9 @@ def _wrap_store(name: str) -> None:
     original = getattr(Store, name)
 
     @functools.wraps(original)
-    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+    def wrapper(*arguments: object, **keywords: object) -> object:
         # Other threads wait on a store for hours in a healthy job.
-        if ranks.current is None or threading.current_thread() is not threading.main_thread():
+        if Rank.current is None or threading.current_thread() is not threading.main_thread():
             return original(*arguments, **keywords)
         with _waiting("store wait", "", None):
             return original(*arguments, **keywords)
@@ -184,20 +186,20 @@ def _wrap_store(name: str) -> None:
 
 
 def _last_look() -> None:
-    if ranks.current is not None:
+    if Rank.current is not None:
         with _guarded():
-            ranks.current.poll()
+            Rank.current.poll()
 
 
 # The parent's Works, which a forked process must not destroy.
-_inherited: list[ranks.Rank | None] = []
+_inherited: list[Rank | None] = []
 
 
 def _after_fork() -> None:
-    if ranks.current is not None:
-        ranks.current.journal.disown()
-        _inherited.append(ranks.current)
-    ranks.current = None
+    if Rank.current is not None:
+        Rank.current.journal.disown()
+        _inherited.append(Rank.current)
+    Rank.current = None
     _joins.clear()
 
 
@@ -208,8 +210,8 @@ def install() -> None:
     _wrap("_new_process_group_helper", _making_group)
     _wrap_store("wait")
     _wrap_store("get")
-    agent().at_script_end.append(_last_look)
+    agent.at_script_end.append(_last_look)
     os.register_at_fork(after_in_child=_after_fork)
-    # So that a rank that never joins can say where it is instead.
+    # Watch a launcher's rank from the start, so that one that never joins can report its stack.
     if _core.launcher_place()[1] > 1:
         _this_rank()

@@ -2,19 +2,16 @@
 
 import os
 import pickle
-import sys
 import sysconfig
 import threading
 import time
 from types import FrameType
-from typing import Any
 
 import torch
-from torch.distributed import distributed_c10d as c10d
 
 from stoker import _core
-from stoker._job.watch import agent
-from stoker._job.watch import rank as ranks
+from stoker._job.watch.agent import agent
+from stoker._job.watch.rank import Rank, ranks_of
 
 _PERIOD = 0.25
 _TORCH = os.path.join(os.path.dirname(torch.__file__), "")
@@ -70,7 +67,7 @@ def _is_quiet(path: str) -> bool:
 
 
 def _is_harmless(thread: threading.Thread | None, top: FrameType) -> bool:
-    paths = [frame.f_code.co_filename for frame in agent().frames_from(top)]
+    paths = [frame.f_code.co_filename for frame in agent.frames_from(top)]
     # fsspec's loop has no frame of its own.
     is_of_a_package = any("-packages/" in path for path in paths) or (
         thread is not None and thread.name == "fsspecIO"
@@ -91,8 +88,8 @@ def _kind_of(thread: threading.Thread | None, top: FrameType) -> _core.ThreadKin
 
 def _survey() -> list[tuple[int, str, _core.ThreadKind]]:
     threads = {thread.ident: thread for thread in threading.enumerate()}
-    tops = sys._current_frames()
-    # Or this frame would hold itself, and with it the frames and tensors of the script.
+    tops = agent.innermost_frames()
+    # Without this, the frame would refer to itself, and keep the script's frames and tensors alive.
     del tops[threading.get_ident()]
     return [
         (ident, threads[ident].name if ident in threads else "", _kind_of(threads.get(ident), top))
@@ -100,35 +97,37 @@ def _survey() -> list[tuple[int, str, _core.ThreadKind]]:
     ]
 
 
-def device_status() -> dict[str, dict[str, Any]]:
-    """The flight recorder's counts. Asking for its entries would query CUDA events, which breaks a
-    graph's capture; so would asking a Work. Under TORCH_NCCL_BLOCKING_WAIT they stay at -1.
+def device_status() -> dict[str, dict[str, int | str]]:
+    """Each group's counts of enqueued and completed operations, from NCCL's flight recorder.
+
+    Asking for the recorder's entries, or asking a Work, would query CUDA events, which breaks the
+    capture of a CUDA graph. Under TORCH_NCCL_BLOCKING_WAIT the counts stay at -1.
     """
-    dump = getattr(torch._C._distributed_c10d, "_dump_nccl_trace", None)
+    dump = getattr(torch._C._distributed_c10d, "_dump_nccl_trace", None)  # noqa: SLF001
     return dict(pickle.loads(dump(False, False, True)).get("pg_status", {})) if dump else {}
 
 
-def _report_backlogs(rank: ranks.Rank) -> None:
-    busy = [(group, lane) for group, lane in rank.device_lanes if lane.is_busy]
-    for _, lane in busy:
-        lane.is_busy = False
-    # Before the counts, which lack a call that has begun and is not enqueued yet.
-    latest = {lane.number: lane.enqueued for _, lane in busy}
-    statuses = device_status() if any(lane.recorder_id is not None for _, lane in busy) else {}
-    for group, lane in busy:
-        status = statuses.get(str(lane.recorder_id))
+def _report_backlogs(rank: Rank) -> None:
+    busy = [backend for backend in rank.device_backends if backend.is_busy]
+    for backend in busy:
+        backend.is_busy = False
+    # Read these before the recorder's counts, which lack a call that is not enqueued yet.
+    latest = {backend.number: backend.enqueued for backend in busy}
+    statuses = device_status() if any(backend.recorder_id is not None for backend in busy) else {}
+    for backend in busy:
+        status = statuses.get(str(backend.recorder_id))
         backlog = 0
-        if status is not None and group() in c10d._world.pg_group_ranks:
+        if status is not None and ranks_of(backend.group()) is not None:
             done = max(int(status["last_completed_collective"]), 0)
             backlog = max(int(status["last_enqueued_collective"]), 0) - done
             # NCCL numbers collectives and messages apart, and reports both in these two fields.
-            if lane.has_collectives and lane.has_messages:
+            if backend.has_collectives and backend.has_messages:
                 backlog = int(backlog != 0)
-        rank.journal.backlog(lane.number, latest[lane.number], max(backlog, 0))
-        lane.is_busy |= backlog > 0
+        rank.journal.backlog(backend.number, latest[backend.number], max(backlog, 0))
+        backend.is_busy |= backlog > 0
 
 
-def _keep_watch(rank: ranks.Rank) -> None:
+def _keep_watch(rank: Rank) -> None:
     latest = -1
     handed: dict[int, int] = {}
 
@@ -144,23 +143,23 @@ def _keep_watch(rank: ranks.Rank) -> None:
         if was_quiet:
             rank.journal.threads(_survey())
 
-    line = agent().line
-    while line.is_open():
+    supervisor = agent.supervisor
+    while supervisor.is_open():
         time.sleep(_PERIOD)
         try:
-            with line.in_native_code:
+            with supervisor.in_native_code:
                 rank.journal.beat()
-                if rank.world is not None and line.is_open():
+                if rank.world is not None and supervisor.is_open():
                     look()
-            line.obey()
+            supervisor.obey()
         except Exception as error:
             rank.go_blind(error)
 
 
-def start(rank: ranks.Rank) -> None:
+def start(rank: Rank) -> None:
     thread = threading.Thread(target=_keep_watch, args=(rank,), name="stoker-watch", daemon=True)
     thread.start()
-    takes_signal = agent().dump_stacks_on_signal()
-    agent().line.send(
+    takes_signal = agent.dump_stacks_on_signal()
+    agent.supervisor.send(
         "journal", thread.native_id if takes_signal else 0, descriptor=rank.journal.descriptor
     )

@@ -1,38 +1,37 @@
 """This process as a rank: its journal, its groups and the work that they have under way."""
 
 import dataclasses
-import os
 import threading
 import time
 import weakref
-from typing import Any
+from pathlib import Path
+from typing import ClassVar, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-import stoker
 from stoker import _core
-from stoker._job.watch import agent, observers
+from stoker._job.watch.agent import agent, observers
 
 _HOST_BACKENDS = ("gloo", "mpi")
-# Those that ProcessGroupNCCL serves. Other classes that go by the first name have no `uid`.
+# The backends whose operations NCCL's flight recorder counts. Only ProcessGroupNCCL has the `uid`
+# by which the recorder knows a group; other classes that register as "nccl" lack it.
 _RECORDED_BACKENDS = ("nccl", "nccl-legacy")
 # A Work holds its tensors, so one that never says that it is complete must not stay for ever.
 _MOST_HELD = 256
-_LIBRARIES = tuple(
-    os.path.join(os.path.dirname(path), "") for path in (torch.__file__, stoker.__file__)
-)
+_LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[2]}/")
 
 
 @dataclasses.dataclass
-class Lane:
+class GroupBackend:
     """One backend of one group. A group may have gloo for the CPU and NCCL for the GPU."""
 
+    group: weakref.ref[dist.ProcessGroup]
     number: int
-    backend: str
+    name: str
     on_device: bool
-    # NCCL's number for it in the flight recorder.
+    # The group's number in NCCL's flight recorder.
     recorder_id: int | None = None
     has_collectives: bool = False
     has_messages: bool = False
@@ -41,35 +40,54 @@ class Lane:
     enqueued: int = 0
 
 
+class Followed(NamedTuple):
+    """The operation of a Work that is under way."""
+
+    operation: int
+    finalizer: weakref.ref[dist.Work] | None
+    """Ends the operation when the Work is freed. None for a Work that is polled."""
+
+
+def ranks_of(group: dist.ProcessGroup | None) -> dict[int, int] | None:
+    """Each member's rank in the group, by its rank in the world. None once the group is gone."""
+    return c10d._world.pg_group_ranks.get(group) if group is not None else None  # noqa: SLF001
+
+
 def _file_name(path: str) -> tuple[str, int]:
-    """With how much a line in it says to the user."""
+    """A file's name for reports, and its merit as a call's site: 2 for the user's own file, 1 for
+    a library's, and 0 for one of torch or Stoker, which is never named.
+    """
     is_plumbing = path.startswith((*_LIBRARIES, "<frozen")) or "/_stoker_agent" in path
-    return agent().short_name(path), 0 if is_plumbing else 1 if agent().is_library(path) else 2
+    return agent.short_name(path), 0 if is_plumbing else 1 if agent.is_library(path) else 2
 
 
 class Rank:
+    current: ClassVar["Rank | None"] = None
+    """None in a process that has not begun to join a group."""
+
     def __init__(self) -> None:
         self.journal = _core.Journal(_file_name)
         self.lock = threading.RLock()
-        self.world: Any = None
-        self.groups: dict[weakref.ref[Any], dict[str, Lane | None]] = {}
-        self.device_lanes: list[tuple[weakref.ref[Any], Lane]] = []
-        self.own_lanes: dict[object, int] = {}
-        # By the id of each Work: its operation, and what tells of the Work's end.
-        self.operations: dict[int, tuple[int, weakref.ref[Any] | None]] = {}
+        self.world: weakref.ref[dist.ProcessGroup] | None = None
+        self.groups: dict[weakref.ref[dist.ProcessGroup], dict[str, GroupBackend | None]] = {}
+        self.device_backends: list[GroupBackend] = []
+        self.wait_groups: dict[object, int] = {}
+        # By the id of each Work.
+        self.operations: dict[int, Followed] = {}
         # Works to ask whether they are complete, since torch may wait for them in native code.
-        self.polled: dict[int, Any] = {}
+        self.polled: dict[int, dist.Work] = {}
         # A Work keeps its Python object only while that lives, so each thread's last one is held
         # until its caller has got it.
-        self.handed: dict[int, Any] = {}
+        self.handed: dict[int, dist.Work] = {}
+        # The name and start of each operation that observers have yet to hear of.
         self.began: dict[int, tuple[str, int]] = {}
 
-    def enter(self, world: Any) -> None:
+    def enter(self, world: dist.ProcessGroup) -> None:
         self.leave()
         self.world = weakref.ref(world)
         self.groups.clear()
-        self.device_lanes.clear()
-        self.own_lanes.clear()
+        self.device_backends.clear()
+        self.wait_groups.clear()
 
     def leave(self) -> None:
         self.world = None
@@ -80,50 +98,50 @@ class Rank:
         self.journal.go_blind(str(error) if isinstance(error, str) else repr(error))
         self.leave()
 
-    def lane(self, group: Any, device: str) -> Lane | None:
-        """None for what is not to be recorded."""
+    def backend_of(self, group: dist.ProcessGroup, device: str) -> GroupBackend | None:
+        """The backend that serves `device` in the group, or None if it is not to be recorded."""
         try:
             return self.groups[weakref.ref(group)][device]
         except KeyError:
             with self.lock:
-                return self._add_lane(group, device)
+                return self._add_backend(group, device)
 
-    def _add_lane(self, group: Any, device: str) -> Lane | None:
-        ranks = c10d._world.pg_group_ranks.get(group)
+    def _add_backend(self, group: dist.ProcessGroup, device: str) -> GroupBackend | None:
+        ranks = ranks_of(group)
         if ranks is None or device == "meta":
             return None
-        if c10d._world.default_pg is not self.world():
+        if self.world is None or dist.group.WORLD is not self.world():
             self.go_blind("its default group was replaced")
             return None
         pairs = (pair.split(":") for pair in dist.get_backend_config(group).split(","))
-        backend = dict(pairs).get(device)
-        lanes = self.groups.setdefault(weakref.ref(group), {})
-        lane = next((one for one in lanes.values() if one and one.backend == backend), None)
-        if lane is None and backend not in (None, "fake"):
-            on_device = backend not in _HOST_BACKENDS
+        name = dict(pairs).get(device)
+        backends = self.groups.setdefault(weakref.ref(group), {})
+        backend = next((one for one in backends.values() if one and one.name == name), None)
+        if backend is None and name is not None and name != "fake":
+            on_device = name not in _HOST_BACKENDS
             members = sorted(ranks, key=ranks.__getitem__)
-            number = self.journal.add_group(group.group_name, backend, members, on_device)
-            lane = Lane(number, str(backend), on_device)
+            number = self.journal.add_group(group.group_name, name, members, on_device)
+            backend = GroupBackend(weakref.ref(group), number, name, on_device)
             if on_device:
-                if backend in _RECORDED_BACKENDS:
-                    native = group._get_backend(torch.device(device))
-                    lane.recorder_id = getattr(native, "uid", None)
-                self.device_lanes.append((weakref.ref(group), lane))
-        lanes[device] = lane
-        return lane
+                if name in _RECORDED_BACKENDS:
+                    native = group._get_backend(torch.device(device))  # noqa: SLF001
+                    backend.recorder_id = getattr(native, "uid", None)
+                self.device_backends.append(backend)
+        backends[device] = backend
+        return backend
 
-    def own_lane(self, name: str, purpose: str, members: list[int] | range) -> int:
-        """One for waits that belong to no backend."""
+    def wait_group(self, name: str, purpose: str, members: list[int] | range) -> int:
+        """The journal's group number for waits that no backend serves, such as a store's."""
         with self.lock:
             key = (name, purpose, members if isinstance(members, range) else tuple(members))
-            if key not in self.own_lanes:
-                self.own_lanes[key] = self.journal.add_group(name, purpose, list(members), False)
-            return self.own_lanes[key]
+            if key not in self.wait_groups:
+                self.wait_groups[key] = self.journal.add_group(name, purpose, list(members), False)
+            return self.wait_groups[key]
 
-    def follow(self, operation: int, work: Any, on_device: bool, is_polled: bool) -> None:
+    def follow(self, operation: int, work: dist.Work, on_device: bool, is_polled: bool) -> None:
         key = id(work)
         if is_polled:
-            self.operations[key] = (operation, None)
+            self.operations[key] = Followed(operation, None)
             self.polled[key] = work
             return
 
@@ -131,7 +149,7 @@ class Rank:
             if self.operations.pop(key, None) and not on_device:
                 self.end(operation)
 
-        self.operations[key] = (operation, weakref.ref(work, forget))
+        self.operations[key] = Followed(operation, weakref.ref(work, forget))
         self.handed[threading.get_ident()] = work
 
     def end(self, operation: int, has_failed: bool = False) -> None:
@@ -145,7 +163,9 @@ class Rank:
                 observer(*began, time.monotonic_ns(), False)
 
     def poll(self, only_oldest: bool = False) -> None:
-        """With `only_oldest`, it stops at the first Work that is still under way."""
+        """Ends each operation whose Work is complete. With `only_oldest`, it stops at the first
+        Work that is still under way.
+        """
         for key in list(self.polled):
             if (work := self.polled.get(key)) is None:
                 continue
@@ -153,12 +173,12 @@ class Rank:
             if is_complete or len(self.polled) > _MOST_HELD:
                 self.polled.pop(key, None)
                 if (entry := self.operations.pop(key, None)) is not None:
-                    self.end(entry[0], is_complete and _has_failed(work))
+                    self.end(entry.operation, is_complete and _has_failed(work))
             elif only_oldest:
                 return
 
 
-def _has_failed(work: Any) -> bool:
+def _has_failed(work: dist.Work) -> bool:
     try:
         future = work.get_future()
     except RuntimeError:
@@ -169,7 +189,3 @@ def _has_failed(work: Any) -> bool:
     except Exception:
         return True
     return False
-
-
-# None in a process that has not begun to join.
-current: Rank | None = None
