@@ -1,5 +1,6 @@
 """The rules on what may include what, and on where code may know its platform."""
 
+import graphlib
 import re
 from pathlib import Path
 
@@ -8,12 +9,36 @@ import pytest
 ROOT = Path(__file__).parents[2]
 CORE = ROOT / "src" / "stoker"
 
-PIPELINE = ["base", "image", "transform", "storage", "dataset", "loader"]
-MAY_INCLUDE = {folder: {*PIPELINE[: place + 1]} for place, folder in enumerate(PIPELINE)} | {
-    "watch": {"base", "watch"},
-    "ledger": {"base", "ledger"},
-    "repro": {*PIPELINE, "watch", "ledger", "repro"},
+# The folders that each folder may include from directly. It may also include what those may.
+BUILDS_ON = {
+    "base": set(),
+    "text": {"base"},
+    "math": {"text"},
+    "os": {"text"},
+    "net": {"os"},
+    "metrics": {"text"},
+    "image": {"math", "net", "metrics"},
+    "transform": {"image"},
+    "storage": {"math", "net", "metrics"},
+    "dataset": {"transform", "storage"},
+    "loader": {"dataset"},
+    "inspect": {"loader"},
+    "check": {"net"},
+    "watch": {"check"},
+    "profile": {"watch", "metrics"},
+    "ledger": {"math", "os"},
+    "repro": {"dataset", "watch", "ledger"},
 }
+# Every other folder's names are in the namespace stoker itself.
+NAMESPACES = {
+    "check": "stoker::check",
+    "ledger": "stoker::ledger",
+    "profile": "stoker::profile",
+    "repro": "stoker::repro",
+    "watch": "stoker::watch",
+    "watch/hosts": "stoker::watch::hosts",
+}
+KNOWS_THE_PLATFORM = {"base", "os", "net", "metrics"}
 NOT_IN_THE_CORE = {"Python.h", "nanobind", "pybind11", "torch", "ATen", "c10"}
 
 # What only Linux or only macOS has. The rest of POSIX may be called from anywhere.
@@ -47,18 +72,67 @@ def platform_words(text):
     return [found.group() for found in PLATFORM_ONLY.finditer(code)]
 
 
+def includes(text):
+    return re.findall(r'^\s*#\s*include\s*(["<])([^">]+)', text, re.MULTILINE)
+
+
+def may_include(folder):
+    return {folder}.union(*map(may_include, BUILDS_ON[folder]))
+
+
 def forbidden_includes(folder, text):
-    for bracket, header in re.findall(r'^\s*#\s*include\s*(["<])([^">]+)', text, re.MULTILINE):
+    for bracket, header in includes(text):
         top, *rest = header.split("/")
         if top == "stoker":
-            allowed = rest[0] in MAY_INCLUDE[folder] and ".." not in rest
+            allowed = rest[0] in may_include(folder) and ".." not in rest
         else:
             allowed = top not in NOT_IN_THE_CORE and (bracket == "<" or top == "hwy")
         if not allowed:
             yield header
 
 
-def test_a_folder_includes_only_from_those_above_it():
+def circle_in(graph):
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+def test_the_folders_form_no_circle():
+    assert set(BUILDS_ON) == {path.name for path in CORE.iterdir() if path.is_dir()}
+    assert circle_in(BUILDS_ON) is None
+    assert circle_in(BUILDS_ON | {"base": {"repro"}})
+
+
+def test_the_headers_form_no_circle():
+    graph = {
+        str(path.relative_to(CORE.parent)): {name for _, name in includes(path.read_text("utf-8"))}
+        for path in sources_in(CORE)
+        if path.suffix == ".h"
+    }
+    assert "stoker/base/environment.h" in graph["stoker/os/launcher.h"]
+    assert circle_in(graph) is None
+
+
+def test_each_tool_has_its_own_namespace():
+    faults = []
+    for path in sources_in(CORE):
+        folders = [str(folder) for folder in path.relative_to(CORE).parents]
+        own = next((NAMESPACES[folder] for folder in folders if folder in NAMESPACES), None)
+        opened = set(re.findall(r"(?m)^namespace (stoker[\w:]*) \{", path.read_text("utf-8")))
+        opened = {name.removesuffix("::HWY_NAMESPACE") for name in opened}
+        if own is None:
+            is_right = not opened & set(NAMESPACES.values())
+        else:
+            # A source may also add to stoker what only argument-dependent lookup finds.
+            is_right = opened == {own} or (path.suffix == ".cc" and opened == {own, "stoker"})
+        if not is_right:
+            faults.append(f"{path.relative_to(CORE)} opens {sorted(opened)}")
+    assert faults == []
+
+
+def test_a_folder_includes_only_from_those_that_it_builds_on():
     faults = [
         f"{path.relative_to(CORE)} includes {header}"
         for path in sources_in(CORE)
@@ -72,6 +146,8 @@ def test_a_folder_includes_only_from_those_above_it():
     [
         ("image", '#include "stoker/loader/order/order.h"'),
         ("watch", "#include <stoker/image/image.h>"),
+        ("os", '#include "stoker/net/socket.h"'),
+        ("ledger", '#include "stoker/watch/rank/link.h"'),
         ("base", '#include "../image/image.h"'),
         ("loader", "#include <nanobind/nanobind.h>"),
     ],
@@ -80,11 +156,11 @@ def test_a_fault_is_noticed(folder, line):
     assert list(forbidden_includes(folder, line))
 
 
-def test_only_base_knows_the_platform():
+def test_only_the_foundations_know_the_platform():
     faults = [
         f"{path.relative_to(ROOT)} has {word}"
         for path in sources_in(CORE, ROOT / "cli", ROOT / "python" / "bindings")
-        if path.parent != CORE / "base"
+        if path.parent not in {CORE / folder for folder in KNOWS_THE_PLATFORM}
         for word in platform_words(path.read_text("utf-8"))
     ]
     assert faults == []
@@ -102,6 +178,16 @@ def test_only_base_knows_the_platform():
 )
 def test_a_platforms_own_call_is_noticed(line, words):
     assert platform_words(line) == words
+
+
+def test_only_the_launchers_header_reads_a_launchers_variables():
+    variable = re.compile(r'"((LOCAL_)?WORLD_SIZE|RANK|(SLURM|PMI|OMPI_COMM|TORCHELASTIC)_\w+)"')
+    readers = [
+        path
+        for path in sources_in(CORE, ROOT / "cli", ROOT / "python" / "bindings")
+        if variable.search(path.read_text("utf-8"))
+    ]
+    assert readers == [CORE / "os" / "launcher.cc"]
 
 
 def test_fmt_comes_from_the_header_that_every_version_has_it_in():
