@@ -1,4 +1,8 @@
-"""An ordinary training script, for `stoker run --profile`: profiled.py SCENARIO RANKS PORT."""
+"""A training script for `stoker run --profile`: profiled.py SCENARIO RANKS PORT.
+
+The profile times each rank by time.monotonic_ns(). Here that clock moves only when the script moves
+it, so the shares of the time, and with them the verdict, do not depend on the machine's load.
+"""
 
 import multiprocessing
 import os
@@ -11,6 +15,37 @@ import torch.distributed as dist
 
 SCENARIO, RANKS = sys.argv[1], int(sys.argv[2])
 STEPS = 8
+LATE_RANK = 1
+DELAY = 0.4
+
+fork = multiprocessing.get_context("fork")
+waiting_ranks = fork.Semaphore(0)
+now = 0
+
+
+def pass_time(seconds):
+    global now
+    now += round(seconds * 1e9)
+
+
+def arrive(seconds):
+    pass_time(seconds)
+    return torch.ones(1, 4)
+
+
+class WorkersBatch:
+    """Becomes a tensor in the trainer, which then has waited for as long as the worker worked."""
+
+    def __init__(self, seconds):
+        (self.seconds,) = seconds
+
+    def __reduce__(self):
+        return arrive, (self.seconds,)
+
+
+def read_slowly():
+    Path(__file__).read_bytes()
+    time.sleep(DELAY)
 
 
 class Samples(torch.utils.data.Dataset):
@@ -22,10 +57,62 @@ class Samples(torch.utils.data.Dataset):
             end = time.thread_time() + 0.08
             while time.thread_time() < end:
                 pass
-        elif SCENARIO == "blocks" or (SCENARIO == "hungry_rank" and dist.get_rank() == 1):
-            Path(__file__).read_bytes()
-            time.sleep(0.4)
+            return 0.08
+        if SCENARIO == "blocks":
+            read_slowly()
+            return DELAY
+        if SCENARIO == "hungry_rank" and dist.get_rank() == LATE_RANK:
+            read_slowly()
+            pass_time(DELAY)
         return torch.ones(4)
+
+
+def wait_for_the_late_rank():
+    """Runs in each other rank once its all-reduce is posted, and so cannot end yet."""
+    pass_time(DELAY)
+    waiting_ranks.release()
+
+
+def let_the_others_wait():
+    for _ in range(RANKS - 1):
+        waiting_ranks.acquire()
+
+
+def step_under_ddp(loss, rank):
+    if rank == LATE_RANK:
+        pass_time(DELAY)
+        let_the_others_wait()
+    else:
+        # This callback is queued before the one in which DDP waits, so it also runs before that.
+        engine = torch.autograd.Variable._execution_engine
+        loss.register_hook(lambda _: engine.queue_callback(wait_for_the_late_rank))
+    loss.backward()
+
+
+def step_by_hand(loss, model, rank):
+    loss.backward()
+    if SCENARIO == "hungry_rank" and rank == LATE_RANK:
+        let_the_others_wait()
+    work = dist.all_reduce(model.weight.grad, async_op=True)
+    if SCENARIO == "hungry_rank" and rank != LATE_RANK:
+        wait_for_the_late_rank()
+    work.wait()
+
+
+def make_loader():
+    if SCENARIO == "hungry_rank":
+        import stoker
+
+        return stoker.DataLoader(Samples())
+    if SCENARIO == "slow_rank":
+        return torch.utils.data.DataLoader(Samples())
+    return torch.utils.data.DataLoader(
+        Samples(),
+        num_workers=1,
+        collate_fn=WorkersBatch,
+        persistent_workers=True,
+        multiprocessing_context="fork",
+    )
 
 
 def train(rank):
@@ -34,27 +121,16 @@ def train(rank):
     model = torch.nn.Linear(4, 1)
     if SCENARIO == "slow_rank":
         model = torch.nn.parallel.DistributedDataParallel(model)
-    if SCENARIO == "hungry_rank":
-        import stoker
-
-        loader = stoker.DataLoader(Samples())
-    else:
-        workers = int(SCENARIO != "slow_rank")
-        context = "fork" if workers else None
-        loader = torch.utils.data.DataLoader(
-            Samples(),
-            num_workers=workers,
-            persistent_workers=bool(workers),
-            multiprocessing_context=context,
-        )
+    loader = make_loader()
     batches = iter(loader)
     del loader  # as in `for batch in DataLoader(...)`
     for batch in batches:
-        if SCENARIO == "slow_rank" and rank == 1:
-            time.sleep(0.5)
-        model(batch).sum().backward()
-        if SCENARIO != "slow_rank":
-            dist.all_reduce(model.weight.grad)
+        loss = model(batch).sum()
+        pass_time(0.001)
+        if SCENARIO == "slow_rank":
+            step_under_ddp(loss, rank)
+        else:
+            step_by_hand(loss, model, rank)
     dist.destroy_process_group()
 
 
@@ -62,7 +138,7 @@ if __name__ == "__main__":
     if SCENARIO == "slow_rank":
         import torch._dynamo  # DDP would, in each rank
 
-    fork = multiprocessing.get_context("fork")
+    time.monotonic_ns = lambda: now
     ranks = [fork.Process(target=train, args=(rank,)) for rank in range(RANKS)]
     for process in ranks:
         process.start()

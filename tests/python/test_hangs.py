@@ -164,17 +164,12 @@ def test_a_timeout_of_the_jobs_own_names_the_absent_rank(ranks):
     [
         "uneven_with_join",
         "finish_apart",
-        "pipeline",
-        "rescued_by_a_thread plain",
-        "rescued_by_a_thread event_loop",
-        "barrier_at_exit",
         "join_twice",
         "refused_call",
         "random_programs",
         "compiled",
         "fit_with_lightning well",
         "weights fsdp2",
-        "on_a_double nccl slow",
         "on_a_double nccl batches",
         "on_a_double nccl ring_small",
         "on_a_double nccl2 slow",
@@ -186,6 +181,24 @@ def test_a_timeout_of_the_jobs_own_names_the_absent_rank(ranks):
 def test_a_healthy_job_is_left_alone(outcome, program):
     assert (outcome.status, outcome.verdict) == (0, ("none", [])), outcome
     assert not any(finding["proved"] for finding in outcome.report["earlier"])
+    assert [rank["unwatched"] for rank in outcome.report["ranks"]] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "pipeline",
+        "rescued_by_a_thread plain",
+        "rescued_by_a_thread event_loop",
+        "barrier_at_exit",
+        "on_a_double nccl slow",
+    ],
+)
+@pytest.mark.parametrize("options", [("--stall-warning", "4")], ids=[""])
+def test_a_long_wait_in_a_healthy_job_proves_nothing(outcome, program, options):
+    """Each program holds its ranks up until the supervisor has judged their wait."""
+    assert (outcome.status, outcome.verdict) == (0, ("none", [])), outcome
+    assert {finding["proved"] for finding in outcome.report["earlier"]} == {False}
     assert [rank["unwatched"] for rank in outcome.report["ranks"]] == [None] * 3
 
 

@@ -1,9 +1,10 @@
-"""`stoker run --profile` on real gloo ranks."""
+"""`stoker run --profile` on real gloo ranks, whose script sets their clocks."""
 
 import json
 import sys
 from pathlib import Path
 
+import pytest
 from launch import free_port
 from watched import run
 
@@ -23,6 +24,7 @@ def test_workers_that_compute(tmp_path):
     found = profile(tmp_path, "computes", ranks=1)
     assert (found["limit"], found["workers"], found["slowest_rank"]) == ("data", "computing", None)
     assert "Samples" in found["message"]
+    assert found["data_wait"] == pytest.approx(80 / 81)
 
 
 def test_workers_that_are_blocked_on_storage(tmp_path):
@@ -37,7 +39,7 @@ def test_workers_that_are_blocked_on_storage(tmp_path):
 def test_a_slow_rank_under_ddp(tmp_path):
     found = profile(tmp_path, "slow_rank", ranks=3)
     assert (found["limit"], found["slowest_rank"]) == ("slow_rank", 1)
-    assert "rank 1 is the slowest, working for" in found["message"]
+    assert "rank 1 is the slowest, working for 401 ms a step" in found["message"]
 
 
 def test_a_rank_that_stokers_loader_starves(tmp_path):

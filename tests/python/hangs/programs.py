@@ -39,6 +39,18 @@ def wait_for_go():
         time.sleep(0.05)
 
 
+def has_been_warned_of():
+    """Whether the supervisor has written a report. For a healthy job that is a warning of a stall,
+    which it gives only if it has looked for a proof of a hang, and found none.
+    """
+    return any(Path().glob("*.json"))
+
+
+def wait_for_a_warning():
+    while not has_been_warned_of():
+        time.sleep(0.2)
+
+
 def save_slowly():
     with open("checkpoint", "wb") as file:
         for _ in range(10 * LONG):
@@ -289,7 +301,10 @@ def on_a_double(backend, how):
             return
         if rank == ODD and how == "die":
             os.kill(os.getpid(), signal.SIGKILL)
-        time.sleep(LONG if rank == ODD and how == "slow" else 0)
+        if rank == ODD and how == "slow" and backend == "nccl2":
+            time.sleep(LONG)  # Stoker cannot see this backend's waits, so no warning would come.
+        elif rank == ODD and how == "slow":
+            wait_for_a_warning()
         dist.all_reduce(torch.ones(5 if rank == ODD and how == "count" else 2))
     doubles.synchronize()
 
@@ -339,7 +354,8 @@ def pipeline():
     note = torch.zeros(1)
     late = dist.irecv(note, size - 1, tag=9) if rank == 0 else None
     for step in range(4):
-        time.sleep(LONG if step == 2 and rank == 0 else 0)
+        if step == 2 and rank == 0:
+            wait_for_a_warning()
         if rank > 0:
             dist.recv(torch.ones(step + 1), None if step % 2 else rank - 1)
         if rank < size - 1:
@@ -351,17 +367,24 @@ def pipeline():
 
 
 def rescued_by_a_thread(how):
-    def answer(delay):
-        time.sleep(delay)
+    def answer():
+        wait_for_a_warning()
         dist.send(torch.ones(1), 1)
+
+    def look():
+        """Between its calls, the loop's thread has no frame of this script."""
+        if has_been_warned_of():
+            answer()
+        else:
+            loop.call_later(1, look)
 
     join()
     if rank == 0 and how == "event_loop":
         loop = asyncio.new_event_loop()
-        loop.call_later(LONG, answer, 0)
+        loop.call_soon(look)
         threading.Thread(target=loop.run_forever, daemon=True).start()
     elif rank == 0:
-        threading.Thread(target=answer, args=(LONG,)).start()
+        threading.Thread(target=answer).start()
     dist.recv(torch.ones(1), (rank - 1) % size)
     if rank > 0:
         dist.send(torch.ones(1), (rank + 1) % size)
@@ -369,7 +392,8 @@ def rescued_by_a_thread(how):
 
 def barrier_at_exit():
     def meet():
-        time.sleep(LONG if rank == 0 else 0)
+        if rank == 0:
+            wait_for_a_warning()
         dist.barrier()
 
     join()
