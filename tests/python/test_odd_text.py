@@ -117,7 +117,7 @@ def test_tensors_and_the_set_up_in_a_difference(command, tmp_path):
     for value, folder in enumerate((f"{ODD}a", f"{ODD}b")):
         writer = LedgerWriter()
         writer.open(os.fsencode(tmp_path / folder), 0, 1)
-        writer.set_facts({"command": os.fsencode(folder), name: bytes([value])})
+        writer.set_facts({"cpu.model": os.fsencode(folder), name: bytes([value])})
         writer.add(LedgerKind.GRADIENTS, [name], [value])
         writer.finish_step(0, True)
         writer.finish(LedgerEnding.EXITED, "", b"")
