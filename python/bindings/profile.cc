@@ -13,51 +13,60 @@ using namespace nb::literals;
 
 // Times the batches that one fetcher of torch's makes.
 struct FetchMeter {
-  ProfileBoard& board;
+  profile::ProfileBoard& board;
   int worker;
-  ThreadUsageMeter effort = {};
+  ThreadUsageMeter usage = {};
+};
+
+// Python gives all times, in nanoseconds of time.monotonic_ns(), whose zero need not be Clock's.
+struct PythonRecorder : profile::ProfileRecorder {
+  PythonRecorder(profile::ProfileBoard& board, int64_t now)
+      : ProfileRecorder(board), zero(Clock::now() - std::chrono::nanoseconds(now)) {}
+
+  Clock::time_point at(int64_t time) const { return zero + std::chrono::nanoseconds(time); }
+
+  Clock::time_point zero;
 };
 
 struct ProfilePass {
-  ProfileRecorder& recorder;
-  ProfileRecorder::Pass pass;
-  Clock::time_point asked = {};
+  PythonRecorder& recorder;
+  PythonRecorder::Pass pass;
+  int64_t asked = 0;
 };
 
-// Python's monotonic clock need not be ours, so its times come with its present.
-void communicate(ProfileRecorder& self, std::string_view name, int64_t began, int64_t ended,
-                 bool is_wait, int64_t now) {
-  const Clock::time_point zero = Clock::now() - std::chrono::nanoseconds(now);
-  self.communicate(op_named(name).value_or(OpKind::kStoreWait),
-                   zero + std::chrono::nanoseconds(began), zero + std::chrono::nanoseconds(ended),
-                   is_wait);
+void communicate(PythonRecorder& self, std::string_view name, int64_t began, int64_t ended,
+                 bool is_wait) {
+  self.communicate(watch::op_named(name).value_or(watch::OpKind::kStoreWait), self.at(began),
+                   self.at(ended), is_wait);
 }
 
 }  // namespace
 
 void bind_profile(nb::module_& module) {
-  nb::class_<ProfileBoard>(module, "ProfileBoard")
+  nb::class_<profile::ProfileBoard>(module, "ProfileBoard")
       .def(nb::init<>())
       .def(
           "__init__",
-          [](ProfileBoard* self, int memory) { new (self) ProfileBoard(Descriptor(memory)); },
+          [](profile::ProfileBoard* self, int memory) {
+            new (self) profile::ProfileBoard(Descriptor(memory));
+          },
           "memory"_a)
-      .def("memory", [](const ProfileBoard& self) { return self.memory().number(); })
-      .def("spans_note", [](const ProfileBoard& self) { return encode(self.spans()); });
+      .def("memory", [](const profile::ProfileBoard& self) { return self.memory().number(); })
+      .def("spans_note", [](const profile::ProfileBoard& self) { return encode(self.spans()); });
 
   nb::class_<FetchMeter>(module, "FetchMeter")
-      .def(nb::init<ProfileBoard&, int>(), "board"_a, "worker"_a, nb::keep_alive<1, 2>())
-      .def("start", [](FetchMeter& self) { self.effort.start(); })
+      .def(nb::init<profile::ProfileBoard&, int>(), "board"_a, "worker"_a, nb::keep_alive<1, 2>())
+      .def("start", [](FetchMeter& self) { self.usage.start(); })
       .def("stop", [](FetchMeter& self) {
-        self.board.add_batch(self.worker, self.effort.started(), self.effort.stop());
+        self.board.add_batch(self.worker, self.usage.started(), self.usage.stop());
       });
 
-  nb::class_<ProfileRecorder>(module, "ProfileRecorder")
-      .def(nb::init<ProfileBoard&>(), "board"_a, nb::keep_alive<1, 2>())
-      .def("communicate", communicate, "name"_a, "began"_a, "ended"_a, "is_wait"_a, "now"_a)
+  nb::class_<PythonRecorder>(module, "ProfileRecorder")
+      .def(nb::init<profile::ProfileBoard&, int64_t>(), "board"_a, "now"_a, nb::keep_alive<1, 2>())
+      .def("communicate", communicate, "name"_a, "began"_a, "ended"_a, "is_wait"_a)
       .def(
           "describe",
-          [](ProfileRecorder& self, size_t loader, std::string dataset, int workers,
+          [](PythonRecorder& self, size_t loader, std::string dataset, int workers,
              std::string limit, std::string cause, std::string advice,
              std::optional<ThreadUsage> making) {
             self.describe(loader,
@@ -67,21 +76,22 @@ void bind_profile(nb::module_& module) {
           },
           "loader"_a, "dataset"_a, "workers"_a, "limit"_a = "", "cause"_a = "", "advice"_a = "",
           "making"_a = nb::none())
-      .def("note", [](ProfileRecorder& self) {
-        const std::optional<RankProfile> profile = self.profile();
-        return profile ? encode(*profile) : "";
+      .def("note", [](PythonRecorder& self) {
+        const std::optional<profile::RankProfile> seen = self.profile();
+        return seen ? encode(*seen) : "";
       });
 
   nb::class_<ProfilePass>(module, "ProfilePass")
       .def(
           "__init__",
-          [](ProfilePass* self, ProfileRecorder& recorder, size_t loader) {
+          [](ProfilePass* self, PythonRecorder& recorder, size_t loader) {
             new (self) ProfilePass{recorder, {loader}};
           },
           "recorder"_a, "loader"_a, nb::keep_alive<1, 2>())
-      .def("ask", [](ProfilePass& self) { self.asked = Clock::now(); })
-      .def("deliver",
-           [](ProfilePass& self) { self.recorder.deliver(self.pass, self.asked, Clock::now()); });
+      .def("ask", [](ProfilePass& self, int64_t now) { self.asked = now; })
+      .def("deliver", [](ProfilePass& self, int64_t now) {
+        self.recorder.deliver(self.pass, self.recorder.at(self.asked), self.recorder.at(now));
+      });
 }
 
 }  // namespace stoker

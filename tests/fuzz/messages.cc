@@ -18,6 +18,7 @@ namespace stoker::fuzz {
 namespace {
 
 using namespace std::chrono_literals;
+using namespace watch;
 using namespace std::string_literals;
 
 // Their buffers hold more than any input.
@@ -36,7 +37,7 @@ void changing_job(Input& in) {
   const uint8_t limits = in.byte();
   std::vector<Snapshot> snapshots = {chosen_job(in)};
   if (in.below(4) == 3) snapshots.push_back(chosen_job(in));
-  referee_job(snapshots, limits);
+  judge_job(snapshots, limits);
 }
 
 void link_bytes(Input& in) {
@@ -45,7 +46,7 @@ void link_bytes(Input& in) {
   accepts<DataError>([&] { decode_order(bytes); });
   Snapshot snapshot;
   if (accepts<DataError>([&] { snapshot = decode_snapshot(bytes); })) {
-    referee_job({snapshot}, limits);
+    judge_job({snapshot}, limits);
   }
 }
 
@@ -59,13 +60,13 @@ Seeds link_seeds() {
 }
 
 std::string profile_note(double data_seconds) {
-  return encode(RankProfile{.loader = LoaderFacts{"Folder", 2},
-                            .steps = 100,
-                            .seconds = 10,
-                            .data_seconds = data_seconds,
-                            .peer_seconds = 6 - data_seconds,
-                            .batches_made = 100,
-                            .making = {9, 4, 5, 5, 1000}});
+  return encode(profile::RankProfile{.loader = profile::LoaderFacts{"Folder", 2},
+                                     .steps = 100,
+                                     .seconds = 10,
+                                     .data_seconds = data_seconds,
+                                     .peer_seconds = 6 - data_seconds,
+                                     .batches_made = 100,
+                                     .making = {9, 4, 5, 5, 1000}});
 }
 
 void profile_notes(Input& in) {
@@ -75,12 +76,12 @@ void profile_notes(Input& in) {
     job.processes.back().notes = {{"profile", std::string(in.piece())},
                                   {"profile-spans", std::string(in.piece())}};
   }
-  referee_job({job}, 0);
+  judge_job({job}, 0);
 }
 
 Seeds profile_seeds() {
-  using Kind = ProfileSpan::Kind;
-  const std::string spans = encode(std::vector<ProfileSpan>{
+  using Kind = profile::ProfileSpan::Kind;
+  const std::string spans = encode(std::vector<profile::ProfileSpan>{
       {Kind::kStep, 0, 5, 9}, {Kind::kPeers, 1, 6, 2}, {Kind::kBlocked, 1, 7, 9}, {{}, 0, 8, 1}});
   return {pieces({profile_note(5), spans}),
           pieces({profile_note(0), "", profile_note(0.5), spans})};
@@ -110,7 +111,7 @@ void agent_stream(Input& in) {
   const Place claim = agent.claim().value_or(Place{-1, 0});
   ProcessState state{.rank = claim.rank, .world_size = claim.world_size, .is_script = true};
   agent.describe(state, now + 1min);
-  referee_job({Snapshot{{state}, (limits & 8) != 0}}, limits);
+  judge_job({Snapshot{{state}, (limits & 8) != 0}}, limits);
 }
 
 Seeds agent_seeds() {
@@ -139,15 +140,15 @@ Seeds agent_seeds() {
 
 // The greetings pass. What the caller sends after them is changed on the way.
 void sealed_messages(Input& in) {
-  using span::SealedConnection;
+  using hosts::SealedConnection;
   auto [caller_end, from_caller] = joined_sockets();
   auto [answerer_end, to_answerer] = joined_sockets();
   SealedConnection caller(Connection(std::move(caller_end)), {}, SealedConnection::Side::kCaller);
   SealedConnection answerer(Connection(std::move(answerer_end)), {},
                             SealedConnection::Side::kAnswerer);
   const auto drain = [](const Descriptor& socket) {
-    std::string bytes;
-    receive_some(socket, bytes);
+    std::string bytes(16384, '\0');
+    bytes.resize(std::max<ssize_t>(read(socket.number(), bytes.data(), bytes.size()), 0));
     return bytes;
   };
   caller.receive();
@@ -168,7 +169,7 @@ void sealed_messages(Input& in) {
   }
   put_bytes(to_answerer.number(), wire);
   size_t count = 0;
-  for (; const std::optional<span::Message> message = answerer.receive(); ++count) {
+  for (; const std::optional<hosts::Message> message = answerer.receive(); ++count) {
     expect(count < sent.size() && message->body == sent[count], "only what was sent arrives");
   }
   expect(count == sent.size() || !wire.starts_with(original), "all that was sent arrives");
@@ -176,10 +177,10 @@ void sealed_messages(Input& in) {
 
 // All that a stranger without the key can send, from the greeting on.
 void stranger_bytes(Input& in) {
-  using Side = span::SealedConnection::Side;
+  using Side = hosts::SealedConnection::Side;
   auto [ours, theirs] = joined_sockets();
-  span::SealedConnection connection(Connection(std::move(ours)), {},
-                                    in.flag() ? Side::kCaller : Side::kAnswerer);
+  hosts::SealedConnection connection(Connection(std::move(ours)), {},
+                                     in.flag() ? Side::kCaller : Side::kAnswerer);
   for (int count = 0; count < 16 && !in.empty(); ++count) {
     put_bytes(theirs.number(), in.piece());
     expect(!connection.receive(), "a stranger's message never arrives");

@@ -5,13 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from stoker._base.arguments import count
-from stoker._core import UsageError, launcher_place
-
-
-def torch_launcher_place() -> tuple[int, int]:  # UNTIL-MERGE
-    import os
-
-    return int(os.environ.get("RANK", -1)), int(os.environ.get("WORLD_SIZE", 0))
+from stoker._core import UsageError, launcher_place, torch_launcher_place
 
 
 class Shard(NamedTuple):

@@ -1,34 +1,18 @@
 // The rules behind cpu_count.h, as functions of what the system and the launcher say.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
-namespace stoker {
+#include "stoker/os/launcher.h"
 
-// The text of a file or of an environment variable; empty where there is none.
-using Lookup = std::function<std::string(const std::string& name)>;
+namespace stoker {
 
 // The tightest quota, in CPUs, of this process's cgroups (v1 or v2) and of their ancestors.
 std::optional<double> cgroup_quota(const Lookup& file);
 
-// The ranks that a job has on this host.
-struct LocalRanks {
-  int count = 1;
-  // MPI and Slurm bind ranks to parts of the host. torchrun's are bound, if at all, within its own.
-  bool placed_on_host = false;
-  // The host's CPUs that the scheduler gave to the job, where it says so.
-  std::optional<int> allotted_cpus;
-  // This rank started the others, so they have its CPUs and not its parent's.
-  bool started_by_this = false;
-};
-
-// As the launcher's variables state them.
-LocalRanks local_ranks(const Lookup& variable);
-
-// This process, or one that has the same parent, or a child.
+// This process, a sibling (which has the same parent) or a child.
 struct Relative {
   bool is_child = false;
   std::vector<std::string> command;
@@ -40,8 +24,8 @@ struct Relative {
 // torch.multiprocessing or a shell's loop starts have commands that differ only in numbers.
 LocalRanks ranks_among(const Relative& self, const std::vector<Relative>& others, int group_size);
 
-// The ranks that divide the CPUs: those that the launcher states, else those that were `seen`, else
-// all ranks of a job that meets on the loopback address.
+// The ranks that divide the CPUs among them. The launcher's count comes first, then `seen`, which
+// is a result of ranks_among(), and then ranks_on_loopback().
 LocalRanks ranks_sharing_cpus(const Lookup& variable, const std::optional<LocalRanks>& seen);
 
 struct CpuFacts {
@@ -51,8 +35,8 @@ struct CpuFacts {
   std::optional<double> quota;
 };
 
-// The ranks divide the CPUs that they have between them, not one rank's affinity: a rank that is
-// bound to CPUs of its own keeps them all.
+// How many CPUs one rank should use. The ranks divide the CPUs that they have between them, not one
+// rank's affinity, so a rank that is bound to CPUs of its own keeps them all.
 int cpu_share(const CpuFacts& cpus, const LocalRanks& ranks);
 
 }  // namespace stoker

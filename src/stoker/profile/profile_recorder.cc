@@ -9,7 +9,7 @@
 #include "stoker/metrics/trace.h"
 #include "stoker/os/cpu_count.h"
 
-namespace stoker {
+namespace stoker::profile {
 namespace {
 
 constexpr size_t kMostIntervals = 1024;
@@ -40,18 +40,18 @@ ProfileBoard::Layout& ProfileBoard::layout() const {
   return *reinterpret_cast<Layout*>(pages_.bytes().data());
 }
 
-void ProfileBoard::add_batch(int worker, Clock::time_point started, const ThreadUsage& effort) {
+void ProfileBoard::add_batch(int worker, Clock::time_point started, const ThreadUsage& usage) {
   Layout& sums = layout();
   ++sums.batches;
-  sums.bytes_read += static_cast<int64_t>(effort.bytes_read);
-  sums.wall += nanoseconds_of(effort.seconds);
-  sums.cpu += nanoseconds_of(effort.cpu_seconds);
-  sums.blocked += nanoseconds_of(effort.blocked_seconds);
-  sums.storage += nanoseconds_of(effort.storage_seconds);
-  add_span(effort.blocked_seconds > effort.seconds / 2 ? ProfileSpan::Kind::kBlocked
-                                                       : ProfileSpan::Kind::kComputing,
+  sums.bytes_read += static_cast<int64_t>(usage.bytes_read);
+  sums.wall += nanoseconds_of(usage.seconds);
+  sums.cpu += nanoseconds_of(usage.cpu_seconds);
+  sums.blocked += nanoseconds_of(usage.blocked_seconds);
+  sums.storage += nanoseconds_of(usage.storage_seconds);
+  add_span(usage.blocked_seconds > usage.seconds / 2 ? ProfileSpan::Kind::kBlocked
+                                                     : ProfileSpan::Kind::kComputing,
            static_cast<uint32_t>(worker + 1), started,
-           started + std::chrono::nanoseconds(nanoseconds_of(effort.seconds)));
+           started + std::chrono::nanoseconds(nanoseconds_of(usage.seconds)));
 }
 
 void ProfileBoard::add_span(ProfileSpan::Kind kind, uint32_t detail, Clock::time_point start,
@@ -106,15 +106,15 @@ void ProfileRecorder::deliver(Pass& pass, Clock::time_point asked, Clock::time_p
   data_total_ += wait;
   pass = {pass.loader, now, peer_total_, data_total_};
 
-  const auto [batches, effort] = board_.take_batches();
+  const auto [batches, usage] = board_.take_batches();
   loop.batches_made += batches;
-  loop.making += effort;
+  loop.making += usage;
 }
 
-void ProfileRecorder::communicate(OpKind kind, Clock::time_point began, Clock::time_point ended,
-                                  bool is_wait) {
+void ProfileRecorder::communicate(watch::OpKind kind, Clock::time_point began,
+                                  Clock::time_point ended, bool is_wait) {
   // A message that nobody waits for holds nobody up, and forming groups is start-up.
-  if (kind == OpKind::kNewGroup || (!is_wait && !is_collective(kind))) return;
+  if (kind == watch::OpKind::kNewGroup || (!is_wait && !is_collective(kind))) return;
   intervals_.push_back({kind, began, ended, is_wait});
   if (intervals_.size() >= kMostIntervals) settle();
 }
@@ -128,9 +128,9 @@ void ProfileRecorder::settle() {
     const auto next = std::find_if(
         intervals_.begin() + static_cast<ptrdiff_t>(i) + 1, intervals_.end(),
         [&](const Interval& later) { return !later.is_wait || later.began >= one.ended; });
-    const bool went_on =
-        !one.is_wait && next != intervals_.end() && !next->is_wait &&
-        (next->began < one.ended || (one.kind == OpKind::kAllReduce && next->kind == one.kind));
+    const bool went_on = !one.is_wait && next != intervals_.end() && !next->is_wait &&
+                         (next->began < one.ended ||
+                          (one.kind == watch::OpKind::kAllReduce && next->kind == one.kind));
     if (went_on || one.ended <= settled_until_) continue;
 
     const Clock::time_point began = std::max(one.began, settled_until_);
@@ -175,4 +175,4 @@ std::optional<RankProfile> ProfileRecorder::profile() {
   return longest;
 }
 
-}  // namespace stoker
+}  // namespace stoker::profile

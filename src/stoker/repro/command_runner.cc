@@ -44,7 +44,8 @@ class OutputLog {
 
   int descriptor() const { return file_.number(); }
 
-  // Only what is there now, or a job that prints without end would keep us here.
+  // Copies the log's new text to stderr. It stops at the log's present size, or a job that prints
+  // without end would keep it here.
   void echo() {
     struct stat facts{};
     fstat(file_.number(), &facts);
@@ -84,7 +85,7 @@ FinishedRun CommandRunner::run(const RunPlan& plan) {
   const std::string files = std::filesystem::absolute(run.folder) / "files";
   OutputLog log(output_path(run));
 
-  RunOptions options;
+  watch::RunOptions options;
   options.command =
       plan.seed ? fill_mark(command_, kSeedMark, std::to_string(*plan.seed)) : command_;
   options.command = fill_mark(options.command, kRunMark, files);
@@ -123,8 +124,8 @@ FinishedRun CommandRunner::run(const RunPlan& plan) {
   };
 
   say(fmt::format("Run {}, {}: {}", runs_.size() + 1, plan.purpose, run.folder));
-  span_hosts(options, "");
-  const RunResult result = supervise(options);
+  watch::hosts::join_hosts(options, "");
+  const watch::RunResult result = watch::supervise(options);
   log.echo();
   if (result.interruption != 0) throw Interrupted(result.interruption);
   if (problem) std::rethrow_exception(problem);

@@ -9,6 +9,7 @@
 #include "stoker/check/protocol.h"
 #include "stoker/check/report.h"
 #include "stoker/os/process.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/strings.h"
 #include "stoker/watch/hosts/coordinator.h"
 #include "stoker/watch/hosts/join_hosts.h"
@@ -191,7 +192,7 @@ TEST(CheckProbes, TellTheRightHostFromAnother) {
 }  // namespace
 }  // namespace stoker::check
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 namespace {
 
 using namespace std::chrono_literals;
@@ -275,7 +276,7 @@ TEST(RemoteRanks, AreSupervisedOnlyWhereTheProgramIsCertain) {
 TEST(RemoteRanks, GetTheUsersLimits) {
   const auto options_under = [](const Limits& limits) {
     RunOptions options{.command = split_command("srun -N 2 python a.py"), .limits = limits};
-    span_hosts(options, "127.0.0.1");
+    join_hosts(options, "127.0.0.1");
     const std::string command = joined(options.command, " ");
     const size_t start = command.rfind("run ");
     return command.substr(start, command.find(R"( "$@")", start) - start);
@@ -434,4 +435,4 @@ TEST(HostsLink, NonsenseFromAHolderOfTheKeyCostsOnlyItsOwnLink) {
 }
 
 }  // namespace
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

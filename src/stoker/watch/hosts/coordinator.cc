@@ -5,7 +5,7 @@
 #include "stoker/os/process.h"
 #include "stoker/watch/hosts/messages.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 namespace {
 
 using namespace std::chrono_literals;
@@ -17,11 +17,11 @@ constexpr auto kWaitsForBeginners = 60s;
 
 }  // namespace
 
-Coordinator::Coordinator(Listener listener, const Digest& key, bool expects_company)
+Coordinator::Coordinator(Listener listener, const Digest& key, bool expects_callers)
     : listener_(std::move(listener)),
       key_(key),
       id_(load<uint64_t>(secret_random_bytes().data())),
-      expects_company_(expects_company) {}
+      expects_callers_(expects_callers) {}
 
 Coordinator::~Coordinator() {
   try {
@@ -116,7 +116,7 @@ void Coordinator::hear(Peer& peer) {
   std::string_view body = latest->body;
   const Millis ticked(std::min<uint64_t>(take_number(body), uint64_t{1} << 40));
   peer.snapshot = decode_snapshot(as_bytes(body));
-  // One that the network has held up must not pass for fresh.
+  // A snapshot that the network has held up must not pass for a fresh one.
   peer.seen_at = std::min(Clock::now(), started_at_ + ticked + 3 * kTickPeriod);
   if (std::ranges::any_of(peer.snapshot.processes, [](const ProcessState& process) {
         return process.role >= Role::kMember && process.life != Life::kEnded;
@@ -142,11 +142,11 @@ void Coordinator::send(const Order& order) {
 
 bool Coordinator::is_needed() const {
   const Clock::time_point now = Clock::now();
-  if (expects_company_ && peers_.empty()) return now < started_at_ + kFirstMeeting;
+  if (expects_callers_ && peers_.empty()) return now < started_at_ + kFirstMeeting;
   return std::ranges::any_of(peers_, [&](const Peer& peer) {
     return peer.connection && !peer.is_done && now < peer.seen_at + kSilence &&
            now < peer.engaged_at + kWaitsForBeginners;
   });
 }
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

@@ -8,11 +8,11 @@
 #include <string_view>
 #include <vector>
 
+#include "stoker/base/environment.h"
 #include "stoker/base/sha256.h"
 #include "stoker/net/network.h"
-#include "stoker/os/cpu_rules.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 
 struct Meeting {
   // The address to listen on, if the meeting is on loopback.
@@ -24,7 +24,8 @@ struct Meeting {
   Digest key{};
   // Whether this host coordinates. None if that depends on whether hosts[0] is its own.
   std::optional<bool> is_here{};
-  // Tells this host's supervisor from the job's others, but not from the next job's.
+  // A name that tells this host's supervisor from the job's other supervisors. The next job on this
+  // host has the same one.
   std::string place{};
 };
 
@@ -50,7 +51,4 @@ std::optional<Endpoint> read_endpoint(std::string_view text);
 // Another job or release gets another key from the same secret.
 Digest meeting_key(std::string_view secret, std::string_view job);
 
-// The first hosts of Slurm's "a,n[01-04,7]" or Open MPI's "a,n[2:1-4,7]@0(6)".
-std::vector<std::string> first_hosts(std::string_view list, size_t count);
-
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

@@ -10,14 +10,14 @@
 #include "stoker/base/bytes.h"
 #include "stoker/base/error.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 
 // A supervisor's id and a time are numbers, which lead the body.
 enum MessageKind : uint8_t {
   kHello,         // the member's id, and its place
   kTick,          // the coordinator's id and time; the first one admits the member
   kSnapshot,      // the time in the latest tick, and a snapshot
-  kLastSnapshot,  // likewise
+  kLastSnapshot,  // like kSnapshot, for the member's last
   kOrder,
   kReceipt,   // for the last snapshot
   kFarewell,  // the coordinator is ending
@@ -43,4 +43,4 @@ inline uint64_t take_number(std::string_view& body) {
   return number;
 }
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

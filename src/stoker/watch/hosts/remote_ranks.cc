@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <fstream>
 #include <optional>
 
@@ -11,12 +10,14 @@
 #include "stoker/base/error.h"
 #include "stoker/check/host_list.h"
 #include "stoker/net/network.h"
+#include "stoker/os/launcher.h"
 #include "stoker/os/system_paths.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/integer_in.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/strings.h"
-#include "stoker/watch/launcher.h"
+#include "stoker/watch/supervisor/job_start.h"
 
-namespace stoker::span {
+namespace stoker::watch::hosts {
 namespace {
 
 // Options without their hyphens, by the number of values that follow. For Open MPI and MPICH:
@@ -35,7 +36,8 @@ constexpr std::string_view kSrunFlags =
 constexpr std::string_view kSrunOptions =
     "N nodes n ntasks ntasks-per-node c cpus-per-task G gpus gpus-per-node gpus-per-task gres p "
     "partition t time w nodelist x exclude J job-name o output e error A account mem mpi";
-// With these the launcher finds, copies or confines the program in ways of its own.
+// With these options the launcher finds, copies or confines the program in ways of its own, so the
+// command is left alone.
 constexpr std::string_view kUntouchable = "app configfile path preload-binary multi-prog bcast";
 
 bool is_in(std::string_view list, std::string_view word) {
@@ -110,7 +112,8 @@ bool lists_other_host(std::string_view option, const std::string& value) {
          });
 }
 
-// Those of `stoker run` that differ from the defaults, each with a space after it.
+// The options of `stoker run` for the limits that differ from the defaults, each followed by a
+// space.
 std::string options_for(const Limits& limits) {
   std::string options = limits.warn_only ? "--warn-only " : "";
   const auto add = [&](const char* name, std::optional<Millis> given, std::optional<Millis> usual) {
@@ -129,9 +132,6 @@ std::string options_for(const Limits& limits) {
 bool reaches_other_hosts(std::span<const std::string> command, const Lookup& variable) {
   const std::string_view name = base_name(command[0]);
   if (!is_in("mpirun mpiexec orterun prterun srun", name.substr(0, name.find('.')))) return false;
-  const auto is_several = [](const std::string& text) {
-    return std::strtol(text.c_str(), nullptr, 10) > 1;
-  };
   bool names_hosts = false;
   bool is_in_program = false;
   for (size_t i = 1; i < command.size(); ++i) {
@@ -142,15 +142,14 @@ bool reaches_other_hosts(std::span<const std::string> command, const Lookup& var
     const std::string next = i + 1 < command.size() ? command[i + 1] : "";
     const std::string value = equals != std::string::npos ? command[i].substr(equals + 1) : next;
     if (is_srun(command)) {
-      if (option == "N" || option == "nodes") return is_several(value);
-      if (option.starts_with('N')) return is_several(std::string(option.substr(1)));
+      if (option == "N" || option == "nodes") return leading_integer(value, 0) > 1;
+      if (option.starts_with('N')) return leading_integer(option.substr(1), 0) > 1;
     } else if (is_in("H host hosts hostfile machinefile default-hostfile f rankfile rf", option)) {
       if (lists_other_host(option, value)) return true;
       names_hosts = true;
     }
   }
-  return !names_hosts &&
-         (is_several(variable("SLURM_JOB_NUM_NODES")) || is_several(variable("PBS_NUM_NODES")));
+  return !names_hosts && has_several_hosts_allotted(variable);
 }
 
 std::vector<size_t> program_places(std::span<const std::string> command) {
@@ -189,4 +188,4 @@ std::vector<std::string> with_supervisors(std::span<const std::string> command,
   return result;
 }
 
-}  // namespace stoker::span
+}  // namespace stoker::watch::hosts

@@ -3,21 +3,24 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
 #include <csignal>
 
 #include "stoker/base/error.h"
+#include "stoker/net/socket_calls.h"
+#include "stoker/os/launcher.h"
 #include "stoker/os/process_info.h"
 #include "stoker/text/integer_in.h"
-#include "stoker/watch/launcher.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
 
 constexpr size_t kLongestAgentMessage = size_t{1} << 30;
 constexpr size_t kMostDumpedThreads = 256;
-// The lookout thread beats four times a second while it can get the GIL.
+// The monitor thread beats four times a second while it can get the GIL.
 constexpr Millis kLongestBeat = 2s;
 constexpr Millis kOrderLasts = 2min;
 
@@ -51,9 +54,9 @@ void Agent::update(Millis now) {
   if (has_ended && !status_) status_ = peek_status(id_, *process_);
   read_messages(now);
   read_journal(now);
-  if (!has_told_of_blindness_ && !replay_.blindness().empty()) {
+  if (!has_told_of_blindness_ && !tracker_.blindness().empty()) {
     has_told_of_blindness_ = true;
-    remarks_.push_back("A rank's collectives go unwatched: " + replay_.blindness() + ".");
+    remarks_.push_back("A rank's collectives go unwatched: " + tracker_.blindness() + ".");
   }
   if (!has_ended) return;
   life_ = Life::kEnded;
@@ -67,19 +70,21 @@ void Agent::read_journal(Millis now) {
   if (!journal_) return;
   try {
     if (std::exchange(beats_, journal_->beats()) != beats_) beat_at_ = now;
-    journal_->read([&](const Event& event, ByteView body) { replay_.apply(event, body, now); });
+    journal_->read([&](const Event& event, ByteView body) { tracker_.apply(event, body, now); });
   } catch (const Error& error) {
-    replay_.go_blind(error.what());
+    tracker_.go_blind(error.what());
     journal_.reset();
   }
 }
 
 void Agent::read_messages(Millis now) {
   while (socket_) {
-    Received received = receive_some(socket_, input_);
-    if (received.attachment) attachment_ = std::move(received.attachment);
-    if (received.at_end || input_.size() > kLongestAgentMessage) socket_ = Descriptor();
-    if (received.size == 0) break;
+    std::array<uint8_t, 16384> bytes;
+    Arrival arrival = receive_bytes(socket_, bytes);
+    if (arrival.size < 0 && must_wait(errno)) break;
+    if (arrival.attachment) attachment_ = std::move(arrival.attachment);
+    if (arrival.size > 0) input_ += as_text({bytes.data(), static_cast<size_t>(arrival.size)});
+    if (arrival.size <= 0 || input_.size() > kLongestAgentMessage) socket_ = Descriptor();
   }
   std::string_view rest = input_;
   for (size_t end = 0; (end = rest.find('\n')) != std::string_view::npos;) {
@@ -103,18 +108,14 @@ void Agent::take_message(std::string_view kind, std::vector<std::string> fields,
   const auto field = [&](size_t place) { return place < fields.size() ? fields[place] : ""; };
   if (kind == "hello") {
     has_greeted_ = true;
-    claim_ = launcher_place([&](const std::string& name) {
-      const auto found = std::ranges::find_if(
-          fields, [&](const std::string& entry) { return entry.starts_with(name + "="); });
-      return found == fields.end() ? "" : found->substr(name.size() + 1);
-    });
+    claim_ = launcher_place(variables_in(std::move(fields)));
   } else if (kind == "journal" && attachment_ && !journal_) {
-    lookout_ = integer_in<uint64_t>(field(0)).value_or(0);
+    monitor_thread_ = integer_in<uint64_t>(field(0)).value_or(0);
     beat_at_ = now;
     try {
       journal_ = std::make_unique<JournalReader>(std::exchange(attachment_, {}));
     } catch (const Error& error) {
-      replay_.go_blind(error.what());
+      tracker_.go_blind(error.what());
     }
   } else if (kind == "stacks") {
     stacks_.clear();
@@ -130,7 +131,7 @@ void Agent::take_message(std::string_view kind, std::vector<std::string> fields,
     over_at_ = now;
     script_status_ = integer_in<int>(field(0)).value_or(0) & 0xff;
     takes_signal_ = field(1) == "1";
-    lookout_ = 0;
+    monitor_thread_ = 0;
     if (!exception_) stacks_.clear();
   } else if (kind == "holders") {
     holders_ = std::move(fields);
@@ -182,29 +183,30 @@ void Agent::signal_main_thread() const {
 }
 
 // A signal cuts short the system call of the thread that gets it, and faulthandler may crash on
-// threads that are running Python. Neither can happen to a lookout that has long waited for the
-// GIL.
+// threads that are running Python. Neither can happen to a monitor thread that has long waited for
+// the GIL.
 void Agent::ask_for_stacks(bool is_final, bool is_idle, Millis now) {
   if (!socket_) return;
   if (!exception_) stacks_.clear();
-  if (journal_ || takes_signal_) send_byte(socket_, is_final ? 'f' : 's');
+  if (journal_ || takes_signal_) send_bytes(socket_, as_bytes(is_final ? "f" : "s"));
   if (takes_signal_ && !journal_ && (is_final || is_idle)) signal_main_thread();
   const bool is_late = now - beat_at_ > (is_final ? kLongestBeat / 2 : kLongestBeat);
-  if (lookout_ != 0 && journal_ && is_late && !signal_thread(id_, lookout_, SIGURG) && is_final) {
+  if (monitor_thread_ != 0 && journal_ && is_late && !signal_thread(id_, monitor_thread_, SIGURG) &&
+      is_final) {
     send_signal(SIGURG);
   }
 }
 
 bool Agent::interrupt_exit() {
   if (!takes_signal_ || !socket_) return false;
-  send_byte(socket_, 'x');
+  send_bytes(socket_, as_bytes("x"));
   signal_main_thread();
   return true;
 }
 
 std::optional<Failure> Agent::failure(Millis now) const {
   const bool has_ended = life_ == Life::kEnded;
-  // Without a status, the script's last word counts.
+  // If the exit status is unknown, what the script last reported decides.
   const bool has_failed = has_ended && status_ ? !status_->ok()
                                                : exception_ || (has_ended && !over_at_) ||
                                                      (has_ended && script_status_ != 0);
@@ -224,9 +226,9 @@ std::optional<Failure> Agent::failure(Millis now) const {
 void Agent::describe(ProcessState& state, Millis now) const {
   state.age = now - started_at_;
   state.life = life_;
-  replay_.describe(state, now);
+  tracker_.describe(state, now);
   Millis left_at = over_at_.value_or(life_ == Life::kEnded ? ended_at_ : now);
-  left_at = std::min(left_at, replay_.left_at().value_or(now));
+  left_at = std::min(left_at, tracker_.left_at().value_or(now));
   state.left_ago = now - left_at;
   state.exiting_for = now - over_at_.value_or(now);
   state.failure = failure(now);
@@ -236,4 +238,4 @@ void Agent::describe(ProcessState& state, Millis now) const {
   state.notes = notes_;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

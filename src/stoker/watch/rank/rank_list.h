@@ -5,16 +5,9 @@
 #include <string>
 #include <vector>
 
-namespace stoker {
+#include "stoker/os/launcher.h"
 
-constexpr int32_t kMostRanks = 1 << 20;
-
-struct Place {
-  int32_t rank = 0;
-  int32_t world_size = 0;
-
-  bool operator==(const Place&) const = default;
-};
+namespace stoker::watch {
 
 // Ranks in order, kept as arithmetic runs, since every member of a group lists all the others.
 struct RankList {
@@ -30,7 +23,7 @@ struct RankList {
   static RankList up_to(int32_t size) { return {{{0, size, 1}}}; }
 
   int32_t size() const;
-  // -1 if there is no such place.
+  // The rank at that place in the list, or -1 if there is no such place.
   int32_t at(int32_t place) const;
   std::vector<int32_t> ranks() const;
   // Whether it lists at most `world_size` ranks, all below that.
@@ -44,4 +37,4 @@ struct RankList {
 // Such as "rank 3" or "ranks 0-2, 5 and 9". Long lists are cut. `ranks` is sorted.
 std::string name_ranks(std::span<const int32_t> ranks);
 
-}  // namespace stoker
+}  // namespace stoker::watch

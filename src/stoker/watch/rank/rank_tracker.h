@@ -10,14 +10,14 @@
 #include "stoker/watch/rank/journal.h"
 #include "stoker/watch/rank/snapshot.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // Follows a rank's journal and keeps its state. Times are on any one clock.
-class Replay {
+class RankTracker {
  public:
   // Throws DataError if the event makes no sense.
   void apply(const Event& event, ByteView body, Millis now);
-  // From here on, nothing is known of its operations.
+  // Stops following the rank's operations, of which nothing is known from here on.
   void go_blind(std::string reason);
 
   Role role() const { return role_; }
@@ -33,18 +33,18 @@ class Replay {
     CallRecord record;
     Millis time;
   };
-  struct Lane {
+  struct GroupBackend {
     GroupState state;  // without history and messages
     std::deque<Past> history;
     std::map<std::pair<int32_t, int32_t>, MessageCount> messages;
   };
-  struct Open {
+  struct OpenOperation {
     CallRecord record;
     uint64_t number = 0;
     Wait wait = Wait::kNone;
     uint64_t waiter = 0;
     bool in_call = true;
-    // The device's stream waits for it before any operation after this one.
+    // If set, the device's stream waits for this operation before any with a higher number.
     std::optional<uint64_t> blocks_after{};
   };
 
@@ -52,9 +52,9 @@ class Replay {
   void join(Place place, Millis now);
   void add_group(ByteView body);
   void begin(const Event& event, CallRecord record, Millis now);
-  void withdraw(const Open& open);
+  void withdraw(const OpenOperation& open);
   void change(const Event& event, ByteView body);
-  // True if any has ended.
+  // Closes the operations that the device has finished. True if there were any.
   bool end_on_device(const BacklogRecord& backlog);
   void describe_threads(ProcessState& state) const;
 
@@ -69,9 +69,9 @@ class Replay {
   Millis changed_at_{};
   std::optional<Millis> left_at_;
 
-  std::vector<Lane> lanes_;
-  std::map<uint64_t, Open> open_;
-  std::optional<Open> last_failed_;
+  std::vector<GroupBackend> backends_;
+  std::map<uint64_t, OpenOperation> open_;
+  std::optional<OpenOperation> last_failed_;
   std::optional<CallRecord> last_call_;
   uint64_t latest_ = 0;
   std::set<uint64_t> streams_;
@@ -80,4 +80,4 @@ class Replay {
   std::optional<std::vector<ThreadRecord>> threads_;
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch

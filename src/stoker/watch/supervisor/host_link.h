@@ -11,16 +11,17 @@
 #include "stoker/net/local_socket.h"
 #include "stoker/watch/rank/link.h"
 
-namespace stoker {
+namespace stoker::watch {
 
-// Links the supervisors that one launcher has started on this host. The first to take the launch's
-// name is the hub, and if that is lost, the next.
+// Links the supervisors that one launcher has started on this host. The first to listen under the
+// launch's name is the hub. If the hub is lost, another takes its place.
 class HostLink : public Link {
  public:
   // `expected` counts the host's supervisors, with this one. Throws IoError.
   HostLink(const std::string& launch, int32_t rank, int expected);
 
-  // Unlike is_hub(), it is false while this supervisor is alone for want of a place.
+  // Whether this supervisor listens for the others. Unlike is_hub(), it is false for a supervisor
+  // that is alone because the hub has refused it.
   bool leads() const { return listener_ != nullptr; }
 
   void step() override;
@@ -58,4 +59,4 @@ class HostLink : public Link {
   std::vector<Order> orders_;
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <csignal>
 
+#include <array>
 #include "stoker/base/environment.h"
 #include "stoker/os/executable.h"
 #include "stoker/text/strings.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 // The folder of sitecustomize.py, or none. A build, an install and a wheel all have it there.
@@ -20,7 +21,8 @@ std::string agent_folder() {
   return access((path + "/sitecustomize.py").c_str(), R_OK) == 0 ? path : "";
 }
 
-// With those of a `stoker run` or `stoker repro` around this one, whose settings the job inherits.
+// The value of STOKER_FEATURES. It keeps the features of a `stoker run` or `stoker repro` around
+// this one, whose settings the job inherits.
 std::string features_of(const RunOptions& options) {
   std::vector<std::string> features{"stoker._job.watch"};
   const std::string inherited = own_variable("STOKER_FEATURES");
@@ -57,4 +59,21 @@ ChildOptions job_start(const RunOptions& options, const std::string& address) {
   return child;
 }
 
-}  // namespace stoker
+bool starts_ranks(std::span<const std::string> command) {
+  constexpr std::array<std::string_view, 6> kLaunchers = {"mpirun",  "mpiexec",   "orterun",
+                                                          "prterun", "deepspeed", "torchrun"};
+  if (command.empty()) return false;
+  const std::string_view path = command.front();
+  const std::string_view program = path.substr(path.rfind('/') + 1);
+  return std::ranges::count(kLaunchers, program.substr(0, program.find('.'))) > 0 ||
+         (command.size() > 2 && command[1] == "-m" && command[2] == "torch.distributed.run");
+}
+
+bool has_own_supervisor(std::span<const std::string> command) {
+  const auto is_stoker_run = [](std::string_view program, std::string_view next) {
+    return program.substr(program.rfind('/') + 1) == "stoker" && next == "run";
+  };
+  return std::ranges::adjacent_find(command, is_stoker_run) != command.end();
+}
+
+}  // namespace stoker::watch

@@ -3,10 +3,11 @@
 #include <fmt/format.h>
 
 #include "stoker/base/environment.h"
+#include "stoker/os/launcher.h"
 #include "stoker/text/text.h"
-#include "stoker/watch/launcher.h"
+#include "stoker/watch/supervisor/job_start.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 template <class SomeLink>
 void Links::guard(std::unique_ptr<SomeLink>& link, const std::function<void()>& work) {
@@ -74,15 +75,9 @@ void Links::send(const Order& order) {
   });
 }
 
-bool Links::is_needed_below() {
+bool Links::is_needed_as(bool hub) {
   bool is_needed = false;
-  on_each([&](Link& link) { is_needed = is_needed || (link.is_hub() && link.is_needed()); });
-  return is_needed;
-}
-
-bool Links::is_sending() {
-  bool is_needed = false;
-  on_each([&](Link& link) { is_needed = is_needed || (!link.is_hub() && link.is_needed()); });
+  on_each([&](Link& link) { is_needed = is_needed || (link.is_hub() == hub && link.is_needed()); });
   return is_needed;
 }
 
@@ -91,4 +86,4 @@ void Links::drop() {
   hosts_.reset();
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch

@@ -7,7 +7,7 @@
 #include "stoker/watch/supervisor/host_link.h"
 #include "stoker/watch/supervisor/supervisor.h"
 
-namespace stoker {
+namespace stoker::watch {
 
 // One supervisor's place in the tree of link.h: its link to the others of its host, and if it leads
 // those, to the other hosts. A link that throws is dropped, and the user is told. For one thread.
@@ -15,7 +15,7 @@ class Links {
  public:
   struct Incoming {
     Order order;
-    bool is_from_afar = false;  // from another host
+    bool is_from_other_host = false;  // from another host
   };
 
   // `options` must outlive it.
@@ -23,26 +23,27 @@ class Links {
 
   // Whether this supervisor is the root.
   bool judges() const;
-  // Moves bytes, and returns the orders from above.
+  // Sends and receives what it can, and returns the orders that have come from nearer the root.
   std::vector<Incoming> step();
-  // Only moves bytes.
+  // Sends and receives what it can, and leaves the orders for step().
   void flush();
 
-  // Adds those below to `own`.
+  // Adds the snapshots of the supervisors below this one to `own`.
   Snapshot gather(Snapshot own);
   void publish(const Snapshot& snapshot, bool is_last);
-  // To those below.
+  // Sends an order to the supervisors below this one.
   void send(const Order& order);
 
   // Whether supervisors below still run.
-  bool is_needed_below();
+  bool is_needed_below() { return is_needed_as(true); }
   // Whether the last snapshot is still on its way up.
-  bool is_sending();
+  bool is_sending() { return is_needed_as(false); }
   void drop();
 
  private:
   template <class SomeLink>
   void guard(std::unique_ptr<SomeLink>& link, const std::function<void()>& work);
+  bool is_needed_as(bool hub);
   void on_each(const std::function<void(Link&)>& work);
 
   const RunOptions& options_;
@@ -51,4 +52,4 @@ class Links {
   bool has_linked_hosts_ = false;
 };
 
-}  // namespace stoker
+}  // namespace stoker::watch

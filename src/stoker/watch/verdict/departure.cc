@@ -9,7 +9,7 @@
 #include "stoker/watch/verdict/findings.h"
 #include "stoker/watch/verdict/phrases.h"
 
-namespace stoker {
+namespace stoker::watch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -53,16 +53,16 @@ bool surely_waits(const ProcessState& process, const Pending& operation, const L
   return is_needed && process.knows_threads && !process.activity.holds_gil;
 }
 
-std::vector<int32_t> gone_for_good(const World& world, const Lack& lack) {
+std::vector<int32_t> gone_for_good(const World& world, const MissingRanks& missing) {
   std::vector<int32_t> gone;
-  std::ranges::copy_if(lack.absent, std::back_inserter(gone), [&](int32_t rank) {
+  std::ranges::copy_if(missing.absent, std::back_inserter(gone), [&](int32_t rank) {
     const ProcessState* process = world.at(rank);
     return process != nullptr && process->blind.empty() && is_gone(*process);
   });
-  return lack.needs_all || gone.size() == lack.absent.size() ? gone : std::vector<int32_t>();
+  return missing.needs_all || gone.size() == missing.absent.size() ? gone : std::vector<int32_t>();
 }
 
-// Those that were killed before their part of the operation was done.
+// The ranks that were killed before their part of the operation was done.
 std::vector<int32_t> dead_within(const World& world, const ProcessState& waiter,
                                  const Pending& operation,
                                  const std::vector<const ProcessState*>& dead) {
@@ -92,18 +92,18 @@ Desertion desertion_from_operations(const World& world, const Limits& limits, Wa
     return process->life == Life::kEnded && process->failure && process->blind.empty();
   });
   Desertion found;
-  std::unordered_map<const Lack*, bool> is_doomed;
+  std::unordered_map<const MissingRanks*, bool> is_doomed;
   for (const ProcessState* process : world.seen()) {
     if (!process->blind.empty()) continue;
     for (const Pending& operation : process->operations) {
       if (!waits(*process, operation) || !world.is_counted(*process, operation)) continue;
-      const Lack& lack = world.lack_of(*process, operation);
+      const MissingRanks& missing = world.missing_ranks(*process, operation);
       const bool is_silent =
           process->life == Life::kEnded || process->activity.silent_for >= limits.settle;
-      if (!lack.needs_all && !is_silent) continue;
-      const auto [entry, is_new] = is_doomed.try_emplace(&lack);
+      if (!missing.needs_all && !is_silent) continue;
+      const auto [entry, is_new] = is_doomed.try_emplace(&missing);
       if (is_new) {
-        std::vector<int32_t> gone = gone_for_good(world, lack);
+        std::vector<int32_t> gone = gone_for_good(world, missing);
         if (gone.empty()) gone = dead_within(world, *process, operation, dead);
         entry->second = !gone.empty();
         found.gone.insert(found.gone.end(), gone.begin(), gone.end());
@@ -207,7 +207,7 @@ std::vector<int32_t> own_failures(const World& world) {
     const Failure& failure = *process->failure;
     const Millis later_by = failed_ago(*failed.front()) - failed_ago(*process);
     const bool was_told = failure.signal == SIGTERM || failure.signal == SIGINT;
-    // It may have closed its connections in a `finally` block, long before it raised.
+    // A rank may have closed its connections in a `finally` block, long before it raised.
     const bool left_first = before_now(*process, process->left_ago) >= failed_ago(*failed.front());
     if (is_victim(*process)) {
       has_victim = true;
@@ -224,7 +224,7 @@ std::vector<int32_t> own_failures(const World& world) {
   return ranks.empty() && one_was_singled_out ? terminated : ranks;
 }
 
-// Those that left of their own accord, before the first failure.
+// The ranks that left of their own accord, before the first failure.
 std::vector<int32_t> leavers(const World& world, std::vector<int32_t> gone) {
   Millis first_failure{};
   for (const ProcessState* process : world.seen()) {
@@ -272,7 +272,8 @@ std::optional<Finding> find_departure(const World& world, const Limits& limits) 
         world, limits, [&](const ProcessState& process, const Pending& operation) {
           return has_settled(process, limits) && surely_waits(process, operation, limits);
         });
-    // One is proof enough, but the report names those that have come later too.
+    // One waiting rank is proof enough, but the report also names the ranks that came to wait
+    // later.
     const auto waits = [](const ProcessState& process, const Pending& operation) {
       return process.life != Life::kEnded && awaited_by(process) == &operation;
     };
@@ -288,7 +289,7 @@ std::optional<Finding> find_departure(const World& world, const Limits& limits) 
   if (desertion.gone.empty() || is_fresh) return std::nullopt;
   if (std::optional<Finding> finding = blame(world, desertion, true)) return finding;
   if (std::optional<Finding> finding = find_first_failure(world)) return finding;
-  // Those that are gone were asked to end, and their peers may be winding down too.
+  // The ranks that are gone were asked to end, and their peers may be winding down too.
   if (world.at(desertion.gone.front())->failure) return std::nullopt;
   return left_early(world, desertion, true);
 }
@@ -315,4 +316,4 @@ std::optional<Finding> find_first_failure(const World& world) {
   return std::nullopt;
 }
 
-}  // namespace stoker
+}  // namespace stoker::watch
