@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 import stoker
-from stoker import _core
 from benchmarks.harness.steady import Stream
 from benchmarks.jobs.photos import MEAN, SIZE, STD, fixed_box
+from stoker import _core
 from stoker import transforms as T
 
 TRANSFORM = T.Compose(

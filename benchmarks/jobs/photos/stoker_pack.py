@@ -3,9 +3,9 @@ from pathlib import Path
 from typing import Any
 
 import stoker
-from stoker import _core
 from benchmarks.harness.steady import Stream
 from benchmarks.jobs.photos import stoker_folder
+from stoker import _core
 
 
 def stream(data: Path, batch_size: int, workers: None) -> Stream:

@@ -40,7 +40,7 @@ def is_library(path: str) -> bool:
 
 def innermost_frames() -> dict[int, FrameType]:
     """The frame that each thread is running, by the thread's ident."""
-    return sys._current_frames()  # noqa: SLF001
+    return sys._current_frames()
 
 
 def frames_from(frame: FrameType | None) -> list[FrameType]:

@@ -85,7 +85,7 @@ def current_stream(tensor: torch.Tensor) -> int | None:
 def _reduce_op_of_caller() -> int:
     """The `op` of the function of torch.distributed that has called the kernel, or -1."""
     # Skips begin() and the kernel.
-    caller = sys._getframe(2).f_back  # noqa: SLF001
+    caller = sys._getframe(2).f_back
     if caller is None or caller.f_globals is not _C10D:
         return -1
     return _REDUCE_OPS.get(id(caller.f_locals.get("op")), -1)
