@@ -10,7 +10,7 @@
 #include <iterator>
 
 #include "stoker/image/decode.h"
-#include "stoker/image/tiles/tile_encoder.h"
+#include "stoker/image/jpeg/tile_encoder.h"
 #include "stoker/transform/flip.h"
 #include "stoker/transform/resize.h"
 #include "stoker/transform/to_tensor.h"

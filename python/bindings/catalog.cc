@@ -5,7 +5,7 @@
 
 #include "arrays.h"
 #include "stoker/dataset/array_store.h"
-#include "stoker/dataset/identity.h"
+#include "stoker/dataset/store/identity.h"
 #include "stoker/image/pillow.h"
 #include "stoker/metrics/thread_usage.h"
 #include "waiting.h"

@@ -8,8 +8,8 @@
 
 #include "bindings.h"
 #include "stoker/dataset/cache/cached_store.h"
+#include "stoker/dataset/dataset.h"
 #include "stoker/dataset/open_images.h"
-#include "stoker/loader/dataset.h"
 
 namespace stoker {
 

@@ -7,7 +7,7 @@
 #include "arrays.h"
 #include "catalog.h"
 #include "stoker/dataset/folder/file_store.h"
-#include "stoker/dataset/identity.h"
+#include "stoker/dataset/store/identity.h"
 #include "stoker/text/text.h"
 
 namespace stoker {

@@ -8,8 +8,8 @@
 #include "bindings.h"
 #include "steps.h"
 #include "stoker/image/decode.h"
+#include "stoker/image/jpeg/tile_encoder.h"
 #include "stoker/image/pillow.h"
-#include "stoker/image/tiles/tile_encoder.h"
 #include "stoker/math/simd.h"
 #include "waiting.h"
 

@@ -8,7 +8,7 @@
 #include "promises.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/format.h"
-#include "stoker/image/tiles/tile_encoder.h"
+#include "stoker/image/jpeg/tile_encoder.h"
 
 namespace stoker::fuzz {
 namespace {

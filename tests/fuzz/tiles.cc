@@ -4,7 +4,7 @@
 #include "stoker/image/decode.h"
 #include "stoker/image/encode.h"
 #include "stoker/image/format.h"
-#include "stoker/image/tiles/tile_encoder.h"
+#include "stoker/image/jpeg/tile_encoder.h"
 #include "stoker/image/tiles/tile_format.h"
 #include "stoker/image/upright.h"
 #include "stoker/math/random.h"

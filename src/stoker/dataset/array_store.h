@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "stoker/dataset/image_store.h"
+#include "stoker/dataset/store/sample_store.h"
 
 namespace stoker {
 

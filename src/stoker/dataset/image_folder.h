@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "stoker/dataset/folder/file_store.h"
-#include "stoker/dataset/labels.h"
+#include "stoker/dataset/store/labels.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {

@@ -8,10 +8,10 @@
 #include <utility>
 
 #include "stoker/dataset/image_folder.h"
+#include "stoker/dataset/open_tars.h"
+#include "stoker/dataset/pack/named_shards.h"
 #include "stoker/dataset/pack/pack_layout.h"
 #include "stoker/dataset/pack/pack_reader.h"
-#include "stoker/dataset/tar/named_shards.h"
-#include "stoker/dataset/tar/tar_set.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/path_pattern.h"

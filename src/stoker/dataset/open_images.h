@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "stoker/dataset/image_store.h"
-#include "stoker/dataset/labels.h"
+#include "stoker/dataset/store/labels.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/dataset/tar/tar_samples.h"
 #include "stoker/storage/file_system.h"
 

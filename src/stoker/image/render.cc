@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "stoker/image/ops/resample.h"
-#include "stoker/image/ops/vertical_filter.h"
+#include "stoker/image/vertical_filter.h"
 
 namespace stoker {
 namespace {

@@ -7,8 +7,8 @@
 #include <cerrno>
 #include <mutex>
 
-#include "stoker/dataset/bad_image.h"
 #include "stoker/dataset/folder/file_store.h"
+#include "stoker/dataset/store/bad_image.h"
 #include "stoker/loader/order/order.h"
 #include "stoker/loader/pipeline/pipeline.h"
 #include "stoker/loader/read/read_policy.h"

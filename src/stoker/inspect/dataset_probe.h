@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "stoker/dataset/image_store.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/loader/stats/diagnosis.h"
 #include "stoker/storage/file_system.h"
 

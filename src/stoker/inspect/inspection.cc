@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "stoker/dataset/bad_image.h"
 #include "stoker/dataset/out_of_resources.h"
+#include "stoker/dataset/store/bad_image.h"
 #include "stoker/image/decode.h"
 #include "stoker/loader/read/read_ahead.h"
 #include "stoker/os/cpu_count.h"

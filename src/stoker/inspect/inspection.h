@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "stoker/dataset/image_store.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/image/format.h"
 
 namespace stoker {

@@ -10,9 +10,9 @@
 
 #include "stoker/base/hash.h"
 #include "stoker/dataset/folder/image_list.h"
-#include "stoker/dataset/identity.h"
 #include "stoker/dataset/image_folder.h"
-#include "stoker/dataset/index_limit.h"
+#include "stoker/dataset/store/identity.h"
+#include "stoker/dataset/store/index_limit.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/text/unicode.h"
 #include "storage/watched_files.h"

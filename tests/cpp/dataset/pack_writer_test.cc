@@ -11,10 +11,10 @@
 
 #include "dataset/sample_folder.h"
 #include "stoker/dataset/array_store.h"
-#include "stoker/dataset/identity.h"
 #include "stoker/dataset/pack/pack_reader.h"
+#include "stoker/dataset/store/identity.h"
 #include "stoker/dataset/tar/label_member.h"
-#include "stoker/image/tiles/tile_encoder.h"
+#include "stoker/image/jpeg/tile_encoder.h"
 #include "storage/watched_files.h"
 
 namespace stoker::test {

@@ -7,9 +7,9 @@
 #include <thread>
 
 #include "stoker/base/hash.h"
+#include "stoker/image/jpeg/tile_encoder.h"
 #include "stoker/image/pillow.h"
 #include "stoker/image/render.h"
-#include "stoker/image/tiles/tile_encoder.h"
 #include "stoker/image/tiles/tile_format.h"
 #include "stoker/image/upright.h"
 #include "support/reference.h"

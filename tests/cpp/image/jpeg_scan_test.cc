@@ -6,8 +6,8 @@
 #include "stoker/image/decode.h"
 #include "stoker/image/jpeg/huffman.h"
 #include "stoker/image/jpeg/scan_bands.h"
+#include "stoker/image/jpeg/tile_encoder.h"
 #include "stoker/image/render.h"
-#include "stoker/image/tiles/tile_encoder.h"
 #include "support/reference.h"
 
 namespace stoker::test {

@@ -1,5 +1,5 @@
 // Datasets made of others, arrays, weighted orders and last batches.
-#include "stoker/loader/dataset.h"
+#include "stoker/dataset/dataset.h"
 
 #include <gmock/gmock.h>
 

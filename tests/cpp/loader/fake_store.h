@@ -8,7 +8,7 @@
 #include <string>
 #include <thread>
 
-#include "stoker/loader/dataset.h"
+#include "stoker/dataset/dataset.h"
 
 namespace stoker::test {
 

@@ -6,8 +6,8 @@
 
 #include "stoker/base/hash.h"
 #include "stoker/image/decode.h"
+#include "stoker/image/jpeg/tile_encoder.h"
 #include "stoker/image/ops/weights.h"
-#include "stoker/image/tiles/tile_encoder.h"
 #include "stoker/transform/flip.h"
 #include "stoker/transform/resize.h"
 #include "support/reference.h"

@@ -6,7 +6,7 @@
 
 #include "stoker/base/hash.h"
 #include "stoker/image/format.h"
-#include "stoker/image/tiles/tile_encoder.h"
+#include "stoker/image/jpeg/tile_encoder.h"
 
 namespace stoker {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "stoker/dataset/cache/cacheable.h"
-#include "stoker/dataset/image_store.h"
+#include "stoker/dataset/store/cacheable.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/os/shared_pages.h"
 #include "stoker/storage/sample_cache.h"
 

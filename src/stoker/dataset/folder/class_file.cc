@@ -6,7 +6,6 @@
 #include <string_view>
 
 #include "stoker/base/error.h"
-#include "stoker/dataset/pack/pack_index.h"
 #include "stoker/text/text.h"
 
 namespace stoker {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "stoker/dataset/labels.h"
+#include "stoker/dataset/store/labels.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "stoker/base/hash.h"
-#include "stoker/dataset/bad_image.h"
+#include "stoker/dataset/store/bad_image.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
 #include "stoker/text/text.h"

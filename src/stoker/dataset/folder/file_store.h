@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include "stoker/dataset/cache/cacheable.h"
-#include "stoker/dataset/image_store.h"
-#include "stoker/dataset/name_table.h"
+#include "stoker/dataset/store/cacheable.h"
+#include "stoker/dataset/store/name_table.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {

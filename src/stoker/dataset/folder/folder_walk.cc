@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "stoker/base/error.h"
-#include "stoker/dataset/index_limit.h"
+#include "stoker/dataset/store/index_limit.h"
 #include "stoker/os/cpu_count.h"
 #include "stoker/os/parallel.h"
 #include "stoker/storage/path.h"

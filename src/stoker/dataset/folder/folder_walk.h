@@ -10,7 +10,7 @@
 
 #include "stoker/dataset/folder/listing_cache.h"
 #include "stoker/dataset/folder/listing_notes.h"
-#include "stoker/dataset/name_table.h"
+#include "stoker/dataset/store/name_table.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "stoker/dataset/folder/file_store.h"
-#include "stoker/dataset/name_table.h"
+#include "stoker/dataset/store/name_table.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {

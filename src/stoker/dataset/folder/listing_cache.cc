@@ -6,7 +6,7 @@
 
 #include "stoker/base/error.h"
 #include "stoker/base/hash.h"
-#include "stoker/dataset/index_limit.h"
+#include "stoker/dataset/store/index_limit.h"
 #include "stoker/os/pages.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/storage/path.h"

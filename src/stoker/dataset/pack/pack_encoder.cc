@@ -9,11 +9,11 @@
 #include <mutex>
 #include <utility>
 
-#include "stoker/dataset/bad_image.h"
-#include "stoker/dataset/cache/cacheable.h"
 #include "stoker/dataset/cache/cached_store.h"
 #include "stoker/dataset/out_of_resources.h"
-#include "stoker/dataset/store_view.h"
+#include "stoker/dataset/store/bad_image.h"
+#include "stoker/dataset/store/cacheable.h"
+#include "stoker/dataset/store/store_view.h"
 
 namespace stoker {
 

@@ -5,8 +5,8 @@
 #include <memory>
 #include <optional>
 
-#include "stoker/dataset/image_store.h"
 #include "stoker/dataset/pack/pack_member.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/os/thread.h"
 
 namespace stoker {

@@ -13,9 +13,9 @@
 #include <utility>
 
 #include "stoker/base/hash.h"
-#include "stoker/dataset/identity.h"
-#include "stoker/dataset/image_store.h"
-#include "stoker/dataset/index_limit.h"
+#include "stoker/dataset/store/identity.h"
+#include "stoker/dataset/store/index_limit.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/os/pages.h"
 #include "stoker/os/parallel.h"
 
@@ -175,16 +175,6 @@ void check_entries(const std::vector<PackEntry>& entries, const PackManifest& ma
 }
 
 }  // namespace
-
-bool labels_fit_classes(const Labels& labels, uint64_t class_count) {
-  if (class_count == 0) return true;
-  if (labels.dtype() != DType::kInt64 || !labels.shape().empty()) return false;
-  const ByteView rows = labels.rows();
-  for (size_t at = 0; at < rows.size(); at += sizeof(uint64_t)) {
-    if (load<uint64_t>(&rows[at]) >= class_count) return false;
-  }
-  return true;
-}
 
 FileRecord write_index(FileSystem& files, const std::string& path, const PackIndex& index) {
   Header header;

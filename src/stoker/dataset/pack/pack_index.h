@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "stoker/dataset/labels.h"
-#include "stoker/dataset/name_table.h"
 #include "stoker/dataset/pack/pack_manifest.h"
+#include "stoker/dataset/store/labels.h"
+#include "stoker/dataset/store/name_table.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {
@@ -35,9 +35,6 @@ struct PackIndex {
   Labels labels;
   NameTable paths;
 };
-
-// Whether the labels suit that many class names: any do for none, else each is an int64 below it.
-bool labels_fit_classes(const Labels& labels, uint64_t class_count);
 
 // Creates the file and waits until it is on the disk.
 FileRecord write_index(FileSystem& files, const std::string& path, const PackIndex& index);

@@ -6,13 +6,13 @@
 #include <utility>
 
 #include "stoker/base/hash.h"
-#include "stoker/dataset/bad_image.h"
 #include "stoker/dataset/out_of_resources.h"
+#include "stoker/dataset/store/bad_image.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/encode.h"
 #include "stoker/image/format.h"
+#include "stoker/image/jpeg/tile_encoder.h"
 #include "stoker/image/render.h"
-#include "stoker/image/tiles/tile_encoder.h"
 
 namespace stoker {
 namespace {

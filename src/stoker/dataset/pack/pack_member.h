@@ -5,9 +5,9 @@
 #include <string>
 
 #include "stoker/base/bytes.h"
-#include "stoker/dataset/image_store.h"
 #include "stoker/dataset/pack/pack_index.h"
 #include "stoker/dataset/pack/pack_layout.h"
+#include "stoker/dataset/store/sample_store.h"
 
 namespace stoker {
 

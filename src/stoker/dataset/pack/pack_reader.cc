@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "stoker/base/hash.h"
-#include "stoker/dataset/cache/cacheable.h"
 #include "stoker/dataset/pack/pack_index.h"
 #include "stoker/dataset/pack/pack_manifest.h"
+#include "stoker/dataset/store/cacheable.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/encode.h"
 #include "stoker/storage/indexed_files.h"

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "stoker/dataset/image_store.h"
-#include "stoker/dataset/labels.h"
+#include "stoker/dataset/store/labels.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {

@@ -3,7 +3,7 @@
 #include <array>
 #include <string_view>
 
-#include "stoker/dataset/record.h"
+#include "stoker/dataset/store/record.h"
 
 namespace stoker {
 namespace {

@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "stoker/base/error.h"
-#include "stoker/dataset/image_store.h"
-#include "stoker/dataset/labels.h"
 #include "stoker/dataset/pack/pack_layout.h"
 #include "stoker/dataset/pack/pack_receipt.h"
 #include "stoker/dataset/pack/pack_share.h"
+#include "stoker/dataset/store/labels.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {

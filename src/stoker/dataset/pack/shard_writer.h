@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <memory>
 
-#include "stoker/dataset/labels.h"
 #include "stoker/dataset/pack/pack_encoder.h"
 #include "stoker/dataset/pack/pack_receipt.h"
+#include "stoker/dataset/store/labels.h"
 #include "stoker/storage/tar_writer.h"
 
 namespace stoker {

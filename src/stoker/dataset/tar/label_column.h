@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "stoker/dataset/labels.h"
+#include "stoker/dataset/store/labels.h"
 
 namespace stoker {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "stoker/dataset/labels.h"
+#include "stoker/dataset/store/labels.h"
 
 namespace stoker {
 

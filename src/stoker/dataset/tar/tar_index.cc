@@ -5,7 +5,7 @@
 
 #include "stoker/base/error.h"
 #include "stoker/base/hash.h"
-#include "stoker/dataset/record.h"
+#include "stoker/dataset/store/record.h"
 
 namespace stoker {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "stoker/dataset/labels.h"
-#include "stoker/dataset/name_table.h"
+#include "stoker/dataset/store/labels.h"
+#include "stoker/dataset/store/name_table.h"
 
 namespace stoker {
 

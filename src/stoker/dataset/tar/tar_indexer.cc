@@ -9,7 +9,7 @@
 
 #include "stoker/base/clock.h"
 #include "stoker/base/hash.h"
-#include "stoker/dataset/index_limit.h"
+#include "stoker/dataset/store/index_limit.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/storage/gzip_file.h"
 #include "stoker/storage/path.h"

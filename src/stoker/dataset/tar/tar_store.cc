@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "stoker/base/hash.h"
-#include "stoker/dataset/bad_image.h"
-#include "stoker/dataset/cache/cacheable.h"
+#include "stoker/dataset/store/bad_image.h"
+#include "stoker/dataset/store/cacheable.h"
 #include "stoker/storage/byte_count.h"
 #include "stoker/storage/gzip_file.h"
 #include "stoker/storage/indexed_files.h"

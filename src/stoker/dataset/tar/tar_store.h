@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "stoker/dataset/image_store.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/dataset/tar/tar_index.h"
 #include "stoker/dataset/tar/tar_samples.h"
 #include "stoker/storage/file_system.h"

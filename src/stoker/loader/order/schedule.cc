@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "stoker/base/bytes.h"
 #include "stoker/base/error.h"
 
 namespace stoker {

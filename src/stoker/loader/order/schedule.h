@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
+#include "stoker/loader/order/batch_request.h"
 #include "stoker/loader/order/order.h"
-#include "stoker/loader/pipeline/batch.h"
 
 namespace stoker {
 

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <memory>
 
-#include "stoker/loader/dataset.h"
+#include "stoker/dataset/dataset.h"
 #include "stoker/loader/pipeline/batch.h"
 #include "stoker/loader/pipeline/replacer.h"
 #include "stoker/loader/pipeline/stacker.h"

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "stoker/dataset/bad_image.h"
+#include "stoker/dataset/store/bad_image.h"
 #include "stoker/image/decode.h"
 
 namespace stoker {

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "stoker/loader/dataset.h"
+#include "stoker/dataset/dataset.h"
 #include "stoker/loader/pipeline/batch.h"
 
 namespace stoker {

@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "stoker/dataset/cache/cacheable.h"
-#include "stoker/dataset/store_view.h"
+#include "stoker/dataset/store/cacheable.h"
+#include "stoker/dataset/store/store_view.h"
 #include "stoker/os/thread_allowance.h"
 #include "stoker/storage/read_allowance.h"
 

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "stoker/dataset/store_view.h"
+#include "stoker/dataset/store/store_view.h"
 
 namespace stoker {
 

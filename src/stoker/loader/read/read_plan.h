@@ -8,8 +8,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "stoker/dataset/image_store.h"
-#include "stoker/loader/pipeline/batch.h"
+#include "stoker/dataset/store/sample_store.h"
+#include "stoker/loader/order/batch_request.h"
 
 namespace stoker {
 

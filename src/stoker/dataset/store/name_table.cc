@@ -1,4 +1,4 @@
-#include "stoker/dataset/name_table.h"
+#include "stoker/dataset/store/name_table.h"
 
 #include <fmt/format.h>
 

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "stoker/dataset/image_store.h"
-#include "stoker/dataset/labels.h"
-#include "stoker/dataset/name_table.h"
+#include "stoker/dataset/store/labels.h"
+#include "stoker/dataset/store/name_table.h"
+#include "stoker/dataset/store/sample_store.h"
 
 namespace stoker {
 

@@ -1,4 +1,4 @@
-#include "stoker/dataset/labels.h"
+#include "stoker/dataset/store/labels.h"
 
 #include <fmt/format.h>
 
@@ -49,6 +49,16 @@ Bytes Labels::gather(std::span<const uint64_t> indices) const {
     std::memcpy(rows.data() + i * row_size_, row(indices[i]).data(), row_size_);
   }
   return rows;
+}
+
+bool labels_fit_classes(const Labels& labels, uint64_t class_count) {
+  if (class_count == 0) return true;
+  if (labels.dtype() != DType::kInt64 || !labels.shape().empty()) return false;
+  const ByteView rows = labels.rows();
+  for (size_t at = 0; at < rows.size(); at += sizeof(uint64_t)) {
+    if (load<uint64_t>(&rows[at]) >= class_count) return false;
+  }
+  return true;
 }
 
 }  // namespace stoker

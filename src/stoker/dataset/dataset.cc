@@ -1,8 +1,8 @@
-#include "stoker/loader/dataset.h"
+#include "stoker/dataset/dataset.h"
 
 #include <fmt/format.h>
 
-#include "stoker/dataset/store_view.h"
+#include "stoker/dataset/store/store_view.h"
 #include "stoker/image/upright.h"
 
 namespace stoker {

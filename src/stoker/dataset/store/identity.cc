@@ -1,4 +1,4 @@
-#include "stoker/dataset/identity.h"
+#include "stoker/dataset/store/identity.h"
 
 #include <string>
 

@@ -40,4 +40,7 @@ class Labels {
   std::shared_ptr<const Bytes> rows_;
 };
 
+// Whether each label is an int64 below `class_count`. With no classes, any labels fit.
+bool labels_fit_classes(const Labels& labels, uint64_t class_count);
+
 }  // namespace stoker

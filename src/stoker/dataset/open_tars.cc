@@ -1,4 +1,4 @@
-#include "stoker/dataset/tar/tar_set.h"
+#include "stoker/dataset/open_tars.h"
 
 #include <fmt/format.h>
 
@@ -11,11 +11,10 @@
 #include <utility>
 
 #include "stoker/dataset/image_folder.h"
-#include "stoker/dataset/index_limit.h"
 #include "stoker/dataset/out_of_resources.h"
-#include "stoker/dataset/pack/pack_index.h"
+#include "stoker/dataset/pack/named_shards.h"
+#include "stoker/dataset/store/index_limit.h"
 #include "stoker/dataset/tar/label_column.h"
-#include "stoker/dataset/tar/named_shards.h"
 #include "stoker/dataset/tar/tar_indexer.h"
 #include "stoker/os/cpu_count.h"
 #include "stoker/os/jobs.h"

@@ -5,9 +5,9 @@
 #include <memory>
 #include <vector>
 
-#include "stoker/dataset/image_store.h"
-#include "stoker/dataset/labels.h"
 #include "stoker/dataset/out_of_resources.h"
+#include "stoker/dataset/store/labels.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/loader/pipeline/sample.h"
 #include "stoker/transform/transform.h"
 

@@ -1,4 +1,4 @@
-#include "stoker/dataset/record.h"
+#include "stoker/dataset/store/record.h"
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "stoker/dataset/tar/named_shards.h"
+#include "stoker/dataset/pack/named_shards.h"
 
 #include <fmt/format.h>
 

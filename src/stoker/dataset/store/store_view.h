@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "stoker/dataset/image_store.h"
+#include "stoker/dataset/store/sample_store.h"
 
 namespace stoker {
 

@@ -1,4 +1,4 @@
-#include "stoker/image/tiles/tile_encoder.h"
+#include "stoker/image/jpeg/tile_encoder.h"
 
 #include <algorithm>
 #include <limits>

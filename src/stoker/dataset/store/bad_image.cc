@@ -1,4 +1,4 @@
-#include "stoker/dataset/bad_image.h"
+#include "stoker/dataset/store/bad_image.h"
 
 #include <fmt/format.h>
 

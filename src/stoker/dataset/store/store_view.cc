@@ -1,4 +1,4 @@
-#include "stoker/dataset/store_view.h"
+#include "stoker/dataset/store/store_view.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "stoker/dataset/image_store.h"
+#include "stoker/dataset/store/sample_store.h"
 
 #include "stoker/image/decode.h"
 

@@ -1,4 +1,4 @@
-#include "stoker/dataset/index_limit.h"
+#include "stoker/dataset/store/index_limit.h"
 
 #include <fmt/format.h>
 

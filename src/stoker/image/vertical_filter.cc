@@ -1,4 +1,4 @@
-#include "stoker/image/ops/vertical_filter.h"
+#include "stoker/image/vertical_filter.h"
 
 #include <algorithm>
 #include <utility>
