@@ -24,58 +24,58 @@ struct BenchArguments {
   std::string path;
   bool json = false;
   double seconds = 5;
-  BenchOptions options;
+  inspect::BenchOptions options;
 };
 
 struct BenchResult {
-  Excerpt excerpt;
+  inspect::DatasetProbe probe;
   Mount mount;
-  BenchFigures figures;
+  inspect::BenchMeasurements measured;
   Findings found;
   Setup setup;
 
-  bool counted_all() const { return excerpt.samples == excerpt.store->size(); }
+  bool counted_all() const { return probe.samples == probe.store->size(); }
   const char* kind() const {
-    return excerpt.kind == Setup::Data::kFolder ? "folder"
-           : excerpt.kind == Setup::Data::kPack ? "pack"
-                                                : "tars";
+    return probe.kind == Setup::Data::kFolder ? "folder"
+           : probe.kind == Setup::Data::kPack ? "pack"
+                                              : "tars";
   }
   std::string message() const {
     return fmt::format("A loader gets {} images a second here, and {}: {}.",
-                       about(figures.together_samples_per_second), cause_of(found, setup),
+                       about(measured.together_samples_per_second), cause_of(found, setup),
                        next_step(found, setup));
   }
 };
 
 BenchResult measure_path(const BenchArguments& arguments) {
   ProgressLine progress;
-  BenchOptions options = arguments.options;
+  inspect::BenchOptions options = arguments.options;
   options.time = std::chrono::milliseconds(static_cast<int64_t>(arguments.seconds * 1000 / 5));
   options.on_progress = [&](std::string_view doing) { progress.show(doing); };
 
   BenchResult result;
-  result.excerpt = find_excerpt(arguments.path, options, uncached_files());
-  result.mount = mount_of(result.excerpt.place);
-  result.figures = bench(result.excerpt, options, uncached_files());
-  result.found = diagnose(result.figures);
-  result.setup = {.data = result.excerpt.kind,
+  result.probe = inspect::probe_for_bench(arguments.path, options, uncached_files());
+  result.mount = mount_of(result.probe.place);
+  result.measured = inspect::bench(result.probe, options, uncached_files());
+  result.found = diagnose(result.measured);
+  result.setup = {.data = result.probe.kind,
                   .path = arguments.path,
                   .file_system = result.mount.is_remote() ? result.mount.type : "",
-                  .samples = result.excerpt.samples,
-                  .shrunk_to = result.excerpt.shrunk_to,
+                  .samples = result.probe.samples,
+                  .shrunk_to = result.probe.shrunk_to,
                   .image_side = options.image_side,
                   .cpus = rank_cpus(),
-                  .threads = result.figures.threads};
+                  .threads = result.measured.threads};
   return result;
 }
 
 std::vector<std::string> notes_on(const BenchResult& result) {
   std::vector<std::string> notes;
-  const BenchFigures& figures = result.figures;
-  const double bytes = static_cast<double>(result.excerpt.samples) * figures.bytes_per_sample;
+  const inspect::BenchMeasurements& measured = result.measured;
+  const double bytes = static_cast<double>(result.probe.samples) * measured.bytes_per_sample;
   const double memory =
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-  if (figures.from_memory) {
+  if (measured.from_memory) {
     notes.emplace_back(
         "The files came from memory: they lie there, or in a page cache that could not be emptied. "
         "A disk or server behind it was not measured.");
@@ -84,61 +84,63 @@ std::vector<std::string> notes_on(const BenchResult& result) {
     notes.push_back(fmt::format(
         "This was measured past the page cache. That has room for all {}, so epochs after the "
         "first may reach the {} images a second of decoding.",
-        about_bytes(bytes), about(figures.decoded_samples_per_second)));
+        about_bytes(bytes), about(measured.decoded_samples_per_second)));
   }
-  if (!figures.problem.empty()) {
+  if (!measured.problem.empty()) {
     notes.push_back("Some images could not be loaded, and `stoker verify` lists them. The first: " +
-                    figures.problem);
+                    measured.problem);
   }
   return notes;
 }
 
 void print_bench_text(const BenchResult& result) {
-  const auto& [excerpt, mount, figures, found, setup] = result;
+  const auto& [probe, mount, measured, found, setup] = result;
   fmt::print("{}: {}{} of {}{} images of about {}, on {}\n\n", printable(setup.path),
-             excerpt.kind == Setup::Data::kTars ? "" : "a ", result.kind(),
+             probe.kind == Setup::Data::kTars ? "" : "a ", result.kind(),
              result.counted_all() ? "" : "an estimated ",
-             result.counted_all() ? std::to_string(excerpt.samples)
-                                  : about(static_cast<double>(excerpt.samples)),
-             about_bytes(figures.bytes_per_sample),
+             result.counted_all() ? std::to_string(probe.samples)
+                                  : about(static_cast<double>(probe.samples)),
+             about_bytes(measured.bytes_per_sample),
              mount.type.empty() ? "an unknown file system"
                                 : printable(fmt::format("{} ({})", mount.type, mount.source)));
   const auto row = [](std::string_view name, double rate, const std::string& rest) {
     fmt::print("  {:<10}{:>9} images a second{}\n", name, about(rate), rest);
   };
-  row("Storage", figures.read_samples_per_second,
+  row("Storage", measured.read_samples_per_second,
       fmt::format("   {}/s with {} at once; alone, {} an image and {} a request",
-                  about_bytes(found.read_bytes_per_second), figures.reads_at_once,
-                  about_seconds(figures.seconds_per_sample),
-                  about_seconds(figures.seconds_per_request)));
-  row("Decoding", figures.decoded_samples_per_second,
-      fmt::format("   {0} at once, to random crops of {1}x{1}", figures.threads, setup.image_side));
-  row("Together", figures.together_samples_per_second, "");
+                  about_bytes(found.read_bytes_per_second), measured.reads_at_once,
+                  about_seconds(measured.seconds_per_sample),
+                  about_seconds(measured.seconds_per_request)));
+  row("Decoding", measured.decoded_samples_per_second,
+      fmt::format("   {0} at once, to random crops of {1}x{1}", measured.threads,
+                  setup.image_side));
+  row("Together", measured.together_samples_per_second, "");
   fmt::print("\n{}\n", result.message());
   for (const std::string& note : notes_on(result)) fmt::print("{}\n", note);
 }
 
 void print_bench_json(const BenchResult& result) {
-  const auto& [excerpt, mount, figures, found, setup] = result;
+  const auto& [probe, mount, measured, found, setup] = result;
   const ReportJson report = {
       {"version", 1},
       {"path", printable(setup.path)},
       {"kind", result.kind()},
-      {"samples", excerpt.samples},
+      {"samples", probe.samples},
       {"samples_estimated", !result.counted_all()},
-      {"bytes_per_sample", figures.bytes_per_sample},
+      {"bytes_per_sample", measured.bytes_per_sample},
       {"file_system", printable(mount.type)},
       {"mount_source", printable(mount.source)},
       {"storage",
-       {{"samples_per_second", figures.read_samples_per_second},
+       {{"samples_per_second", measured.read_samples_per_second},
         {"bytes_per_second", found.read_bytes_per_second},
-        {"reads_at_once", figures.reads_at_once},
-        {"seconds_per_request", figures.seconds_per_request},
-        {"seconds_per_sample", figures.seconds_per_sample},
-        {"from_memory", figures.from_memory}}},
+        {"reads_at_once", measured.reads_at_once},
+        {"seconds_per_request", measured.seconds_per_request},
+        {"seconds_per_sample", measured.seconds_per_sample},
+        {"from_memory", measured.from_memory}}},
       {"decoding",
-       {{"samples_per_second", figures.decoded_samples_per_second}, {"threads", figures.threads}}},
-      {"together", {{"samples_per_second", figures.together_samples_per_second}}},
+       {{"samples_per_second", measured.decoded_samples_per_second},
+        {"threads", measured.threads}}},
+      {"together", {{"samples_per_second", measured.together_samples_per_second}}},
       {"limit", name_of(found.limit)},
       {"advice", next_step(found, setup)},
       {"message", result.message()},
@@ -150,7 +152,7 @@ void print_bench_json(const BenchResult& result) {
 
 void add_bench(CLI::App& app) {
   const auto arguments = std::make_shared<BenchArguments>();
-  BenchOptions& options = arguments->options;
+  inspect::BenchOptions& options = arguments->options;
   CLI::App* command =
       app.add_subcommand("bench", "Measure a dataset's storage and decoding, and say what to do");
   command->add_option("PATH", arguments->path, "A folder of images, a pack, or tars")

@@ -17,15 +17,15 @@ namespace {
 
 struct VerifyArguments {
   std::vector<std::string> paths;
-  VerifyOptions options;
+  inspect::VerifyOptions options;
   bool json = false;
 };
 
-VerifyReport verify_with_progress(const VerifyArguments& arguments) {
+inspect::VerifyReport verify_with_progress(const VerifyArguments& arguments) {
   std::optional<ProgressLine> progress(std::in_place);
   progress->show("Listing the images");
   std::string stage;
-  VerifyOptions options = arguments.options;
+  inspect::VerifyOptions options = arguments.options;
   options.on_progress = [&](std::string_view verb, uint64_t done, uint64_t total) {
     if (verb != stage) progress.emplace();  // Each stage has a rate of its own.
     stage = verb;
@@ -35,17 +35,17 @@ VerifyReport verify_with_progress(const VerifyArguments& arguments) {
     progress->clear();
     fmt::print(stderr, "Warning: {}\n", warning);
   };
-  options.on_problem = [&](const DataProblem& problem) {
+  options.on_problem = [&](const inspect::DataProblem& problem) {
     if (arguments.json) return;
     progress->clear();
     fmt::print("{}\n", problem.message);
     std::fflush(stdout);  // Ctrl-C must lose none.
   };
-  return verify(arguments.paths, options);
+  return inspect::verify(arguments.paths, options);
 }
 
 void run_verify(const VerifyArguments& arguments) {
-  const VerifyReport report = verify_with_progress(arguments);
+  const inspect::VerifyReport report = verify_with_progress(arguments);
   fmt::print("{}", arguments.json ? to_json(report) : summary_of(report));
   if (report.unchecked > 0) throw CLI::RuntimeError(kCannotRun);
   if (!report.problems.empty()) throw CLI::RuntimeError(kFinding);

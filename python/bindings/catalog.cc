@@ -57,16 +57,16 @@ nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transfor
   const bool in_memory = dynamic_cast<const ArrayStore*>(dataset.images().get()) != nullptr;
   const auto bytes = std::make_shared<const Bytes>(in_memory ? read() : run_interruptibly(read));
   if (!in_memory) count_borrowed_read(bytes->size());
-  const auto draw = [dataset, index, bytes, key] {
-    Sample drawn;
-    dataset.draw(index, bytes->view(), Key(key),
-                 [&](Canvas& canvas) { drawn = Sample::of(canvas); });
-    return drawn;
+  const auto decode = [dataset, index, bytes, key] {
+    Sample decoded;
+    dataset.decode(index, bytes->view(), Key(key),
+                   [&](Canvas& canvas) { decoded = Sample::of(canvas); });
+    return decoded;
   };
   if (is_left_to_pillow(bytes->view())) {
-    image = run_interruptibly(draw);  // Pillow may hang.
+    image = run_interruptibly(decode);  // Pillow may hang.
   } else {
-    without_gil([&] { image = draw(); });
+    without_gil([&] { image = decode(); });
   }
   return wrap_sample(std::move(image));
 }

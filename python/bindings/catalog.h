@@ -21,7 +21,7 @@ struct Catalog {
             exif_transpose};
   }
 
-  std::shared_ptr<const ImageStore> store;
+  std::shared_ptr<const SampleStore> store;
   Labels labels;
   std::vector<std::string> classes = {};
   // These five only where the store is a pack or tars.

@@ -17,7 +17,7 @@ namespace {
 
 using namespace nb::literals;
 
-constexpr std::chrono::seconds kLookForHungerEvery{2};
+constexpr std::chrono::seconds kCheckStarvationEvery{2};
 
 thread_local Clock::duration time_asleep{};
 
@@ -29,23 +29,23 @@ class PythonMeter {
 
   void start() {
     asleep_before_ = time_asleep;
-    effort_.start();
+    usage_.start();
   }
 
   void stop(uint64_t samples) {
     const Clock::duration idle = time_asleep - asleep_before_;
-    WorkTally tally;
-    tally.python_samples = static_cast<double>(samples);
-    tally.python = effort_.stop(idle);
-    tally.python_idle_seconds = seconds_of(idle);
-    meter_->add(tally);
-    if (lane_) lane_.span("Python", effort_.started() + idle, Clock::now(), {{"samples", samples}});
+    WorkCounters counters;
+    counters.python_samples = static_cast<double>(samples);
+    counters.python = usage_.stop(idle);
+    counters.python_idle_seconds = seconds_of(idle);
+    meter_->add(counters);
+    if (lane_) lane_.span("Python", usage_.started() + idle, Clock::now(), {{"samples", samples}});
   }
 
  private:
   const std::shared_ptr<WorkMeter> meter_;
   const WorkMeter::Lane lane_;
-  ThreadUsageMeter effort_;
+  ThreadUsageMeter usage_;
   Clock::duration asleep_before_{};
 };
 
@@ -58,7 +58,7 @@ class PythonPass {
     asked_ = Clock::now();
     asleep_before_ = time_asleep;
     if (asked_ < next_look_) return false;
-    next_look_ = asked_ + kLookForHungerEvery;
+    next_look_ = asked_ + kCheckStarvationEvery;
     return is_starved(loop_->recent());
   }
 
@@ -160,24 +160,24 @@ void bind_work_meter(nb::module_& module) {
       .def(
           "count_cache",
           [](const MeterHandle& self, double hits, double misses) {
-            WorkTally tally;
-            tally.cache_hits = hits;
-            tally.cache_misses = misses;
-            self.meter->add(tally);
+            WorkCounters counters;
+            counters.cache_hits = hits;
+            counters.cache_misses = misses;
+            self.meter->add(counters);
           },
           "hits"_a, "misses"_a)
       .def("news",
            [](MeterHandle& self) {
-             const WorkTally before = std::exchange(self.reported, self.meter->total());
-             const WorkTally news = combine(self.reported, before, -1);
+             const WorkCounters before = std::exchange(self.reported, self.meter->total());
+             const WorkCounters news = combine(self.reported, before, -1);
              return nb::bytes(&news, sizeof news);
            })
       .def(
           "add_news",
           [](const MeterHandle& self, const nb::bytes& reply) {
-            ensure(reply.size() >= sizeof(WorkTally), "a worker's reply has no counters");
+            ensure(reply.size() >= sizeof(WorkCounters), "a worker's reply has no counters");
             const auto* end = static_cast<const uint8_t*>(reply.data()) + reply.size();
-            self.meter->add(load<WorkTally>(end - sizeof(WorkTally)));
+            self.meter->add(load<WorkCounters>(end - sizeof(WorkCounters)));
           },
           "reply"_a);
   nb::class_<PythonMeter>(module, "PythonMeter")

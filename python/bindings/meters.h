@@ -22,7 +22,7 @@ class Asleep {
 // By value, because a shared_ptr from Python would bring a deleter that takes the GIL.
 struct MeterHandle {
   std::shared_ptr<WorkMeter> meter;
-  WorkTally reported = {};  // by this worker to its trainer
+  WorkCounters reported = {};  // by this worker to its trainer
 };
 
 }  // namespace stoker

@@ -24,7 +24,7 @@ using namespace nb::literals;
 // By value, because a shared_ptr from Python would bring a deleter that takes the GIL.
 struct PoolHandle {
   std::shared_ptr<BufferPool> pool;
-  std::shared_ptr<HeadStart> head_start = std::make_shared<HeadStart>();
+  std::shared_ptr<ReadAheadCarryover> carryover = std::make_shared<ReadAheadCarryover>();
   std::shared_ptr<WorkMeter> meter = nullptr;
 };
 
@@ -69,7 +69,7 @@ class PythonPipeline {
     PipelineOptions options{.threads = threads,
                             .prefetch = prefetch,
                             .pool = pool.pool,
-                            .head_start = pool.head_start,
+                            .head_start = pool.carryover,
                             .decodes = decodes,
                             .meter = pool.meter};
     options.read_budget /= processes;
@@ -172,7 +172,8 @@ class PythonPipeline {
 
 nb::bytes sheet_of(const nb::ndarray<const float, nb::ndim<4>, nb::c_contig>& images) {
   const auto side = [&](size_t axis) { return static_cast<int>(images.shape(axis)); };
-  const Bytes png = contact_sheet({images.data(), images.size()}, {side(1), side(2), side(3)});
+  const Bytes png =
+      inspect::contact_sheet({images.data(), images.size()}, {side(1), side(2), side(3)});
   return nb::bytes(png.data(), png.size());
 }
 

@@ -55,7 +55,7 @@ Seeds manifest_seeds() {
           encode_manifest({1, 4096, 7, {}, {true, 256, 80}, 256, 0, {90, 1}, {{1024, 2}}})};
 }
 
-void use_samples(const ImageStore& images) {
+void use_samples(const SampleStore& images) {
   for (uint64_t i = 0; i < images.size(); ++i) {
     expect_printable(images.name(i));
     accepts([&] {
@@ -149,7 +149,7 @@ Seeds pack_seeds() {
 
 void receipt_bytes(Input& in) {
   const std::optional<PackReceipt> receipt = parse_receipt(exact(resealed(in.rest())));
-  tally(receipt.has_value());
+  counters(receipt.has_value());
   if (!receipt) return;
   const Bytes written = encode_receipt(*receipt);
   expect(string_of(encode_receipt(parse_receipt(written.view()).value())) == string_of(written),
@@ -162,7 +162,7 @@ Seeds receipt_seeds() {
 
 void kept_tar_index(Input& in) {
   std::optional<TarIndex> index = parse_tar_index(exact(resealed(in.rest())), 0);
-  tally(index.has_value());
+  counters(index.has_value());
   if (!index) return;
   expect(index->names.size() == index->entries.size() &&
              (!index->labels || index->labels->size() == index->entries.size()),

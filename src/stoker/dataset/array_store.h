@@ -7,7 +7,7 @@
 namespace stoker {
 
 // Images of one size that lie decoded in memory, one after another.
-class ArrayStore final : public ImageStore {
+class ArrayStore final : public SampleStore {
  public:
   struct Layout {
     uint64_t count = 0;

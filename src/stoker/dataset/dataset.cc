@@ -7,16 +7,17 @@
 
 namespace stoker {
 
-Dataset::Dataset(std::shared_ptr<const ImageStore> images, Labels labels,
+Dataset::Dataset(std::shared_ptr<const SampleStore> images, Labels labels,
                  std::shared_ptr<const Transform> transform, bool exif_transpose)
     : Dataset([all = std::move(transform),
-               exif_transpose](uint64_t) { return Treatment{*all, exif_transpose}; },
+               exif_transpose](uint64_t) { return Preprocessing{*all, exif_transpose}; },
               std::move(images), std::move(labels)) {}
 
-Dataset::Dataset(TreatmentOf treatment_of, std::shared_ptr<const ImageStore> images, Labels labels)
+Dataset::Dataset(PreprocessingOf preprocessing_of, std::shared_ptr<const SampleStore> images,
+                 Labels labels)
     : images_(std::move(images)),
       labels_(std::move(labels)),
-      treatment_of_(std::move(treatment_of)) {
+      preprocessing_of_(std::move(preprocessing_of)) {
   if (labels_.size() != images_->size()) {
     throw UsageError(
         fmt::format("There are {} images but {} labels. Give one label for each image.",
@@ -27,31 +28,32 @@ Dataset::Dataset(TreatmentOf treatment_of, std::shared_ptr<const ImageStore> ima
 Dataset Dataset::concatenate(const std::vector<Dataset>& parts) {
   if (parts.empty()) throw UsageError("There are no datasets to join.");
   const Labels& first = parts[0].labels_;
-  std::vector<std::shared_ptr<const ImageStore>> stores;
-  std::vector<TreatmentOf> treatments;
+  std::vector<std::shared_ptr<const SampleStore>> stores;
+  std::vector<PreprocessingOf> preprocessings;
   Bytes rows;
   for (const Dataset& part : parts) {
     if (part.labels_.dtype() != first.dtype() || part.labels_.shape() != first.shape()) {
       throw UsageError("The joined datasets' labels differ in type or shape.");
     }
     stores.push_back(part.images_);
-    treatments.push_back(part.treatment_of_);
+    preprocessings.push_back(part.preprocessing_of_);
     rows.append(part.labels_.rows());
   }
   const auto view = std::make_shared<const StoreView>(std::move(stores));
-  const auto treatment_of = [view, treatments](uint64_t index) {
+  const auto preprocessing_of = [view, preprocessings](uint64_t index) {
     const StoreView::Place place = view->place_of(index);
-    return treatments[place.part](place.index);
+    return preprocessings[place.part](place.index);
   };
-  return {treatment_of, view, Labels(first.dtype(), first.shape(), std::move(rows))};
+  return {preprocessing_of, view, Labels(first.dtype(), first.shape(), std::move(rows))};
 }
 
 Dataset Dataset::subset(const std::vector<uint64_t>& indices) const {
   const auto view = std::make_shared<const StoreView>(images_, indices);
-  const auto treatment_of = [view, whole = treatment_of_](uint64_t index) {
+  const auto preprocessing_of = [view, whole = preprocessing_of_](uint64_t index) {
     return whole(view->place_of(index).index);
   };
-  return {treatment_of, view, Labels(labels_.dtype(), labels_.shape(), labels_.gather(indices))};
+  return {preprocessing_of, view,
+          Labels(labels_.dtype(), labels_.shape(), labels_.gather(indices))};
 }
 
 void Dataset::check_index(uint64_t index) const {
@@ -60,12 +62,13 @@ void Dataset::check_index(uint64_t index) const {
   }
 }
 
-std::unique_ptr<Source> Dataset::open(uint64_t index, ByteView bytes, const Treatment& treatment,
+std::unique_ptr<Source> Dataset::open(uint64_t index, ByteView bytes,
+                                      const Preprocessing& preprocessing,
                                       bool check_whole_file) const {
   std::unique_ptr<Source> source = images_->open(index, bytes);
   if (check_whole_file) source->check_whole_file();
-  if (!treatment.exif_transpose) return source;
-  const PillowRule rule = treatment.transform.pillow_rule().value_or(kDefaultPillowRule);
+  if (!preprocessing.exif_transpose) return source;
+  const PillowRule rule = preprocessing.transform.pillow_rule().value_or(kDefaultPillowRule);
   const int orientation = orientation_under(rule, images_->orientation(index, bytes));
   return turn_upright(std::move(source), orientation);
 }
@@ -75,7 +78,7 @@ Sample load_sample(const Dataset& dataset, uint64_t index, Key key) {
   Bytes bytes;
   dataset.images()->read(index, bytes);
   Sample sample;
-  dataset.draw(index, bytes.view(), key, [&](Canvas& canvas) { sample = Sample::of(canvas); });
+  dataset.decode(index, bytes.view(), key, [&](Canvas& canvas) { sample = Sample::of(canvas); });
   return sample;
 }
 

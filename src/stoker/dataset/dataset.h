@@ -18,7 +18,7 @@ class Dataset {
  public:
   // With `exif_transpose` the transform gets each image upright. Throws UsageError unless there is
   // one label for each image.
-  Dataset(std::shared_ptr<const ImageStore> images, Labels labels,
+  Dataset(std::shared_ptr<const SampleStore> images, Labels labels,
           std::shared_ptr<const Transform> transform, bool exif_transpose = false);
 
   // One after another, each with its own transform. Throws UsageError if there is none, or if their
@@ -28,7 +28,7 @@ class Dataset {
   Dataset subset(const std::vector<uint64_t>& indices) const;
 
   uint64_t size() const { return labels_.size(); }
-  const std::shared_ptr<const ImageStore>& images() const { return images_; }
+  const std::shared_ptr<const SampleStore>& images() const { return images_; }
   const Labels& labels() const { return labels_; }
 
   // Throws UsageError unless it is below size().
@@ -38,12 +38,12 @@ class Dataset {
   // Errors of the image and of the transform, also those inside `use`, leave with the file's name.
   // Damage below the crop shows for certain only with `check_whole_file`.
   template <class Use>
-  void draw(uint64_t index, ByteView bytes, Key key, const Use& use,
-            bool check_whole_file = false) const {
+  void decode(uint64_t index, ByteView bytes, Key key, const Use& use,
+              bool check_whole_file = false) const {
     try {
-      const Treatment treatment = treatment_of_(index);
-      Canvas canvas(open(index, bytes, treatment, check_whole_file));
-      treatment.transform.apply(canvas, key);
+      const Preprocessing preprocessing = preprocessing_of_(index);
+      Canvas canvas(open(index, bytes, preprocessing, check_whole_file));
+      preprocessing.transform.apply(canvas, key);
       use(canvas);
     } catch (const ImageError& error) {
       throw images_->explain(index, error);
@@ -55,20 +55,21 @@ class Dataset {
   }
 
  private:
-  struct Treatment {
+  struct Preprocessing {
     const Transform& transform;
     bool exif_transpose;
   };
-  using TreatmentOf = std::function<Treatment(uint64_t index)>;
+  using PreprocessingOf = std::function<Preprocessing(uint64_t index)>;
 
-  Dataset(TreatmentOf treatment_of, std::shared_ptr<const ImageStore> images, Labels labels);
+  Dataset(PreprocessingOf preprocessing_of, std::shared_ptr<const SampleStore> images,
+          Labels labels);
 
-  std::unique_ptr<Source> open(uint64_t index, ByteView bytes, const Treatment& treatment,
+  std::unique_ptr<Source> open(uint64_t index, ByteView bytes, const Preprocessing& preprocessing,
                                bool check_whole_file) const;
 
-  std::shared_ptr<const ImageStore> images_;
+  std::shared_ptr<const SampleStore> images_;
   Labels labels_;
-  TreatmentOf treatment_of_;
+  PreprocessingOf preprocessing_of_;
 };
 
 // Reads and decodes on the calling thread.

@@ -42,7 +42,7 @@ struct OpenedImages {
   Kind kind;
   // Absolute: the folder, the pack, or each tar. They open the same images from anywhere.
   std::vector<std::string> paths;
-  std::shared_ptr<const ImageStore> store;  // may be empty after a problem
+  std::shared_ptr<const SampleStore> store;  // may be empty after a problem
   Labels labels;
   std::vector<std::string> classes = {};   // not always UTF-8. May be empty
   std::vector<std::string> warnings = {};  // printable, for the caller to show

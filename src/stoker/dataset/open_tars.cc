@@ -44,7 +44,7 @@ struct Indexing {
     try {
       result = indexer.index(paths[number], if_busy, cancelled);
     } catch (const IoError& error) {
-      if (!lists_problems || paths.size() == 1 || is_shortage(error)) throw;
+      if (!lists_problems || paths.size() == 1 || is_out_of_resources(error)) throw;
       result.is_done = true;
       result.problems = {error.what()};
     }
@@ -126,7 +126,7 @@ Labels join_labels(const Tars& tars, const std::set<std::string>& faulty,
 // As ImageFolder would see the tars unpacked, from the deepest folder that holds all their images.
 // Leaves the classes empty unless every image is in a subfolder of that.
 void label_by_folder(OpenedImages& images, const std::optional<Strings>& given) {
-  const ImageStore& store = *images.store;
+  const SampleStore& store = *images.store;
   std::string root = store.relative_path(0);
   for (uint64_t i = 0; i < store.size(); ++i) {
     const std::string name = store.relative_path(i);

@@ -4,7 +4,7 @@
 
 namespace stoker {
 
-bool is_shortage(const IoError& error) {
+bool is_out_of_resources(const IoError& error) {
   const int number = error.error_number();
   return number == EMFILE || number == ENFILE || number == ENOMEM;
 }

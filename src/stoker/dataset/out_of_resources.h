@@ -10,7 +10,7 @@
 namespace stoker {
 
 // Of descriptors or of memory.
-bool is_shortage(const IoError& error);
+bool is_out_of_resources(const IoError& error);
 
 // Says what the memory was for, and how to need less.
 class MemoryShortage : public std::bad_alloc {

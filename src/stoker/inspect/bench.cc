@@ -20,7 +20,7 @@
 #include "stoker/transform/resize.h"
 #include "stoker/transform/to_tensor.h"
 
-namespace stoker {
+namespace stoker::inspect {
 namespace {
 
 constexpr size_t kMostHeldImages = 256;
@@ -45,9 +45,9 @@ struct HeldImage {
 };
 
 // Images that were read already, over and over.
-class HeldStore final : public ImageStore {
+class HeldStore final : public SampleStore {
  public:
-  HeldStore(std::shared_ptr<const ImageStore> source, std::vector<HeldImage> images)
+  HeldStore(std::shared_ptr<const SampleStore> source, std::vector<HeldImage> images)
       : source_(std::move(source)), images_(std::move(images)) {}
 
   uint64_t size() const override { return images_.size(); }
@@ -66,7 +66,7 @@ class HeldStore final : public ImageStore {
   }
 
  private:
-  std::shared_ptr<const ImageStore> source_;
+  std::shared_ptr<const SampleStore> source_;
   std::vector<HeldImage> images_;
 };
 
@@ -74,7 +74,7 @@ class HeldStore final : public ImageStore {
 // enough, so that no cache on the way has seen them.
 class Reader {
  public:
-  Reader(std::shared_ptr<const ImageStore> store, FileSystem& files)
+  Reader(std::shared_ptr<const SampleStore> store, FileSystem& files)
       : store_(std::move(store)),
         files_(files),
         order_(store_->size(), true,
@@ -93,7 +93,7 @@ class Reader {
     });
   }
 
-  void probe() {
+  void time_requests() {
     attempt([&](uint64_t index) {
       const ThreadTimes started = ThreadTimes::now();
       const std::optional<Extent> extent = store_->extent(index);
@@ -150,7 +150,7 @@ class Reader {
     ++attempts_ended;
   }
 
-  const std::shared_ptr<const ImageStore> store_;
+  const std::shared_ptr<const SampleStore> store_;
   FileSystem& files_;
   const EpochOrder order_;
   std::atomic<uint64_t> next_ = 0;
@@ -158,13 +158,11 @@ class Reader {
 
 class Bench {
  public:
-  Bench(const Excerpt& excerpt, const BenchOptions& options, FileSystem& files)
-      : excerpt_(excerpt),
-        options_(options),
-        reader_(std::make_shared<Reader>(excerpt.store, files)) {}
+  Bench(const DatasetProbe& probe, const BenchOptions& options, FileSystem& files)
+      : probe_(probe), options_(options), reader_(std::make_shared<Reader>(probe.store, files)) {}
 
-  BenchFigures run() {
-    figures_.threads = options_.threads > 0 ? options_.threads : rank_cpus();
+  BenchMeasurements run() {
+    measured_.threads = options_.threads > 0 ? options_.threads : rank_cpus();
     options_.on_progress("Measuring the latency of storage");
     measure_latency();
     options_.on_progress("Measuring the bandwidth of storage");
@@ -172,13 +170,13 @@ class Bench {
     options_.on_progress("Measuring decoding");
     measure_decoding();
     options_.on_progress("Measuring both together");
-    figures_.together_samples_per_second = load(excerpt_.store, std::make_shared<WorkMeter>());
+    measured_.together_samples_per_second = load(probe_.store, std::make_shared<WorkMeter>());
     try {
       if (reader_->error) std::rethrow_exception(reader_->error);
     } catch (const Error& error) {
-      figures_.problem = problem_of(error);
+      measured_.problem = problem_of(error);
     }
-    return figures_;
+    return measured_;
   }
 
  private:
@@ -199,53 +197,53 @@ class Bench {
         });
     for (uint64_t ended = reader_->attempts_ended; !group.wait(options_.patience);) {
       if (std::exchange(ended, reader_->attempts_ended.load()) == reader_->attempts_ended) {
-        give_up(excerpt_.place, options_);
+        give_up(probe_.place, options_);
       }
     }
     return {threads, seconds_of(Clock::now() - started)};
   }
 
   void measure_latency() {
-    repeat(&Reader::probe, 1, options_.time);
+    repeat(&Reader::time_requests, 1, options_.time);
     const Reader& seen = *reader_;
-    figures_.seconds_per_request = quartile(seen.firsts, 2);
+    measured_.seconds_per_request = quartile(seen.firsts, 2);
     // The quicker reads are those that other work on this machine did not delay.
-    figures_.transfer_per_sample =
+    measured_.transfer_per_sample =
         std::max(0.0, quartile(seen.wholes, 1) - quartile(seen.agains, 1));
-    figures_.seconds_per_sample =
-        quartile(seen.openings, 2) + figures_.seconds_per_request +
+    measured_.seconds_per_sample =
+        quartile(seen.openings, 2) + measured_.seconds_per_request +
         std::max(0.0, quartile(seen.wholes, 2) - quartile(seen.agains, 2));
-    figures_.from_memory = 2 * seen.sleeps < seen.firsts.size();
+    measured_.from_memory = 2 * seen.sleeps < seen.firsts.size();
   }
 
   // By steps, since a full depth of reads would take a thin link minutes to clear.
   void measure_bandwidth() {
     const int deepest = affordable_threads(kMostReaders);
-    for (int depth = 1; !figures_.saturated; depth = std::min(4 * depth, deepest)) {
+    for (int depth = 1; !measured_.saturated; depth = std::min(4 * depth, deepest)) {
       const double before = reader_->samples_read;
       const auto [readers, seconds] =
           repeat(&Reader::read, depth, options_.time / (depth == 1 ? 6 : 3));
       const double rate = (reader_->samples_read - before) / seconds;
-      const double gain = ratio(rate, figures_.read_samples_per_second);
-      figures_.saturated =
-          readers == depth && gain > 0 && gain < 1 + 0.1 * depth / figures_.reads_at_once;
-      if (rate > figures_.read_samples_per_second) {
-        figures_.read_samples_per_second = rate;
-        figures_.reads_at_once = readers;
+      const double gain = ratio(rate, measured_.read_samples_per_second);
+      measured_.saturated =
+          readers == depth && gain > 0 && gain < 1 + 0.1 * depth / measured_.reads_at_once;
+      if (rate > measured_.read_samples_per_second) {
+        measured_.read_samples_per_second = rate;
+        measured_.reads_at_once = readers;
       }
       if (depth == deepest || readers < depth) break;
     }
-    figures_.bytes_per_sample = ratio(reader_->bytes_read, reader_->samples_read);
+    measured_.bytes_per_sample = ratio(reader_->bytes_read, reader_->samples_read);
   }
 
   void measure_decoding() {
-    const Dataset whole = dataset_of(excerpt_.store);
+    const Dataset whole = dataset_of(probe_.store);
     std::vector<HeldImage> sound;
     const Clock::time_point end = Clock::now() + options_.time / 2;
     for (HeldImage& image : reader_->held) {
       if (!sound.empty() && Clock::now() > end) break;
       try {
-        whole.draw(image.index, image.bytes.view(), Key(0), Sample::of);
+        whole.decode(image.index, image.bytes.view(), Key(0), Sample::of);
         sound.push_back(std::move(image));
       } catch (const DataError&) {
         reader_->note(std::current_exception());
@@ -257,17 +255,18 @@ class Bench {
     }
 
     const auto meter = std::make_shared<WorkMeter>();
-    figures_.decoded_samples_per_second =
-        load(std::make_shared<const HeldStore>(excerpt_.store, std::move(sound)), meter);
-    const WorkTally work = meter->total();
+    measured_.decoded_samples_per_second =
+        load(std::make_shared<const HeldStore>(probe_.store, std::move(sound)), meter);
+    const WorkCounters work = meter->total();
     const double seen = work.seen_jpeg + work.seen_tiles + work.seen_other;
-    figures_.decoder_cpu_share = std::min(1.0, ratio(work.decode_cpu_seconds, work.decode_seconds));
-    figures_.jpeg_share = ratio(work.seen_jpeg, seen);
-    figures_.tile_share = ratio(work.seen_tiles, seen);
+    measured_.decoder_cpu_share =
+        std::min(1.0, ratio(work.decode_cpu_seconds, work.decode_seconds));
+    measured_.jpeg_share = ratio(work.seen_jpeg, seen);
+    measured_.tile_share = ratio(work.seen_tiles, seen);
   }
 
   // With the usual recipe for training on photographs.
-  Dataset dataset_of(const std::shared_ptr<const ImageStore>& store) const {
+  Dataset dataset_of(const std::shared_ptr<const SampleStore>& store) const {
     const Steps steps = {
         std::make_shared<RandomResizedCrop>(Size{options_.image_side, options_.image_side}),
         std::make_shared<RandomHorizontalFlip>(), std::make_shared<ToTensor>(),
@@ -278,13 +277,13 @@ class Bench {
   }
 
   // Samples a second through a loader's pipeline, once that has got going.
-  double load(const std::shared_ptr<const ImageStore>& store,
+  double load(const std::shared_ptr<const SampleStore>& store,
               const std::shared_ptr<WorkMeter>& meter) {
-    Pipeline pipeline(dataset_of(store), {.threads = figures_.threads, .meter = meter});
-    figures_.threads = pipeline.decoders();
+    Pipeline pipeline(dataset_of(store), {.threads = measured_.threads, .meter = meter});
+    measured_.threads = pipeline.decoders();
     const EpochOrder order(store->size(), true, Seed{1}, 0);
     const int rows =
-        std::clamp(static_cast<int>(figures_.read_samples_per_second / 10), 1, kBatchSize);
+        std::clamp(static_cast<int>(measured_.read_samples_per_second / 10), 1, kBatchSize);
     uint64_t position = 0;
     // When each batch came.
     std::vector<Clock::time_point> times = {Clock::now()};
@@ -297,7 +296,7 @@ class Bench {
         }
         pipeline.submit(std::move(request));
       }
-      if (!pipeline.wait(options_.patience)) give_up(excerpt_.place, options_);
+      if (!pipeline.wait(options_.patience)) give_up(probe_.place, options_);
       try {
         pipeline.take();
       } catch (const Error&) {
@@ -310,21 +309,22 @@ class Bench {
                  seconds_of(times.back() - times[first]));
   }
 
-  const Excerpt& excerpt_;
+  const DatasetProbe& probe_;
   const BenchOptions& options_;
   const std::shared_ptr<Reader> reader_;  // Its threads have ended wherever this class looks at it.
-  BenchFigures figures_;
+  BenchMeasurements measured_;
 };
 
 }  // namespace
 
-Excerpt find_excerpt(const std::string& path, const BenchOptions& options, FileSystem& files) {
+DatasetProbe probe_for_bench(const std::string& path, const BenchOptions& options,
+                             FileSystem& files) {
   options.on_progress("Looking for images");
-  const auto outcome = std::make_shared<std::pair<Excerpt, std::exception_ptr>>();
+  const auto outcome = std::make_shared<std::pair<DatasetProbe, std::exception_ptr>>();
   const ThreadGroup thread;
   thread.start("stoker-open", [outcome, path, limit = options.time, &files] {
     try {
-      outcome->first = excerpt_of(path, limit, files);
+      outcome->first = probe_dataset(path, limit, files);
     } catch (...) {
       outcome->second = std::current_exception();
     }
@@ -337,27 +337,27 @@ Excerpt find_excerpt(const std::string& path, const BenchOptions& options, FileS
   return outcome->first;
 }
 
-BenchFigures bench(const Excerpt& excerpt, const BenchOptions& options, FileSystem& files) {
-  return Bench(excerpt, options, files).run();
+BenchMeasurements bench(const DatasetProbe& probe, const BenchOptions& options, FileSystem& files) {
+  return Bench(probe, options, files).run();
 }
 
-Findings diagnose(const BenchFigures& figures) {
+Findings diagnose(const BenchMeasurements& measured) {
   Findings found;
-  found.samples_per_second = figures.together_samples_per_second;
-  found.seconds_per_read = figures.seconds_per_sample;
-  found.bytes_per_sample = figures.bytes_per_sample;
-  found.read_bytes_per_second = figures.read_samples_per_second * figures.bytes_per_sample;
-  found.decode_seconds_per_sample = ratio(figures.threads, figures.decoded_samples_per_second);
-  found.decoder_cpu_share = figures.decoder_cpu_share;
-  found.jpeg_share = figures.jpeg_share;
-  found.tile_share = figures.tile_share;
+  found.samples_per_second = measured.together_samples_per_second;
+  found.seconds_per_read = measured.seconds_per_sample;
+  found.bytes_per_sample = measured.bytes_per_sample;
+  found.read_bytes_per_second = measured.read_samples_per_second * measured.bytes_per_sample;
+  found.decode_seconds_per_sample = ratio(measured.threads, measured.decoded_samples_per_second);
+  found.decoder_cpu_share = measured.decoder_cpu_share;
+  found.jpeg_share = measured.jpeg_share;
+  found.tile_share = measured.tile_share;
 
   // A disk that seeks is saturated too, but spends little of its time on the bytes.
-  const bool link_is_full = figures.saturated && !figures.from_memory &&
-                            figures.transfer_per_sample * figures.read_samples_per_second >= 0.3;
+  const bool link_is_full = measured.saturated && !measured.from_memory &&
+                            measured.transfer_per_sample * measured.read_samples_per_second >= 0.3;
   if (link_is_full) found.link_bytes_per_second = found.read_bytes_per_second;
-  if (figures.from_memory ||
-      figures.decoded_samples_per_second <= figures.read_samples_per_second) {
+  if (measured.from_memory ||
+      measured.decoded_samples_per_second <= measured.read_samples_per_second) {
     found.limit = Limit::kDecoding;
   } else {
     found.limit = link_is_full ? Limit::kStorageBandwidth : Limit::kStorageLatency;
@@ -365,4 +365,4 @@ Findings diagnose(const BenchFigures& figures) {
   return found;
 }
 
-}  // namespace stoker
+}  // namespace stoker::inspect

@@ -9,7 +9,7 @@
 #include "stoker/inspect/dataset_probe.h"
 #include "stoker/loader/stats/diagnosis.h"
 
-namespace stoker {
+namespace stoker::inspect {
 
 struct BenchOptions {
   int threads = 0;  // for decoding; 0 means rank_cpus()
@@ -21,7 +21,7 @@ struct BenchOptions {
   std::function<void(std::string_view doing)> on_progress = [](std::string_view) {};
 };
 
-struct BenchFigures {
+struct BenchMeasurements {
   // One read at a time.
   double seconds_per_request = 0;  // for one byte of an open file
   double seconds_per_sample = 0;   // with opening the file, if it has one of its own
@@ -46,12 +46,13 @@ struct BenchFigures {
 };
 
 // Both work on threads that they abandon if storage is dead, and then throw IoError. So `files`
-// must live for ever in that case. They also throw what excerpt_of() does, and what went wrong if
-// no sample can be loaded.
-Excerpt find_excerpt(const std::string& path, const BenchOptions& options, FileSystem& files);
-BenchFigures bench(const Excerpt& excerpt, const BenchOptions& options, FileSystem& files);
+// must live for ever in that case. They also throw what probe_dataset() does, and what went wrong
+// if no sample can be loaded.
+DatasetProbe probe_for_bench(const std::string& path, const BenchOptions& options,
+                             FileSystem& files);
+BenchMeasurements bench(const DatasetProbe& probe, const BenchOptions& options, FileSystem& files);
 
 // For advice.h. Its limit is storage or decoding.
-Findings diagnose(const BenchFigures& figures);
+Findings diagnose(const BenchMeasurements& measured);
 
-}  // namespace stoker
+}  // namespace stoker::inspect

@@ -9,7 +9,7 @@
 #include "stoker/image/encode.h"
 #include "stoker/image/source.h"
 
-namespace stoker {
+namespace stoker::inspect {
 namespace {
 
 constexpr size_t kGap = 2;
@@ -52,4 +52,4 @@ Bytes contact_sheet(std::span<const float> values, Shape shape) {
   return to_png(sheet);
 }
 
-}  // namespace stoker
+}  // namespace stoker::inspect

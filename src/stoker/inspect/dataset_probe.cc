@@ -20,7 +20,7 @@
 #include "stoker/text/sentences.h"
 #include "stoker/text/text.h"
 
-namespace stoker {
+namespace stoker::inspect {
 namespace {
 
 constexpr uint64_t kEnoughImages = 50'000;
@@ -62,9 +62,9 @@ struct TarPlace {
 };
 
 // Some members of tars.
-class TarExcerpt final : public ImageStore, public ShardFiles {
+class ProbedTars final : public SampleStore, public ShardFiles {
  public:
-  TarExcerpt(std::vector<std::string> tars, std::vector<TarPlace> places, FileSystem& files)
+  ProbedTars(std::vector<std::string> tars, std::vector<TarPlace> places, FileSystem& files)
       : tars_(std::move(tars)),
         places_(std::move(places)),
         open_(tars_.size(), [this, &files](size_t tar) { return files.open(tars_[tar]); }) {}
@@ -100,7 +100,7 @@ class TarExcerpt final : public ImageStore, public ShardFiles {
   OpenFiles open_;
 };
 
-Excerpt excerpt_of_tars(std::vector<std::string> tars, const Search& search, FileSystem& files) {
+DatasetProbe probe_tars(std::vector<std::string> tars, const Search& search, FileSystem& files) {
   std::vector<TarPlace> places;
   double tars_seen = 0;
   for (uint64_t tar = 0; tar < tars.size() && !search.is_over(places.size()); ++tar) {
@@ -133,12 +133,12 @@ Excerpt excerpt_of_tars(std::vector<std::string> tars, const Search& search, Fil
       static_cast<double>(places.size()) * ratio(static_cast<double>(tars.size()), tars_seen);
   std::string place = tars[0];
   return {Setup::Data::kTars,
-          std::make_shared<const TarExcerpt>(std::move(tars), std::move(places), files),
+          std::make_shared<const ProbedTars>(std::move(tars), std::move(places), files),
           static_cast<uint64_t>(std::llround(samples)), std::move(place)};
 }
 
 // Not by FileSystem::list, which cannot stop halfway through a folder of millions.
-Excerpt excerpt_of_folder(const std::string& root, std::chrono::nanoseconds limit,
+DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limit,
                           FileSystem& files) {
   namespace fs = std::filesystem;
   const Search search(limit);
@@ -174,7 +174,7 @@ Excerpt excerpt_of_folder(const std::string& root, std::chrono::nanoseconds limi
   }
   if (images.size() == 0 && !tars.empty()) {
     std::ranges::sort(tars);
-    return excerpt_of_tars(std::move(tars), Search(limit), files);
+    return probe_tars(std::move(tars), Search(limit), files);
   }
   if (images.size() == 0) {
     throw UsageError(fmt::format("Found no image in {}. Name a folder of images, a pack, or tars.",
@@ -188,23 +188,24 @@ Excerpt excerpt_of_folder(const std::string& root, std::chrono::nanoseconds limi
 
 }  // namespace
 
-Excerpt excerpt_of(const std::string& path, std::chrono::nanoseconds limit, FileSystem& files) {
+DatasetProbe probe_dataset(const std::string& path, std::chrono::nanoseconds limit,
+                           FileSystem& files) {
   const std::string place = absolute_path(path);
   const FileKind kind = files.status(place).kind;
   if (kind == FileKind::kMissing && is_pattern(path)) {
-    return excerpt_of_tars(expand_pattern(files, path), Search(limit), files);
+    return probe_tars(expand_pattern(files, path), Search(limit), files);
   }
-  if (kind != FileKind::kFolder) return excerpt_of_tars({place}, Search(limit), files);
+  if (kind != FileKind::kFolder) return probe_tars({place}, Search(limit), files);
 
   const auto has = [&](std::string_view name) {
     return files.status(join_path(place, name)).kind == FileKind::kFile;
   };
   if (!has(kUnfinishedName) && !(has(kIndexName) && has(kManifestName))) {
-    return excerpt_of_folder(place, limit, files);
+    return probe_folder(place, limit, files);
   }
   const Pack pack = open_pack(place, files);
   if (pack.store->size() == 0) throw UsageError(printable(place) + " is an empty pack.");
   return {Setup::Data::kPack, pack.store, pack.store->size(), place, pack.shrunk_to};
 }
 
-}  // namespace stoker
+}  // namespace stoker::inspect

@@ -9,11 +9,11 @@
 #include "stoker/loader/stats/diagnosis.h"
 #include "stoker/storage/file_system.h"
 
-namespace stoker {
+namespace stoker::inspect {
 
-struct Excerpt {
+struct DatasetProbe {
   Setup::Data kind = Setup::Data::kFolder;
-  std::shared_ptr<const ImageStore> store;  // not empty
+  std::shared_ptr<const SampleStore> store;  // not empty
   // Of the whole dataset. An estimate unless the store holds them all.
   uint64_t samples = 0;
   // A folder or file of it.
@@ -24,6 +24,7 @@ struct Excerpt {
 // `path` is a folder with images at any depth, a pack, a tar, a folder of tars or a pattern of
 // them. Once it has an image, it searches for no longer than `limit`, and it writes no index.
 // Throws UsageError, DataError and IoError. `files` must outlive the store.
-Excerpt excerpt_of(const std::string& path, std::chrono::nanoseconds limit, FileSystem& files);
+DatasetProbe probe_dataset(const std::string& path, std::chrono::nanoseconds limit,
+                           FileSystem& files);
 
-}  // namespace stoker
+}  // namespace stoker::inspect

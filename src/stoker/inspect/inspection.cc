@@ -11,7 +11,7 @@
 #include "stoker/loader/read/read_ahead.h"
 #include "stoker/os/cpu_count.h"
 
-namespace stoker {
+namespace stoker::inspect {
 namespace {
 
 using namespace std::chrono_literals;
@@ -33,7 +33,7 @@ struct InspectedChunk {
 // All that the threads use, since one may be stuck on storage when the caller leaves.
 class Inspection {
  public:
-  explicit Inspection(std::shared_ptr<const ImageStore> store)
+  explicit Inspection(std::shared_ptr<const SampleStore> store)
       : reads_(std::make_shared<ReadAhead>(std::move(store), kInspectionReadBudget, nullptr)) {}
 
   ReadAhead& reads() const { return *reads_; }
@@ -83,7 +83,7 @@ class Inspection {
 
  private:
   void inspect_until_cancelled() {
-    ReadAhead::Desk desk(*reads_->work());
+    DecoderContext context(*reads_->work());
     std::unique_lock lock(mutex_);
     while (true) {
       has_work_.wait(lock, [&] { return cancelled_ || !unclaimed_.empty(); });
@@ -92,19 +92,19 @@ class Inspection {
       const size_t row = chunk->claimed++;
       if (chunk->claimed == chunk->findings.size()) unclaimed_.pop_front();
       lock.unlock();
-      chunk->findings[row] = inspect(*chunk->reads, row, desk);
+      chunk->findings[row] = inspect(*chunk->reads, row, context);
       lock.lock();
       if (++chunk->finished == chunk->findings.size()) has_result_.notify_one();
     }
   }
 
-  ImageFinding inspect(ReadGroup& group, size_t row, ReadAhead::Desk& desk) const {
-    const ImageStore& store = reads_->store();
+  ImageFinding inspect(ReadGroup& group, size_t row, DecoderContext& context) const {
+    const SampleStore& store = reads_->store();
     const uint64_t index = group.indices[row];
     uint64_t size = 0;
     try {
-      if (!reads_->fetch(group, row, desk)) return {};
-      const ByteView bytes = desk.bytes.view();
+      if (!reads_->fetch(group, row, context)) return {};
+      const ByteView bytes = context.bytes.view();
       size = bytes.size();
       read_and_discard(*store.open(index, bytes));
       return {Outcome::kSound, {}, size, format_of(bytes), store.orientation(index, bytes)};
@@ -115,7 +115,7 @@ class Inspection {
     } catch (const DecoderError& error) {
       return {Outcome::kUnchecked, error.what(), size};
     } catch (const IoError& error) {
-      if (is_shortage(error)) throw;
+      if (is_out_of_resources(error)) throw;
       return {Outcome::kUnreadable, problem_of(error), size};
     } catch (const std::bad_alloc&) {
       throw MemoryShortage::for_image(store.name(index));
@@ -136,7 +136,7 @@ class Inspection {
 
 }  // namespace
 
-void inspect_images(std::shared_ptr<const ImageStore> store, int threads,
+void inspect_images(std::shared_ptr<const SampleStore> store, int threads,
                     const std::function<void(uint64_t, const ImageFinding&)>& on_finding,
                     const std::function<void()>& on_wait) {
   const uint64_t size = store->size();
@@ -170,4 +170,4 @@ void inspect_images(std::shared_ptr<const ImageStore> store, int threads,
   stop();
 }
 
-}  // namespace stoker
+}  // namespace stoker::inspect

@@ -9,7 +9,7 @@
 #include "stoker/dataset/store/sample_store.h"
 #include "stoker/image/format.h"
 
-namespace stoker {
+namespace stoker::inspect {
 
 struct ImageFinding {
   enum class Outcome : uint8_t {
@@ -32,8 +32,8 @@ struct ImageFinding {
 // run on the calling thread, and may throw to cancel: `on_finding` for each image in order, and
 // `on_wait` ten times a second while none comes. Throws errors that are about no one image, such as
 // a lack of memory.
-void inspect_images(std::shared_ptr<const ImageStore> store, int threads,
+void inspect_images(std::shared_ptr<const SampleStore> store, int threads,
                     const std::function<void(uint64_t index, const ImageFinding&)>& on_finding,
                     const std::function<void()>& on_wait);
 
-}  // namespace stoker
+}  // namespace stoker::inspect

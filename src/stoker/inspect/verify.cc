@@ -11,7 +11,7 @@
 #include "stoker/storage/path.h"
 #include "stoker/text/text.h"
 
-namespace stoker {
+namespace stoker::inspect {
 namespace {
 
 // Such a folder is an ImageList's, and its errors send the user here too.
@@ -89,7 +89,7 @@ class Verifier {
     }
   }
 
-  void note(const ImageStore& store, uint64_t index, const ImageFinding& finding) {
+  void note(const SampleStore& store, uint64_t index, const ImageFinding& finding) {
     options_.on_progress("Checked", ++checked_, report_.samples);
     report_.bytes += finding.bytes;
     const auto list = [&](DataProblem::Kind kind, std::string message) {
@@ -145,4 +145,4 @@ VerifyReport verify(const std::vector<std::string>& paths, const VerifyOptions& 
   return Verifier(options, files).run(paths);
 }
 
-}  // namespace stoker
+}  // namespace stoker::inspect

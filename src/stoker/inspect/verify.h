@@ -11,7 +11,7 @@
 
 #include "stoker/dataset/open_images.h"
 
-namespace stoker {
+namespace stoker::inspect {
 
 // Its texts are printable.
 struct DataProblem {
@@ -67,4 +67,4 @@ VerifyReport verify(const std::vector<std::string>& paths, const VerifyOptions& 
 std::string summary_of(const VerifyReport& report);
 std::string to_json(const VerifyReport& report);
 
-}  // namespace stoker
+}  // namespace stoker::inspect

@@ -7,7 +7,7 @@
 #include "stoker/text/report_json.h"
 #include "stoker/text/sentences.h"
 
-namespace stoker {
+namespace stoker::inspect {
 namespace {
 
 constexpr int kVerifyJsonVersion = 1;
@@ -78,4 +78,4 @@ std::string to_json(const VerifyReport& report) {
   return dump_report(json);
 }
 
-}  // namespace stoker
+}  // namespace stoker::inspect

@@ -22,10 +22,10 @@ int affordable_threads(int wanted, int files_each) {
   return static_cast<int>(std::min<size_t>(wanted, most));
 }
 
-bool ReadUnderWay::reach(int most) { return reads_under_way >= most; }
+bool ReadInFlight::reach(int most) { return reads_under_way >= most; }
 
-ReadUnderWay::ReadUnderWay() { ++reads_under_way; }
+ReadInFlight::ReadInFlight() { ++reads_under_way; }
 
-ReadUnderWay::~ReadUnderWay() { --reads_under_way; }
+ReadInFlight::~ReadInFlight() { --reads_under_way; }
 
 }  // namespace stoker

@@ -12,14 +12,14 @@ int affordable_threads(int wanted, int files_each = 1);
 
 // Counts a read for as long as it lives, so that all of a process's loaders share the quarter. A
 // forked child starts from none.
-class ReadUnderWay {
+class ReadInFlight {
  public:
   // Whether there are `most` already.
   static bool reach(int most);
 
-  ReadUnderWay();
-  ReadUnderWay(const ReadUnderWay&) = delete;
-  ~ReadUnderWay();
+  ReadInFlight();
+  ReadInFlight(const ReadInFlight&) = delete;
+  ~ReadInFlight();
 };
 
 }  // namespace stoker

@@ -40,7 +40,7 @@ class Retrier {
         return request(last_error);
       } catch (const IoError& error) {
         last_error = error.error_number();
-        if (!may_pass(last_error)) throw;
+        if (!is_transient(last_error)) throw;
         if (gives_up_after(attempt)) {
           throw IoError(last_error,
                         fmt::format("{} It failed {} times in a row. Check the disk, or the file "
@@ -223,7 +223,7 @@ class RetryingFiles final : public FileSystem {
 
 }  // namespace
 
-bool may_pass(int error_number) {
+bool is_transient(int error_number) {
   switch (error_number) {
     case EIO:
     case EAGAIN:

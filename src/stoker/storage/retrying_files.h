@@ -8,7 +8,7 @@
 namespace stoker {
 
 // Whether the same request may succeed later: EIO, ESTALE, and the errors of a network.
-bool may_pass(int error_number);
+bool is_transient(int error_number);
 
 struct Backoff {
   // The pauses double up to the longest. In all these make about 6 seconds, which rides out a

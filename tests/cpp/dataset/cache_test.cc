@@ -252,7 +252,7 @@ class Cached : public SampleFolder {
         std::make_shared<const FileStore>(store->root(), store->names(), files), dir.path("cache"),
         budget, files);
   }
-  Strings pixels_of(const std::shared_ptr<const ImageStore>& store) const {
+  Strings pixels_of(const std::shared_ptr<const SampleStore>& store) const {
     const Dataset dataset(store, source().labels, std::make_shared<const Compose>());
     Strings images;
     for (uint64_t i = 0; i < store->size(); ++i) {
@@ -260,7 +260,7 @@ class Cached : public SampleFolder {
     }
     return images;
   }
-  bool is_right(const std::shared_ptr<const ImageStore>& store) const {
+  bool is_right(const std::shared_ptr<const SampleStore>& store) const {
     return pixels_of(store) == pixels_of(source().store);
   }
 };

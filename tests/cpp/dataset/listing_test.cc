@@ -30,7 +30,7 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using Strings = std::vector<std::string>;
 
-Strings paths_of(const ImageStore& store) {
+Strings paths_of(const SampleStore& store) {
   Strings paths(store.size());
   for (uint64_t i = 0; i < store.size(); ++i) paths[i] = store.relative_path(i);
   return paths;

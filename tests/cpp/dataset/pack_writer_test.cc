@@ -95,7 +95,8 @@ TEST_F(PackWriter, KeepsOrderPathsLabelsAndClasses) {
               ElementsAre(::testing::Key("index.bin"), ::testing::Key("manifest.json"),
                           ::testing::Key("shard-000000.tar"), ::testing::Key("shard-000001.tar"),
                           ::testing::Key("shard-000002.tar")));
-  EXPECT_THAT(PackTally(report), ::testing::FieldsAre(5, 4, 0, 0, 0, 0, source_bytes, pack_bytes));
+  EXPECT_THAT(PackCounters(report),
+              ::testing::FieldsAre(5, 4, 0, 0, 0, 0, source_bytes, pack_bytes));
   EXPECT_EQ(report.shards, 3U);
 }
 
@@ -369,8 +370,8 @@ TEST_F(PackWriter, ReadsOverlapOnOneThreadAndCancellingWaitsForNone) {
   } storage;
   ImageFolder folder = list_image_folder(dir.path("source"), storage.files);
   std::atomic<bool> released = false;
-  std::shared_ptr<const ImageStore> store(folder.store.get(),
-                                          [&](const void*) { released = true; });
+  std::shared_ptr<const SampleStore> store(folder.store.get(),
+                                           [&](const void*) { released = true; });
   options.threads = 1;
   options.on_progress = [&](const PackReport&) {
     if (storage.waiting == 5) throw Error("enough");

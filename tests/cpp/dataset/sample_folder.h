@@ -42,7 +42,7 @@ class SampleFolder : public ::testing::Test {
     return content;
   }
 
-  static std::string bytes_of(const ImageStore& store, uint64_t index) {
+  static std::string bytes_of(const SampleStore& store, uint64_t index) {
     Bytes bytes;
     store.read(index, bytes);
     store.open(index, bytes.view());

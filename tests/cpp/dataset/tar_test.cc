@@ -214,7 +214,7 @@ class ChangingTars : public Tars {
                 HasSubstr(path("a.tar") + " has changed since it was opened"));
   }
 
-  std::shared_ptr<const ImageStore> store;
+  std::shared_ptr<const SampleStore> store;
 };
 
 TEST_F(ChangingTars, RewrittenInPlaceAreRefusedThoughSizeAndTimeStay) {

@@ -77,19 +77,19 @@ TEST(Replacer, LeavesWhatIsNotTheContentsFault) {
 }
 
 TEST(Inspection, GivesEachImagesOutcomeInOrder) {
-  using enum ImageFinding::Outcome;
+  using enum inspect::ImageFinding::Outcome;
   const auto store = dirty_store(1000);
   store->on_open = [](uint64_t index, bool /*read_by_this_thread*/) {
     if (index == 1) throw IoError(EIO, "1.jpg cannot be read");
     if (index == 2) throw DecoderError("no Pillow");
   };
   uint64_t next = 0;
-  const auto check = [&](uint64_t index, const ImageFinding& finding) {
+  const auto check = [&](uint64_t index, const inspect::ImageFinding& finding) {
     ASSERT_EQ(index, next++);
     const auto usual = is_dirty(index) ? kBad : kSound;
     ASSERT_EQ(finding.outcome, index == 1 ? kUnreadable : index == 2 ? kUnchecked : usual);
   };
-  inspect_images(store, 3, check, [] {});
+  inspect::inspect_images(store, 3, check, [] {});
   EXPECT_EQ(next, 1000);
   EXPECT_EQ(store->reads, 1000);
 }
@@ -103,7 +103,7 @@ TEST(Inspection, KeepsMoreReadsInFlightThanItHasDecoders) {
     if (!*was_deep) std::this_thread::sleep_for(std::chrono::milliseconds(5));
     --*in_flight;
   };
-  inspect_images(store, 1, [](uint64_t, const ImageFinding&) {}, [] {});
+  inspect::inspect_images(store, 1, [](uint64_t, const inspect::ImageFinding&) {}, [] {});
   EXPECT_TRUE(*was_deep);
 }
 
@@ -112,7 +112,9 @@ TEST(Inspection, StopsForAShortageThatIsNoFilesFault) {
   store->before_read = [](uint64_t index) {
     if (index == 100) throw IoError(EMFILE, "too many open files");
   };
-  EXPECT_THROW(inspect_images(store, 2, [](uint64_t, const ImageFinding&) {}, [] {}), IoError);
+  EXPECT_THROW(inspect::inspect_images(
+                   store, 2, [](uint64_t, const inspect::ImageFinding&) {}, [] {}),
+               IoError);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@
 namespace stoker::test {
 
 // Image i has every value equal to i mod 251. Set the hooks before use; any thread calls them.
-class FakeStore final : public ImageStore {
+class FakeStore final : public SampleStore {
  public:
   static constexpr size_t kFileSize = 1000;
 

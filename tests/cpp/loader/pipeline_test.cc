@@ -144,7 +144,7 @@ TEST(Stacker, GivesOneErrorInWhateverOrderRowsArrive) {
       Stacker stacker(rows.size(), {}, *pool);
       for (const size_t row : rows) {
         try {
-          dataset.draw(row, bytes.view(), {}, [&](Canvas& canvas) { stacker.add(row, canvas); });
+          dataset.decode(row, bytes.view(), {}, [&](Canvas& canvas) { stacker.add(row, canvas); });
         } catch (const DataError&) {
           stacker.fail(row, std::current_exception());
         }
@@ -165,7 +165,7 @@ TEST(Pipeline, ReportsThatMemoryRanOut) {
 }
 
 TEST(Pipeline, ReportsThatMemoryRanOutEvenForTheError) {
-  struct Starved final : ImageStore {
+  struct Starved final : SampleStore {
     uint64_t size() const override { return 4; }
     std::string relative_path(uint64_t index) const override { return name(index); }
     std::string name(uint64_t /*index*/) const override { throw std::bad_alloc(); }

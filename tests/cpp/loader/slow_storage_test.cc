@@ -27,7 +27,7 @@ using namespace std::chrono_literals;
 
 // FakeStore's images, a hundred to a shard, with small gaps between them. Only the first and the
 // last byte of each are set.
-class Shelves final : public ImageStore, public ShardFiles {
+class Shelves final : public SampleStore, public ShardFiles {
  public:
   static constexpr uint64_t kInShard = 100;
   static constexpr uint64_t kImage = 9000;
@@ -75,7 +75,7 @@ class Shelves final : public ImageStore, public ShardFiles {
   test::FakeStore images_;
 };
 
-Dataset shelved(const std::shared_ptr<const ImageStore>& store) {
+Dataset shelved(const std::shared_ptr<const SampleStore>& store) {
   return {store, Labels::of_classes(std::vector<int64_t>(store->size())),
           std::make_shared<Compose>()};
 }
@@ -253,7 +253,7 @@ TEST(SlowPass, ReadsWhatIsCertainToComeWithoutDecodingIt) {
   EXPECT_EQ(store->images_read, 220U);
 }
 
-class HeadStartTest : public testing::Test {
+class CarryoverTest : public testing::Test {
  protected:
   static constexpr uint64_t kSize = 1600;
 
@@ -272,10 +272,10 @@ class HeadStartTest : public testing::Test {
 
   ScheduleOptions schedule = {.batch_size = 20, .shuffle = true};
   std::shared_ptr<Position> position = std::make_shared<Position>();
-  std::shared_ptr<HeadStart> head_start = std::make_shared<HeadStart>();
+  std::shared_ptr<ReadAheadCarryover> head_start = std::make_shared<ReadAheadCarryover>();
 };
 
-TEST_F(HeadStartTest, ReadsSomeOfTheNextEpochEarlyAndNoneOfItTwice) {
+TEST_F(CarryoverTest, ReadsSomeOfTheNextEpochEarlyAndNoneOfItTwice) {
   for (const uint64_t block_size : {0, 5}) {
     schedule.block_size = block_size;
     const auto store = slow_shelves(kSize);
@@ -293,11 +293,11 @@ TEST_F(HeadStartTest, ReadsSomeOfTheNextEpochEarlyAndNoneOfItTwice) {
     while (std::optional<BatchRequest> request = walk.request()) pipeline.submit(*request);
     for (uint64_t step = 0; step < kSize / 20; ++step) pipeline.take();
     EXPECT_EQ(store->images_read, 2 * kSize);
-    head_start = std::make_shared<HeadStart>();
+    head_start = std::make_shared<ReadAheadCarryover>();
   }
 }
 
-TEST_F(HeadStartTest, AWrongGuessChangesNothing) {
+TEST_F(CarryoverTest, AWrongGuessChangesNothing) {
   const auto store = slow_shelves(2 * kSize);
   std::vector<uint64_t> chosen(kSize);
   std::iota(chosen.begin(), chosen.end(), 0);
@@ -311,7 +311,7 @@ TEST_F(HeadStartTest, AWrongGuessChangesNothing) {
   while (pass.next()) continue;
 }
 
-TEST_F(HeadStartTest, AGuessThatFailedIsReadAgain) {
+TEST_F(CarryoverTest, AGuessThatFailedIsReadAgain) {
   struct Log {
     std::mutex mutex;
     std::set<uint64_t> read;
@@ -334,7 +334,7 @@ TEST_F(HeadStartTest, AGuessThatFailedIsReadAgain) {
 }
 
 // PNG files of one row, on storage that takes two milliseconds to open one.
-class SlowFolderTest : public HeadStartTest {
+class SlowFolderTest : public CarryoverTest {
  protected:
   void write_all(int width) const {
     const Bytes png = test::make_png({width, 1}, 0);
@@ -398,12 +398,12 @@ TEST_F(SlowFolderTest, AnEmptyFileStaysEmptyWhenItIsChecked) {
     (i < 400 ? sound : empty).indices.push_back(i);
   }
   const auto reads = std::make_shared<ReadAhead>(dataset().images(), size_t{1} << 30, nullptr);
-  ReadAhead::Desk desk(*reads->work());
+  DecoderContext context(*reads->work());
 
   // Their buffers become the readers' spares.
   const auto first = reads->enqueue(sound);
   EXPECT_TRUE(test::eventually([&] { return opens == sound.size(); }));
-  for (size_t row = 0; row < sound.size(); ++row) reads->fetch(*first, row, desk);
+  for (size_t row = 0; row < sound.size(); ++row) reads->fetch(*first, row, context);
   reads->retire(*first);
 
   reads->expect(empty, /*is_certain=*/false);
@@ -411,8 +411,8 @@ TEST_F(SlowFolderTest, AnEmptyFileStaysEmptyWhenItIsChecked) {
   const auto second = reads->enqueue(empty);
   EXPECT_TRUE(test::eventually([&] { return checks > 0; }));
   for (size_t row = 0; row < empty.size(); ++row) {
-    reads->fetch(*second, row, desk);
-    EXPECT_EQ(as_text(desk.bytes.view()), "");
+    reads->fetch(*second, row, context);
+    EXPECT_EQ(as_text(context.bytes.view()), "");
   }
   reads->cancel();
   EXPECT_TRUE(reads->threads().wait(20s));
@@ -438,7 +438,7 @@ TEST_F(SlowFolderTest, WhatALeftPassWasCertainOfIsCheckedByTheNext) {
 }
 
 // One tar of such files, on storage that takes two milliseconds for a read.
-class SlowTarTest : public HeadStartTest {
+class SlowTarTest : public CarryoverTest {
  protected:
   // Every width takes the same room, so that the tar's index stays the same.
   void write_tar(int width) const {
@@ -515,7 +515,7 @@ TEST(SlowPass, SharesAQuarterOfTheDescriptorsWithTheOtherLoaders) {
   ::setrlimit(RLIMIT_NOFILE, &usual);
 }
 
-TEST_F(HeadStartTest, FreesAllWhenItIsDropped) {
+TEST_F(CarryoverTest, FreesAllWhenItIsDropped) {
   auto store = slow_shelves(kSize);
   const std::weak_ptr<Shelves> watched = store;
   epoch(shelved(std::exchange(store, nullptr)), 0);

@@ -83,7 +83,7 @@ void burn_cpu(std::chrono::nanoseconds time) {
 }
 
 // One epoch. The model's `step` only moves the meter's clock.
-Findings findings_of_run(const std::shared_ptr<const ImageStore>& store,
+Findings findings_of_run(const std::shared_ptr<const SampleStore>& store,
                          Clock::duration step = {}) {
   const auto loop = std::make_shared<LoopMeter>(std::make_shared<WorkMeter>());
   {
@@ -183,19 +183,19 @@ TEST(Stats, CallOnlyALongRunWithAModelStarved) {
 TEST(Stats, DoNotTakeAQueueToOpenFilesForAThinLink) {
   PlayedLoop run;
   run.pass(100, 0s, 90ms, 10ms);
-  Tally tally = run.loop->recent();
-  WorkTally& work = tally.work;
+  Counters counters = run.loop->recent();
+  WorkCounters& work = counters.work;
   work.stall_seconds = 10;
   work.slow_reads = 1000;
   work.slow_read_bytes = 1e8;
   work.slow_read_seconds = 20;
   work.lone_reads = 1;
   work.lone_logarithms = std::log(0.02);
-  EXPECT_EQ(diagnose(tally, {}).limit, Limit::kStorageLatency);
+  EXPECT_EQ(diagnose(counters, {}).limit, Limit::kStorageLatency);
   work.slow_read_seconds = 400;
-  EXPECT_EQ(diagnose(tally, {}).limit, Limit::kStorageBandwidth);
+  EXPECT_EQ(diagnose(counters, {}).limit, Limit::kStorageBandwidth);
   work.open_seconds = 340;
-  EXPECT_EQ(diagnose(tally, {}).limit, Limit::kStorageLatency);
+  EXPECT_EQ(diagnose(counters, {}).limit, Limit::kStorageLatency);
 }
 
 // A million photographs on NFS, for a model that could take 2,000 a second.
@@ -312,22 +312,22 @@ TEST_F(Advice, AsksForWorkersWhileTheyCanHelp) {
   EXPECT_THAT(next(Limit::kModel), HasSubstr("persistent_workers=True"));
 }
 
-BenchFigures bench_of(DistantFiles& files, std::chrono::nanoseconds time) {
-  return bench({.store = files.store(1000), .samples = 1000, .place = "there"},
-               {.threads = 1, .image_side = 8, .time = time, .patience = 1h}, files);
+inspect::BenchMeasurements bench_of(DistantFiles& files, std::chrono::nanoseconds time) {
+  return inspect::bench({.store = files.store(1000), .samples = 1000, .place = "there"},
+                        {.threads = 1, .image_side = 8, .time = time, .patience = 1h}, files);
 }
 
 TEST(Bench, TellsAThinLinkFromALongLatency) {
   const auto thin = std::make_shared<DistantFiles>(0ms, 60ms);
-  const BenchFigures figures = bench_of(*thin, 300ms);
-  EXPECT_EQ(diagnose(figures).limit, Limit::kStorageBandwidth);
-  EXPECT_LE(figures.read_samples_per_second, 1 / 0.06);
-  EXPECT_FALSE(figures.from_memory);
+  const inspect::BenchMeasurements measured = bench_of(*thin, 300ms);
+  EXPECT_EQ(diagnose(measured).limit, Limit::kStorageBandwidth);
+  EXPECT_LE(measured.read_samples_per_second, 1 / 0.06);
+  EXPECT_FALSE(measured.from_memory);
 
-  BenchFigures far = figures;
+  inspect::BenchMeasurements far = measured;
   far.saturated = false;
   EXPECT_EQ(diagnose(far).limit, Limit::kStorageLatency);
-  BenchFigures seeking = figures;
+  inspect::BenchMeasurements seeking = measured;
   seeking.transfer_per_sample = 0.001;
   EXPECT_EQ(diagnose(seeking).limit, Limit::kStorageLatency);
 }
@@ -337,19 +337,19 @@ TEST(Bench, GivesUpOnDeadStorage) {
   const WatchedFiles files([dead](std::string_view, const std::string&) {
     while (*dead) std::this_thread::sleep_for(10ms);
   });
-  const BenchOptions options = {.time = 10ms, .patience = 50ms};
-  EXPECT_THAT(message_of<IoError>([&] { find_excerpt("/nowhere", options, files); }),
+  const inspect::BenchOptions options = {.time = 10ms, .patience = 50ms};
+  EXPECT_THAT(message_of<IoError>([&] { inspect::probe_for_bench("/nowhere", options, files); }),
               HasSubstr("/nowhere gave no answer"));
-  const Excerpt excerpt = {
+  const inspect::DatasetProbe probe = {
       .store = std::make_shared<const FileStore>("/nowhere", NameTable({"a\0", 2}), files),
       .place = "/nowhere"};
-  EXPECT_THAT(message_of<IoError>([&] { bench(excerpt, options, files); }),
+  EXPECT_THAT(message_of<IoError>([&] { inspect::bench(probe, options, files); }),
               HasSubstr("/nowhere gave no answer"));
   *dead = false;
 }
 
 // The first read gives 65 MiB. Were all so large, the deepest reads would take gigabytes.
-class HugeAtFirst final : public ImageStore {
+class HugeAtFirst final : public SampleStore {
  public:
   uint64_t size() const override { return 100; }
   std::string relative_path(uint64_t index) const override { return name(index); }
@@ -372,11 +372,12 @@ class HugeAtFirst final : public ImageStore {
 };
 
 TEST(Bench, DecodesAnImageThatIsLargerThanAllItWouldHold) {
-  const Excerpt excerpt = {.store = std::make_shared<const HugeAtFirst>(), .place = "there"};
-  const BenchFigures figures =
-      bench(excerpt, {.threads = 1, .image_side = 8, .time = 10ms, .patience = 1h}, system_files());
-  EXPECT_GT(figures.decoded_samples_per_second, 0);
-  EXPECT_EQ(figures.problem, "");
+  const inspect::DatasetProbe probe = {.store = std::make_shared<const HugeAtFirst>(),
+                                       .place = "there"};
+  const inspect::BenchMeasurements measured = inspect::bench(
+      probe, {.threads = 1, .image_side = 8, .time = 10ms, .patience = 1h}, system_files());
+  EXPECT_GT(measured.decoded_samples_per_second, 0);
+  EXPECT_EQ(measured.problem, "");
 }
 
 TEST(Bench, StopsLookingAtAFolderWhenTimeIsUp) {
@@ -384,10 +385,10 @@ TEST(Bench, StopsLookingAtAFolderWhenTimeIsUp) {
   for (const char* name : {"a/1.jpg", "a/2.JPG", "b/1.png", "b/._1.png", "c/d/1.jpg", "c/x.txt"}) {
     dir.write(name);
   }
-  const Excerpt whole = excerpt_of(dir.path(), 1h, system_files());
+  const inspect::DatasetProbe whole = inspect::probe_dataset(dir.path(), 1h, system_files());
   EXPECT_EQ(whole.store->size(), 4U);
   EXPECT_EQ(whole.samples, 4U);
-  const Excerpt part = excerpt_of(dir.path(), 0s, system_files());
+  const inspect::DatasetProbe part = inspect::probe_dataset(dir.path(), 0s, system_files());
   EXPECT_EQ(part.store->size(), 1U);
   EXPECT_GT(part.samples, 1U);
 }

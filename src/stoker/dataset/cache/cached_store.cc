@@ -41,7 +41,7 @@ uint64_t cache_tag(uint64_t key, uint64_t version) {
   return hash64(both);
 }
 
-const Cacheable& as_cacheable(const ImageStore& store) {
+const Cacheable& as_cacheable(const SampleStore& store) {
   const auto* cacheable = dynamic_cast<const Cacheable*>(&store);
   if (cacheable == nullptr) throw UsageError("Only files, packs and tars can be cached.");
   return *cacheable;
@@ -68,7 +68,7 @@ class OwningSource final : public Source {
 }  // namespace
 
 // Both start as zeroed memory.
-struct alignas(64) CachedStore::Tally {
+struct alignas(64) CachedStore::Counters {
   std::atomic<uint64_t> hits;
   std::atomic<uint64_t> misses;
   std::atomic<uint64_t> unchanged_in_pass;  // entries that this pass has compared again
@@ -87,20 +87,20 @@ struct CachedStore::Checked {
   std::atomic<uint64_t> tag;
 };
 
-CachedStore::CachedStore(std::shared_ptr<const ImageStore> source, const std::string& cache,
+CachedStore::CachedStore(std::shared_ptr<const SampleStore> source, const std::string& cache,
                          std::optional<uint64_t> budget, FileSystem& files)
     : source_(std::move(source)),
       versions_(as_cacheable(*source_)),
       versions_are_remote_(versions_.versions_are_remote()),
       cache_(std::make_unique<SampleCache>(files, cache, budget)),
-      memory_(make_shared_memory(sizeof(Tally) + source_->size() * sizeof(Checked))) {}
+      memory_(make_shared_memory(sizeof(Counters) + source_->size() * sizeof(Checked))) {}
 
 CacheCounts CachedStore::counts() const {
-  return {tally().hits, tally().misses, tally().full, cache_->used(), cache_->budget()};
+  return {counters().hits, counters().misses, counters().full, cache_->used(), cache_->budget()};
 }
 
 void CachedStore::begin_pass() const {
-  tally().unchanged_in_pass = 0;
+  counters().unchanged_in_pass = 0;
   source_->begin_pass();
 }
 
@@ -114,9 +114,9 @@ void CachedStore::read(uint64_t index, Bytes& out) const {
   const uint64_t key = versions_.key(index);
   if (is_known || cache_->find(key) != Place::kNowhere) {
     const std::optional<uint64_t> tag = version(index);
-    if (is_known && tag != known_tag) tally().source_has_changed = true;
+    if (is_known && tag != known_tag) counters().source_has_changed = true;
     if (is_known && tag == known_tag) {
-      if (versions_are_remote_) ++tally().unchanged_in_pass;
+      if (versions_are_remote_) ++counters().unchanged_in_pass;
       if (read_kept(known_place, known_tag, out)) return;
     }
     if (const Place place = cache_->find(key); tag && read_kept(place, *tag, out)) {
@@ -166,29 +166,29 @@ std::unique_ptr<Source> CachedStore::open(uint64_t index, ByteView bytes) const 
   const auto [image, note] = split_note(bytes);
   if (note.origin == CacheNote::Origin::kSource) return open_and_keep(index, note.tag, image);
   if (note.origin == CacheNote::Origin::kCache && format_of(image) == Format::kTiles) {
-    return ImageStore::open(index, image);
+    return SampleStore::open(index, image);
   }
   return source_->open(index, image);
 }
 
-CachedStore::Tally& CachedStore::tally() const {
-  return *reinterpret_cast<Tally*>(memory_.bytes().data());
+CachedStore::Counters& CachedStore::counters() const {
+  return *reinterpret_cast<Counters*>(memory_.bytes().data());
 }
 
 CachedStore::Checked& CachedStore::checked(uint64_t index) const {
-  return reinterpret_cast<Checked*>(memory_.bytes().data() + sizeof(Tally))[index];
+  return reinterpret_cast<Checked*>(memory_.bytes().data() + sizeof(Counters))[index];
 }
 
 bool CachedStore::trusts_earlier_checks() const {
-  return versions_are_remote_ && !tally().source_has_changed &&
-         tally().unchanged_in_pass >= kRemoteChecksInPass;
+  return versions_are_remote_ && !counters().source_has_changed &&
+         counters().unchanged_in_pass >= kRemoteChecksInPass;
 }
 
 bool CachedStore::read_kept(Place place, uint64_t tag, Bytes& out) const {
   const std::optional<uint8_t> orientation = cache_->read(place, tag, out);
   if (!orientation) return false;
   append_note({tag, CacheNote::Origin::kCache, *orientation}, out);
-  tally().hits.fetch_add(1, std::memory_order_relaxed);
+  counters().hits.fetch_add(1, std::memory_order_relaxed);
   return true;
 }
 
@@ -196,13 +196,13 @@ void CachedStore::note_miss(uint64_t key, std::optional<uint64_t> version, Bytes
   append_note(version ? CacheNote{cache_tag(key, *version), CacheNote::Origin::kSource}
                       : CacheNote{0, CacheNote::Origin::kUnsettledSource},
               bytes);
-  tally().misses.fetch_add(1, std::memory_order_relaxed);
+  counters().misses.fetch_add(1, std::memory_order_relaxed);
 }
 
 std::unique_ptr<Source> CachedStore::open_and_keep(uint64_t index, uint64_t tag,
                                                    ByteView image) const {
   const auto own = [&](Bytes bytes) -> std::unique_ptr<Source> {
-    std::unique_ptr<Source> source = ImageStore::open(index, bytes.view());
+    std::unique_ptr<Source> source = SampleStore::open(index, bytes.view());
     return std::make_unique<OwningSource>(std::move(bytes), std::move(source));
   };
   // The next epoch's first images are read while this epoch's last wait to be kept.
@@ -217,7 +217,7 @@ std::unique_ptr<Source> CachedStore::open_and_keep(uint64_t index, uint64_t tag,
   const uint64_t key = versions_.key(index);
   const bool is_jpeg = format_of(image) == Format::kJpeg;
   if (!cache_->has_room(key, is_jpeg ? 2 * image.size() + 1024 : image.size())) {
-    tally().full = true;
+    counters().full = true;
     return source_->open(index, image);
   }
 
@@ -234,7 +234,7 @@ std::unique_ptr<Source> CachedStore::open_and_keep(uint64_t index, uint64_t tag,
   const Place place =
       cache_->put(key, tag, kept, static_cast<uint8_t>(source_->orientation(index, image)));
   checked(index).set(place, tag);
-  tally().full = place == Place::kNowhere;
+  counters().full = place == Place::kNowhere;
   return source;
 }
 

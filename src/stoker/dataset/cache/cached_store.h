@@ -29,14 +29,14 @@ struct CacheCounts {
 //
 // Where a comparison takes a request to a server, read() makes it at an image's first use and for
 // the first images of each pass. Once any of them has changed, it makes it for every read.
-class CachedStore final : public ImageStore, public Cacheable {
+class CachedStore final : public SampleStore, public Cacheable {
  public:
   // As SampleCache's. Throws UsageError unless `source` is Cacheable, and IoError.
-  CachedStore(std::shared_ptr<const ImageStore> source, const std::string& cache,
+  CachedStore(std::shared_ptr<const SampleStore> source, const std::string& cache,
               std::optional<uint64_t> budget, FileSystem& files = system_files());
 
   CacheCounts counts() const;
-  const ImageStore& source() const { return *source_; }
+  const SampleStore& source() const { return *source_; }
 
   uint64_t size() const override { return source_->size(); }
   std::string relative_path(uint64_t index) const override { return source_->relative_path(index); }
@@ -59,22 +59,22 @@ class CachedStore final : public ImageStore, public Cacheable {
 
  private:
   using Place = SampleCache::Place;
-  struct Tally;
+  struct Counters;
   struct Checked;
 
-  Tally& tally() const;
+  Counters& counters() const;
   Checked& checked(uint64_t index) const;
   bool trusts_earlier_checks() const;
   bool read_kept(Place place, uint64_t tag, Bytes& out) const;
   void note_miss(uint64_t key, std::optional<uint64_t> version, Bytes& bytes) const;
   std::unique_ptr<Source> open_and_keep(uint64_t index, uint64_t tag, ByteView image) const;
 
-  const std::shared_ptr<const ImageStore> source_;
+  const std::shared_ptr<const SampleStore> source_;
   const Cacheable& versions_;
   const bool versions_are_remote_;
   const std::unique_ptr<SampleCache> cache_;
-  // A Tally, then a Checked for each image. Shared, so that forked workers need not check anew in
-  // each epoch.
+  // A Counters, then a Checked for each image. Shared, so that forked workers need not check anew
+  // in each epoch.
   const SharedPages memory_;
 };
 

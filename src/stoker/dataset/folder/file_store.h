@@ -11,7 +11,7 @@ namespace stoker {
 
 // Image files read in place. root() and names() are its whole state: a store made from them is
 // equal, and making it touches no file.
-class FileStore final : public ImageStore, public Cacheable {
+class FileStore final : public SampleStore, public Cacheable {
  public:
   // `root` is absolute, and `names` are relative to it. `files` must outlive the store.
   FileStore(std::string root, NameTable names, FileSystem& files = system_files());

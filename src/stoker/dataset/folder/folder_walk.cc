@@ -132,7 +132,7 @@ FolderWalk::FolderWalk(FileSystem& files, std::string root, const std::string& c
     : files_(files),
       root_(std::move(root)),
       cancelled_(cancelled),
-      kept_(files, cache, root_),
+      listing_cache_(files, cache, root_),
       above_(folder_and_parents(files, root_)) {
   folders_.push_back(std::make_unique<Folder>());
   read_from(0);
@@ -219,7 +219,7 @@ void FolderWalk::read_from(size_t first) {
 void FolderWalk::read(Folder& folder) const {
   check_cancelled();
   const std::string path = folder.parent == nullptr ? root_ : join_path(root_, folder.path);
-  folder.status = kept_.is_on() ? files_.current_status(path) : files_.status(path);
+  folder.status = listing_cache_.is_on() ? files_.current_status(path) : files_.status(path);
 
   bool is_loop = folder.parent != nullptr && std::ranges::count(above_, folder.status.id) > 0;
   for (const Folder* above = folder.parent; above != nullptr; above = above->parent) {
@@ -233,8 +233,8 @@ void FolderWalk::read(Folder& folder) const {
   const Folder* parent = folder.parent;
   folder.has_true_times = parent != nullptr && parent->status.id.device == folder.status.id.device
                               ? parent->has_true_times
-                              : kept_.is_on() && files_.mount(path).updates_folder_times();
-  const auto entries = kept_.find(folder.path, folder.status.stamp);
+                              : listing_cache_.is_on() && files_.mount(path).updates_folder_times();
+  const auto entries = listing_cache_.find(folder.path, folder.status.stamp);
   if (entries && folder.has_true_times) {
     folder.entries = *entries;
     folder.was_kept = folder.may_be_kept = true;
@@ -280,14 +280,14 @@ void FolderWalk::check_cancelled() const {
 }
 
 void FolderWalk::keep() const {
-  std::vector<KeptFolder> folders;
+  std::vector<CachedFolder> folders;
   bool is_new = false;
   for (const auto& folder : folders_) {
     if (!folder->may_be_kept) continue;
     folders.push_back({folder->path, folder->status.stamp, folder->entries});
     is_new = is_new || !folder->was_kept;
   }
-  if (is_new || folders.size() != kept_.size()) kept_.replace(folders);
+  if (is_new || folders.size() != listing_cache_.size()) listing_cache_.replace(folders);
 }
 
 }  // namespace stoker

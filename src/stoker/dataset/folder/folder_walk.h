@@ -25,7 +25,7 @@ bool is_image_name(std::string_view name);
 // stamp is the same. What links lead to is never kept, since it can change by itself.
 class FolderWalk {
  public:
-  // Reads the root. `root` and `cache` are as KeptListing's. Once `*cancelled` is true the walk
+  // Reads the root. `root` and `cache` are as ListingCache's. Once `*cancelled` is true the walk
   // ends with an IoError; it may be null. `files` must outlive the walk.
   FolderWalk(FileSystem& files, std::string root, const std::string& cache,
              const std::atomic<bool>* cancelled);
@@ -59,7 +59,7 @@ class FolderWalk {
   FileSystem& files_;
   const std::string root_;
   const std::atomic<bool>* cancelled_;
-  const KeptListing kept_;
+  const ListingCache listing_cache_;
   const std::vector<FileId> above_;                // the root and the folders that contain it
   std::vector<std::unique_ptr<Folder>> folders_;   // the root first
   std::vector<std::vector<const Folder*>> trees_;  // for each top, in torchvision's order

@@ -73,7 +73,7 @@ EntryView take_entry(std::string_view& entries) {
   return entry;
 }
 
-KeptListing::KeptListing(FileSystem& files, const std::string& cache, const std::string& root)
+ListingCache::ListingCache(FileSystem& files, const std::string& cache, const std::string& root)
     : files_(files), root_(root + '\0') {
   const std::string folder = cache.empty() ? "" : index_folder(files, cache);
   if (folder.empty()) return;
@@ -90,19 +90,19 @@ KeptListing::KeptListing(FileSystem& files, const std::string& cache, const std:
   if (!parse()) folders_.clear();
 }
 
-std::optional<std::string_view> KeptListing::find(std::string_view path,
-                                                  const FileStamp& stamp) const {
+std::optional<std::string_view> ListingCache::find(std::string_view path,
+                                                   const FileStamp& stamp) const {
   const auto found = folders_.find(path);
   if (found == folders_.end() || found->second.stamp != stamp) return std::nullopt;
   return found->second.entries;
 }
 
-void KeptListing::replace(std::span<const KeptFolder> folders) const {
+void ListingCache::replace(std::span<const CachedFolder> folders) const {
   if (!is_on()) return;
   std::vector<FolderRecord> records;
   records.reserve(folders.size());
   std::vector<ByteView> parts = {as_bytes(kListingMagic), as_bytes(root_)};
-  for (const KeptFolder& folder : folders) {
+  for (const CachedFolder& folder : folders) {
     records.push_back({folder.stamp, folder.path.size(), folder.entries.size()});
     parts.insert(parts.end(),
                  {{reinterpret_cast<const uint8_t*>(&records.back()), sizeof(FolderRecord)},
@@ -120,7 +120,7 @@ void KeptListing::replace(std::span<const KeptFolder> folders) const {
   }
 }
 
-bool KeptListing::parse() {
+bool ListingCache::parse() {
   if (content_.size() < kListingMagic.size() + root_.size() + sizeof(uint64_t)) return false;
   const ByteView body = content_.view().first(content_.size() - sizeof(uint64_t));
   if (hash64(body) != load<uint64_t>(body.data() + body.size())) return false;
@@ -134,7 +134,7 @@ bool KeptListing::parse() {
   if (take(kListingMagic.size()) != kListingMagic || take(root_.size()) != root_) return false;
   while (rest.size() >= sizeof(FolderRecord)) {
     const auto record = load<FolderRecord>(as_bytes(take(sizeof(FolderRecord))).data());
-    const KeptFolder folder = {take(record.path_size), record.stamp, take(record.entries_size)};
+    const CachedFolder folder = {take(record.path_size), record.stamp, take(record.entries_size)};
     if (folder.path.size() != record.path_size || folder.entries.size() != record.entries_size ||
         !are_entries(folder.entries)) {
       return false;

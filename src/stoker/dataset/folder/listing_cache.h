@@ -23,7 +23,7 @@ struct EntryView {
 // Removes the first from `entries`, which is not empty and ends with a zero byte.
 EntryView take_entry(std::string_view& entries);
 
-struct KeptFolder {
+struct CachedFolder {
   std::string_view path;  // relative to the root
   FileStamp stamp;
   std::string_view entries;
@@ -31,11 +31,11 @@ struct KeptFolder {
 
 // A file that is missing, damaged or cannot be written is no error: the folders are listed again.
 // Any number of threads may call find().
-class KeptListing {
+class ListingCache {
  public:
   // Reads the file for `root` in the folder `cache`. Both are absolute; with an empty `cache`
   // nothing is read or kept. `files` must outlive it.
-  KeptListing(FileSystem& files, const std::string& cache, const std::string& root);
+  ListingCache(FileSystem& files, const std::string& cache, const std::string& root);
 
   bool is_on() const { return !path_.empty(); }
   size_t size() const { return folders_.size(); }
@@ -43,7 +43,7 @@ class KeptListing {
   std::optional<std::string_view> find(std::string_view path, const FileStamp& stamp) const;
 
   // Writes the file anew, for the next listing.
-  void replace(std::span<const KeptFolder> folders) const;
+  void replace(std::span<const CachedFolder> folders) const;
 
  private:
   bool parse();
@@ -52,7 +52,7 @@ class KeptListing {
   std::string root_;
   std::string path_;
   Bytes content_;
-  std::unordered_map<std::string_view, KeptFolder> folders_;
+  std::unordered_map<std::string_view, CachedFolder> folders_;
 };
 
 }  // namespace stoker

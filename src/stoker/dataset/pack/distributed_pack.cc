@@ -30,10 +30,10 @@ int at_most(int threads, uint64_t samples) {
   return static_cast<int>(std::min<uint64_t>(threads, samples));
 }
 
-class Crew {
+class DistributedPack {
  public:
-  Crew(std::shared_ptr<const ImageStore> store, const Labels& labels, const PackOptions& options,
-       PackFolder& folder, PackReport& report)
+  DistributedPack(std::shared_ptr<const SampleStore> store, const Labels& labels,
+                  const PackOptions& options, PackFolder& folder, PackReport& report)
       : labels_(labels),
         options_(options),
         folder_(folder),
@@ -107,12 +107,12 @@ class Crew {
     std::optional<PackReceipt> receipt = folder_.read_receipt(shard);
     if (receipt && receipt->entries.size() != size_of(shard)) receipt.reset();
     if (receipt && is_fresh(shard, *receipt)) {
-      report_.add(receipt->tally);
+      report_.add(receipt->counters);
       accept(shard, std::move(*receipt));
     } else if (claim || insists) {
       // What stopped the last run may have been mended in a way that no stamp shows.
       if (receipt &&
-          (options_.keep_bad ? receipt->tally.unreadable : receipt->tally.bad_files) > 0) {
+          (options_.keep_bad ? receipt->counters.unreadable : receipt->counters.bad_files) > 0) {
         drop(shard, *receipt);
         receipt.reset();
       }
@@ -179,8 +179,8 @@ class Crew {
     receipt.signature = folder_.signature();
     if (options_.share.is_split()) folder_.write_receipt(task.shard, receipt);
     for (const std::string& problem : receipt.problems) tell(problem);
-    report_.add(receipt.tally);
-    report_.resumed += receipt.tally.samples;
+    report_.add(receipt.counters);
+    report_.resumed += receipt.counters.samples;
     accept(task.shard, std::move(receipt));
   }
 
@@ -214,17 +214,17 @@ class Crew {
 
 }  // namespace
 
-PackEncoder encoder_for(std::shared_ptr<const ImageStore> store, const PackOptions& options) {
+PackEncoder encoder_for(std::shared_ptr<const SampleStore> store, const PackOptions& options) {
   const uint64_t size = store->size();
   return {std::move(store), options.encoding, at_most(threads_for(options), size),
           at_most(affordable_threads(options.readers), size)};
 }
 
-std::optional<std::vector<PackReceipt>> finish_shards(std::shared_ptr<const ImageStore> store,
+std::optional<std::vector<PackReceipt>> finish_shards(std::shared_ptr<const SampleStore> store,
                                                       const Labels& labels,
                                                       const PackOptions& options,
                                                       PackFolder& folder, PackReport& report) {
-  return Crew(std::move(store), labels, options, folder, report).run();
+  return DistributedPack(std::move(store), labels, options, folder, report).run();
 }
 
 }  // namespace stoker

@@ -31,7 +31,7 @@ void check_shard(FileSystem& files, const FileRecord& record, BadShard& shard,
     }
   } catch (const Error& error) {
     const auto* refusal = dynamic_cast<const IoError*>(&error);
-    if (refusal != nullptr && is_shortage(*refusal)) throw;
+    if (refusal != nullptr && is_out_of_resources(*refusal)) throw;
     shard.problem = error.what();
     shard.is_lost = true;
   }

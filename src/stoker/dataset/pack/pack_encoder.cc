@@ -24,8 +24,8 @@ constexpr uint64_t kMaxHeldBytes = uint64_t{192} << 20;
 constexpr uint64_t kMaxHeldSamples = 8192;
 
 // A cache's bytes are no image file.
-StoredImage original_of(const ImageStore& store, uint64_t index) {
-  const StoredImage image = behind_views(store, index);
+StoredSample original_of(const SampleStore& store, uint64_t index) {
+  const StoredSample image = behind_views(store, index);
   const auto* cached = dynamic_cast<const CachedStore*>(image.store);
   return cached != nullptr ? behind_views(cached->source(), image.index) : image;
 }
@@ -34,7 +34,7 @@ StoredImage original_of(const ImageStore& store, uint64_t index) {
 
 class PackEncoder::Work {
  public:
-  Work(std::shared_ptr<const ImageStore> store, const PackEncoding& encoding)
+  Work(std::shared_ptr<const SampleStore> store, const PackEncoding& encoding)
       : store_(std::move(store)), encoding_(encoding) {}
 
   void request(uint64_t first, uint64_t count, bool stamps_only) {
@@ -129,7 +129,7 @@ class PackEncoder::Work {
 
   struct Job {
     uint64_t turn;
-    StoredImage image;
+    StoredSample image;
     Bytes bytes = {};
     std::optional<uint64_t> stamp = {};
     EncodedSample sample = {};
@@ -154,7 +154,7 @@ class PackEncoder::Work {
     } catch (const DataError& error) {
       job.sample.member = marked_member(problem_of(error));
     } catch (const IoError& error) {
-      if (is_shortage(error)) {
+      if (is_out_of_resources(error)) {
         throw IoError(error.error_number(), fmt::format("{} Try fewer readers.", error.what()));
       }
       job.sample.member = marked_member(error.what());
@@ -177,7 +177,7 @@ class PackEncoder::Work {
     if (job.turn == delivered_) has_next_.notify_one();
   }
 
-  const std::shared_ptr<const ImageStore> store_;
+  const std::shared_ptr<const SampleStore> store_;
   const PackEncoding encoding_;
 
   // It guards all below.
@@ -195,7 +195,7 @@ class PackEncoder::Work {
   bool stopping_ = false;
 };
 
-PackEncoder::PackEncoder(std::shared_ptr<const ImageStore> store, const PackEncoding& encoding,
+PackEncoder::PackEncoder(std::shared_ptr<const SampleStore> store, const PackEncoding& encoding,
                          int threads, int readers)
     : work_(std::make_shared<Work>(std::move(store), encoding)) {
   try {

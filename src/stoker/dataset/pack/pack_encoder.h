@@ -24,7 +24,7 @@ struct EncodedSample {
 class PackEncoder {
  public:
   // It takes fewer threads and readers where the system has not so many to spare.
-  PackEncoder(std::shared_ptr<const ImageStore> store, const PackEncoding& encoding, int threads,
+  PackEncoder(std::shared_ptr<const SampleStore> store, const PackEncoding& encoding, int threads,
               int readers);
   PackEncoder(const PackEncoder&) = delete;
   PackEncoder& operator=(const PackEncoder&) = delete;

@@ -85,7 +85,7 @@ PackMember of_file(Bytes file, const PackEncoding& encoding) {
 }
 
 // An array's store reads no bytes, just as an empty file gives none.
-std::unique_ptr<Source> pixels_in(const ImageStore& store, uint64_t index, ByteView bytes) {
+std::unique_ptr<Source> pixels_in(const SampleStore& store, uint64_t index, ByteView bytes) {
   if (!bytes.empty() && !is_raw(bytes)) return nullptr;
   try {
     return store.open(index, bytes);
@@ -96,7 +96,7 @@ std::unique_ptr<Source> pixels_in(const ImageStore& store, uint64_t index, ByteV
 
 }  // namespace
 
-PackMember make_member(const ImageStore& store, uint64_t index, Bytes bytes,
+PackMember make_member(const SampleStore& store, uint64_t index, Bytes bytes,
                        const PackEncoding& encoding) {
   try {
     store.check(index, bytes.view());

@@ -22,7 +22,7 @@ struct PackMember {
 
 // Decodes all of the `bytes` that the store's read() gave. Bad content gives a marked member.
 // Throws DecoderError.
-PackMember make_member(const ImageStore& store, uint64_t index, Bytes bytes,
+PackMember make_member(const SampleStore& store, uint64_t index, Bytes bytes,
                        const PackEncoding& encoding);
 
 // For a file that the store could not read, or refused.

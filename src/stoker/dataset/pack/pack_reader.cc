@@ -27,7 +27,7 @@ std::vector<IndexedFiles::File> shards_in(const std::string& folder, size_t coun
   return shards;
 }
 
-class PackStore final : public ImageStore, public ShardFiles, public Cacheable {
+class PackStore final : public SampleStore, public ShardFiles, public Cacheable {
  public:
   // `manifest_stamp` is from before the manifest was read.
   PackStore(FileSystem& files, std::string folder, const PackManifest& manifest,

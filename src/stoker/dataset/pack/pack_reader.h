@@ -13,7 +13,7 @@ namespace stoker {
 
 struct Pack {
   std::string path;  // absolute: opens the same pack from any working directory
-  std::shared_ptr<const ImageStore> store;
+  std::shared_ptr<const SampleStore> store;
   Labels labels;
   std::vector<std::string> classes;  // as the source spelt them: not always UTF-8. May be empty
   uint64_t identity = 0;             // identity_of(*store, labels)

@@ -10,14 +10,14 @@ namespace {
 
 constexpr std::string_view kReceiptTag = "\x89STKRCP1";
 
-constexpr std::array kCounts = {&PackTally::samples,      &PackTally::as_tiles,
-                                &PackTally::as_pixels,    &PackTally::shrunk,
-                                &PackTally::bad_files,    &PackTally::unreadable,
-                                &PackTally::source_bytes, &PackTally::pack_bytes};
+constexpr std::array kCounts = {&PackCounters::samples,      &PackCounters::as_tiles,
+                                &PackCounters::as_pixels,    &PackCounters::shrunk,
+                                &PackCounters::bad_files,    &PackCounters::unreadable,
+                                &PackCounters::source_bytes, &PackCounters::pack_bytes};
 
 }  // namespace
 
-void PackTally::add(const PackTally& other) {
+void PackCounters::add(const PackCounters& other) {
   for (const auto count : kCounts) this->*count += other.*count;
 }
 
@@ -27,7 +27,7 @@ Bytes encode_receipt(const PackReceipt& receipt) {
   record.add_number(receipt.stamps);
   record.add_number(receipt.shard.size);
   record.add_number(receipt.shard.checksum);
-  for (const auto count : kCounts) record.add_number(receipt.tally.*count);
+  for (const auto count : kCounts) record.add_number(receipt.counters.*count);
   record.add_table(receipt.entries);
   for (const std::string& problem : receipt.problems) record.add_block(as_bytes(problem));
   return record.finish();
@@ -41,10 +41,10 @@ std::optional<PackReceipt> parse_receipt(ByteView bytes) {
     receipt.stamps = record.number();
     receipt.shard.size = record.number();
     receipt.shard.checksum = record.number();
-    for (const auto count : kCounts) receipt.tally.*count = record.number();
+    for (const auto count : kCounts) receipt.counters.*count = record.number();
     receipt.entries = record.table<PackEntry>();
-    RecordReader::require(receipt.entries.size() == receipt.tally.samples);
-    while (receipt.problems.size() < receipt.tally.bad_files) {
+    RecordReader::require(receipt.entries.size() == receipt.counters.samples);
+    while (receipt.problems.size() < receipt.counters.bad_files) {
       receipt.problems.emplace_back(as_text(record.block()));
     }
     return receipt;

@@ -12,7 +12,7 @@
 namespace stoker {
 
 // Counts of samples by what became of them, and of bytes.
-struct PackTally {
+struct PackCounters {
   uint64_t samples = 0;  // of all kinds
   uint64_t as_tiles = 0;
   uint64_t as_pixels = 0;  // arrays, and files that only Pillow decodes
@@ -22,7 +22,7 @@ struct PackTally {
   uint64_t source_bytes = 0;
   uint64_t pack_bytes = 0;
 
-  void add(const PackTally& other);
+  void add(const PackCounters& other);
 };
 
 struct PackReceipt {
@@ -30,7 +30,7 @@ struct PackReceipt {
   uint64_t signature = 0;
   uint64_t stamps = 0;  // a hash of the sources'
   FileRecord shard;
-  PackTally tally;
+  PackCounters counters;
   std::vector<PackEntry> entries;
   std::vector<std::string> problems;
 };

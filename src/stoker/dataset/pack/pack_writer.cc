@@ -24,7 +24,7 @@
 namespace stoker {
 namespace {
 
-void check_arguments(const ImageStore& store, const Labels& labels,
+void check_arguments(const SampleStore& store, const Labels& labels,
                      const std::vector<std::string>& classes, const PackOptions& options) {
   if (store.size() == 0) throw UsageError("There are no images to pack.");
   if (labels.size() != store.size()) {
@@ -60,7 +60,7 @@ void check_arguments(const ImageStore& store, const Labels& labels,
   }
 }
 
-NameTable paths_of(const ImageStore& store) {
+NameTable paths_of(const SampleStore& store) {
   NameTable paths;
   for (uint64_t i = 0; i < store.size(); ++i) paths.add(store.relative_path(i));
   return paths;
@@ -133,7 +133,7 @@ bool commit(PackFolder& folder, const PackIndex& index, PackManifest& manifest,
 }
 
 // False if another rank completed the pack.
-bool complete(std::shared_ptr<const ImageStore> store, PackIndex& index, PackManifest manifest,
+bool complete(std::shared_ptr<const SampleStore> store, PackIndex& index, PackManifest manifest,
               const PackOptions& options, PackFolder& folder, PackReport& report) {
   if (options.share.rank == 0) {
     if (const auto claim = folder.try_claim_commit()) {
@@ -188,7 +188,7 @@ PackManifest adopt(FileSystem& files, const std::string& path, const PackManifes
 
 // Throws if the pack was made of other images under the same paths. A pack's bytes must not depend
 // on its sources' times, so only encoding each image again can tell.
-void compare_images(const std::shared_ptr<const ImageStore>& store,
+void compare_images(const std::shared_ptr<const SampleStore>& store,
                     const std::vector<PackEntry>& entries, const std::string& path,
                     const PackOptions& options, PackReport report) {
   PackEncoder encoder = encoder_for(store, options);
@@ -226,7 +226,7 @@ std::string advice_on(const IoError& error, const PackReport& report, uint64_t s
 
 }  // namespace
 
-PackReport write_pack(std::shared_ptr<const ImageStore> store, const Labels& labels,
+PackReport write_pack(std::shared_ptr<const SampleStore> store, const Labels& labels,
                       const std::vector<std::string>& classes, const std::string& path,
                       const PackOptions& options, FileSystem& files) {
   check_arguments(*store, labels, classes, options);

@@ -18,7 +18,7 @@
 namespace stoker {
 
 // The work done so far, or in all, by every rank and run.
-struct PackReport : PackTally {
+struct PackReport : PackCounters {
   uint64_t shards = 0;
   uint64_t packed_here = 0;      // samples that this call encoded
   uint64_t resumed = 0;          // samples of an earlier run that this call checked and kept
@@ -67,7 +67,7 @@ class BadFilesError : public DataError {
 // what the labels index. Throws BadFilesError, whose message lists the files unless on_bad_file has
 // had them; UsageError, also as check_pack_destination() does; and IoError. After an exception, a
 // thread that is stuck in a read still holds the store.
-PackReport write_pack(std::shared_ptr<const ImageStore> store, const Labels& labels,
+PackReport write_pack(std::shared_ptr<const SampleStore> store, const Labels& labels,
                       const std::vector<std::string>& classes, const std::string& path,
                       const PackOptions& options = {}, FileSystem& files = system_files());
 

@@ -11,7 +11,7 @@ namespace stoker {
 ShardWriter::ShardWriter(std::unique_ptr<WritableFile> file, Labels labels, uint64_t first)
     : tar_(std::move(file)), labels_(std::move(labels)), next_(first) {}
 
-PackTally ShardWriter::add(const EncodedSample& sample) {
+PackCounters ShardWriter::add(const EncodedSample& sample) {
   const PackMember& member = sample.member;
   const uint64_t index = next_++;
   const uint64_t size_before = tar_.size();
@@ -24,23 +24,23 @@ PackTally ShardWriter::add(const EncodedSample& sample) {
   add_member(label.extension, as_bytes(label.content));
 
   const auto count = [&member](Conversion kind) { return member.conversion == kind ? 1U : 0U; };
-  const PackTally tally = {.samples = 1,
-                           .as_tiles = count(Conversion::kTiles),
-                           .as_pixels = count(Conversion::kPixels),
-                           .shrunk = count(Conversion::kShrunk),
-                           .bad_files = count(Conversion::kMarked),
-                           .unreadable = sample.is_unreadable ? 1U : 0U,
-                           .source_bytes = sample.source_size,
-                           .pack_bytes = tar_.size() - size_before};
-  receipt_.tally.add(tally);
-  if (tally.bad_files > 0) receipt_.problems.push_back(member.problem);
-  return tally;
+  const PackCounters counters = {.samples = 1,
+                                 .as_tiles = count(Conversion::kTiles),
+                                 .as_pixels = count(Conversion::kPixels),
+                                 .shrunk = count(Conversion::kShrunk),
+                                 .bad_files = count(Conversion::kMarked),
+                                 .unreadable = sample.is_unreadable ? 1U : 0U,
+                                 .source_bytes = sample.source_size,
+                                 .pack_bytes = tar_.size() - size_before};
+  receipt_.counters.add(counters);
+  if (counters.bad_files > 0) receipt_.problems.push_back(member.problem);
+  return counters;
 }
 
 PackReceipt ShardWriter::finish() {
   tar_.finish();
   receipt_.shard = {tar_.size(), tar_.checksum()};
-  receipt_.tally.pack_bytes = tar_.size();
+  receipt_.counters.pack_bytes = tar_.size();
   return std::move(receipt_);
 }
 

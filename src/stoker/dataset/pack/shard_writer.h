@@ -16,8 +16,8 @@ class ShardWriter {
   // `labels` are the whole pack's, and `first` is the index of the shard's first sample.
   ShardWriter(std::unique_ptr<WritableFile> file, Labels labels, uint64_t first);
 
-  // Returns what the sample adds to the shard's tally.
-  PackTally add(const EncodedSample& sample);
+  // Returns what the sample adds to the shard's counters.
+  PackCounters add(const EncodedSample& sample);
 
   // Waits until the shard is on the disk. The receipt lacks the signature and the stamps.
   PackReceipt finish();

@@ -7,9 +7,9 @@
 
 namespace stoker {
 
-// A second base of an ImageStore whose images a cache may keep. The cache files an image under its
+// A second base of an SampleStore whose images a cache may keep. The cache files an image under its
 // key and its version: a number that is equal in all processes, and differs whenever the stored
-// bytes do. Any thread may call it. Getting a version may block, and throw as ImageStore::read
+// bytes do. Any thread may call it. Getting a version may block, and throw as SampleStore::read
 // does.
 class Cacheable {
  public:
@@ -22,7 +22,7 @@ class Cacheable {
 
   // Whether version() takes a request to a server for each image. May block.
   virtual bool versions_are_remote() const { return false; }
-  // As ImageStore::read. Returns the version of what it read, or nothing if that must not be kept.
+  // As SampleStore::read. Returns the version of what it read, or nothing if that must not be kept.
   virtual std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const = 0;
 
  protected:

@@ -20,7 +20,7 @@ uint64_t finish_with(Hasher& hasher, const Labels& labels) {
 
 }  // namespace
 
-uint64_t identity_of(const ImageStore& store, const Labels& labels) {
+uint64_t identity_of(const SampleStore& store, const Labels& labels) {
   Hasher hasher;
   hasher.add(store.size());
   for (uint64_t i = 0; i < store.size(); ++i) add_with_zero(hasher, store.relative_path(i));

@@ -4,7 +4,7 @@
 
 namespace stoker {
 
-std::unique_ptr<Source> ImageStore::open(uint64_t index, ByteView bytes) const {
+std::unique_ptr<Source> SampleStore::open(uint64_t index, ByteView bytes) const {
   try {
     return open_image(bytes);
   } catch (const ImageError& error) {

@@ -19,7 +19,7 @@ constexpr uint64_t kMaxImageBytes = uint64_t{1} << 30;
 // Numbered files that each hold many images. Any thread may call it.
 class ShardFiles {
  public:
-  // As ReadableFile::read, in one request. Throws as ImageStore::read does.
+  // As ReadableFile::read, in one request. Throws as SampleStore::read does.
   virtual size_t read_span(uint64_t shard, uint64_t offset, std::span<uint8_t> out) const = 0;
 
  protected:
@@ -37,9 +37,9 @@ struct Extent {
 // Numbered images, wherever they lie. Immutable; any thread may call any method, also in a forked
 // child. Every index is below size(). Getting an image takes two steps, so that waiting for
 // storage and decoding can have threads of their own.
-class ImageStore {
+class SampleStore {
  public:
-  virtual ~ImageStore() = default;
+  virtual ~SampleStore() = default;
 
   virtual uint64_t size() const = 0;
 

@@ -6,12 +6,12 @@
 
 namespace stoker {
 
-StoreView::StoreView(std::vector<std::shared_ptr<const ImageStore>> parts)
+StoreView::StoreView(std::vector<std::shared_ptr<const SampleStore>> parts)
     : parts_(std::move(parts)) {
   for (const auto& part : parts_) starts_.push_back(starts_.back() + part->size());
 }
 
-StoreView::StoreView(std::shared_ptr<const ImageStore> whole, std::vector<uint64_t> selection)
+StoreView::StoreView(std::shared_ptr<const SampleStore> whole, std::vector<uint64_t> selection)
     : StoreView(std::vector{std::move(whole)}) {
   for (const uint64_t index : selection) {
     if (index >= size()) {
@@ -23,7 +23,7 @@ StoreView::StoreView(std::shared_ptr<const ImageStore> whole, std::vector<uint64
   selection_ = std::move(selection);
 }
 
-bool StoreView::are_same(const ImageStore& one, const ImageStore& other) {
+bool StoreView::are_same(const SampleStore& one, const SampleStore& other) {
   if (&one == &other) return true;
   const auto* a = dynamic_cast<const StoreView*>(&one);
   const auto* b = dynamic_cast<const StoreView*>(&other);
@@ -48,38 +48,38 @@ bool StoreView::reads_are_cheap() const {
 }
 
 std::string StoreView::relative_path(uint64_t index) const {
-  return pass_on(&ImageStore::relative_path, index);
+  return pass_on(&SampleStore::relative_path, index);
 }
 
-std::string StoreView::name(uint64_t index) const { return pass_on(&ImageStore::name, index); }
+std::string StoreView::name(uint64_t index) const { return pass_on(&SampleStore::name, index); }
 
-void StoreView::read(uint64_t index, Bytes& out) const { pass_on(&ImageStore::read, index, out); }
+void StoreView::read(uint64_t index, Bytes& out) const { pass_on(&SampleStore::read, index, out); }
 
 std::optional<Extent> StoreView::extent(uint64_t index) const {
-  return pass_on(&ImageStore::extent, index);
+  return pass_on(&SampleStore::extent, index);
 }
 
 void StoreView::finish_read(uint64_t index, Bytes& bytes) const {
-  pass_on(&ImageStore::finish_read, index, bytes);
+  pass_on(&SampleStore::finish_read, index, bytes);
 }
 
 void StoreView::check(uint64_t index, ByteView bytes) const {
-  pass_on(&ImageStore::check, index, bytes);
+  pass_on(&SampleStore::check, index, bytes);
 }
 
 int StoreView::orientation(uint64_t index, ByteView bytes) const {
-  return pass_on(&ImageStore::orientation, index, bytes);
+  return pass_on(&SampleStore::orientation, index, bytes);
 }
 
 std::unique_ptr<Source> StoreView::open(uint64_t index, ByteView bytes) const {
-  return pass_on(&ImageStore::open, index, bytes);
+  return pass_on(&SampleStore::open, index, bytes);
 }
 
 DataError StoreView::explain(uint64_t index, const ImageError& error) const {
-  return pass_on(&ImageStore::explain, index, error);
+  return pass_on(&SampleStore::explain, index, error);
 }
 
-StoredImage behind_views(const ImageStore& store, uint64_t index) {
+StoredSample behind_views(const SampleStore& store, uint64_t index) {
   const auto* view = dynamic_cast<const StoreView*>(&store);
   if (view == nullptr) return {&store, index};
   const StoreView::Place place = view->place_of(index);

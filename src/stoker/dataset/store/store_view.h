@@ -8,7 +8,7 @@
 namespace stoker {
 
 // Stores joined end to end, or a selection of their images.
-class StoreView final : public ImageStore {
+class StoreView final : public SampleStore {
  public:
   // Which store holds an image, and where.
   struct Place {
@@ -16,15 +16,15 @@ class StoreView final : public ImageStore {
     uint64_t index;
   };
 
-  explicit StoreView(std::vector<std::shared_ptr<const ImageStore>> parts);
+  explicit StoreView(std::vector<std::shared_ptr<const SampleStore>> parts);
   // Throws UsageError for an index that `whole` does not have.
-  StoreView(std::shared_ptr<const ImageStore> whole, std::vector<uint64_t> selection);
+  StoreView(std::shared_ptr<const SampleStore> whole, std::vector<uint64_t> selection);
 
   // Whether they are one store, or equal views of the same stores.
-  static bool are_same(const ImageStore& one, const ImageStore& other);
+  static bool are_same(const SampleStore& one, const SampleStore& other);
 
   Place place_of(uint64_t index) const;
-  const ImageStore& part(size_t number) const { return *parts_[number]; }
+  const SampleStore& part(size_t number) const { return *parts_[number]; }
 
   uint64_t size() const override { return selects_ ? selection_.size() : starts_.back(); }
   std::string relative_path(uint64_t index) const override;
@@ -46,18 +46,18 @@ class StoreView final : public ImageStore {
     return (*parts_[place.part].*method)(place.index, arguments...);
   }
 
-  std::vector<std::shared_ptr<const ImageStore>> parts_;
+  std::vector<std::shared_ptr<const SampleStore>> parts_;
   std::vector<uint64_t> starts_ = {0};  // of each part, and the end of the last
   bool selects_ = false;
   std::vector<uint64_t> selection_;
 };
 
-struct StoredImage {
-  const ImageStore* store;
+struct StoredSample {
+  const SampleStore* store;
   uint64_t index;
 };
 
 // The store under any views that holds the image, and its index there.
-StoredImage behind_views(const ImageStore& store, uint64_t index);
+StoredSample behind_views(const SampleStore& store, uint64_t index);
 
 }  // namespace stoker

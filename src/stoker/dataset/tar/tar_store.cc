@@ -36,7 +36,7 @@ bool has_same_samples(const IndexedTar& tar, const ReadableFile& file, const Tar
   return scan.problems.empty() && checksum_of(scan.index) == tar.checksum;
 }
 
-class TarStore final : public ImageStore, public ShardFiles, public Cacheable {
+class TarStore final : public SampleStore, public ShardFiles, public Cacheable {
  public:
   TarStore(std::vector<IndexedTar> tars, const TarFields& fields, FileSystem& files)
       : tars_(std::move(tars)),
@@ -150,8 +150,8 @@ class TarStore final : public ImageStore, public ShardFiles, public Cacheable {
 
 }  // namespace
 
-std::shared_ptr<const ImageStore> make_tar_store(std::vector<IndexedTar> tars,
-                                                 const TarFields& fields, FileSystem& files) {
+std::shared_ptr<const SampleStore> make_tar_store(std::vector<IndexedTar> tars,
+                                                  const TarFields& fields, FileSystem& files) {
   return std::make_shared<const TarStore>(std::move(tars), fields, files);
 }
 

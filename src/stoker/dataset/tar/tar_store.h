@@ -22,7 +22,7 @@ struct IndexedTar {
 // with, and `files` must outlive the store. A tar that changes is indexed again, and reading it is
 // an IoError unless it has the same samples in the same places. Gzip tars are quick only when read
 // roughly in order, and a store that has one must not cross a fork.
-std::shared_ptr<const ImageStore> make_tar_store(std::vector<IndexedTar> tars,
-                                                 const TarFields& fields, FileSystem& files);
+std::shared_ptr<const SampleStore> make_tar_store(std::vector<IndexedTar> tars,
+                                                  const TarFields& fields, FileSystem& files);
 
 }  // namespace stoker

@@ -76,7 +76,7 @@ struct Pipeline::Shared {
   }
 
   void decode_until_cancelled() {
-    ReadAhead::Desk desk(*reads->work());
+    DecoderContext context(*reads->work());
     size_t chunk = 1;
     while (const std::shared_ptr<Job> job = queue.next_job()) {
       const size_t rows = job->request.size();
@@ -87,28 +87,28 @@ struct Pipeline::Shared {
         const Clock::time_point started = Clock::now();
         for (size_t row = first; row < first + count; ++row) {
           if (queue.cancelled()) return;
-          decode(*job, row, desk);
+          decode(*job, row, context);
         }
         ended = Clock::now();
         const Clock::duration elapsed = std::max(ended - started, Clock::duration(1));
         queue.finish_rows(*job, count);
         chunk = std::clamp<size_t>(kChunkTime * count / elapsed, 1, 2 * chunk);
       }
-      desk.decoding.finish(begun, ended);
+      context.decoding.finish(begun, ended);
     }
   }
 
-  void decode(Job& job, size_t row, ReadAhead::Desk& desk) const {
+  void decode(Job& job, size_t row, DecoderContext& context) const {
     try {
-      if (!reads->fetch(*job.reads, row, desk)) return;
+      if (!reads->fetch(*job.reads, row, context)) return;
       if (!decodes) {
-        job.stored[row] = std::move(desk.bytes);
+        job.stored[row] = std::move(context.bytes);
         return;
       }
       if (job.stacker.lacks_memory()) return;
-      desk.decoding.count(desk.bytes.view());
-      dataset.draw(
-          job.request.indices[row], desk.bytes.view(), job.request.keys[row],
+      context.decoding.count(context.bytes.view());
+      dataset.decode(
+          job.request.indices[row], context.bytes.view(), job.request.keys[row],
           [&](Canvas& canvas) { job.stacker.add(row, canvas); }, replacer != nullptr);
     } catch (const std::bad_alloc&) {
       const std::string name = dataset.images()->name(job.request.indices[row]);
@@ -143,7 +143,7 @@ struct Pipeline::Shared {
 };
 
 Pipeline::Pipeline(Dataset dataset, const PipelineOptions& options)
-    : head_start_(options.head_start), process_(getpid()) {
+    : carryover_(options.head_start), process_(getpid()) {
   check(options);
   const int decoders = options.threads > 0 ? options.threads : rank_cpus();
   dataset.images()->begin_pass();
@@ -189,7 +189,7 @@ void Pipeline::submit(BatchRequest request, StoredRows stored) {
 }
 
 bool Pipeline::wants_guess() const {
-  if (!head_start_ || shared_->queue.cancelled()) return false;
+  if (!carryover_ || shared_->queue.cancelled()) return false;
   const ReadPolicy policy = shared_->reads->policy();
   return policy.is_slow() &&
          shared_->queue.rows_not_open() + shared_->reads->rows_expected() < policy.rows_ahead();
@@ -228,9 +228,9 @@ StoredRows Pipeline::take_stored() {
 void Pipeline::cancel() {
   if (shared_->queue.cancelled()) return;
   // With no job left, no decoder is inside the read-ahead.
-  handed_over_ = head_start_ && shared_->queue.empty() && shared_->reads->policy().is_slow();
+  handed_over_ = carryover_ && shared_->queue.empty() && shared_->reads->policy().is_slow();
   shared_->queue.cancel();
-  handed_over_ ? head_start_->keep(shared_->reads) : shared_->reads->cancel();
+  handed_over_ ? carryover_->keep(shared_->reads) : shared_->reads->cancel();
 }
 
 }  // namespace stoker

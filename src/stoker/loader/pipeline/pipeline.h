@@ -26,7 +26,7 @@ struct PipelineOptions {
   // Share one between pipelines to keep the buffers from epoch to epoch. May be null.
   std::shared_ptr<BufferPool> pool = nullptr;
   // Share one between pipelines to read slow storage ahead from epoch to epoch. May be null.
-  std::shared_ptr<HeadStart> head_start = nullptr;
+  std::shared_ptr<ReadAheadCarryover> head_start = nullptr;
   // Finds substitutes for bad images, which a BadFileLog can count. If null, they are errors.
   std::shared_ptr<const Replacer> replacer = nullptr;
   // If not, it only reads, for pipelines in other processes: see take_stored().
@@ -80,8 +80,8 @@ class Pipeline {
   struct Shared;
 
   std::shared_ptr<Shared> shared_;
-  std::shared_ptr<HeadStart> head_start_;
-  bool handed_over_ = false;  // the read-ahead, to head_start_
+  std::shared_ptr<ReadAheadCarryover> carryover_;
+  bool handed_over_ = false;  // the read-ahead, to carryover_
   ThreadGroup threads_;
   int decoders_ = 0;
   pid_t process_;

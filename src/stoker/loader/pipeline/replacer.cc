@@ -14,7 +14,7 @@ namespace {
 constexpr uint64_t kSubstitutesChild = ~uint64_t{0};
 
 // Throws DataError if the image is bad, and nothing if no decoder can tell.
-void check_content(const ImageStore& store, uint64_t index) {
+void check_content(const SampleStore& store, uint64_t index) {
   Bytes bytes;
   store.read(index, bytes);
   try {
@@ -27,7 +27,7 @@ void check_content(const ImageStore& store, uint64_t index) {
 }
 
 // Rethrows the error unless the image is bad.
-BadFile bad_file_behind(const ImageStore& store, uint64_t index, const std::exception_ptr& error) {
+BadFile bad_file_behind(const SampleStore& store, uint64_t index, const std::exception_ptr& error) {
   try {
     try {
       std::rethrow_exception(error);
@@ -47,7 +47,7 @@ BadFile bad_file_behind(const ImageStore& store, uint64_t index, const std::exce
 Replacement Replacer::replace(const Dataset& dataset, const Failure& failure,
                               const std::function<void(Canvas&)>& use,
                               const std::function<bool()>& is_cancelled) const {
-  const ImageStore& store = *dataset.images();
+  const SampleStore& store = *dataset.images();
   std::vector<BadFile> bad_files = {bad_file_behind(store, failure.index, failure.error)};
   Random random(failure.key.child(kSubstitutesChild));
   const std::span<const uint64_t> pool =
@@ -59,7 +59,7 @@ Replacement Replacer::replace(const Dataset& dataset, const Failure& failure,
     dataset.check_index(index);
     try {
       store.read(index, bytes);
-      dataset.draw(index, bytes.view(), failure.key, use, true);
+      dataset.decode(index, bytes.view(), failure.key, use, true);
       return {failure.row, index, std::move(bad_files)};
     } catch (const Error&) {
       bad_files.push_back(bad_file_behind(store, index, std::current_exception()));

@@ -18,7 +18,7 @@ class Replacer {
   // Where nine images in ten are bad, this many tries still fail only once in 37,000 rows.
   static constexpr int kMostTries = 100;
 
-  // A row that Dataset::draw failed on, although it checked the whole file.
+  // A row that Dataset::decode failed on, although it checked the whole file.
   struct Failure {
     size_t row;
     uint64_t index;

@@ -19,8 +19,8 @@ constexpr uint64_t kReadPerGuessed = 8;
 bool is_oversized(const Bytes& bytes) { return bytes.capacity() > 4 * bytes.size() + (256 << 10); }
 
 struct VersionedImage {
-  VersionedImage(const ImageStore& store, uint64_t number) {
-    const StoredImage image = behind_views(store, number);
+  VersionedImage(const SampleStore& store, uint64_t number) {
+    const StoredSample image = behind_views(store, number);
     versions = dynamic_cast<const Cacheable*>(image.store);
     index = image.index;
   }
@@ -63,7 +63,7 @@ void mark_repeats(ReadGroup& group, const std::deque<std::shared_ptr<ReadGroup>>
 
 }  // namespace
 
-ReadAhead::ReadAhead(std::shared_ptr<const ImageStore> store, size_t budget,
+ReadAhead::ReadAhead(std::shared_ptr<const SampleStore> store, size_t budget,
                      std::shared_ptr<WorkMeter> work)
     : store_(std::move(store)),
       budget_(budget),
@@ -169,27 +169,27 @@ bool ReadAhead::is_outdated(const Read& read, uint64_t index) const {
   return read.read_in < read.due_in && VersionedImage(*store_, index).versions != nullptr;
 }
 
-bool ReadAhead::fetch(ReadGroup& group, size_t row, Desk& desk) {
+bool ReadAhead::fetch(ReadGroup& group, size_t row, DecoderContext& context) {
   const uint64_t index = group.indices[row];
-  if (group.rows[row].piece.run) return fetch_piece(index, group.rows[row].piece, desk);
+  if (group.rows[row].piece.run) return fetch_piece(index, group.rows[row].piece, context);
   Read& read = group.rows[row].alone;
   if (!claim(read)) {
     std::unique_lock lock(mutex_);
-    if (!await(read, index, desk, lock)) return false;
+    if (!await(read, index, context, lock)) return false;
     charge(read, 0);
-    recycle(std::exchange(desk.bytes, std::move(read.bytes)));
+    recycle(std::exchange(context.bytes, std::move(read.bytes)));
     if (!read.error) return true;
     // The user may have mended the file since a guess failed.
     if (!group.was_expected) std::rethrow_exception(std::exchange(read.error, nullptr));
   }
 
-  desk.reading.start();
-  desk.meter.start();
-  store_->read(index, desk.bytes);
-  const Clock::duration blocked = desk.meter.stop();
-  desk.reading.stop(blocked, desk.bytes.size(), [&] { return store_->name(index); });
+  context.reading.start();
+  context.meter.start();
+  store_->read(index, context.bytes);
+  const Clock::duration blocked = context.meter.stop();
+  context.reading.stop(blocked, context.bytes.size(), [&] { return store_->name(index); });
   if (blocked.count() > 0) {
-    desk.decoding.stall(blocked);
+    context.decoding.stall(blocked);
     const std::lock_guard lock(mutex_);
     policy_.record(blocked);
     start_readers();
@@ -197,22 +197,23 @@ bool ReadAhead::fetch(ReadGroup& group, size_t row, Desk& desk) {
   return true;
 }
 
-bool ReadAhead::fetch_piece(uint64_t index, const ReadGroup::Piece& piece, Desk& desk) {
+bool ReadAhead::fetch_piece(uint64_t index, const ReadGroup::Piece& piece,
+                            DecoderContext& context) {
   RunRead& run = *piece.run;
   std::unique_lock lock(mutex_);
   if (claim(run)) {
     const Clock::time_point started = Clock::now();
-    perform(run, index, &run, /*is_guess=*/false, desk.meter, desk.reading, lock);
-    desk.decoding.stall(Clock::now() - started);
+    perform(run, index, &run, /*is_guess=*/false, context.meter, context.reading, lock);
+    context.decoding.stall(Clock::now() - started);
   }
-  if (!await(run, index, desk, lock)) return false;
+  if (!await(run, index, context, lock)) return false;
   charge(run, 0);
   lock.unlock();
 
   const bool arrived = piece.offset + piece.size <= run.bytes.size();
   if (arrived) {
-    desk.bytes.reset(0);
-    desk.bytes.append(run.bytes.view().subspan(piece.offset, piece.size));
+    context.bytes.reset(0);
+    context.bytes.append(run.bytes.view().subspan(piece.offset, piece.size));
   }
   if (--run.unfetched == 0) {
     lock.lock();
@@ -220,17 +221,17 @@ bool ReadAhead::fetch_piece(uint64_t index, const ReadGroup::Piece& piece, Desk&
     lock.unlock();
   }
   // Alone, each image of a failed run gets the outcome that it would have in any other order.
-  arrived ? store_->finish_read(index, desk.bytes) : store_->read(index, desk.bytes);
+  arrived ? store_->finish_read(index, context.bytes) : store_->read(index, context.bytes);
   return true;
 }
 
-bool ReadAhead::await(const Read& read, uint64_t index, Desk& desk,
+bool ReadAhead::await(const Read& read, uint64_t index, DecoderContext& context,
                       std::unique_lock<std::mutex>& lock) {
   if (read.done) return true;
   const Clock::time_point started = Clock::now();
   arrival_of(read).wait(lock, [&] { return read.done || cancelled_; });
   lock.unlock();  // The trace may be written now.
-  desk.decoding.waited_since(started, [&] { return store_->name(index); });
+  context.decoding.waited_since(started, [&] { return store_->name(index); });
   lock.lock();
   return read.done;
 }
@@ -296,7 +297,7 @@ void ReadAhead::read_until_surplus(std::unique_lock<std::mutex>& lock) {
       continue;
     }
     if (!may_add_read(readers_ - 1)) break;
-    const ReadUnderWay counted;
+    const ReadInFlight counted;
     const uint64_t index = group->indices[group->next];
     ReadGroup::Row& row = group->rows[group->next++];
     const bool is_early = queue_.empty();
@@ -377,7 +378,7 @@ void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, bool is_
 
 // Each may hold a file open.
 bool ReadAhead::may_add_read(int readers) const {
-  return readers < kAssuredReaders || !ReadUnderWay::reach(most_in_process_);
+  return readers < kAssuredReaders || !ReadInFlight::reach(most_in_process_);
 }
 
 // Readers start each other, as a tree, and only while all have work.

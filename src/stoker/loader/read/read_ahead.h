@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "stoker/loader/read/decoder_context.h"
 #include "stoker/loader/read/read_plan.h"
 #include "stoker/loader/read/read_policy.h"
 #include "stoker/loader/stats/work_meter.h"
@@ -24,22 +25,12 @@ using StoredRows = std::vector<std::optional<Bytes>>;
 // cancel it to end its threads.
 class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
  public:
-  // What a decoding thread keeps from one fetch to the next.
-  struct Desk {
-    explicit Desk(WorkMeter& work) : decoding(work), reading(work, decoding.lane()) {}
-
-    Bytes bytes;
-    BlockMeter meter;
-    DecodeMeter decoding;
-    ReadMeter reading;
-  };
-
   // Readers pause while the policy's depth, or `budget` bytes if that is less, is under way or
   // waits for a decoder. A run counts until the first of its images is fetched. `work` may be null.
-  ReadAhead(std::shared_ptr<const ImageStore> store, size_t budget,
+  ReadAhead(std::shared_ptr<const SampleStore> store, size_t budget,
             std::shared_ptr<WorkMeter> work);
 
-  const ImageStore& store() const { return *store_; }
+  const SampleStore& store() const { return *store_; }
   const std::shared_ptr<WorkMeter>& work() const { return work_; }
   const ThreadGroup& threads() const { return threads_; }
   // A copy, as of now.
@@ -56,9 +47,9 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
   void expect(const BatchRequest& request, bool is_certain);
   size_t rows_expected() const;
 
-  // Puts a row's bytes on the desk, or throws what the store threw. Once for each row. False if
+  // Puts a row's bytes on the context, or throws what the store threw. Once for each row. False if
   // cancelled. Takes no lock while reads are cheap and quick.
-  bool fetch(ReadGroup& group, size_t row, Desk& desk);
+  bool fetch(ReadGroup& group, size_t row, DecoderContext& context);
 
   // Between passes: readers end as they run out of work. The next enqueue() starts them again, and
   // drops all that is expected unless it is part of that.
@@ -68,11 +59,12 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
   void cancel();
 
  private:
-  bool fetch_piece(uint64_t index, const ReadGroup::Piece& piece, Desk& desk);
+  bool fetch_piece(uint64_t index, const ReadGroup::Piece& piece, DecoderContext& context);
   void run_reader();
   // These need mutex_. The first three let go of it meanwhile.
   void read_until_surplus(std::unique_lock<std::mutex>& lock);
-  bool await(const Read& read, uint64_t index, Desk& desk, std::unique_lock<std::mutex>& lock);
+  bool await(const Read& read, uint64_t index, DecoderContext& context,
+             std::unique_lock<std::mutex>& lock);
   void perform(Read& read, uint64_t index, const RunRead* run, bool is_guess, BlockMeter& meter,
                ReadMeter& reading, std::unique_lock<std::mutex>& lock);
   std::shared_ptr<ReadGroup> take_expected(const BatchRequest& request);
@@ -85,7 +77,7 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
   void recycle(Bytes bytes);
   std::condition_variable& arrival_of(const Read& read);
 
-  const std::shared_ptr<const ImageStore> store_;
+  const std::shared_ptr<const SampleStore> store_;
   const size_t budget_;
   const int most_in_process_;  // reads, of all loaders together
   const std::shared_ptr<WorkMeter> work_;

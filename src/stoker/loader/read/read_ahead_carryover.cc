@@ -8,7 +8,7 @@
 
 namespace stoker {
 
-struct HeadStart::Kept {
+struct ReadAheadCarryover::Kept {
   explicit Kept(std::shared_ptr<ReadAhead> parked) : reads(std::move(parked)) {}
   Kept(const Kept&) = delete;
   ~Kept() {
@@ -19,21 +19,22 @@ struct HeadStart::Kept {
   pid_t process = getpid();
 };
 
-HeadStart::~HeadStart() { exchange(nullptr); }
+ReadAheadCarryover::~ReadAheadCarryover() { exchange(nullptr); }
 
-std::unique_ptr<HeadStart::Kept> HeadStart::exchange(std::unique_ptr<Kept> kept) {
+std::unique_ptr<ReadAheadCarryover::Kept> ReadAheadCarryover::exchange(std::unique_ptr<Kept> kept) {
   Kept* old = kept_.exchange(kept.release());
   // The parent's is leaked: a thread may have been in the middle of changing any of it.
   return std::unique_ptr<Kept>(old != nullptr && old->process == getpid() ? old : nullptr);
 }
 
-void HeadStart::keep(std::shared_ptr<ReadAhead> reads) {
+void ReadAheadCarryover::keep(std::shared_ptr<ReadAhead> reads) {
   reads->park();
   exchange(std::make_unique<Kept>(std::move(reads)));
 }
 
-std::shared_ptr<ReadAhead> HeadStart::take(const std::shared_ptr<const ImageStore>& store,
-                                           size_t budget, const std::shared_ptr<WorkMeter>& work) {
+std::shared_ptr<ReadAhead> ReadAheadCarryover::take(const std::shared_ptr<const SampleStore>& store,
+                                                    size_t budget,
+                                                    const std::shared_ptr<WorkMeter>& work) {
   const std::unique_ptr<Kept> kept = exchange(nullptr);
   if (kept && (!work || work == kept->reads->work()) &&
       StoreView::are_same(kept->reads->store(), *store)) {

@@ -9,16 +9,16 @@ namespace stoker {
 
 // Keeps a read-ahead from one pass for the next: what it has learnt of the storage, and the first
 // samples of the next epoch. Any thread may call it, also in a forked child, where it is empty.
-class HeadStart {
+class ReadAheadCarryover {
  public:
-  HeadStart() = default;
-  HeadStart(const HeadStart&) = delete;
-  ~HeadStart();
+  ReadAheadCarryover() = default;
+  ReadAheadCarryover(const ReadAheadCarryover&) = delete;
+  ~ReadAheadCarryover();
 
   // Parks it, in place of any other.
   void keep(std::shared_ptr<ReadAhead> reads);
   // The one that is kept if it reads the same images for the same meter, and otherwise a new one.
-  std::shared_ptr<ReadAhead> take(const std::shared_ptr<const ImageStore>& store, size_t budget,
+  std::shared_ptr<ReadAhead> take(const std::shared_ptr<const SampleStore>& store, size_t budget,
                                   const std::shared_ptr<WorkMeter>& work);
 
  private:

@@ -68,7 +68,7 @@ struct ReadGroup {
 class ReadPlanner {
  public:
   // `store` must outlive it.
-  explicit ReadPlanner(const ImageStore& store) : store_(store) {}
+  explicit ReadPlanner(const SampleStore& store) : store_(store) {}
 
   // Joins each of the request's runs, and with `joins_rows` any neighbours among its other rows.
   std::shared_ptr<ReadGroup> plan(const BatchRequest& request, bool joins_rows);
@@ -83,7 +83,7 @@ class ReadPlanner {
 
   void join(const std::vector<uint64_t>& indices, Limits limits);
 
-  const ImageStore& store_;
+  const SampleStore& store_;
   std::unordered_map<uint64_t, ReadGroup::Piece> pieces_;  // by index
 };
 

@@ -2,14 +2,14 @@
 
 namespace stoker {
 
-WorkTally combine(const WorkTally& a, const WorkTally& b, double factor) {
+WorkCounters combine(const WorkCounters& a, const WorkCounters& b, double factor) {
   auto numbers = std::bit_cast<WorkNumbers>(a);
   const auto more = std::bit_cast<WorkNumbers>(b);
   for (size_t i = 0; i < numbers.size(); ++i) numbers[i] += factor * more[i];
-  return std::bit_cast<WorkTally>(numbers);
+  return std::bit_cast<WorkCounters>(numbers);
 }
 
-LoopTally& LoopTally::operator+=(const LoopTally& more) {
+LoopCounters& LoopCounters::operator+=(const LoopCounters& more) {
   batches += more.batches;
   samples += more.samples;
   startup_seconds += more.startup_seconds;

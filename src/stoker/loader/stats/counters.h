@@ -10,7 +10,7 @@
 namespace stoker {
 
 // What went into making batches, summed over threads and processes. It holds only doubles.
-struct WorkTally {
+struct WorkCounters {
   // Reads that took long enough to have gone to storage. One may fetch several samples.
   double slow_reads = 0;
   double slow_read_bytes = 0;
@@ -42,13 +42,13 @@ struct WorkTally {
   double python_idle_seconds = 0;  // waiting for the native steps before them
 };
 
-using WorkNumbers = std::array<double, sizeof(WorkTally) / sizeof(double)>;
+using WorkNumbers = std::array<double, sizeof(WorkCounters) / sizeof(double)>;
 
 // a + factor * b
-WorkTally combine(const WorkTally& a, const WorkTally& b, double factor = 1);
+WorkCounters combine(const WorkCounters& a, const WorkCounters& b, double factor = 1);
 
 // The training loop as the loader sees it: it asks, waits, gets a batch and takes a step.
-struct LoopTally {
+struct LoopCounters {
   double batches = 0;
   double samples = 0;
   // Until the first batch of each pass, and the run's first step.
@@ -63,7 +63,7 @@ struct LoopTally {
   double wait_seconds = 0;
   double asleep_seconds = 0;  // the part of that spent on threads and workers, not on own work
 
-  LoopTally& operator+=(const LoopTally& more);
+  LoopCounters& operator+=(const LoopCounters& more);
 };
 
 }  // namespace stoker

@@ -19,7 +19,7 @@ constexpr double kQueued = 2.5;
 // Smaller requests cost a server more in their number than in their bytes.
 constexpr double kSmallRequest = 8e3;
 
-void describe_loop(const LoopTally& loop, Findings& found) {
+void describe_loop(const LoopCounters& loop, Findings& found) {
   const double steps = loop.steps.count();
   found.model_seconds = loop.steps.without_pauses(loop.wait_seconds).seconds;
   found.pause_seconds = std::max(0.0, loop.steps.seconds() - found.model_seconds);
@@ -40,11 +40,11 @@ void describe_loop(const LoopTally& loop, Findings& found) {
 }
 
 // Reads from a cache's disk may count as slow too, but add little to the time.
-double source_reads(const WorkTally& work) {
+double source_reads(const WorkCounters& work) {
   return work.cache_misses > 0 ? std::min(work.slow_reads, work.cache_misses) : work.slow_reads;
 }
 
-void describe_work(const WorkTally& work, const Setup& setup, Findings& found) {
+void describe_work(const WorkCounters& work, const Setup& setup, Findings& found) {
   const double elapsed = found.startup_seconds + found.wait_seconds + found.model_seconds;
   found.python_seconds_per_sample = ratio(work.python.seconds, work.python_samples);
   if (setup.data == Setup::Data::kPython) {
@@ -67,7 +67,7 @@ void describe_work(const WorkTally& work, const Setup& setup, Findings& found) {
 }
 
 // On a full link, more reads at once only make each one slower.
-Limit storage_limit(const WorkTally& work) {
+Limit storage_limit(const WorkCounters& work) {
   const double together = ratio(work.slow_read_seconds - work.open_seconds, source_reads(work));
   // A geometric mean, since they are few and one may have been held up.
   const double alone = work.lone_reads > 0 ? std::exp(work.lone_logarithms / work.lone_reads) : 0;
@@ -77,14 +77,14 @@ Limit storage_limit(const WorkTally& work) {
   return queued && for_bytes ? Limit::kStorageBandwidth : Limit::kStorageLatency;
 }
 
-Limit native_limit(const WorkTally& work) {
+Limit native_limit(const WorkCounters& work) {
   const double stalled = ratio(work.stall_seconds, work.stall_seconds + work.decode_seconds);
   return stalled >= kStalled && work.slow_reads > 0 ? storage_limit(work) : Limit::kDecoding;
 }
 
-void find_limit(const Tally& tally, const Setup& setup, Findings& found) {
-  const LoopTally& loop = tally.loop;
-  const WorkTally& work = tally.work;
+void find_limit(const Counters& counters, const Setup& setup, Findings& found) {
+  const LoopCounters& loop = counters.loop;
+  const WorkCounters& work = counters.work;
   double own_work = loop.wait_seconds - loop.asleep_seconds;
   // The share of the time that Python steps wait for the native ones before them.
   double idle = ratio(work.python_idle_seconds, work.python_idle_seconds + work.python.seconds);
@@ -124,23 +124,23 @@ std::string_view name_of(Limit limit) {
   return kNames[static_cast<size_t>(limit)];
 }
 
-Findings diagnose(const Tally& tally, const Setup& setup) {
+Findings diagnose(const Counters& counters, const Setup& setup) {
   Findings found;
-  describe_loop(tally.loop, found);
-  describe_work(tally.work, setup, found);
-  if (tally.loop.steps.count() == 0) return found;
+  describe_loop(counters.loop, found);
+  describe_work(counters.work, setup, found);
+  if (counters.loop.steps.count() == 0) return found;
   found.limit = Limit::kModel;
-  if (found.waited >= kFed) find_limit(tally, setup, found);
+  if (found.waited >= kFed) find_limit(counters, setup, found);
   if (found.limit == Limit::kStorageBandwidth) {
     found.link_bytes_per_second = found.read_bytes_per_second;
   }
   return found;
 }
 
-bool is_starved(const Tally& tally) {
-  if (tally.run_seconds < 10 || tally.loop.steps.count() < 16) return false;
+bool is_starved(const Counters& counters) {
+  if (counters.run_seconds < 10 || counters.loop.steps.count() < 16) return false;
   Findings found;
-  describe_loop(tally.loop, found);
+  describe_loop(counters.loop, found);
   return found.model_samples_per_second > 0 && found.waited >= 0.3;
 }
 

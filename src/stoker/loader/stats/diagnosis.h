@@ -88,9 +88,9 @@ struct Findings {
   double reads_at_once = 0;
 };
 
-Findings diagnose(const Tally& tally, const Setup& setup);
+Findings diagnose(const Counters& counters, const Setup& setup);
 
 // Whether it is worth saying unasked: a model has waited much, and for some time.
-bool is_starved(const Tally& tally);
+bool is_starved(const Counters& counters);
 
 }  // namespace stoker

@@ -9,15 +9,16 @@ constexpr double kEnoughSteps = 16;
 
 }  // namespace
 
-Tally LoopMeter::recent() const {
+Counters LoopMeter::recent() const {
   const bool enough = latest_.steps.count() >= kEnoughSteps;
-  const WorkTally total = work_->total();
-  Tally tally{latest_, combine(total, enough ? before_latest_ : before_earlier_, -1), run_seconds_};
-  if (!enough) tally.loop += earlier_;
+  const WorkCounters total = work_->total();
+  Counters counters{latest_, combine(total, enough ? before_latest_ : before_earlier_, -1),
+                    run_seconds_};
+  if (!enough) counters.loop += earlier_;
   // They are few, and come before the read-ahead has found its depth.
-  tally.work.lone_reads = total.lone_reads;
-  tally.work.lone_logarithms = total.lone_logarithms;
-  return tally;
+  counters.work.lone_reads = total.lone_reads;
+  counters.work.lone_logarithms = total.lone_logarithms;
+  return counters;
 }
 
 void LoopMeter::begin_pass() {
@@ -35,23 +36,23 @@ PassMeter::PassMeter(std::shared_ptr<LoopMeter> loop)
 
 void PassMeter::deliver(Clock::time_point asked, std::chrono::nanoseconds asleep,
                         Clock::time_point now, uint64_t samples) {
-  LoopTally& tally = loop_->latest_;
+  LoopCounters& counters = loop_->latest_;
   const double wait = seconds_of(now - asked);
-  ++tally.batches;
-  tally.samples += static_cast<double>(samples);
+  ++counters.batches;
+  counters.samples += static_cast<double>(samples);
   if (batches_ == 0) {
-    tally.startup_seconds += wait;
-    tally.restarts += is_restart_ ? 1 : 0;
-    tally.restart_seconds += is_restart_ ? wait : 0;
+    counters.startup_seconds += wait;
+    counters.restarts += is_restart_ ? 1 : 0;
+    counters.restart_seconds += is_restart_ ? wait : 0;
   } else if (!std::exchange(loop_->has_stepped_, true)) {
     // The first step compiles, tunes and allocates.
-    tally.startup_seconds += seconds_of(now - delivered_);
+    counters.startup_seconds += seconds_of(now - delivered_);
   } else {
-    tally.steps.add({.seconds = seconds_of(asked - delivered_)});
-    tally.steady_samples += static_cast<double>(samples);
-    tally.wait_seconds += wait;
+    counters.steps.add({.seconds = seconds_of(asked - delivered_)});
+    counters.steady_samples += static_cast<double>(samples);
+    counters.wait_seconds += wait;
     loop_->run_seconds_ += seconds_of(now - delivered_);
-    tally.asleep_seconds += seconds_of(asleep);
+    counters.asleep_seconds += seconds_of(asleep);
   }
 
   if (lane_) {

@@ -9,9 +9,9 @@
 namespace stoker {
 
 // A stretch of a run.
-struct Tally {
-  LoopTally loop;
-  WorkTally work;
+struct Counters {
+  LoopCounters loop;
+  WorkCounters work;
   double run_seconds = 0;  // of all steps and their waits so far
 };
 
@@ -25,7 +25,7 @@ class LoopMeter {
 
   // The latest pass, with earlier ones if it is too short to judge by: a first epoch that filled a
   // cache says nothing about the run's present.
-  Tally recent() const;
+  Counters recent() const;
 
  private:
   friend class PassMeter;
@@ -36,11 +36,11 @@ class LoopMeter {
   bool has_begun_ = false;
   bool has_stepped_ = false;
   double run_seconds_ = 0;
-  LoopTally earlier_;
-  LoopTally latest_;
+  LoopCounters earlier_;
+  LoopCounters latest_;
   // The work meter's totals when those two began.
-  WorkTally before_earlier_;
-  WorkTally before_latest_;
+  WorkCounters before_earlier_;
+  WorkCounters before_latest_;
 };
 
 // One pass. The time before its first request and after its last batch is nobody's.

@@ -41,7 +41,7 @@ void WorkMeter::Lane::span(std::string_view name, Clock::time_point start, Clock
   if (taken_ != nullptr) trace_->span(track_, name, start, end, details);
 }
 
-void WorkMeter::add(const WorkTally& more) {
+void WorkMeter::add(const WorkCounters& more) {
   const auto numbers = std::bit_cast<WorkNumbers>(more);
   for (size_t i = 0; i < numbers.size(); ++i) {
     if (numbers[i] == 0) continue;
@@ -51,10 +51,10 @@ void WorkMeter::add(const WorkTally& more) {
   }
 }
 
-WorkTally WorkMeter::total() const {
+WorkCounters WorkMeter::total() const {
   WorkNumbers numbers{};
   for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = sums_[i].load(std::memory_order_relaxed);
-  return std::bit_cast<WorkTally>(numbers);
+  return std::bit_cast<WorkCounters>(numbers);
 }
 
 void WorkMeter::flush_trace() const {
@@ -79,16 +79,16 @@ void ReadMeter::record(Clock::duration blocked, size_t bytes, const NameOf& name
   expects_slow_ = blocked.count() > 0;
   if (!expects_slow_) return;
 
-  WorkTally tally;
-  tally.slow_reads = 1;
-  tally.slow_read_bytes = static_cast<double>(bytes);
-  tally.slow_read_seconds = seconds_of(blocked);
-  tally.open_seconds = others >= 0 ? seconds_of(std::min(opening, blocked)) : 0;
+  WorkCounters counters;
+  counters.slow_reads = 1;
+  counters.slow_read_bytes = static_cast<double>(bytes);
+  counters.slow_read_seconds = seconds_of(blocked);
+  counters.open_seconds = others >= 0 ? seconds_of(std::min(opening, blocked)) : 0;
   if ((others == 0 || others == 1) && blocked - opening >= kShortestTransfer) {
-    tally.lone_reads = 1;
-    tally.lone_logarithms = std::log(seconds_of(blocked - opening));
+    counters.lone_reads = 1;
+    counters.lone_logarithms = std::log(seconds_of(blocked - opening));
   }
-  meter_.add(tally);
+  meter_.add(counters);
   if (!lane_) return;
   const Clock::time_point now = Clock::now();
   lane_.span("read", now - blocked, now, {{"file", name()}, {"bytes", uint64_t{bytes}}});
@@ -105,23 +105,23 @@ void DecodeMeter::waited_since(Clock::time_point started, const NameOf& name) {
 
 void DecodeMeter::note_format(ByteView image) {
   const Format format = format_of(image);
-  ++(format == Format::kJpeg    ? tally_.seen_jpeg
-     : format == Format::kTiles ? tally_.seen_tiles
-                                : tally_.seen_other);
+  ++(format == Format::kJpeg    ? counters_.seen_jpeg
+     : format == Format::kTiles ? counters_.seen_tiles
+                                : counters_.seen_other);
 }
 
 void DecodeMeter::finish(Clock::time_point started, Clock::time_point now) {
   if (rows_ == 0 && stalled_.count() == 0) return;
   lane_.span("decode", started, now, {{"images", rows_}});
-  tally_.decoded = static_cast<double>(std::exchange(rows_, 0));
-  tally_.decoded_bytes = static_cast<double>(std::exchange(bytes_, 0));
-  tally_.stall_seconds = seconds_of(std::exchange(stalled_, {}));
-  tally_.decode_seconds = std::max(0.0, seconds_of(now - started) - tally_.stall_seconds);
+  counters_.decoded = static_cast<double>(std::exchange(rows_, 0));
+  counters_.decoded_bytes = static_cast<double>(std::exchange(bytes_, 0));
+  counters_.stall_seconds = seconds_of(std::exchange(stalled_, {}));
+  counters_.decode_seconds = std::max(0.0, seconds_of(now - started) - counters_.stall_seconds);
   if (now - cpu_read_.wall >= kReadCpuEvery) {
     const ThreadTimes before = std::exchange(cpu_read_, ThreadTimes::now());
-    tally_.decode_cpu_seconds = seconds_of(cpu_read_.cpu - before.cpu);
+    counters_.decode_cpu_seconds = seconds_of(cpu_read_.cpu - before.cpu);
   }
-  meter_.add(std::exchange(tally_, {}));
+  meter_.add(std::exchange(counters_, {}));
 }
 
 }  // namespace stoker

@@ -40,8 +40,8 @@ class WorkMeter {
   // `trace` may be null.
   explicit WorkMeter(std::shared_ptr<TraceFile> trace = nullptr) : trace_(std::move(trace)) {}
 
-  void add(const WorkTally& more);
-  WorkTally total() const;
+  void add(const WorkCounters& more);
+  WorkCounters total() const;
   void flush_trace() const;
 
  private:
@@ -110,7 +110,7 @@ class DecodeMeter {
   uint64_t rows_ = 0;
   uint64_t bytes_ = 0;
   Clock::duration stalled_{};
-  WorkTally tally_;
+  WorkCounters counters_;
   ThreadTimes cpu_read_ = ThreadTimes::now();
 };
 
