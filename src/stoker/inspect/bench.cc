@@ -74,7 +74,7 @@ class HeldStore final : public SampleStore {
 // enough, so that no cache on the way has seen them.
 class Reader {
  public:
-  Reader(std::shared_ptr<const SampleStore> store, FileSystem& files)
+  Reader(std::shared_ptr<const SampleStore> store, ReadOnlyFileSystem& files)
       : store_(std::move(store)),
         files_(files),
         order_(store_->size(), true,
@@ -151,14 +151,14 @@ class Reader {
   }
 
   const std::shared_ptr<const SampleStore> store_;
-  FileSystem& files_;
+  ReadOnlyFileSystem& files_;
   const EpochOrder order_;
   std::atomic<uint64_t> next_ = 0;
 };
 
 class Bench {
  public:
-  Bench(const DatasetProbe& probe, const BenchOptions& options, FileSystem& files)
+  Bench(const DatasetProbe& probe, const BenchOptions& options, ReadOnlyFileSystem& files)
       : probe_(probe), options_(options), reader_(std::make_shared<Reader>(probe.store, files)) {}
 
   BenchMeasurements run() {
@@ -318,7 +318,7 @@ class Bench {
 }  // namespace
 
 DatasetProbe probe_for_bench(const std::string& path, const BenchOptions& options,
-                             FileSystem& files) {
+                             ReadOnlyFileSystem& files) {
   options.on_progress("Looking for images");
   const auto outcome = std::make_shared<std::pair<DatasetProbe, std::exception_ptr>>();
   const ThreadGroup thread;
@@ -337,7 +337,8 @@ DatasetProbe probe_for_bench(const std::string& path, const BenchOptions& option
   return outcome->first;
 }
 
-BenchMeasurements bench(const DatasetProbe& probe, const BenchOptions& options, FileSystem& files) {
+BenchMeasurements bench(const DatasetProbe& probe, const BenchOptions& options,
+                        ReadOnlyFileSystem& files) {
   return Bench(probe, options, files).run();
 }
 

@@ -49,8 +49,9 @@ struct BenchMeasurements {
 // must live for ever in that case. They also throw what probe_dataset() does, and what went wrong
 // if no sample can be loaded.
 DatasetProbe probe_for_bench(const std::string& path, const BenchOptions& options,
-                             FileSystem& files);
-BenchMeasurements bench(const DatasetProbe& probe, const BenchOptions& options, FileSystem& files);
+                             ReadOnlyFileSystem& files);
+BenchMeasurements bench(const DatasetProbe& probe, const BenchOptions& options,
+                        ReadOnlyFileSystem& files);
 
 // For advice.h. Its limit is storage or decoding.
 Findings diagnose(const BenchMeasurements& measured);

@@ -64,7 +64,7 @@ struct TarPlace {
 // Some members of tars.
 class ProbedTars final : public SampleStore, public ShardFiles {
  public:
-  ProbedTars(std::vector<std::string> tars, std::vector<TarPlace> places, FileSystem& files)
+  ProbedTars(std::vector<std::string> tars, std::vector<TarPlace> places, ReadOnlyFileSystem& files)
       : tars_(std::move(tars)),
         places_(std::move(places)),
         open_(tars_.size(), [this, &files](size_t tar) { return files.open(tars_[tar]); }) {}
@@ -100,7 +100,8 @@ class ProbedTars final : public SampleStore, public ShardFiles {
   OpenFiles open_;
 };
 
-DatasetProbe probe_tars(std::vector<std::string> tars, const Search& search, FileSystem& files) {
+DatasetProbe probe_tars(std::vector<std::string> tars, const Search& search,
+                        ReadOnlyFileSystem& files) {
   std::vector<TarPlace> places;
   double tars_seen = 0;
   for (uint64_t tar = 0; tar < tars.size() && !search.is_over(places.size()); ++tar) {
@@ -139,7 +140,7 @@ DatasetProbe probe_tars(std::vector<std::string> tars, const Search& search, Fil
 
 // Not by FileSystem::list, which cannot stop halfway through a folder of millions.
 DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limit,
-                          FileSystem& files) {
+                          ReadOnlyFileSystem& files) {
   namespace fs = std::filesystem;
   const Search search(limit);
   NameTable images;
@@ -189,7 +190,7 @@ DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limi
 }  // namespace
 
 DatasetProbe probe_dataset(const std::string& path, std::chrono::nanoseconds limit,
-                           FileSystem& files) {
+                           ReadOnlyFileSystem& files) {
   const std::string place = absolute_path(path);
   const FileKind kind = files.status(place).kind;
   if (kind == FileKind::kMissing && is_pattern(path)) {

@@ -1,21 +1,8 @@
 #include "stoker/storage/file_system.h"
 
-#include <fmt/format.h>
-
 #include "stoker/base/error.h"
-#include "stoker/storage/byte_count.h"
-#include "stoker/text/text.h"
 
 namespace stoker {
-
-void read_file(FileSystem& files, const std::string& path, uint64_t max_size, Bytes& out) {
-  const auto file = files.open(path);
-  if (file->size() > max_size) {
-    throw DataError(fmt::format("{} {}.", printable(path), too_large(file->size(), max_size)));
-  }
-  out.reset(file->size());
-  out.resize(file->read(0, out.span()));
-}
 
 void write_file(FileSystem& files, const std::string& path, ByteView content) {
   const auto file = files.create(path);

@@ -34,7 +34,7 @@ class Turn {
 
 }  // namespace
 
-IndexedFiles::IndexedFiles(FileSystem& files, std::vector<File> list, Fits fits)
+IndexedFiles::IndexedFiles(ReadOnlyFileSystem& files, std::vector<File> list, Fits fits)
     : files_(files),
       list_(std::move(list)),
       fits_(std::move(fits)),

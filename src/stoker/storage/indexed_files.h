@@ -35,7 +35,7 @@ class IndexedFiles {
   using Fits = std::function<bool(size_t number, const ReadableFile& file)>;
 
   // `files` must outlive it.
-  IndexedFiles(FileSystem& files, std::vector<File> list, Fits fits);
+  IndexedFiles(ReadOnlyFileSystem& files, std::vector<File> list, Fits fits);
 
   const std::string& path(size_t number) const { return list_[number].path; }
   bool all_stay_open() const { return open_.all_fit(); }
@@ -64,7 +64,7 @@ class IndexedFiles {
   bool check_path_once(size_t number) const;
   void judge(size_t number, const ReadableFile& file) const;
 
-  FileSystem& files_;
+  ReadOnlyFileSystem& files_;
   const std::vector<File> list_;
   const Fits fits_;
   mutable std::vector<State> states_;

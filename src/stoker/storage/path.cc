@@ -57,7 +57,7 @@ std::string absolute_path(std::string_view path) {
   return absolute_path(path, path.starts_with('/') ? "/" : working_folder());
 }
 
-std::vector<FileId> folder_and_parents(FileSystem& files, std::string folder) {
+std::vector<FileId> folder_and_parents(ReadOnlyFileSystem& files, std::string folder) {
   std::vector<FileId> chain;
   for (;; folder = join_path(folder, "..")) {
     FileStatus status;
@@ -72,7 +72,7 @@ std::vector<FileId> folder_and_parents(FileSystem& files, std::string folder) {
   }
 }
 
-bool lies_within(FileSystem& files, const std::string& path, const std::string& folder) {
+bool lies_within(ReadOnlyFileSystem& files, const std::string& path, const std::string& folder) {
   const FileStatus outer = files.status(folder);
   if (outer.kind != FileKind::kFolder) return false;
   const std::string absolute = absolute_path(path);

@@ -20,9 +20,9 @@ std::string absolute_path(std::string_view path, std::string_view base);
 std::string absolute_path(std::string_view path);
 
 // The folder itself and those that contain it on the disk, as far up as they can be seen.
-std::vector<FileId> folder_and_parents(FileSystem& files, std::string folder);
+std::vector<FileId> folder_and_parents(ReadOnlyFileSystem& files, std::string folder);
 
 // Whether `path`, which need not exist yet, is `folder` or lies under it, by whatever links.
-bool lies_within(FileSystem& files, const std::string& path, const std::string& folder);
+bool lies_within(ReadOnlyFileSystem& files, const std::string& path, const std::string& folder);
 
 }  // namespace stoker

@@ -76,7 +76,7 @@ Strings expand_braces(std::string_view pattern) {
 }
 
 // Adds what `rest` matches under `folder`.
-void add_matches(FileSystem& files, const std::string& folder, std::string_view rest,
+void add_matches(ReadOnlyFileSystem& files, const std::string& folder, std::string_view rest,
                  Strings& matches) {
   if (rest.empty()) {
     matches.push_back(absolute_path(folder));
@@ -105,7 +105,7 @@ void add_matches(FileSystem& files, const std::string& folder, std::string_view 
 
 bool is_pattern(std::string_view path) { return path.find_first_of("*?[{") != kNone; }
 
-Strings expand_pattern(FileSystem& files, std::string_view pattern) {
+Strings expand_pattern(ReadOnlyFileSystem& files, std::string_view pattern) {
   const std::string base = pattern.starts_with('/') ? "/" : working_folder();
   Strings paths;
   for (const std::string& path : expand_braces(pattern)) {

@@ -206,8 +206,8 @@ class RetryingFiles final : public FileSystem {
   }
 
  private:
-  template <class Result>
-  Result retried(Result (FileSystem::*method)(const std::string&), const std::string& path) {
+  template <class Result, class Base>
+  Result retried(Result (Base::*method)(const std::string&), const std::string& path) {
     return retrier_.run(path, [&](int /*last_error*/) { return (files_.*method)(path); });
   }
 

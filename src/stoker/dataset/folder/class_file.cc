@@ -49,7 +49,7 @@ std::string without_quotes(std::string_view name) {
 
 }  // namespace
 
-std::vector<std::string> read_class_file(FileSystem& files, const std::string& path) {
+std::vector<std::string> read_class_file(ReadOnlyFileSystem& files, const std::string& path) {
   Bytes bytes;
   read_file(files, path, kMaxClassFileBytes, bytes);
   std::string_view text = as_text(bytes.view());

@@ -12,7 +12,7 @@ namespace stoker {
 // The names in a UTF-8 file that has one on each line. Blanks around a name and blank lines do not
 // count. A name may stand in double quotes, as in CSV, which keep its blanks. Throws IoError,
 // DataError for a file over the limit, and UsageError for one that is no such list.
-std::vector<std::string> read_class_file(FileSystem& files, const std::string& path);
+std::vector<std::string> read_class_file(ReadOnlyFileSystem& files, const std::string& path);
 
 // A title or a header in such a file would pass for a class, and shift all labels. So this names
 // the classes that no label stands for, if there are any.

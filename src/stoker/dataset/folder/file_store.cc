@@ -10,7 +10,7 @@
 
 namespace stoker {
 
-FileStore::FileStore(std::string root, NameTable names, FileSystem& files)
+FileStore::FileStore(std::string root, NameTable names, ReadOnlyFileSystem& files)
     : root_(std::move(root)), names_(std::move(names)), files_(files) {
   names_.shrink_to_fit();
 }

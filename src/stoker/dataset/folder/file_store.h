@@ -14,7 +14,7 @@ namespace stoker {
 class FileStore final : public SampleStore, public Cacheable {
  public:
   // `root` is absolute, and `names` are relative to it. `files` must outlive the store.
-  FileStore(std::string root, NameTable names, FileSystem& files = system_files());
+  FileStore(std::string root, NameTable names, ReadOnlyFileSystem& files = system_files());
 
   const std::string& root() const { return root_; }
   const NameTable& names() const { return names_; }
@@ -37,7 +37,7 @@ class FileStore final : public SampleStore, public Cacheable {
  private:
   std::string root_;
   NameTable names_;
-  FileSystem& files_;
+  ReadOnlyFileSystem& files_;
 };
 
 }  // namespace stoker

@@ -56,7 +56,7 @@ class FolderWalk {
   void check_cancelled() const;
   void keep() const;
 
-  FileSystem& files_;
+  ReadOnlyFileSystem& files_;
   const std::string root_;
   const std::atomic<bool>* cancelled_;
   const ListingCache listing_cache_;

@@ -37,7 +37,8 @@ std::string_view shared_folder(const NameTable& absolute) {
 
 }  // namespace
 
-std::shared_ptr<const FileStore> make_image_list(const NameTable& paths, FileSystem& files) {
+std::shared_ptr<const FileStore> make_image_list(const NameTable& paths,
+                                                 ReadOnlyFileSystem& files) {
   const NameTable absolute = absolute_paths(paths);
   const std::string_view root = shared_folder(absolute);
   NameTable names;

@@ -12,6 +12,6 @@ namespace stoker {
 // it is now. The store's root is the deepest folder that all paths share. Touches no file. Throws
 // UsageError for an empty path. `files` must outlive the store.
 std::shared_ptr<const FileStore> make_image_list(const NameTable& paths,
-                                                 FileSystem& files = system_files());
+                                                 ReadOnlyFileSystem& files = system_files());
 
 }  // namespace stoker

@@ -19,7 +19,7 @@ namespace {
 
 std::string_view last_name_of(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
-bool is_missing_in(FileSystem& files, const std::string& folder, std::string_view name) {
+bool is_missing_in(ReadOnlyFileSystem& files, const std::string& folder, std::string_view name) {
   return files.status(join_path(folder, name)).kind == FileKind::kMissing;
 }
 
@@ -47,7 +47,7 @@ bool has_names_of_shard(const IndexedTar& tar) {
   return is_ours;
 }
 
-bool starts_as_shard(const IndexedTar& tar, FileSystem& files) {
+bool starts_as_shard(const IndexedTar& tar, ReadOnlyFileSystem& files) {
   const std::string_view name = tar.index.names[0];
   const TarEntry& entry = tar.index.entries[0];
   if (name.size() > kLongestTarName || entry.size > kMaxImageBytes) return false;
@@ -60,7 +60,8 @@ bool starts_as_shard(const IndexedTar& tar, FileSystem& files) {
 
 }  // namespace
 
-std::optional<std::string> pack_of_shards(const std::vector<std::string>& tars, FileSystem& files) {
+std::optional<std::string> pack_of_shards(const std::vector<std::string>& tars,
+                                          ReadOnlyFileSystem& files) {
   std::set<std::string> folders;
   for (const std::string& tar : tars) {
     if (!is_shard_name(last_name_of(tar))) continue;
@@ -82,7 +83,8 @@ std::optional<std::string> pack_of_shards(const std::vector<std::string>& tars, 
   return std::nullopt;
 }
 
-void refuse_shards_without_manifest(const std::vector<IndexedTar>& tars, FileSystem& files) {
+void refuse_shards_without_manifest(const std::vector<IndexedTar>& tars,
+                                    ReadOnlyFileSystem& files) {
   // One header for each folder, so that thousands of another program's tars still open quickly.
   std::set<std::string_view> folders;
   for (const IndexedTar& tar : tars) {
@@ -98,7 +100,7 @@ void refuse_shards_without_manifest(const std::vector<IndexedTar>& tars, FileSys
   }
 }
 
-bool is_file_of_pack(FileSystem& files, const std::string& path) {
+bool is_file_of_pack(ReadOnlyFileSystem& files, const std::string& path) {
   const std::unique_ptr<ReadableFile> file = files.open(path);
   Bytes start(std::min(file->size(), uint64_t{1} << 20));
   start.resize(file->read(0, start.span()));

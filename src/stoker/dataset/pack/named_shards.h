@@ -14,13 +14,14 @@ namespace stoker {
 // The folder of the pack, if the absolute paths `tars` are all its shards in order. Nothing if none
 // of them lies in a pack. Throws UsageError for other choices of a pack's shards, DataError if the
 // pack is unfinished or damaged, and IoError.
-std::optional<std::string> pack_of_shards(const std::vector<std::string>& tars, FileSystem& files);
+std::optional<std::string> pack_of_shards(const std::vector<std::string>& tars,
+                                          ReadOnlyFileSystem& files);
 
 // Throws DataError if `stoker pack` has written one of the tars, going by its name, its members'
 // names and its first header. Also throws IoError.
-void refuse_shards_without_manifest(const std::vector<IndexedTar>& tars, FileSystem& files);
+void refuse_shards_without_manifest(const std::vector<IndexedTar>& tars, ReadOnlyFileSystem& files);
 
 // Whether the file is a pack's manifest or index. Other programs use those names too.
-bool is_file_of_pack(FileSystem& files, const std::string& path);
+bool is_file_of_pack(ReadOnlyFileSystem& files, const std::string& path);
 
 }  // namespace stoker

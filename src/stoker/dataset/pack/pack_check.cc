@@ -16,7 +16,7 @@ namespace {
 constexpr int kCheckingThreads = 8;
 constexpr size_t kRequestBytes = size_t{4} << 20;
 
-void check_shard(FileSystem& files, const FileRecord& record, BadShard& shard,
+void check_shard(ReadOnlyFileSystem& files, const FileRecord& record, BadShard& shard,
                  const std::atomic<bool>& cancelled) {
   try {
     const std::unique_ptr<ReadableFile> file = files.open(shard.path);
@@ -41,7 +41,7 @@ void check_shard(FileSystem& files, const FileRecord& record, BadShard& shard,
 
 std::vector<BadShard> check_pack_shards(
     const std::string& path, const std::function<void(uint64_t done, uint64_t shards)>& on_progress,
-    FileSystem& files) {
+    ReadOnlyFileSystem& files) {
   const std::string folder = absolute_path(path);
   const PackManifest manifest = read_manifest(files, join_path(folder, kManifestName));
   const auto shards = std::make_shared<std::vector<BadShard>>();

@@ -25,6 +25,6 @@ struct BadShard {
 std::vector<BadShard> check_pack_shards(
     const std::string& path,
     const std::function<void(uint64_t done, uint64_t shards)>& on_progress = {},
-    FileSystem& files = system_files());
+    ReadOnlyFileSystem& files = system_files());
 
 }  // namespace stoker

@@ -42,7 +42,8 @@ ByteView bytes_of(const T* values, size_t count = 1) {
 // Reads straight into the tables' memory. Any number of threads may use it.
 class IndexFile {
  public:
-  IndexFile(FileSystem& files, const std::string& path) : path_(path), file_(files.open(path)) {}
+  IndexFile(ReadOnlyFileSystem& files, const std::string& path)
+      : path_(path), file_(files.open(path)) {}
 
   uint64_t size() const { return file_->size(); }
 
@@ -202,7 +203,8 @@ FileRecord write_index(FileSystem& files, const std::string& path, const PackInd
   return {size, hasher.finish()};
 }
 
-PackIndex read_index(FileSystem& files, const std::string& path, const PackManifest& manifest) {
+PackIndex read_index(ReadOnlyFileSystem& files, const std::string& path,
+                     const PackManifest& manifest) {
   const IndexFile file(files, path);
   check_size(path, file.size(), manifest.index);
   check_index_size(path, file.size());

@@ -41,6 +41,7 @@ FileRecord write_index(FileSystem& files, const std::string& path, const PackInd
 
 // The result agrees with the manifest, and each entry lies inside its shard. Allocates no more than
 // the file's size calls for. Throws a DataError that names `path`, or IoError.
-PackIndex read_index(FileSystem& files, const std::string& path, const PackManifest& manifest);
+PackIndex read_index(ReadOnlyFileSystem& files, const std::string& path,
+                     const PackManifest& manifest);
 
 }  // namespace stoker

@@ -184,7 +184,7 @@ PackManifest parse_manifest(std::string_view text, const std::string& path) {
   return manifest;
 }
 
-PackManifest read_manifest(FileSystem& files, const std::string& path) {
+PackManifest read_manifest(ReadOnlyFileSystem& files, const std::string& path) {
   Bytes text;
   read_file(files, path, kMaxManifestBytes, text);
   return parse_manifest(as_text(text.view()), path);

@@ -31,6 +31,6 @@ std::string encode_manifest(const PackManifest& manifest);
 // `path`.
 PackManifest parse_manifest(std::string_view text, const std::string& path);
 // Also throws IoError.
-PackManifest read_manifest(FileSystem& files, const std::string& path);
+PackManifest read_manifest(ReadOnlyFileSystem& files, const std::string& path);
 
 }  // namespace stoker

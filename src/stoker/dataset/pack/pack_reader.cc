@@ -30,7 +30,7 @@ std::vector<IndexedFiles::File> shards_in(const std::string& folder, size_t coun
 class PackStore final : public SampleStore, public ShardFiles, public Cacheable {
  public:
   // `manifest_stamp` is from before the manifest was read.
-  PackStore(FileSystem& files, std::string folder, const PackManifest& manifest,
+  PackStore(ReadOnlyFileSystem& files, std::string folder, const PackManifest& manifest,
             const FileStamp& manifest_stamp, std::vector<PackEntry> entries, NameTable paths)
       : folder_(std::move(folder)),
         shard_samples_(manifest.shard_samples),
@@ -130,7 +130,7 @@ class PackStore final : public SampleStore, public ShardFiles, public Cacheable 
   static uint64_t version_of(const PackEntry& entry) { return entry.checksum + entry.orientation; }
 
   // Whether the folder's manifest still names the index that was read.
-  bool is_same_pack(FileSystem& files) const {
+  bool is_same_pack(ReadOnlyFileSystem& files) const {
     const std::string path = join_path(folder_, kManifestName);
     const FileStatus status = files.current_status(path);
     if (hash_of(status.stamp) == manifest_version_) return true;
@@ -161,7 +161,7 @@ class PackStore final : public SampleStore, public ShardFiles, public Cacheable 
 
 using Names = std::set<std::string, std::less<>>;
 
-Names names_in_pack(FileSystem& files, const std::string& folder) {
+Names names_in_pack(ReadOnlyFileSystem& files, const std::string& folder) {
   if (files.status(folder).kind == FileKind::kFile) {
     throw UsageError(fmt::format("{} is a file, but a pack is the folder that `stoker pack` wrote.",
                                  printable(folder)));
@@ -179,7 +179,7 @@ Names names_in_pack(FileSystem& files, const std::string& folder) {
 
 }  // namespace
 
-Pack open_pack(const std::string& path, FileSystem& files, bool needs_all_shards) {
+Pack open_pack(const std::string& path, ReadOnlyFileSystem& files, bool needs_all_shards) {
   const std::string folder = absolute_path(path);
   // One listing finds an incomplete copy now, not hours into an epoch.
   const Names names = names_in_pack(files, folder);

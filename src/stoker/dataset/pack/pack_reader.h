@@ -23,7 +23,7 @@ struct Pack {
 // Reads and checks the manifest and the index; a shard is opened when it is first read. Throws
 // UsageError if `path` is no pack, DataError if it is unfinished, damaged or too new, and IoError.
 // `files` must outlive the store.
-Pack open_pack(const std::string& path, FileSystem& files = system_files(),
+Pack open_pack(const std::string& path, ReadOnlyFileSystem& files = system_files(),
                bool needs_all_shards = true);
 
 }  // namespace stoker

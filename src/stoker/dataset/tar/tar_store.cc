@@ -38,7 +38,7 @@ bool has_same_samples(const IndexedTar& tar, const ReadableFile& file, const Tar
 
 class TarStore final : public SampleStore, public ShardFiles, public Cacheable {
  public:
-  TarStore(std::vector<IndexedTar> tars, const TarFields& fields, FileSystem& files)
+  TarStore(std::vector<IndexedTar> tars, const TarFields& fields, ReadOnlyFileSystem& files)
       : tars_(std::move(tars)),
         files_(files, files_of(tars_), [this, fields](size_t number, const ReadableFile& file) {
           return has_same_samples(tars_[number], file, fields);
@@ -151,7 +151,8 @@ class TarStore final : public SampleStore, public ShardFiles, public Cacheable {
 }  // namespace
 
 std::shared_ptr<const SampleStore> make_tar_store(std::vector<IndexedTar> tars,
-                                                  const TarFields& fields, FileSystem& files) {
+                                                  const TarFields& fields,
+                                                  ReadOnlyFileSystem& files) {
   return std::make_shared<const TarStore>(std::move(tars), fields, files);
 }
 

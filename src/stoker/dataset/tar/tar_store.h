@@ -23,6 +23,7 @@ struct IndexedTar {
 // an IoError unless it has the same samples in the same places. Gzip tars are quick only when read
 // roughly in order, and a store that has one must not cross a fork.
 std::shared_ptr<const SampleStore> make_tar_store(std::vector<IndexedTar> tars,
-                                                  const TarFields& fields, FileSystem& files);
+                                                  const TarFields& fields,
+                                                  ReadOnlyFileSystem& files);
 
 }  // namespace stoker
