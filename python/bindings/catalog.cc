@@ -7,6 +7,7 @@
 #include "stoker/dataset/array_store.h"
 #include "stoker/dataset/store/identity.h"
 #include "stoker/image/pillow.h"
+#include "stoker/loader/pipeline/sample.h"
 #include "stoker/metrics/thread_usage.h"
 #include "waiting.h"
 
@@ -51,7 +52,7 @@ nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transfor
   // Decoding stays on this thread, which keeps its scratch memory from call to call.
   const auto read = [store = dataset.images(), index] {
     Bytes bytes;
-    store->read(index, bytes);
+    store->read(index, kMainField, bytes);
     return bytes;
   };
   const bool in_memory = dynamic_cast<const ArrayStore*>(dataset.images().get()) != nullptr;

@@ -8,6 +8,7 @@
 #include "pictures.h"
 #include "promises.h"
 #include "stoker/base/hash.h"
+#include "stoker/dataset/decode/decode_content.h"
 #include "stoker/dataset/image_folder.h"
 #include "stoker/dataset/open_images.h"
 #include "stoker/dataset/pack/pack_receipt.h"
@@ -60,11 +61,11 @@ void use_samples(const SampleStore& images) {
     expect_printable(images.name(i));
     accepts([&] {
       Bytes bytes;
-      images.read(i, bytes);
-      images.check(i, bytes.view());
+      images.read(i, kMainField, bytes);
+      const Content content = images.content(i, kMainField, bytes.view());
       // Other formats are for other targets, or for Pillow.
       const Format format = format_of(bytes.view());
-      if (format == Format::kTiles || format == Format::kUnknown) images.open(i, bytes.view());
+      if (format == Format::kTiles || format == Format::kUnknown) open_content(content);
     });
   }
 }
@@ -149,7 +150,7 @@ Seeds pack_seeds() {
 
 void receipt_bytes(Input& in) {
   const std::optional<PackReceipt> receipt = parse_receipt(exact(resealed(in.rest())));
-  counters(receipt.has_value());
+  tally(receipt.has_value());
   if (!receipt) return;
   const Bytes written = encode_receipt(*receipt);
   expect(string_of(encode_receipt(parse_receipt(written.view()).value())) == string_of(written),
@@ -162,7 +163,7 @@ Seeds receipt_seeds() {
 
 void kept_tar_index(Input& in) {
   std::optional<TarIndex> index = parse_tar_index(exact(resealed(in.rest())), 0);
-  counters(index.has_value());
+  tally(index.has_value());
   if (!index) return;
   expect(index->names.size() == index->entries.size() &&
              (!index->labels || index->labels->size() == index->entries.size()),

@@ -110,7 +110,7 @@ std::string contents_of(const OpenOptions& options, MemoryFiles& files) {
     contents = as_text(images.labels.rows());
     for (uint64_t i = 0; i < images.store->size(); ++i) {
       Bytes image;
-      accepts([&] { images.store->read(i, image); });
+      accepts([&] { images.store->read(i, kMainField, image); });
       contents += images.store->relative_path(i) + std::to_string(image.size());
     }
   });

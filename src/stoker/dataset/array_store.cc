@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
+#include <utility>
 
-#include "stoker/image/ops/shuffle.h"
+#include "stoker/image/source.h"
 
 namespace stoker {
 
@@ -30,26 +30,11 @@ std::string ArrayStore::name(uint64_t index) const {
   return fmt::format("image {} of the array", index);
 }
 
-std::unique_ptr<Source> ArrayStore::open(uint64_t index, ByteView /*bytes*/) const {
+Content ArrayStore::content(uint64_t index, Field /*field*/, ByteView /*stored*/) const {
   const auto [count, size, channels, planar] = layout_;
-  const auto area = static_cast<size_t>(size.area());
-  const uint8_t* pixels = pixels_.get() + index * area * channels;
-  // A shuffled sample is in no cache. Asking for all of a small one at once overlaps the waits.
-  constexpr size_t kMostPrefetched = 4096;
-  for (size_t line = 0; line < std::min(area * channels, kMostPrefetched); line += 64) {
-    __builtin_prefetch(pixels + line);
-  }
-  if (!planar)
-    return source_of(Image::from_interleaved(pixels, size, channels, channels), channels);
-  Image image(size, channels);
-  for (int c = 0; c < channels; ++c) {
-    split_channels(pixels + c * area, 1, size, {image.row(c, 0), image.row_stride()}, 0);
-  }
-  return source_of(std::move(image), channels);
-}
-
-DataError ArrayStore::explain(uint64_t index, const ImageError& error) const {
-  return DataError(fmt::format("{} {}.", name(index), error.what()));
+  const size_t bytes = static_cast<size_t>(size.area()) * channels;
+  return {
+      {pixels_.get() + index * bytes, bytes}, Content::Encoding::kPixels, {size, channels, planar}};
 }
 
 }  // namespace stoker

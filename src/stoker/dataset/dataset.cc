@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "stoker/dataset/store/store_view.h"
-#include "stoker/image/upright.h"
 
 namespace stoker {
 
@@ -60,26 +59,6 @@ void Dataset::check_index(uint64_t index) const {
   if (index >= size()) {
     throw UsageError(fmt::format("There is no sample {} in a dataset of {}.", index, size()));
   }
-}
-
-std::unique_ptr<Source> Dataset::open(uint64_t index, ByteView bytes,
-                                      const Preprocessing& preprocessing,
-                                      bool check_whole_file) const {
-  std::unique_ptr<Source> source = images_->open(index, bytes);
-  if (check_whole_file) source->check_whole_file();
-  if (!preprocessing.exif_transpose) return source;
-  const PillowRule rule = preprocessing.transform.pillow_rule().value_or(kDefaultPillowRule);
-  const int orientation = orientation_under(rule, images_->orientation(index, bytes));
-  return turn_upright(std::move(source), orientation);
-}
-
-Sample load_sample(const Dataset& dataset, uint64_t index, Key key) {
-  dataset.check_index(index);
-  Bytes bytes;
-  dataset.images()->read(index, bytes);
-  Sample sample;
-  dataset.decode(index, bytes.view(), key, [&](Canvas& canvas) { sample = Sample::of(canvas); });
-  return sample;
 }
 
 }  // namespace stoker

@@ -5,11 +5,9 @@
 #include <memory>
 #include <vector>
 
-#include "stoker/dataset/out_of_resources.h"
+#include "stoker/dataset/decode/decode_content.h"
 #include "stoker/dataset/store/labels.h"
 #include "stoker/dataset/store/sample_store.h"
-#include "stoker/loader/pipeline/sample.h"
-#include "stoker/transform/transform.h"
 
 namespace stoker {
 
@@ -34,23 +32,25 @@ class Dataset {
   // Throws UsageError unless it is below size().
   void check_index(uint64_t index) const;
 
-  // Opens the `bytes` that the store's read() gave, and calls `use` with the transformed canvas.
-  // Errors of the image and of the transform, also those inside `use`, leave with the file's name.
-  // Damage below the crop shows for certain only with `check_whole_file`.
+  // The plan for a sample's image. It is valid while any copy of the dataset lives.
+  DecodePlan plan(uint64_t index, Key key, bool check_whole_file) const {
+    const auto [transform, exif_transpose] = preprocessing_of_(index);
+    return {transform, key, exif_transpose, check_whole_file};
+  }
+
+  // Decodes the bytes that the store's read() gave for the sample's main field, on the calling
+  // thread, and passes the transformed canvas to `use`. Errors of the image and of the transform,
+  // also those inside `use`, leave with the file's name.
   template <class Use>
-  void decode(uint64_t index, ByteView bytes, Key key, const Use& use,
+  void decode(uint64_t index, ByteView stored, Key key, const Use& use,
               bool check_whole_file = false) const {
     try {
-      const Preprocessing preprocessing = preprocessing_of_(index);
-      Canvas canvas(open(index, bytes, preprocessing, check_whole_file));
-      preprocessing.transform.apply(canvas, key);
+      Canvas canvas = decode_content(images_->content(index, kMainField, stored),
+                                     plan(index, key, check_whole_file));
       use(canvas);
-    } catch (const ImageError& error) {
-      throw images_->explain(index, error);
-    } catch (const UsageError& error) {
-      throw UsageError(images_->name(index) + ": " + error.what());
-    } catch (const std::bad_alloc&) {
-      throw MemoryShortage::for_image(images_->name(index));
+    } catch (...) {
+      std::rethrow_exception(with_image_name(std::current_exception(), images_->name(index),
+                                             images_->repair_hint(index)));
     }
   }
 
@@ -64,15 +64,9 @@ class Dataset {
   Dataset(PreprocessingOf preprocessing_of, std::shared_ptr<const SampleStore> images,
           Labels labels);
 
-  std::unique_ptr<Source> open(uint64_t index, ByteView bytes, const Preprocessing& preprocessing,
-                               bool check_whole_file) const;
-
   std::shared_ptr<const SampleStore> images_;
   Labels labels_;
   PreprocessingOf preprocessing_of_;
 };
-
-// Reads and decodes on the calling thread.
-Sample load_sample(const Dataset& dataset, uint64_t index, Key key);
 
 }  // namespace stoker

@@ -42,6 +42,4 @@ std::unique_ptr<Source> open_image(ByteView file) {
   }
 }
 
-void check_image(ByteView file) { read_and_discard(*open_image(file)); }
-
 }  // namespace stoker

@@ -18,7 +18,4 @@ class DecoderError : public UsageError {
 // Throws ImageError and DecoderError.
 std::unique_ptr<Source> open_image(ByteView file);
 
-// Decodes every pixel and keeps none. Throws likewise.
-void check_image(ByteView file);
-
 }  // namespace stoker

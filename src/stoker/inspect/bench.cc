@@ -53,16 +53,13 @@ class HeldStore final : public SampleStore {
   uint64_t size() const override { return images_.size(); }
   std::string relative_path(uint64_t index) const override { return name(index); }
   std::string name(uint64_t index) const override { return source_->name(images_[index].index); }
-  void read(uint64_t index, Bytes& out) const override {
+  void read(uint64_t index, Field /*field*/, Bytes& out) const override {
     out.reset(0);
     out.append(images_[index].bytes.view());
   }
   bool reads_are_cheap() const override { return true; }
-  std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override {
-    return source_->open(images_[index].index, bytes);
-  }
-  DataError explain(uint64_t index, const ImageError& error) const override {
-    return source_->explain(images_[index].index, error);
+  Content content(uint64_t index, Field field, ByteView stored) const override {
+    return source_->content(images_[index].index, field, stored);
   }
 
  private:
@@ -84,7 +81,7 @@ class Reader {
   void read() {
     attempt([&](uint64_t index) {
       thread_local Bytes bytes;
-      store_->read(index, bytes);
+      store_->read(index, kMainField, bytes);
       const std::lock_guard lock(mutex);
       ++samples_read;
       bytes_read += static_cast<double>(bytes.size());
@@ -96,13 +93,13 @@ class Reader {
   void time_requests() {
     attempt([&](uint64_t index) {
       const ThreadTimes started = ThreadTimes::now();
-      const std::optional<Extent> extent = store_->extent(index);
+      const std::optional<Extent> extent = store_->extent(index, kMainField);
       const auto* folder = dynamic_cast<const FileStore*>(store_.get());
       if (!extent && folder == nullptr) return;
       const auto file = extent ? nullptr : files_.open(folder->path(index));
       const double opening = seconds_of(Clock::now() - started.wall);
       const uint64_t length = extent ? extent->size : file->size();
-      if (length > kMaxImageBytes) return;  // read() refuses it by name.
+      if (length > kMaxFieldBytes) return;  // read() refuses it by name.
       Bytes bytes(std::max<uint64_t>(length, 1));
       const auto time = [&](size_t size) {
         const Clock::time_point before = Clock::now();

@@ -76,22 +76,18 @@ class ProbedTars final : public SampleStore, public ShardFiles {
     return fmt::format("The image at byte {} of {}", place.offset, printable(tars_[place.tar]));
   }
 
-  void read(uint64_t index, Bytes& out) const override {
+  void read(uint64_t index, Field /*field*/, Bytes& out) const override {
     const TarPlace& place = places_[index];
     out.reset(place.size);
     out.resize(read_span(place.tar, place.offset, out.span()));
   }
   bool reads_are_cheap() const override { return open_.all_fit(); }
-  std::optional<Extent> extent(uint64_t index) const override {
+  std::optional<Extent> extent(uint64_t index, Field /*field*/) const override {
     const TarPlace& place = places_[index];
     return Extent{this, place.tar, place.offset, place.size};
   }
   size_t read_span(uint64_t shard, uint64_t offset, std::span<uint8_t> out) const override {
     return open_.read(shard, offset, out);
-  }
-
-  DataError explain(uint64_t index, const ImageError& error) const override {
-    return DataError(fmt::format("{} {}.", name(index), error.what()));
   }
 
  private:
@@ -115,7 +111,7 @@ DatasetProbe probe_tars(std::vector<std::string> tars, const Search& search,
     TarReader reader(*file, tars[tar]);
     double part = 1;
     while (const std::optional<TarMember> member = reader.next()) {
-      if (member->kind != MemberKind::kFile || member->size > kMaxImageBytes) continue;
+      if (member->kind != MemberKind::kFile || member->size > kMaxFieldBytes) continue;
       if (looks_like_image(member->name)) places.push_back({tar, member->offset, member->size});
       if (!search.is_over(places.size())) continue;
       part = ratio(static_cast<double>(member->offset + member->size),

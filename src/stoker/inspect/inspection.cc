@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "stoker/dataset/decode/decode_content.h"
 #include "stoker/dataset/out_of_resources.h"
 #include "stoker/dataset/store/bad_image.h"
 #include "stoker/image/decode.h"
@@ -106,10 +107,11 @@ class Inspection {
       if (!reads_->fetch(group, row, context)) return {};
       const ByteView bytes = context.bytes.view();
       size = bytes.size();
-      read_and_discard(*store.open(index, bytes));
-      return {Outcome::kSound, {}, size, format_of(bytes), store.orientation(index, bytes)};
+      const Content content = store.content(index, kMainField, bytes);
+      read_and_discard(*open_content(content));
+      return {Outcome::kSound, {}, size, format_of(bytes), orientation_of(content)};
     } catch (const ImageError& error) {
-      return {Outcome::kBad, problem_of(store.explain(index, error)), size};
+      return {Outcome::kBad, problem_of(bad_image(store.name(index), error, {})), size};
     } catch (const DataError& error) {
       return {Outcome::kBad, problem_of(error), size};
     } catch (const DecoderError& error) {

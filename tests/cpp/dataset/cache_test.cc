@@ -253,10 +253,9 @@ class Cached : public SampleFolder {
         budget, files);
   }
   Strings pixels_of(const std::shared_ptr<const SampleStore>& store) const {
-    const Dataset dataset(store, source().labels, std::make_shared<const Compose>());
     Strings images;
     for (uint64_t i = 0; i < store->size(); ++i) {
-      images.emplace_back(as_text(load_sample(dataset, i, Key(0)).pixels.view()));
+      images.push_back(load_pixels(store, i));
     }
     return images;
   }
@@ -307,7 +306,7 @@ TEST_F(CachedFromServer, ImagesAreCheckedOnceAndThenMostCostOneLocalRead) {
   EXPECT_EQ(epoch(later), (Requests{{"status", 8}}));
   EXPECT_EQ(of_cache, (Requests{{"read", 100}}));
   Bytes bytes;
-  later->read(0, bytes);
+  later->read(0, kMainField, bytes);
   EXPECT_EQ(format_of(bytes.view()), Format::kTiles);
 }
 
@@ -340,9 +339,9 @@ TEST_F(Cached, AnImageThatWasReadTwiceIsWrittenOnce) {
   const auto store = open(files);
   for (const uint64_t index : {0, 2}) {
     Bytes bytes;
-    store->read(index, bytes);
-    const Size size = store->open(index, bytes.view())->size();
-    EXPECT_EQ(store->open(index, bytes.view())->size(), size);
+    store->read(index, kMainField, bytes);
+    const Size size = open_stored(*store, index, bytes)->size();
+    EXPECT_EQ(open_stored(*store, index, bytes)->size(), size);
   }
   EXPECT_EQ(locks, 2);
 }
@@ -380,9 +379,9 @@ TEST_F(Cached, AFullDiskIsReportedAndLeftAlone) {
   });
   const auto store = open(files);
   Bytes bytes;
-  store->read(0, bytes);
-  store->open(0, bytes.view());
-  store->open(0, bytes.view());
+  store->read(0, kMainField, bytes);
+  open_stored(*store, 0, bytes);
+  open_stored(*store, 0, bytes);
   EXPECT_EQ(writes, 1);
   EXPECT_TRUE(store->counts().full);
 }
@@ -404,10 +403,10 @@ TEST_F(Cached, AnErrorOfTheSourceIsNotHidden) {
     if (path.ends_with(".jpg")) throw IoError(EIO, path);
   });
   Bytes bytes;
-  EXPECT_THROW(open(files)->read(0, bytes), IoError);
+  EXPECT_THROW(open(files)->read(0, kMainField, bytes), IoError);
   const auto store = open();
   fs::remove(dir.path("source/cat/0.jpg"));
-  EXPECT_THROW(store->read(0, bytes), IoError);
+  EXPECT_THROW(store->read(0, kMainField, bytes), IoError);
 }
 
 TEST_F(Cached, AFileThatChangesWhileItIsReadIsNotServedLater) {
@@ -428,7 +427,7 @@ TEST_F(Cached, AFileThatChangesWhileItIsReadIsNotServedLater) {
 TEST_F(Cached, ALateWriterCannotPutOldContentBeforeAnotherDataset) {
   const auto slow = open();
   Bytes old;
-  slow->read(0, old);
+  slow->read(0, kMainField, old);
   const Strings before = pixels_of(source().store);
   // Of the same size in the cache, so that both take the same place.
   std::string changed = dir.read("source/cat/0.jpg");
@@ -437,7 +436,7 @@ TEST_F(Cached, ALateWriterCannotPutOldContentBeforeAnotherDataset) {
   const auto quick = open();
   EXPECT_NE(pixels_of(quick), before);
   const uint64_t bytes = quick->counts().bytes;
-  slow->open(0, old.view());
+  open_stored(*slow, 0, old);
   EXPECT_EQ(quick->counts().bytes, bytes);
   EXPECT_TRUE(is_right(quick));
 }

@@ -16,6 +16,7 @@
 #include "stoker/storage/cache_folder.h"
 #include "stoker/text/unicode.h"
 #include "storage/watched_files.h"
+#include "support/stored_images.h"
 #include "support/temp_dir.h"
 
 namespace stoker::test {
@@ -84,7 +85,7 @@ TEST_F(Listing, SortsStrayBytesAsPythonDoes) {
   EXPECT_EQ(folder.classes, classes);
   EXPECT_EQ(folder.store->name(5), path("\\xe9/1.jpg"));
   Bytes bytes;
-  EXPECT_NO_THROW(folder.store->read(5, bytes));
+  EXPECT_NO_THROW(folder.store->read(5, kMainField, bytes));
 }
 
 TEST_F(Listing, TakesTorchvisionsExtensionsAndCountsTheRest) {
@@ -395,16 +396,16 @@ TEST_F(Listing, AnUnreadableFolderIsAnErrorNotAnEmptyClass) {
 
 TEST_F(Listing, ErrorsOfAStoreNameTheFile) {
   dir.write("root/a/1.jpg", "<!DOCTYPE html>");
-  fs::resize_file(path("b/1.jpg"), kMaxImageBytes + 1);
+  fs::resize_file(path("b/1.jpg"), kMaxFieldBytes + 1);
   const auto store = list().store;
   Bytes bytes;
-  store->read(0, bytes);
-  EXPECT_THAT(message_of<DataError>([&] { store->open(0, bytes.view()); }),
+  EXPECT_THAT(message_of<DataError>([&] { load_pixels(store, 0); }),
               AllOf(HasSubstr(path("a/1.jpg ")), HasSubstr("`stoker verify /")));
-  EXPECT_THAT(message_of<DataError>([&] { store->read(1, bytes); }),
+  EXPECT_THAT(message_of<DataError>([&] { store->read(1, kMainField, bytes); }),
               HasSubstr(path("b/1.jpg is too large")));
   fs::remove(path("a/1.jpg"));
-  EXPECT_THAT(message_of<IoError>([&] { store->read(0, bytes); }), HasSubstr(path("a/1.jpg")));
+  EXPECT_THAT(message_of<IoError>([&] { store->read(0, kMainField, bytes); }),
+              HasSubstr(path("a/1.jpg")));
 }
 
 TEST(NameTable, FindsEachNameWhetherAddedOrReadFromABlob) {

@@ -123,8 +123,12 @@ TEST_F(PackWriter, GivesTheSameBytesOnAnyThreadsAndFromAPack) {
     EXPECT_TRUE(content_of(name) == content_of("pack"));
   }
   const Pack packed = open_pack(dir.path("pack"));
-  EXPECT_EQ(packed.store->orientation(0, {}), 1);
-  EXPECT_EQ(packed.store->orientation(1, {}), 6);
+  const auto orientation = [&](uint64_t index) {
+    const std::string stored = bytes_of(*packed.store, index);
+    return packed.store->content(index, kMainField, as_bytes(stored)).orientation;
+  };
+  EXPECT_EQ(orientation(0), 1);
+  EXPECT_EQ(orientation(1), 6);
   write_pack(packed.store, packed.labels, packed.classes, dir.path("again"), options);
   EXPECT_TRUE(content_of("again") == content_of("pack"));
 }

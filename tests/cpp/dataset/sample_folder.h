@@ -8,6 +8,7 @@
 
 #include "stoker/dataset/image_folder.h"
 #include "stoker/dataset/pack/pack_writer.h"
+#include "support/stored_images.h"
 #include "support/temp_dir.h"
 #include "support/test_images.h"
 
@@ -44,8 +45,8 @@ class SampleFolder : public ::testing::Test {
 
   static std::string bytes_of(const SampleStore& store, uint64_t index) {
     Bytes bytes;
-    store.read(index, bytes);
-    store.open(index, bytes.view());
+    store.read(index, kMainField, bytes);
+    open_stored(store, index, bytes);
     return std::string(as_text(bytes.view()));
   }
 

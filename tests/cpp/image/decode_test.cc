@@ -107,7 +107,7 @@ TEST_P(Decode, DamagedFilesDecodeOrThrow) {
         file[random.below(flip == 0 ? std::min<size_t>(size, 450) : size)] ^= 1 << random.below(8);
       }
       try {
-        check_image(file);
+        read_and_discard(*open_image(file));
         Bytes tiles;
         if (encode_tiles(file, tiles)) {
           ASSERT_TRUE(same(decode(tiles.view()), decode_with_libjpeg(file))) << round;
@@ -149,7 +149,7 @@ TEST(Tiles, LeaveWhatTheyCannotReproduce) {
   Bytes wild = encode_jpeg(draw({40, 40}, 7), {.quality = 100});
   std::memset(wild.data() + find(wild, "\xff\xdb") + 5, 9, 64);
   EXPECT_FALSE(encode_tiles(wild.view(), tiles));
-  EXPECT_NO_THROW(check_image(wild.view()));
+  EXPECT_NO_THROW(read_and_discard(*open_image(wild.view())));
 }
 
 TEST(Tiles, NameEachKindOfDamage) {
@@ -159,11 +159,11 @@ TEST(Tiles, NameEachKindOfDamage) {
     return [&sound, offset, value] {
       Bytes file(sound.view());
       file.data()[offset] = value;
-      check_image(file.view());
+      read_and_discard(*open_image(file.view()));
     };
   };
   const auto cut = [&](size_t size) {
-    return [&sound, size] { check_image(sound.view().first(size)); };
+    return [&sound, size] { read_and_discard(*open_image(sound.view().first(size))); };
   };
   const size_t first_row = header.directory_end();
   EXPECT_THAT(cut(11), fails_with("header is cut short"));
@@ -200,7 +200,7 @@ TEST(Jpeg, LostDataIsAnError) {
   Bytes jpeg = make_jpeg({200, 200}, 10);
   jpeg.resize(jpeg.size() / 2);
   jpeg.append(as_bytes("\xff\xd9"));
-  EXPECT_THAT([&] { check_image(jpeg.view()); }, fails_with("premature end"));
+  EXPECT_THAT([&] { read_and_discard(*open_image(jpeg.view())); }, fails_with("premature end"));
 }
 
 TEST(Jpeg, CheckingTheWholeFileGivesEveryCropTheVerdictOfPacking) {
@@ -232,7 +232,7 @@ TEST(Jpeg, CheckingTheWholeFileGivesEveryCropTheVerdictOfPacking) {
     }
     const Box box = random_box(size, random);
     const View view = {box, box.size(), Filter::kNearest, Box::of(box.size())};
-    const bool is_bad = is_refused([&] { check_image(jpeg.view()); });
+    const bool is_bad = is_refused([&] { read_and_discard(*open_image(jpeg.view())); });
     ASSERT_EQ(is_bad, is_refused([&] {
                 const auto source = open_image(jpeg.view());
                 source->check_whole_file();

@@ -9,8 +9,17 @@
 #include <thread>
 
 #include "stoker/dataset/dataset.h"
+#include "support/test_images.h"
 
 namespace stoker::test {
+
+// A JPEG that ends soon after its header, so it opens but gives no pixels.
+inline Bytes cut_jpeg(Size size) {
+  Bytes jpeg = make_jpeg(size, 1);
+  constexpr size_t kScanHeader = 14;
+  jpeg.resize(as_text(jpeg.view()).rfind("\xff\xda") + kScanHeader + 1);
+  return jpeg;
+}
 
 // Image i has every value equal to i mod 251. Set the hooks before use; any thread calls them.
 class FakeStore final : public SampleStore {
@@ -26,7 +35,7 @@ class FakeStore final : public SampleStore {
   std::string name(uint64_t index) const override { return std::to_string(index) + ".jpg"; }
   bool reads_are_cheap() const override { return cheap_; }
 
-  void read(uint64_t index, Bytes& out) const override {
+  void read(uint64_t index, Field /*field*/, Bytes& out) const override {
     ++reads;
     before_read(index);
     out.reset(kFileSize);
@@ -34,19 +43,19 @@ class FakeStore final : public SampleStore {
     store(out.data(), this_thread());
   }
 
-  std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override {
+  // The content is valid until the thread's next call.
+  Content content(uint64_t index, Field /*field*/, ByteView stored) const override {
     ++opens;
-    on_open(index, load<size_t>(bytes.data()) == this_thread());
-    Image image(size_of_image(index), 1);
-    for (int y = 0; y < image.height(); ++y) {
-      std::fill_n(image.row(0, y), image.row_stride(), bytes.back());
+    on_open(index, load<size_t>(stored.data()) == this_thread());
+    const Size size = size_of_image(index);
+    thread_local Bytes bytes;
+    if (is_damaged(index)) {
+      bytes = cut_jpeg(size);
+      return {bytes.view()};
     }
-    return is_damaged(index) ? std::make_unique<Damaged>(image.size())
-                             : source_of(std::move(image), 3);
-  }
-
-  DataError explain(uint64_t index, const ImageError& error) const override {
-    return DataError(name(index) + " " + error.what());
+    bytes.reset(3 * size.area());
+    std::ranges::fill(bytes.span(), stored.back());
+    return {bytes.view(), Content::Encoding::kPixels, {size}};
   }
 
   std::function<void(uint64_t)> before_read = [](uint64_t) {};
@@ -59,17 +68,6 @@ class FakeStore final : public SampleStore {
   mutable std::atomic<int> opens = 0;
 
  private:
-  class Damaged final : public Source {
-   public:
-    explicit Damaged(Size size) : size_(size) {}
-    Size size() const override { return size_; }
-    int stored_channels() const override { return 3; }
-    void read(Box /*box*/, BandSink& /*sink*/) override { throw ImageError("is cut short"); }
-
-   private:
-    Size size_;
-  };
-
   static size_t this_thread() { return std::hash<std::thread::id>()(std::this_thread::get_id()); }
 
   uint64_t size_;

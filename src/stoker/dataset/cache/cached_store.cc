@@ -6,7 +6,6 @@
 
 #include "stoker/base/hash.h"
 #include "stoker/image/format.h"
-#include "stoker/image/jpeg/tile_encoder.h"
 
 namespace stoker {
 namespace {
@@ -47,24 +46,6 @@ const Cacheable& as_cacheable(const SampleStore& store) {
   return *cacheable;
 }
 
-// A source that owns its bytes.
-class OwningSource final : public Source {
- public:
-  OwningSource(Bytes bytes, std::unique_ptr<Source> source)
-      : bytes_(std::move(bytes)), source_(std::move(source)) {}
-
-  Size size() const override { return source_->size(); }
-  int channels() const override { return source_->channels(); }
-  int stored_channels() const override { return source_->stored_channels(); }
-  void read(Box box, BandSink& sink) override { source_->read(box, sink); }
-  void check_whole_file() override { source_->check_whole_file(); }
-  Image* pixels() override { return source_->pixels(); }
-
- private:
-  Bytes bytes_;
-  std::unique_ptr<Source> source_;
-};
-
 }  // namespace
 
 // Both start as zeroed memory.
@@ -104,7 +85,8 @@ void CachedStore::begin_pass() const {
   source_->begin_pass();
 }
 
-void CachedStore::read(uint64_t index, Bytes& out) const {
+void CachedStore::read(uint64_t index, Field field, Bytes& out) const {
+  if (field != kMainField) return source_->read(index, field, out);
   Checked& known = checked(index);
   const Place known_place = known.place;
   const uint64_t known_tag = known.tag;
@@ -134,41 +116,51 @@ std::optional<uint64_t> CachedStore::version(uint64_t index) const {
 }
 
 std::optional<uint64_t> CachedStore::read_version(uint64_t index, Bytes& out) const {
-  read(index, out);
+  read(index, kMainField, out);
   const CacheNote note = split_note(out.view()).second;
   if (note.origin == CacheNote::Origin::kUnsettledSource) return std::nullopt;
   return note.tag;
 }
 
-std::optional<Extent> CachedStore::extent(uint64_t index) const {
+std::optional<Extent> CachedStore::extent(uint64_t index, Field field) const {
+  if (field != kMainField) return source_->extent(index, field);
   if (checked(index).place != Place::kNowhere) return std::nullopt;
-  const std::optional<Extent> extent = source_->extent(index);
+  const std::optional<Extent> extent = source_->extent(index, field);
   return extent && cache_->find(versions_.key(index)) == Place::kNowhere ? extent : std::nullopt;
 }
 
-void CachedStore::finish_read(uint64_t index, Bytes& bytes) const {
-  source_->finish_read(index, bytes);
-  note_miss(versions_.key(index), versions_.version(index), bytes);
+void CachedStore::finish_read(uint64_t index, Field field, Bytes& bytes) const {
+  source_->finish_read(index, field, bytes);
+  if (field == kMainField) note_miss(versions_.key(index), versions_.version(index), bytes);
 }
 
-void CachedStore::check(uint64_t index, ByteView bytes) const {
-  const auto [image, note] = split_note(bytes);
-  if (note.origin != CacheNote::Origin::kCache) source_->check(index, image);
+Content CachedStore::content(uint64_t index, Field field, ByteView stored) const {
+  if (field != kMainField) return source_->content(index, field, stored);
+  const auto [image, note] = split_note(stored);
+  const bool is_hit = note.origin == CacheNote::Origin::kCache;
+  // Tiles are the cache's own bytes, which the source's checksum would not fit.
+  const bool is_own = is_hit && format_of(image) == Format::kTiles;
+  Content found = is_own ? Content{image} : source_->content(index, field, image);
+  if (is_hit) found.orientation = note.orientation;
+  if (note.origin == CacheNote::Origin::kSource) found.cache_slot = {this, index, note.tag};
+  return found;
 }
 
-int CachedStore::orientation(uint64_t index, ByteView bytes) const {
-  const auto [image, note] = split_note(bytes);
-  return note.origin == CacheNote::Origin::kCache ? note.orientation
-                                                  : source_->orientation(index, image);
+bool CachedStore::read_slot(uint64_t index, uint64_t tag, Bytes& out) const {
+  const Checked& known = checked(index);
+  return known.tag == tag && cache_->read(known.place, tag, out);
 }
 
-std::unique_ptr<Source> CachedStore::open(uint64_t index, ByteView bytes) const {
-  const auto [image, note] = split_note(bytes);
-  if (note.origin == CacheNote::Origin::kSource) return open_and_keep(index, note.tag, image);
-  if (note.origin == CacheNote::Origin::kCache && format_of(image) == Format::kTiles) {
-    return SampleStore::open(index, image);
-  }
-  return source_->open(index, image);
+bool CachedStore::has_room(uint64_t index, uint64_t size) const {
+  if (cache_->has_room(key(index), size)) return true;
+  counters().full = true;
+  return false;
+}
+
+void CachedStore::fill_slot(uint64_t index, uint64_t tag, ByteView bytes, int orientation) const {
+  const Place place = cache_->put(key(index), tag, bytes, static_cast<uint8_t>(orientation));
+  checked(index).set(place, tag);
+  counters().full = place == Place::kNowhere;
 }
 
 CachedStore::Counters& CachedStore::counters() const {
@@ -197,45 +189,6 @@ void CachedStore::note_miss(uint64_t key, std::optional<uint64_t> version, Bytes
                       : CacheNote{0, CacheNote::Origin::kUnsettledSource},
               bytes);
   counters().misses.fetch_add(1, std::memory_order_relaxed);
-}
-
-std::unique_ptr<Source> CachedStore::open_and_keep(uint64_t index, uint64_t tag,
-                                                   ByteView image) const {
-  const auto own = [&](Bytes bytes) -> std::unique_ptr<Source> {
-    std::unique_ptr<Source> source = SampleStore::open(index, bytes.view());
-    return std::make_unique<OwningSource>(std::move(bytes), std::move(source));
-  };
-  // The next epoch's first images are read while this epoch's last wait to be kept.
-  Bytes tiles;
-  if (const Checked& known = checked(index);
-      known.tag == tag && cache_->read(known.place, tag, tiles)) {
-    if (format_of(tiles.view()) == Format::kTiles) return own(std::move(tiles));
-    return source_->open(index, image);
-  }
-
-  // Room for the largest tiles, or a full cache would have every miss encoded in vain.
-  const uint64_t key = versions_.key(index);
-  const bool is_jpeg = format_of(image) == Format::kJpeg;
-  if (!cache_->has_room(key, is_jpeg ? 2 * image.size() + 1024 : image.size())) {
-    counters().full = true;
-    return source_->open(index, image);
-  }
-
-  // Either way the source has checked the bytes before they are kept.
-  std::unique_ptr<Source> source;
-  ByteView kept = image;
-  if (encode_tiles(image, tiles)) {
-    source_->check(index, image);
-    kept = tiles.view();
-    source = own(std::move(tiles));
-  } else {
-    source = source_->open(index, image);
-  }
-  const Place place =
-      cache_->put(key, tag, kept, static_cast<uint8_t>(source_->orientation(index, image)));
-  checked(index).set(place, tag);
-  counters().full = place == Place::kNowhere;
-  return source;
 }
 
 }  // namespace stoker

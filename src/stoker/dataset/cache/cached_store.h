@@ -23,13 +23,13 @@ struct CacheCounts {
   uint64_t budget = 0;
 };
 
-// Gives the same pixels as its source. read() serves an image from the cache, after comparing the
-// source's version; open() encodes and keeps one that was missing, and decodes it from those tiles.
-// What read() gives is no image file: it is only for this store's own methods.
+// Serves the main field of another store from a cache, and leaves other fields to that store. The
+// images decode to the same pixels. read() takes an image from the cache after comparing the
+// source's version. The content() of an image that was missing has a slot for the decoder to fill.
 //
 // Where a comparison takes a request to a server, read() makes it at an image's first use and for
 // the first images of each pass. Once any of them has changed, it makes it for every read.
-class CachedStore final : public SampleStore, public Cacheable {
+class CachedStore final : public SampleStore, public Cacheable, public SlotCache {
  public:
   // As SampleCache's. Throws UsageError unless `source` is Cacheable, and IoError.
   CachedStore(std::shared_ptr<const SampleStore> source, const std::string& cache,
@@ -42,16 +42,16 @@ class CachedStore final : public SampleStore, public Cacheable {
   std::string relative_path(uint64_t index) const override { return source_->relative_path(index); }
   std::string name(uint64_t index) const override { return source_->name(index); }
   void begin_pass() const override;
-  void read(uint64_t index, Bytes& out) const override;
+  void read(uint64_t index, Field field, Bytes& out) const override;
   bool reads_are_cheap() const override { return true; }
-  std::optional<Extent> extent(uint64_t index) const override;
-  void finish_read(uint64_t index, Bytes& bytes) const override;
-  void check(uint64_t index, ByteView bytes) const override;
-  int orientation(uint64_t index, ByteView bytes) const override;
-  std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override;
-  DataError explain(uint64_t index, const ImageError& error) const override {
-    return source_->explain(index, error);
-  }
+  std::optional<Extent> extent(uint64_t index, Field field) const override;
+  void finish_read(uint64_t index, Field field, Bytes& bytes) const override;
+  Content content(uint64_t index, Field field, ByteView stored) const override;
+  std::string repair_hint(uint64_t index) const override { return source_->repair_hint(index); }
+
+  bool read_slot(uint64_t index, uint64_t tag, Bytes& out) const override;
+  bool has_room(uint64_t index, uint64_t size) const override;
+  void fill_slot(uint64_t index, uint64_t tag, ByteView bytes, int orientation) const override;
 
   uint64_t key(uint64_t index) const override { return versions_.key(index); }
   std::optional<uint64_t> version(uint64_t index) const override;
@@ -67,7 +67,6 @@ class CachedStore final : public SampleStore, public Cacheable {
   bool trusts_earlier_checks() const;
   bool read_kept(Place place, uint64_t tag, Bytes& out) const;
   void note_miss(uint64_t key, std::optional<uint64_t> version, Bytes& bytes) const;
-  std::unique_ptr<Source> open_and_keep(uint64_t index, uint64_t tag, ByteView image) const;
 
   const std::shared_ptr<const SampleStore> source_;
   const Cacheable& versions_;

@@ -21,8 +21,8 @@ std::string FileStore::relative_path(uint64_t index) const { return std::string(
 
 std::string FileStore::name(uint64_t index) const { return printable(path(index)); }
 
-void FileStore::read(uint64_t index, Bytes& out) const {
-  read_file(files_, path(index), kMaxImageBytes, out);
+void FileStore::read(uint64_t index, Field /*field*/, Bytes& out) const {
+  read_file(files_, path(index), kMaxFieldBytes, out);
 }
 
 uint64_t FileStore::key(uint64_t index) const { return hash64(as_bytes(path(index))); }
@@ -41,8 +41,8 @@ bool FileStore::versions_are_remote() const {
 std::optional<uint64_t> FileStore::read_version(uint64_t index, Bytes& out) const {
   const auto file = files_.open(path(index));
   const FileStamp stamp = file->stamp();
-  if (stamp.size > kMaxImageBytes) {
-    read(index, out);  // which refuses it
+  if (stamp.size > kMaxFieldBytes) {
+    read(index, kMainField, out);  // which refuses it
     return std::nullopt;
   }
   const bool is_settled = settle(stamp);
@@ -52,9 +52,9 @@ std::optional<uint64_t> FileStore::read_version(uint64_t index, Bytes& out) cons
   return hash_of(stamp);
 }
 
-DataError FileStore::explain(uint64_t index, const ImageError& error) const {
+std::string FileStore::repair_hint(uint64_t /*index*/) const {
   // The files of a list may have no folder in common.
-  return bad_image(name(index), error, root_ == "/" ? std::string_view() : root_);
+  return hint_to_verify(root_ == "/" ? std::string_view() : root_);
 }
 
 }  // namespace stoker

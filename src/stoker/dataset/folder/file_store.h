@@ -24,9 +24,9 @@ class FileStore final : public SampleStore, public Cacheable {
   uint64_t size() const override { return names_.size(); }
   std::string relative_path(uint64_t index) const override;
   std::string name(uint64_t index) const override;
-  void read(uint64_t index, Bytes& out) const override;
+  void read(uint64_t index, Field field, Bytes& out) const override;
   bool reads_are_cheap() const override { return false; }
-  DataError explain(uint64_t index, const ImageError& error) const override;
+  std::string repair_hint(uint64_t index) const override;
 
   uint64_t key(uint64_t index) const override;
   // From the file's size and times.

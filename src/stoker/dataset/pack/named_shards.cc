@@ -50,7 +50,7 @@ bool has_names_of_shard(const IndexedTar& tar) {
 bool starts_as_shard(const IndexedTar& tar, ReadOnlyFileSystem& files) {
   const std::string_view name = tar.index.names[0];
   const TarEntry& entry = tar.index.entries[0];
-  if (name.size() > kLongestTarName || entry.size > kMaxImageBytes) return false;
+  if (name.size() > kLongestTarName || entry.size > kMaxFieldBytes) return false;
   std::unique_ptr<ReadableFile> file = files.open(tar.path);
   if (tar.index.is_gzip) file = unzipped(std::move(file), tar.path);
   TarHeader header = {};

@@ -147,7 +147,7 @@ class PackEncoder::Work {
       if (versions != nullptr) {
         job.stamp = versions->read_version(job.image.index, job.bytes).value_or(2);
       } else {
-        job.image.store->read(job.image.index, job.bytes);
+        job.image.store->read(job.image.index, kMainField, job.bytes);
       }
       job.sample.source_size = job.bytes.size();
       return true;

@@ -16,6 +16,7 @@
 #include "stoker/dataset/store/identity.h"
 #include "stoker/dataset/store/index_limit.h"
 #include "stoker/dataset/store/sample_store.h"
+#include "stoker/image/exif.h"
 #include "stoker/os/pages.h"
 #include "stoker/os/parallel.h"
 
@@ -154,7 +155,7 @@ const char* fault_of(const PackEntry& entry, uint64_t start, uint64_t shard_size
   }
   if ((entry.flags & ~kBadSample) != 0) return "has unknown flags";
   if (!is_exif_orientation(entry.orientation)) return "has an impossible orientation";
-  if (entry.size == 0 || entry.size > kMaxImageBytes) return "has an impossible size";
+  if (entry.size == 0 || entry.size > kMaxFieldBytes) return "has an impossible size";
   if (entry.offset > shard_size || entry.size > shard_size - entry.offset) {
     return "lies outside its shard";
   }

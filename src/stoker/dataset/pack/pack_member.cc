@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "stoker/base/hash.h"
+#include "stoker/dataset/decode/decode_content.h"
 #include "stoker/dataset/out_of_resources.h"
 #include "stoker/dataset/store/bad_image.h"
 #include "stoker/image/decode.h"
@@ -18,7 +19,7 @@ namespace stoker {
 namespace {
 
 PackMember member_of(Bytes content, Conversion conversion, EntryKind kind = EntryKind::kFile) {
-  if (content.size() > kMaxImageBytes) throw ImageError("is over 1 GiB once it is decoded");
+  if (content.size() > kMaxFieldBytes) throw ImageError("is over 1 GiB once it is decoded");
   if (format_of(content.view()) == Format::kTiles) kind = EntryKind::kTiles;
   const PackEntry entry = {.checksum = hash64(content.view()),
                            .size = static_cast<uint32_t>(content.size()),
@@ -66,7 +67,7 @@ PackMember shrunk(Source& source, const View& view, int quality) {
 PackMember of_file(Bytes file, const PackEncoding& encoding) {
   thread_local Bytes tiles;
   if (!encoding.keep_original && encoding.short_side == 0 && encode_tiles(file.view(), tiles) &&
-      tiles.size() <= kMaxImageBytes) {
+      tiles.size() <= kMaxFieldBytes) {
     return member_of(Bytes(tiles.view()), Conversion::kTiles);
   }
   std::unique_ptr<Source> source = open_image(file.view());
@@ -84,12 +85,12 @@ PackMember of_file(Bytes file, const PackEncoding& encoding) {
   return member_of(std::move(file), Conversion::kUnchanged);
 }
 
-// An array's store reads no bytes, just as an empty file gives none.
-std::unique_ptr<Source> pixels_in(const SampleStore& store, uint64_t index, ByteView bytes) {
-  if (!bytes.empty() && !is_raw(bytes)) return nullptr;
+// Null unless the content is pixels that need no decoder. A damaged raw file is left to of_file().
+std::unique_ptr<Source> pixels_in(const Content& content) {
+  if (content.encoding == Content::Encoding::kFile && !is_raw(content.bytes)) return nullptr;
   try {
-    return store.open(index, bytes);
-  } catch (const DataError&) {
+    return open_content(content);
+  } catch (const ImageError&) {
     return nullptr;
   }
 }
@@ -99,9 +100,9 @@ std::unique_ptr<Source> pixels_in(const SampleStore& store, uint64_t index, Byte
 PackMember make_member(const SampleStore& store, uint64_t index, Bytes bytes,
                        const PackEncoding& encoding) {
   try {
-    store.check(index, bytes.view());
-    const int orientation = store.orientation(index, bytes.view());
-    const std::unique_ptr<Source> pixels = pixels_in(store, index, bytes.view());
+    const Content content = store.content(index, kMainField, bytes.view());
+    const int orientation = orientation_of(content);
+    const std::unique_ptr<Source> pixels = pixels_in(content);
     PackMember member = pixels ? of_pixels(*pixels, encoding) : of_file(std::move(bytes), encoding);
     member.entry.orientation = static_cast<uint8_t>(orientation);
     return member;

@@ -11,8 +11,6 @@
 #include "stoker/dataset/pack/pack_index.h"
 #include "stoker/dataset/pack/pack_manifest.h"
 #include "stoker/dataset/store/cacheable.h"
-#include "stoker/image/decode.h"
-#include "stoker/image/encode.h"
 #include "stoker/storage/indexed_files.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
@@ -56,7 +54,7 @@ class PackStore final : public SampleStore, public ShardFiles, public Cacheable 
 
   void begin_pass() const override { shards_.begin_pass(); }
 
-  void read(uint64_t index, Bytes& out) const override {
+  void read(uint64_t index, Field /*field*/, Bytes& out) const override {
     const PackEntry& entry = entries_[index];
     out.reset(entry.size);
     if (shards_.read(shard_of(index), entry.offset, out.span()) != entry.size) {
@@ -66,7 +64,7 @@ class PackStore final : public SampleStore, public ShardFiles, public Cacheable 
 
   bool reads_are_cheap() const override { return shards_.all_stay_open(); }
 
-  std::optional<Extent> extent(uint64_t index) const override {
+  std::optional<Extent> extent(uint64_t index, Field /*field*/) const override {
     return Extent{this, shard_of(index), entries_[index].offset, entries_[index].size};
   }
 
@@ -85,41 +83,29 @@ class PackStore final : public SampleStore, public ShardFiles, public Cacheable 
   }
 
   std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const override {
-    read(index, out);
+    read(index, kMainField, out);
     return version_of(entries_[index]);
   }
 
-  void check(uint64_t index, ByteView bytes) const override {
-    if (hash64(bytes) != entries_[index].checksum) {
+  Content content(uint64_t index, Field /*field*/, ByteView bytes) const override {
+    const PackEntry& entry = entries_[index];
+    if (hash64(bytes) != entry.checksum) {
       throw damaged(index, "the checksum is wrong for");
     }
-    if ((entries_[index].flags & kBadSample) != 0) {
+    if ((entry.flags & kBadSample) != 0) {
       throw DataError(fmt::format(
           "{} was bad when it was packed: it {}.\nPass on_error=\"replace\", or mend the source "
           "and pack it anew.",
           name(index), printable(as_text(bytes).substr(0, 400))));
     }
+    const bool is_raw = entry.kind == EntryKind::kPixels;
+    return {.bytes = bytes,
+            .encoding = is_raw ? Content::Encoding::kRawFile : Content::Encoding::kFile,
+            .orientation = entry.orientation};
   }
 
-  int orientation(uint64_t index, ByteView /*bytes*/) const override {
-    return entries_[index].orientation;
-  }
-
-  std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override {
-    check(index, bytes);
-    try {
-      if (entries_[index].kind != EntryKind::kPixels) return open_image(bytes);
-      Image image = from_raw(bytes);
-      const int channels = image.channels();
-      return source_of(std::move(image), channels);
-    } catch (const ImageError& error) {
-      throw explain(index, error);
-    }
-  }
-
-  DataError explain(uint64_t index, const ImageError& error) const override {
-    return DataError(
-        fmt::format("{} {}.\nMake the pack anew with `stoker pack`.", name(index), error.what()));
+  std::string repair_hint(uint64_t /*index*/) const override {
+    return "Make the pack anew with `stoker pack`.";
   }
 
  private:

@@ -6,10 +6,13 @@
 
 namespace stoker {
 
-DataError bad_image(const std::string& name, const ImageError& error, std::string_view path) {
-  return DataError(fmt::format(
-      "{} {}.\nList all such files with `stoker verify {}`, or pass on_error=\"replace\".", name,
-      error.what(), path.empty() ? "FOLDER" : pasteable(path)));
+DataError bad_image(const std::string& name, const DataError& cause, std::string_view hint) {
+  return DataError(fmt::format("{} {}.{}{}", name, cause.what(), hint.empty() ? "" : "\n", hint));
+}
+
+std::string hint_to_verify(std::string_view path) {
+  return fmt::format("List all such files with `stoker verify {}`, or pass on_error=\"replace\".",
+                     path.empty() ? "FOLDER" : pasteable(path));
 }
 
 std::string problem_of(const Error& error) {

@@ -1,32 +1,37 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 
 #include "stoker/base/bytes.h"
 #include "stoker/base/error.h"
-#include "stoker/image/exif.h"
-#include "stoker/image/source.h"
+#include "stoker/dataset/store/content.h"
 
 namespace stoker {
 
-// The largest image file that is read: 1 GiB.
-constexpr uint64_t kMaxImageBytes = uint64_t{1} << 30;
+// The largest field that is read: 1 GiB.
+constexpr uint64_t kMaxFieldBytes = uint64_t{1} << 30;
 
-// Numbered files that each hold many images. Any thread may call it.
+// The number of one of the byte strings that make up a sample.
+enum class Field : uint32_t {};
+
+// The field that every store has, and that gives a sample its name. In folders, packs, tars and
+// arrays it is the only field, and holds the image.
+constexpr Field kMainField{0};
+
+// Numbered files that each hold many samples. Any thread may call it.
 class ShardFiles {
  public:
-  // As ReadableFile::read, in one request. Throws as SampleStore::read does.
+  // Like ReadableFile::read(), in one request. Throws as SampleStore::read() does.
   virtual size_t read_span(uint64_t shard, uint64_t offset, std::span<uint8_t> out) const = 0;
 
  protected:
   ~ShardFiles() = default;
 };
 
-// Where an image's stored bytes lie.
+// Where the stored bytes of a field lie in a shard.
 struct Extent {
   const ShardFiles* files = nullptr;  // lives as long as the store
   uint64_t shard = 0;
@@ -34,49 +39,53 @@ struct Extent {
   uint64_t size = 0;
 };
 
-// Numbered images, wherever they lie. Immutable; any thread may call any method, also in a forked
-// child. Every index is below size(). Getting an image takes two steps, so that waiting for
-// storage and decoding can have threads of their own.
+// Gives bytes by sample and field, and decodes nothing. Immutable; any thread may call any method,
+// also in a forked child. Every index is below size(), and every field is one that the store has.
+//
+// Getting a field takes two steps, so that each can have threads of its own: read() waits for
+// storage, and content() checks what was read.
 class SampleStore {
  public:
   virtual ~SampleStore() = default;
 
   virtual uint64_t size() const = 0;
 
-  // The path under the dataset's root, as the file system spells it. A pack keeps it.
+  // The sample's path under the dataset's root, as the file system spells it. A pack keeps it.
   virtual std::string relative_path(uint64_t index) const = 0;
-  // Printable, for messages: where the user finds the image.
+
+  // Where the user finds the sample. Printable, for messages.
   virtual std::string name(uint64_t index) const = 0;
 
-  // Says that a pass over the images begins, so that what the store has checked of its files is
-  // checked again when they are next read. Quick, with no I/O.
+  // A sentence that tells the user what to do if the sample's content is bad. May be empty.
+  virtual std::string repair_hint(uint64_t /*index*/) const { return {}; }
+
+  // Says that a pass over the samples begins, so that the store checks its files for changes when
+  // it next reads them. Does no I/O.
   virtual void begin_pass() const {}
 
-  // Replaces `out` with the image's stored bytes. Only I/O, which may block for long. Throws
+  // Replaces `out` with the field as it is stored. Does only I/O, which may block for long. Throws
   // IoError, or DataError for a file of an impossible size; both name the file.
-  virtual void read(uint64_t index, Bytes& out) const = 0;
-  // Whether read() opens no file as a rule, and so is a mere copy while the page cache holds the
-  // bytes: cheap enough for a decoding thread.
+  virtual void read(uint64_t index, Field field, Bytes& out) const = 0;
+
+  // Whether read() usually opens no file. It is then only a copy while the page cache holds the
+  // bytes, which is cheap enough for a decoding thread.
   virtual bool reads_are_cheap() const = 0;
 
-  // Lets one request read a run of neighbours. Quick, with no I/O. Nothing for an image that only
-  // read() can get, such as one with a file of its own.
-  virtual std::optional<Extent> extent(uint64_t /*index*/) const { return std::nullopt; }
-  // Turns the bytes of extent(index) into what read() would have given, and throws as it does.
-  virtual void finish_read(uint64_t /*index*/, Bytes& /*bytes*/) const {}
-
-  // Throws DataError if the store can tell that what read() gave is not what was stored.
-  virtual void check(uint64_t /*index*/, ByteView /*bytes*/) const {}
-  // What exif_orientation() finds in the original of the image that read() gave.
-  virtual int orientation(uint64_t /*index*/, ByteView bytes) const {
-    return exif_orientation(bytes);
+  // Where the field lies, so that one request can read it with its neighbours. Does no I/O. Nothing
+  // for a field that only read() can get, such as one with a file of its own.
+  virtual std::optional<Extent> extent(uint64_t /*index*/, Field /*field*/) const {
+    return std::nullopt;
   }
 
-  // Checks what read() gave and opens it. Only computation. `bytes` must outlive the source.
-  // Throws a DataError that names the file. By default the bytes are an image file.
-  virtual std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const;
-  // For an error that the source throws later: the same with the file's name and a next step.
-  virtual DataError explain(uint64_t index, const ImageError& error) const = 0;
+  // Turns the bytes of an extent() into what read() would have given, and throws as read() does.
+  virtual void finish_read(uint64_t /*index*/, Field /*field*/, Bytes& /*bytes*/) const {}
+
+  // The field's content, from the bytes that read() gave. It is valid while `stored` and the store
+  // are. Does no I/O. Throws a DataError that names the file if the store can tell that the bytes
+  // are bad, as by a checksum.
+  virtual Content content(uint64_t /*index*/, Field /*field*/, ByteView stored) const {
+    return {stored};
+  }
 };
 
 }  // namespace stoker

@@ -53,30 +53,24 @@ std::string StoreView::relative_path(uint64_t index) const {
 
 std::string StoreView::name(uint64_t index) const { return pass_on(&SampleStore::name, index); }
 
-void StoreView::read(uint64_t index, Bytes& out) const { pass_on(&SampleStore::read, index, out); }
-
-std::optional<Extent> StoreView::extent(uint64_t index) const {
-  return pass_on(&SampleStore::extent, index);
+std::string StoreView::repair_hint(uint64_t index) const {
+  return pass_on(&SampleStore::repair_hint, index);
 }
 
-void StoreView::finish_read(uint64_t index, Bytes& bytes) const {
-  pass_on(&SampleStore::finish_read, index, bytes);
+void StoreView::read(uint64_t index, Field field, Bytes& out) const {
+  pass_on(&SampleStore::read, index, field, out);
 }
 
-void StoreView::check(uint64_t index, ByteView bytes) const {
-  pass_on(&SampleStore::check, index, bytes);
+std::optional<Extent> StoreView::extent(uint64_t index, Field field) const {
+  return pass_on(&SampleStore::extent, index, field);
 }
 
-int StoreView::orientation(uint64_t index, ByteView bytes) const {
-  return pass_on(&SampleStore::orientation, index, bytes);
+void StoreView::finish_read(uint64_t index, Field field, Bytes& bytes) const {
+  pass_on(&SampleStore::finish_read, index, field, bytes);
 }
 
-std::unique_ptr<Source> StoreView::open(uint64_t index, ByteView bytes) const {
-  return pass_on(&SampleStore::open, index, bytes);
-}
-
-DataError StoreView::explain(uint64_t index, const ImageError& error) const {
-  return pass_on(&SampleStore::explain, index, error);
+Content StoreView::content(uint64_t index, Field field, ByteView stored) const {
+  return pass_on(&SampleStore::content, index, field, stored);
 }
 
 StoredSample behind_views(const SampleStore& store, uint64_t index) {

@@ -30,14 +30,12 @@ class StoreView final : public SampleStore {
   std::string relative_path(uint64_t index) const override;
   std::string name(uint64_t index) const override;
   void begin_pass() const override;
-  void read(uint64_t index, Bytes& out) const override;
+  std::string repair_hint(uint64_t index) const override;
+  void read(uint64_t index, Field field, Bytes& out) const override;
   bool reads_are_cheap() const override;
-  std::optional<Extent> extent(uint64_t index) const override;
-  void finish_read(uint64_t index, Bytes& bytes) const override;
-  void check(uint64_t index, ByteView bytes) const override;
-  int orientation(uint64_t index, ByteView bytes) const override;
-  std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override;
-  DataError explain(uint64_t index, const ImageError& error) const override;
+  std::optional<Extent> extent(uint64_t index, Field field) const override;
+  void finish_read(uint64_t index, Field field, Bytes& bytes) const override;
+  Content content(uint64_t index, Field field, ByteView stored) const override;
 
  private:
   template <class Method, class... Arguments>

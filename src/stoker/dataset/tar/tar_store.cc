@@ -58,10 +58,10 @@ class TarStore final : public SampleStore, public ShardFiles, public Cacheable {
 
   void begin_pass() const override { files_.begin_pass(); }
 
-  void read(uint64_t index, Bytes& out) const override {
+  void read(uint64_t index, Field /*field*/, Bytes& out) const override {
     const Extent place = place_of(index);
-    if (place.size > kMaxImageBytes) {
-      throw DataError(fmt::format("{} {}.", name(index), too_large(place.size, kMaxImageBytes)));
+    if (place.size > kMaxFieldBytes) {
+      throw DataError(fmt::format("{} {}.", name(index), too_large(place.size, kMaxFieldBytes)));
     }
     out.reset(place.size);
     if (read_span(place.shard, place.offset, out.span()) != place.size) {
@@ -71,9 +71,9 @@ class TarStore final : public SampleStore, public ShardFiles, public Cacheable {
 
   bool reads_are_cheap() const override { return files_.all_stay_open(); }
 
-  std::optional<Extent> extent(uint64_t index) const override {
+  std::optional<Extent> extent(uint64_t index, Field /*field*/) const override {
     const Extent place = place_of(index);
-    return place.size <= kMaxImageBytes ? std::optional(place) : std::nullopt;
+    return place.size <= kMaxFieldBytes ? std::optional(place) : std::nullopt;
   }
 
   size_t read_span(uint64_t shard, uint64_t offset, std::span<uint8_t> out) const override {
@@ -91,12 +91,12 @@ class TarStore final : public SampleStore, public ShardFiles, public Cacheable {
   }
 
   std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const override {
-    read(index, out);
+    read(index, kMainField, out);
     return version(index);
   }
 
-  DataError explain(uint64_t index, const ImageError& error) const override {
-    return bad_image(name(index), error, tars_[tar_of(index)].path);
+  std::string repair_hint(uint64_t index) const override {
+    return hint_to_verify(tars_[tar_of(index)].path);
   }
 
  private:

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <new>
 
+#include "stoker/dataset/out_of_resources.h"
 #include "stoker/loader/pipeline/decode_queue.h"
 #include "stoker/os/cpu_count.h"
 

@@ -16,11 +16,11 @@ constexpr uint64_t kSubstitutesChild = ~uint64_t{0};
 // Throws DataError if the image is bad, and nothing if no decoder can tell.
 void check_content(const SampleStore& store, uint64_t index) {
   Bytes bytes;
-  store.read(index, bytes);
+  store.read(index, kMainField, bytes);
   try {
-    read_and_discard(*store.open(index, bytes.view()));
+    read_and_discard(*open_content(store.content(index, kMainField, bytes.view())));
   } catch (const ImageError& error) {
-    throw store.explain(index, error);
+    throw bad_image(store.name(index), error, store.repair_hint(index));
   } catch (const DecoderError&) {
     return;
   }
@@ -58,7 +58,7 @@ Replacement Replacer::replace(const Dataset& dataset, const Failure& failure,
         pool.empty() ? random.below(dataset.size()) : pool[random.below(pool.size())];
     dataset.check_index(index);
     try {
-      store.read(index, bytes);
+      store.read(index, kMainField, bytes);
       dataset.decode(index, bytes.view(), failure.key, use, true);
       return {failure.row, index, std::move(bad_files)};
     } catch (const Error&) {

@@ -18,7 +18,7 @@ struct Located {
 
 std::shared_ptr<ReadGroup> ReadPlanner::plan(const BatchRequest& request, bool joins_rows) {
   // A disk passes over such a gap sooner than it seeks.
-  constexpr Limits kOfRuns = {.gap = 512 << 10, .span = kMaxImageBytes};
+  constexpr Limits kOfRuns = {.gap = 512 << 10, .span = kMaxFieldBytes};
   // Only a tar's headers and labels lie between. File systems split a longer request, and then
   // wait for its parts one by one.
   constexpr Limits kOfRows = {.gap = 8 << 10, .span = 1 << 20};
@@ -41,7 +41,7 @@ std::shared_ptr<ReadGroup> ReadPlanner::plan(const BatchRequest& request, bool j
 void ReadPlanner::join(const std::vector<uint64_t>& indices, Limits limits) {
   std::vector<Located> images;
   for (const uint64_t index : indices) {
-    if (const std::optional<Extent> extent = store_.extent(index)) {
+    if (const std::optional<Extent> extent = store_.extent(index, kMainField)) {
       images.push_back({index, *extent});
     }
   }

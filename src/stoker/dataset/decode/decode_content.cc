@@ -1,0 +1,124 @@
+#include "stoker/dataset/decode/decode_content.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "stoker/dataset/out_of_resources.h"
+#include "stoker/dataset/store/bad_image.h"
+#include "stoker/image/decode.h"
+#include "stoker/image/encode.h"
+#include "stoker/image/exif.h"
+#include "stoker/image/format.h"
+#include "stoker/image/jpeg/tile_encoder.h"
+#include "stoker/image/ops/shuffle.h"
+#include "stoker/image/upright.h"
+
+namespace stoker {
+namespace {
+
+// A source that owns the bytes of its file.
+class OwningSource final : public Source {
+ public:
+  explicit OwningSource(Bytes file) : bytes_(std::move(file)), source_(open_image(bytes_.view())) {}
+
+  Size size() const override { return source_->size(); }
+  int channels() const override { return source_->channels(); }
+  int stored_channels() const override { return source_->stored_channels(); }
+  void read(Box box, BandSink& sink) override { source_->read(box, sink); }
+  void check_whole_file() override { source_->check_whole_file(); }
+  Image* pixels() override { return source_->pixels(); }
+
+ private:
+  Bytes bytes_;
+  std::unique_ptr<Source> source_;
+};
+
+Image image_of_pixels(ByteView pixels, const PixelLayout& layout) {
+  const auto [size, channels, planar] = layout;
+  const auto area = static_cast<size_t>(size.area());
+  ensure(pixels.size() == area * channels, "pixels that do not fit their layout");
+  // A shuffled sample is not in the CPU's cache. Prefetching all of a small one overlaps the waits.
+  constexpr size_t kMostPrefetched = 4096;
+  for (size_t line = 0; line < std::min(pixels.size(), kMostPrefetched); line += 64) {
+    __builtin_prefetch(pixels.data() + line);
+  }
+  if (!planar) return Image::from_interleaved(pixels.data(), size, channels, channels);
+  Image image(size, channels);
+  for (int c = 0; c < channels; ++c) {
+    split_channels(pixels.data() + c * area, 1, size, {image.row(c, 0), image.row_stride()}, 0);
+  }
+  return image;
+}
+
+std::unique_ptr<Source> open_as_is(const Content& content) {
+  if (content.encoding == Content::Encoding::kFile) return open_image(content.bytes);
+  Image image = content.encoding == Content::Encoding::kRawFile
+                    ? from_raw(content.bytes)
+                    : image_of_pixels(content.bytes, content.layout);
+  const int channels = image.channels();
+  return source_of(std::move(image), channels);
+}
+
+// Caches a JPEG as tiles, and decodes it from those. Any other file is cached as it is.
+std::unique_ptr<Source> open_and_cache(const Content& content) {
+  const auto [cache, index, tag] = content.cache_slot;
+  // The next epoch may have read the image before this epoch's decoder filled the slot.
+  Bytes tiles;
+  if (cache->read_slot(index, tag, tiles)) {
+    if (format_of(tiles.view()) != Format::kTiles) return open_as_is(content);
+    return std::make_unique<OwningSource>(std::move(tiles));
+  }
+
+  // Asks for room for the largest tiles, or a full cache would have every miss encoded in vain.
+  const size_t size = content.bytes.size();
+  const bool is_jpeg = format_of(content.bytes) == Format::kJpeg;
+  if (!cache->has_room(index, is_jpeg ? 2 * size + 1024 : size)) return open_as_is(content);
+
+  // Opening comes first, so that a file that cannot be opened is never cached.
+  const bool is_tiled = encode_tiles(content.bytes, tiles);
+  const ByteView cached = is_tiled ? tiles.view() : content.bytes;
+  std::unique_ptr<Source> source =
+      is_tiled ? std::make_unique<OwningSource>(std::move(tiles)) : open_as_is(content);
+  cache->fill_slot(index, tag, cached, orientation_of(content));
+  return source;
+}
+
+}  // namespace
+
+std::unique_ptr<Source> open_content(const Content& content) {
+  return content.cache_slot.cache != nullptr ? open_and_cache(content) : open_as_is(content);
+}
+
+int orientation_of(const Content& content) {
+  if (content.orientation) return *content.orientation;
+  return content.encoding == Content::Encoding::kFile ? exif_orientation(content.bytes) : 1;
+}
+
+Canvas decode_content(const Content& content, const DecodePlan& plan) {
+  std::unique_ptr<Source> source = open_content(content);
+  if (plan.check_whole_file) source->check_whole_file();
+  if (plan.exif_transpose) {
+    const PillowRule rule = plan.transform.pillow_rule().value_or(kDefaultPillowRule);
+    source = turn_upright(std::move(source), orientation_under(rule, orientation_of(content)));
+  }
+  Canvas canvas(std::move(source));
+  plan.transform.apply(canvas, plan.key);
+  return canvas;
+}
+
+std::exception_ptr with_image_name(std::exception_ptr error, const std::string& name,
+                                   std::string_view hint) {
+  try {
+    std::rethrow_exception(std::move(error));
+  } catch (const ImageError& cause) {
+    return std::make_exception_ptr(bad_image(name, cause, hint));
+  } catch (const UsageError& cause) {
+    return std::make_exception_ptr(UsageError(name + ": " + cause.what()));
+  } catch (const std::bad_alloc&) {
+    return std::make_exception_ptr(MemoryShortage::for_image(name));
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+}  // namespace stoker
