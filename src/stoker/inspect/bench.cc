@@ -13,6 +13,7 @@
 #include "stoker/loader/pipeline/pipeline.h"
 #include "stoker/loader/read/read_policy.h"
 #include "stoker/os/cpu_count.h"
+#include "stoker/os/thread.h"
 #include "stoker/storage/read_allowance.h"
 #include "stoker/text/humanize.h"
 #include "stoker/text/text.h"

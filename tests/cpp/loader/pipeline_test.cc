@@ -132,6 +132,8 @@ TEST(Pipeline, ReportsTheFirstFailingRowEvenIfItFailsLast) {
 }
 
 TEST(Stacker, GivesOneErrorInWhateverOrderRowsArrive) {
+  // A damaged row opens, so it can size the buffer before it fails.
+  ASSERT_NO_THROW(open_content({test::cut_jpeg({5, 3}).view()}));
   const auto pool = make_buffer_pool(1);
   for (const bool damaged : {false, true}) {
     const auto store = std::make_shared<FakeStore>(4);

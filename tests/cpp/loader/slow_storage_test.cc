@@ -14,6 +14,7 @@
 #include "stoker/dataset/open_images.h"
 #include "stoker/dataset/pack/pack_reader.h"
 #include "stoker/loader/pass.h"
+#include "stoker/loader/read/read_ahead.h"
 #include "stoker/storage/pending_requests.h"
 #include "stoker/storage/read_allowance.h"
 #include "stoker/storage/retrying_files.h"

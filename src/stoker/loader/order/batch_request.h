@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "stoker/base/bytes.h"
 #include "stoker/math/random.h"
 
 namespace stoker {
@@ -25,5 +27,8 @@ struct BatchRequest {
 
   size_t size() const { return indices.size(); }
 };
+
+// For each row of a request, what the store's read() gave in another process, if it was read there.
+using StoredRows = std::vector<std::optional<Bytes>>;
 
 }  // namespace stoker

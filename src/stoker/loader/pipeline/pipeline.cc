@@ -6,8 +6,7 @@
 #include <algorithm>
 #include <new>
 
-#include "stoker/dataset/out_of_resources.h"
-#include "stoker/loader/pipeline/decode_queue.h"
+#include "stoker/loader/pipeline/dataset_jobs.h"
 #include "stoker/os/cpu_count.h"
 
 namespace stoker {
@@ -15,9 +14,6 @@ namespace {
 
 // The rows that each thread should find open, however small the batches are.
 constexpr size_t kRowsPerThread = 8;
-// A decoder claims about this much work at once, so that cheap rows do not contend for the
-// counters.
-constexpr std::chrono::microseconds kChunkTime{60};
 // Ample for the sample in hand. Only a stuck read or a huge image takes longer.
 constexpr std::chrono::milliseconds kPatience{150};
 
@@ -57,101 +53,20 @@ std::shared_ptr<BufferPool> make_buffer_pool(int prefetch) {
   return std::make_shared<BufferPool>(static_cast<size_t>(std::clamp(prefetch, 1, 64)) + 2);
 }
 
-// All that the threads use. The last of them, or the pipeline, destroys it.
-struct Pipeline::Shared {
-  Shared(Dataset data, const PipelineOptions& options, size_t decoders)
-      : dataset(std::move(data)),
-        output(options.output),
-        decodes(options.decodes),
-        replacer(options.replacer),
-        pool(options.pool ? options.pool : make_buffer_pool(options.prefetch)),
-        reads(reads_for(dataset, options)),
-        queue(static_cast<size_t>(options.prefetch), decoders * kRowsPerThread) {}
-
-  void run_decoder() {
-    try {
-      decode_until_cancelled();
-    } catch (...) {
-      queue.fail(std::current_exception());  // There was no memory even for a row's error.
-    }
-  }
-
-  void decode_until_cancelled() {
-    DecoderContext context(*reads->work());
-    size_t chunk = 1;
-    while (const std::shared_ptr<Job> job = queue.next_job()) {
-      const size_t rows = job->request.size();
-      const Clock::time_point begun = Clock::now();
-      Clock::time_point ended = begun;
-      for (size_t first = 0; (first = job->next_row.fetch_add(chunk)) < rows;) {
-        const size_t count = std::min(chunk, rows - first);
-        const Clock::time_point started = Clock::now();
-        for (size_t row = first; row < first + count; ++row) {
-          if (queue.cancelled()) return;
-          decode(*job, row, context);
-        }
-        ended = Clock::now();
-        const Clock::duration elapsed = std::max(ended - started, Clock::duration(1));
-        queue.finish_rows(*job, count);
-        chunk = std::clamp<size_t>(kChunkTime * count / elapsed, 1, 2 * chunk);
-      }
-      context.decoding.finish(begun, ended);
-    }
-  }
-
-  void decode(Job& job, size_t row, DecoderContext& context) const {
-    try {
-      if (!reads->fetch(*job.reads, row, context)) return;
-      if (!decodes) {
-        job.stored[row] = std::move(context.bytes);
-        return;
-      }
-      if (job.stacker.lacks_memory()) return;
-      context.decoding.count(context.bytes.view());
-      dataset.decode(
-          job.request.indices[row], context.bytes.view(), job.request.keys[row],
-          [&](Canvas& canvas) { job.stacker.add(row, canvas); }, replacer != nullptr);
-    } catch (const std::bad_alloc&) {
-      const std::string name = dataset.images()->name(job.request.indices[row]);
-      job.stacker.fail(row, std::make_exception_ptr(MemoryShortage::for_image(name)));
-    } catch (...) {
-      replace_or_fail(job, row, std::current_exception());
-    }
-  }
-
-  void replace_or_fail(Job& job, size_t row, std::exception_ptr error) const {
-    try {
-      if (replacer) {
-        return job.replacements.add(replacer->replace(
-            dataset,
-            {row, job.request.indices[row], job.request.keys[row], error, job.request.substitutes},
-            [&](Canvas& canvas) { job.stacker.add(row, canvas); },
-            [&] { return queue.cancelled(); }));
-      }
-    } catch (...) {
-      error = std::current_exception();
-    }
-    job.stacker.fail(row, std::move(error));
-  }
-
-  const Dataset dataset;
-  const OutputOptions output;
-  const bool decodes;
-  const std::shared_ptr<const Replacer> replacer;
-  const std::shared_ptr<BufferPool> pool;
-  const std::shared_ptr<ReadAhead> reads;
-  DecodeQueue queue;
-};
-
 Pipeline::Pipeline(Dataset dataset, const PipelineOptions& options)
-    : carryover_(options.head_start), process_(getpid()) {
+    : carryover_(options.head_start), decodes_(options.decodes), process_(getpid()) {
   check(options);
   const int decoders = options.threads > 0 ? options.threads : rank_cpus();
   dataset.images()->begin_pass();
-  shared_ = std::make_shared<Shared>(std::move(dataset), options, static_cast<size_t>(decoders));
+  std::shared_ptr<BufferPool> pool =
+      options.pool ? options.pool : make_buffer_pool(options.prefetch);
+  std::shared_ptr<ReadAhead> reads = reads_for(dataset, options);
+  setup_ = std::make_shared<const JobSetup>(JobSetup{
+      std::move(dataset), options.output, options.replacer, std::move(pool), std::move(reads)});
+  decoding_ = std::make_shared<DecodeStage>(options.prefetch, decoders * kRowsPerThread,
+                                            setup_->reads->work());
   try {
-    decoders_ = threads_.start_up_to(decoders, "stoker-decode",
-                                     [shared = shared_] { shared->run_decoder(); });
+    decoders_ = decoding_->start(decoders);
   } catch (...) {
     cancel();
     throw;
@@ -161,77 +76,66 @@ Pipeline::Pipeline(Dataset dataset, const PipelineOptions& options)
 Pipeline::~Pipeline() {
   if (is_inherited()) {
     // Leaked: a thread may have been in the middle of changing any of it.
-    new (std::nothrow) std::pair(std::move(shared_), std::move(threads_));
+    new (std::nothrow) std::pair(std::move(setup_), std::move(decoding_));
     return;
   }
   cancel();
   const Clock::time_point deadline = Clock::now() + kPatience;
-  threads_.wait(kPatience);
-  if (!handed_over_) shared_->reads->threads().wait(deadline - Clock::now());
+  decoding_->threads().wait(kPatience);
+  if (!handed_over_) setup_->reads->threads().wait(deadline - Clock::now());
 }
 
 bool Pipeline::is_inherited() const { return getpid() != process_; }
 
 bool Pipeline::wants_more() const {
-  return shared_->queue.rows_not_open() < shared_->reads->policy().rows_ahead();
+  return decoding_->rows_not_open() < setup_->reads->policy().rows_ahead();
 }
 
 void Pipeline::submit(BatchRequest request, StoredRows stored) {
   if (request.size() == 0 || request.keys.size() != request.size()) {
     throw UsageError("A batch needs at least one sample, and a key for each.");
   }
-  shared_->dataset.check_index(highest_index(request));
+  setup_->dataset.check_index(highest_index(request));
   ensure(stored.empty() || stored.size() == request.size(), "stored rows of another batch");
-  std::shared_ptr<ReadGroup> reads = shared_->reads->enqueue(request, std::move(stored));
-  auto job =
-      std::make_shared<Job>(std::move(request), std::move(reads), shared_->output, *shared_->pool);
-  if (!shared_->decodes) job->stored.resize(job->request.size());
-  shared_->queue.push(std::move(job));
-}
-
-bool Pipeline::wants_guess() const {
-  if (!carryover_ || shared_->queue.cancelled()) return false;
-  const ReadPolicy policy = shared_->reads->policy();
-  return policy.is_slow() &&
-         shared_->queue.rows_not_open() + shared_->reads->rows_expected() < policy.rows_ahead();
-}
-
-void Pipeline::expect(const BatchRequest& request, bool is_certain) {
-  if (highest_index(request) < shared_->dataset.size()) {
-    shared_->reads->expect(request, is_certain);
+  std::shared_ptr<ReadGroup> group = setup_->reads->enqueue(request, std::move(stored));
+  if (decodes_) {
+    decoding_->push(std::make_shared<BatchJob>(setup_, std::move(request), std::move(group)));
+  } else {
+    decoding_->push(std::make_shared<ReadJob>(setup_->reads, std::move(group)));
   }
 }
 
-bool Pipeline::wait(std::chrono::nanoseconds limit) {
-  return shared_->queue.wait_for_oldest(limit);
+bool Pipeline::wants_guess() const {
+  if (!carryover_ || decoding_->is_cancelled()) return false;
+  const ReadPolicy policy = setup_->reads->policy();
+  return policy.is_slow() &&
+         decoding_->rows_not_open() + setup_->reads->rows_expected() < policy.rows_ahead();
 }
 
+void Pipeline::expect(const BatchRequest& request, bool is_certain) {
+  if (highest_index(request) < setup_->dataset.size()) {
+    setup_->reads->expect(request, is_certain);
+  }
+}
+
+bool Pipeline::wait(std::chrono::nanoseconds limit) { return decoding_->wait(limit); }
+
 Batch Pipeline::take() {
-  const std::shared_ptr<Job> job = shared_->queue.pop_oldest();
-  shared_->reads->retire(*job->reads);
-  const Dataset& dataset = shared_->dataset;
-  BatchRequest request = job->request;
-  std::vector<Replacement> replacements = job->replacements.apply_to(request);
-  const std::vector<uint64_t>& indices = request.indices;
-  ImageStack images =
-      job->stacker.finish([&](size_t row) { return dataset.images()->name(indices[row]); });
-  Bytes labels = dataset.labels().gather(indices);
-  return {std::move(request), std::move(images), job->stacker.take_samples(), std::move(labels),
-          std::move(replacements)};
+  ensure(decodes_, "taking a batch from a pipeline that only reads");
+  return std::static_pointer_cast<BatchJob>(decoding_->take())->finish();
 }
 
 StoredRows Pipeline::take_stored() {
-  const std::shared_ptr<Job> job = shared_->queue.pop_oldest();
-  shared_->reads->retire(*job->reads);
-  return std::move(job->stored);
+  ensure(!decodes_, "taking stored rows from a pipeline that decodes");
+  return std::static_pointer_cast<ReadJob>(decoding_->take())->finish();
 }
 
 void Pipeline::cancel() {
-  if (shared_->queue.cancelled()) return;
+  if (decoding_->is_cancelled()) return;
   // With no job left, no decoder is inside the read-ahead.
-  handed_over_ = carryover_ && shared_->queue.empty() && shared_->reads->policy().is_slow();
-  shared_->queue.cancel();
-  handed_over_ ? carryover_->keep(shared_->reads) : shared_->reads->cancel();
+  handed_over_ = carryover_ && decoding_->empty() && setup_->reads->policy().is_slow();
+  decoding_->cancel();
+  handed_over_ ? carryover_->keep(setup_->reads) : setup_->reads->cancel();
 }
 
 }  // namespace stoker

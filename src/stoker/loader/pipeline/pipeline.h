@@ -10,9 +10,12 @@
 #include "stoker/loader/pipeline/replacer.h"
 #include "stoker/loader/pipeline/stacker.h"
 #include "stoker/loader/read/read_ahead_carryover.h"
-#include "stoker/os/thread.h"
+#include "stoker/loader/stats/work_meter.h"
 
 namespace stoker {
+
+class DecodeStage;
+struct JobSetup;
 
 struct PipelineOptions {
   // Decoding threads; 0 means rank_cpus(). Fewer run where the system has not so many to spare.
@@ -38,8 +41,9 @@ struct PipelineOptions {
 // A pool that holds what a pipeline and its user have in use at once.
 std::shared_ptr<BufferPool> make_buffer_pool(int prefetch);
 
-// Turns a queue of requests into batches, in order. All decoding threads work on the oldest
-// unfinished batch. One thread at a time may call it.
+// Turns a queue of requests into batches, in order. It has two stages with threads of their own: a
+// ReadAhead gets the bytes, and a DecodeStage makes pixels of them. One thread at a time may call
+// it.
 class Pipeline {
  public:
   // Starts the threads. Throws UsageError and IoError.
@@ -77,12 +81,11 @@ class Pipeline {
   void cancel();
 
  private:
-  struct Shared;
-
-  std::shared_ptr<Shared> shared_;
+  std::shared_ptr<const JobSetup> setup_;  // with the read stage
+  std::shared_ptr<DecodeStage> decoding_;
   std::shared_ptr<ReadAheadCarryover> carryover_;
-  bool handed_over_ = false;  // the read-ahead, to carryover_
-  ThreadGroup threads_;
+  bool handed_over_ = false;  // whether carryover_ has got the read stage
+  bool decodes_;
   int decoders_ = 0;
   pid_t process_;
 };

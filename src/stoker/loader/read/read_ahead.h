@@ -16,9 +16,6 @@
 
 namespace stoker {
 
-// What the store's read() gave in another process, for some rows of a batch or for none.
-using StoredRows = std::vector<std::optional<Bytes>>;
-
 // Reads images before the decoders need them, in order, on as many threads as ReadPolicy wants. A
 // decoder reads for itself whatever no reader has begun, so nothing depends on there being any.
 // Any thread may fetch; the rest is for one consumer at a time. Make it with std::make_shared, and

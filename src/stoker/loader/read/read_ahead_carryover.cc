@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "stoker/dataset/store/store_view.h"
+#include "stoker/loader/read/read_ahead.h"
 
 namespace stoker {
 

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <memory>
 
-#include "stoker/loader/read/read_ahead.h"
-
 namespace stoker {
+
+class ReadAhead;
+class SampleStore;
+class WorkMeter;
 
 // Keeps a read-ahead from one pass for the next: what it has learnt of the storage, and the first
 // samples of the next epoch. Any thread may call it, also in a forked child, where it is empty.
