@@ -266,7 +266,6 @@ def npy(array):
 
 def test_a_class_as_editors_write_it(tar):
     spellings = [b"3", b"3\r\n", b"\xef\xbb\xbf3", b" 3\t", b"003", b"+3", b"3.0"]
-    spellings += ["3\r\n".encode("utf-16"), b"\xfe\xff\x003"]
     labels = labelled(tar, "cls", [*spellings, b"-1"]).targets
     assert list(map(repr, labels)) == ["3"] * len(spellings) + ["-1"]
 
@@ -276,6 +275,12 @@ def test_a_class_as_editors_write_it(tar):
 )
 def test_what_is_no_class_names_its_member(tar, content):
     with pytest.raises(stoker.DataError, match=f"^1.cls in {tar} (holds|is empty)"):
+        labelled(tar, "cls", [b"0", content])
+
+
+@pytest.mark.parametrize("content", ["3\r\n".encode("utf-16"), b"\xfe\xff\x003", b"3\xa0"])
+def test_a_label_that_is_not_utf_8_is_refused(tar, content):
+    with pytest.raises(stoker.DataError, match=f"^1.cls in {tar} holds .* not UTF-8 text"):
         labelled(tar, "cls", [b"0", content])
 
 

@@ -76,21 +76,16 @@ Labels parse_numpy(ByteView content) {
                   in_quotes(type)));
 }
 
-// Without what editors and shells add: a byte-order mark, UTF-16, and space at both ends.
-std::string plain_text(std::string_view text) {
-  std::string narrow;
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    const size_t low = text[0] == '\xff' ? 0 : 1;
-    for (size_t i = 2; i + 1 < text.size(); i += 2) {
-      const bool is_ascii = text[i + 1 - low] == 0 && (text[i + low] & 0x80) == 0;
-      narrow += is_ascii ? text[i + low] : '?';
-    }
-    text = narrow;
+// The text without the UTF-8 byte-order mark and the white space that editors add around it.
+std::string_view plain_text(std::string_view text) {
+  if (!is_utf8(text)) {
+    throw DataError(fmt::format("holds {}, which is not UTF-8 text (UTF-16?): save labels as UTF-8",
+                                in_quotes(text)));
   }
   if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
   constexpr std::string_view kSpace = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return std::string(text.substr(0, text.find_last_not_of(kSpace) + 1));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
 
 // JSON has no "007" and no "+7", and its parser would take a zero byte for the end.
@@ -185,7 +180,7 @@ LabelMember label_member(const Labels& labels, uint64_t index) {
 
 Labels parse_label(ByteView content, std::string_view json_key, bool is_class) {
   if (json_key.empty() && as_text(content).starts_with(kNumpyMagic)) return parse_numpy(content);
-  const std::string text = plain_text(as_text(content));
+  const std::string_view text = plain_text(as_text(content));
   if (text.empty()) throw DataError("is empty, where a label should be");
   const Json value = json_key.empty() ? parse_value(text) : value_at(text, json_key);
   if (std::optional<Labels> label = label_of(value, is_class)) return std::move(*label);
