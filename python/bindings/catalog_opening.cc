@@ -91,7 +91,7 @@ std::pair<Catalog, std::vector<std::string>> shards_catalog(const std::vector<st
       show);
   OpenedImages& images = opened->value();
   return {{images.store, images.labels, std::move(images.classes), std::move(images.paths), options,
-           images.shrunk_to, images.kind == OpenedImages::Kind::kPack, !mount->is_remote()},
+           images.shrunk_to, images.kind == DatasetKind::kPack, !mount->is_remote()},
           images.warnings};
 }
 

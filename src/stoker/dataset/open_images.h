@@ -6,9 +6,9 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "stoker/dataset/folder_survey.h"
 #include "stoker/dataset/store/labels.h"
 #include "stoker/dataset/store/sample_store.h"
 #include "stoker/dataset/tar/tar_samples.h"
@@ -37,9 +37,7 @@ struct OpenOptions {
 };
 
 struct OpenedImages {
-  enum class Kind : uint8_t { kFolder, kPack, kTars };
-
-  Kind kind;
+  DatasetKind kind;
   // Absolute: the folder, the pack, or each tar. They open the same images from anywhere.
   std::vector<std::string> paths;
   std::shared_ptr<const SampleStore> store;  // may be empty after a problem
@@ -55,8 +53,5 @@ struct OpenedImages {
 // that is stuck on it.
 OpenedImages open_images(const std::vector<std::string>& paths, const OpenOptions& options = {},
                          FileSystem& files = system_files());
-
-// Compressed ones too: they get an error, where leaving them out would lose samples unseen.
-bool is_named_as_tar(std::string_view name);
 
 }  // namespace stoker

@@ -192,7 +192,7 @@ OpenedImages open_tars(const Strings& paths, const OpenOptions& options, FileSys
   if (options.fields.image.empty()) refuse_shards_without_manifest(tars, files);
   const bool has_labels =
       std::ranges::any_of(tars, [](const IndexedTar& tar) { return tar.index.labels.has_value(); });
-  OpenedImages images{OpenedImages::Kind::kTars, paths, nullptr,
+  OpenedImages images{DatasetKind::kTars, paths, nullptr,
                       has_labels ? join_labels(tars, faulty, options) : no_labels(tars)};
   images.warnings = warnings_on_left_out(tars);
   for (IndexedTar& tar : tars) {

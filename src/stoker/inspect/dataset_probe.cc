@@ -8,8 +8,7 @@
 #include <filesystem>
 
 #include "stoker/dataset/folder/file_store.h"
-#include "stoker/dataset/open_images.h"
-#include "stoker/dataset/pack/pack_layout.h"
+#include "stoker/dataset/folder_survey.h"
 #include "stoker/dataset/pack/pack_reader.h"
 #include "stoker/dataset/tar/tar_samples.h"
 #include "stoker/storage/open_files.h"
@@ -30,11 +29,6 @@ constexpr int kLongestSearch = 4;
 bool is_gzip_name(const std::string& path) {
   const std::string name = lower_case(path);
   return name.ends_with(".tgz") || name.ends_with(".tar.gz");
-}
-
-// Hidden ones are no shards: macOS writes a ._0.tar beside 0.tar.
-bool is_listed_tar(const std::string& name) {
-  return !name.starts_with('.') && is_named_as_tar(name);
 }
 
 // When to stop looking.
@@ -134,16 +128,23 @@ DatasetProbe probe_tars(std::vector<std::string> tars, const Search& search,
           static_cast<uint64_t>(std::llround(samples)), std::move(place)};
 }
 
-// Not by FileSystem::list, which cannot stop halfway through a folder of millions.
+DatasetProbe probe_pack(const std::string& path, ReadOnlyFileSystem& files) {
+  const Pack pack = open_pack(path, files);
+  if (pack.store->size() == 0) throw UsageError(printable(path) + " is an empty pack.");
+  return {Setup::Data::kPack, pack.store, pack.store->size(), path, pack.shrunk_to};
+}
+
+// Does not use ReadOnlyFileSystem::list(), which cannot stop halfway through a folder of millions.
 DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limit,
                           ReadOnlyFileSystem& files) {
   namespace fs = std::filesystem;
   const Search search(limit);
   NameTable images;
-  std::vector<std::string> tars;
+  std::vector<FolderEntry> in_root;  // all but the images
+  std::optional<FolderSurvey> survey;
   std::deque<std::string> folders = {""};
   double folders_with_images = 0;
-  for (; !folders.empty() && !search.is_over(images.size()); folders.pop_front()) {
+  for (; !folders.empty() && (!survey || !search.is_over(images.size())); folders.pop_front()) {
     const std::string& folder = folders.front();
     const uint64_t before = images.size();
     std::error_code error;
@@ -154,10 +155,10 @@ DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limi
       std::error_code ignored;
       if (looks_like_image(name)) {
         images.add(path);
-      } else if (folder.empty() && is_listed_tar(name)) {
-        tars.push_back(join_path(root, name));
-      } else if (!name.starts_with('.') && entry->is_directory(ignored)) {
-        folders.push_back(path);
+      } else {
+        const FileKind kind = entry->is_directory(ignored) ? FileKind::kFolder : FileKind::kFile;
+        if (kind == FileKind::kFolder && !name.starts_with('.')) folders.push_back(path);
+        if (!survey) in_root.push_back({name, kind});
       }
       if (search.is_over(images.size())) break;
     }
@@ -165,13 +166,15 @@ DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limi
       throw IoError(error.value(),
                     fmt::format("Cannot list {}: {}.", printable(root), error.message()));
     }
-    // As for open_images(), folders of images come before tars, and tars before loose images.
-    if (folder.empty() && !tars.empty()) images = {};
+    if (!survey) {
+      survey.emplace(files, root, in_root);
+      if (survey->is_pack) return probe_pack(root, files);
+      if (!survey->tars.empty()) images = {};  // Only those in subfolders count from here on.
+    }
     folders_with_images += images.size() > before ? 1 : 0;
   }
-  if (images.size() == 0 && !tars.empty()) {
-    std::ranges::sort(tars);
-    return probe_tars(std::move(tars), Search(limit), files);
+  if (survey->kind([&] { return images.size() > 0; }) == DatasetKind::kTars) {
+    return probe_tars(survey->tars, Search(limit), files);
   }
   if (images.size() == 0) {
     throw UsageError(fmt::format("Found no image in {}. Name a folder of images, a pack, or tars.",
@@ -188,21 +191,8 @@ DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limi
 DatasetProbe probe_dataset(const std::string& path, std::chrono::nanoseconds limit,
                            ReadOnlyFileSystem& files) {
   const std::string place = absolute_path(path);
-  const FileKind kind = files.status(place).kind;
-  if (kind == FileKind::kMissing && is_pattern(path)) {
-    return probe_tars(expand_pattern(files, path), Search(limit), files);
-  }
-  if (kind != FileKind::kFolder) return probe_tars({place}, Search(limit), files);
-
-  const auto has = [&](std::string_view name) {
-    return files.status(join_path(place, name)).kind == FileKind::kFile;
-  };
-  if (!has(kUnfinishedName) && !(has(kIndexName) && has(kManifestName))) {
-    return probe_folder(place, limit, files);
-  }
-  const Pack pack = open_pack(place, files);
-  if (pack.store->size() == 0) throw UsageError(printable(place) + " is an empty pack.");
-  return {Setup::Data::kPack, pack.store, pack.store->size(), place, pack.shrunk_to};
+  if (files.status(place).kind == FileKind::kFolder) return probe_folder(place, limit, files);
+  return probe_tars(paths_named_by(files, path), Search(limit), files);
 }
 
 }  // namespace stoker::inspect

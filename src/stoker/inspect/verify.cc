@@ -27,7 +27,7 @@ std::optional<OpenedImages> open_flat_folder(const std::string& path, FileSystem
   if (images.empty()) return std::nullopt;
   NameTable names;
   for (const std::string& image : images) names.add(image);
-  OpenedImages opened = {OpenedImages::Kind::kFolder,
+  OpenedImages opened = {DatasetKind::kFolder,
                          {root},
                          std::make_shared<const FileStore>(root, std::move(names), files),
                          Labels::of_classes(std::vector<int64_t>(images.size()))};
@@ -49,7 +49,7 @@ class Verifier {
       report_.classes = images->classes.size();
       report_.warnings = images->warnings;
       for (const std::string& warning : report_.warnings) options_.on_warning(warning);
-      if (images->kind == OpenedImages::Kind::kPack) check_shards(images->paths[0]);
+      if (images->kind == DatasetKind::kPack) check_shards(images->paths[0]);
       inspect_images(
           images->store, options_.threads,
           [&](uint64_t index, const ImageFinding& finding) {

@@ -26,7 +26,7 @@ struct DataProblem {
 
 struct VerifyReport {
   // None if it is too damaged to open.
-  std::optional<OpenedImages::Kind> kind;
+  std::optional<DatasetKind> kind;
   uint64_t samples = 0;
   uint64_t classes = 0;
   uint64_t bytes = 0;

@@ -22,8 +22,8 @@ std::string verify_verdict(const VerifyReport& report) {
   if (report.unchecked > 0) text += fmt::format(", {} not checked", report.unchecked);
   text += ".\n";
   if (report.bad > 0) {
-    text += report.kind == OpenedImages::Kind::kFolder ? "Replace or remove the bad files"
-                                                       : "Make the shards anew from sound files";
+    text += report.kind == DatasetKind::kFolder ? "Replace or remove the bad files"
+                                                : "Make the shards anew from sound files";
     text += ", or pass on_error=\"replace\" to the loader.\n";
   }
   return text;

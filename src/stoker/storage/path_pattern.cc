@@ -124,4 +124,11 @@ Strings expand_pattern(ReadOnlyFileSystem& files, std::string_view pattern) {
   return paths;
 }
 
+std::vector<std::string> paths_named_by(ReadOnlyFileSystem& files, const std::string& path) {
+  std::string literal = absolute_path(path);
+  if (!is_pattern(path) || files.status(literal).kind != FileKind::kMissing)
+    return {std::move(literal)};
+  return expand_pattern(files, path);
+}
+
 }  // namespace stoker

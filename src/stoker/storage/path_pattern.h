@@ -16,4 +16,7 @@ bool is_pattern(std::string_view path);
 // latter match nothing or there are over a million paths, and IoError.
 std::vector<std::string> expand_pattern(ReadOnlyFileSystem& files, std::string_view pattern);
 
+// Like expand_pattern(), but a path that exists or is no pattern stands for itself.
+std::vector<std::string> paths_named_by(ReadOnlyFileSystem& files, const std::string& path);
+
 }  // namespace stoker
