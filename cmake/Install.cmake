@@ -1,5 +1,5 @@
 # A wheel holds the module and the command. Any other install holds the command and the component
-# "development": the library, its headers and the CMake package.
+# "development": the library, a trainer's headers and the CMake package.
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
@@ -22,7 +22,8 @@ write_basic_package_version_file("${version_file}" COMPATIBILITY SameMinorVersio
 
 install(TARGETS stoker EXPORT stokerTargets ARCHIVE ${development}
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-install(DIRECTORY src/stoker TYPE INCLUDE ${development} FILES_MATCHING PATTERN "*.h")
+install(CODE "set(include_dir \"${CMAKE_INSTALL_INCLUDEDIR}\")" ${development})
+install(SCRIPT cmake/InstallHeaders.cmake ${development})
 install(EXPORT stokerTargets NAMESPACE stoker:: DESTINATION "${package_dir}" ${development})
 install(FILES cmake/stokerConfig.cmake cmake/FindWebP.cmake cmake/FindxxHash.cmake "${version_file}"
         DESTINATION "${package_dir}" ${development})

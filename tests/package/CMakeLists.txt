@@ -4,7 +4,13 @@ project(consumer LANGUAGES CXX)
 
 find_package(stoker 0.1 REQUIRED)
 
-add_executable(consumer main.cc)
+# One source file includes every installed header, so that a missing one shows.
+get_target_property(include_dir stoker::stoker INTERFACE_INCLUDE_DIRECTORIES)
+file(GLOB_RECURSE headers RELATIVE "${include_dir}" "${include_dir}/stoker/*.h")
+list(TRANSFORM headers REPLACE ".+" "#include <\\0>\n")
+file(WRITE "${PROJECT_BINARY_DIR}/headers.cc" ${headers})
+
+add_executable(consumer main.cc "${PROJECT_BINARY_DIR}/headers.cc")
 target_link_libraries(consumer PRIVATE stoker::stoker)
 
 # Links every object of the library, so that any dependency missing from the package shows.

@@ -34,6 +34,29 @@ def test_a_program_builds_against_the_installed_package(tmp_path):
     assert run(build / "consumer").strip() == stoker.__version__
 
 
+@pytest.mark.skipif(not BUILD, reason="needs STOKER_BUILD_DIR, which scripts/test sets")
+def test_only_a_trainers_headers_are_installed(tmp_path):
+    run("cmake", "--install", BUILD, "--component", "development", "--prefix", tmp_path)
+    top = tmp_path / "include" / "stoker"
+    installed = {str(path.relative_to(top)) for path in top.rglob("*") if path.is_file()}
+
+    example = (ROOT / "examples" / "cpp" / "nearest_colour.cc").read_text("utf-8")
+    documented = {"loader/pass.h", "loader/advice.h", "loader/pipeline/bad_file_log.h"}
+    assert documented | set(re.findall(r'#include "stoker/(.+)"', example)) <= installed
+
+    steps = {
+        f"transform/{path.name}"
+        for path in (ROOT / "src" / "stoker" / "transform").glob("*.h")
+        if re.search(r"final : public \w*Transform\b", path.read_text("utf-8"))
+    }
+    assert steps
+    assert steps <= installed
+
+    private = ("watch/", "check/", "profile/", "ledger/", "repro/", "inspect/", "net/")
+    private += ("image/jpeg/", "image/tiles/", "dataset/pack/", "loader/workers/")
+    assert [header for header in installed if header.startswith(private)] == []
+
+
 def test_the_sdist_holds_all_that_a_wheel_is_made_from(tmp_path):
     make = "import sys, scikit_build_core.build as backend; backend.build_sdist(sys.argv[1])"
     run(sys.executable, "-c", make, tmp_path, cwd=ROOT)
@@ -49,7 +72,7 @@ def test_the_sdist_holds_all_that_a_wheel_is_made_from(tmp_path):
 
 def test_what_the_thread_sanitizer_leaves_out_starts_no_thread():
     """scripts/test builds for it with STOKER_TOOLS=OFF."""
-    starts = re.compile(r"ThreadGroup|std::(j?thread|async)\b|pthread_create|base/(jobs|parallel)")
+    starts = re.compile(r"ThreadGroup|std::(j?thread|async)\b|pthread_create|os/(jobs|parallel)")
     files = [
         path
         for top in ("src/stoker", "tests/cpp")
