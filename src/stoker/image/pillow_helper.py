@@ -23,7 +23,7 @@ if sys.argv[4]:  # Another Pillow on PYTHONPATH must not hide the one in that fo
 
 PIECE, ASK, READY, FOUND, BAD, UNABLE = range(6)
 HEADER, LONGEST = struct.Struct("<QQII"), 128 << 10
-incoming, outgoing = open(3, "rb"), open(3, "wb", closefd=False)
+incoming, outgoing = open(3, "rb"), open(3, "wb", closefd=False)  # noqa: SIM115
 
 
 def send(kind, body=b""):
