@@ -34,9 +34,8 @@ Pass replacing_pass(const std::shared_ptr<test::FakeStore>& store, int batch_siz
 }
 
 TEST(Replacer, ChoosesByTheKeyWhateverTheThreadsAndBatches) {
-  const std::string is_cut_short = " is cut short: the JPEG ends after " +
-                                   std::to_string(test::cut_jpeg({5, 3}).size()) +
-                                   " bytes, before its last pixel (an unfinished copy?).";
+  const std::string is_damaged =
+      " is a damaged or unsupported JPEG: Corrupt JPEG data: premature end of data segment.";
   std::vector<std::vector<uint64_t>> orders;
   for (const auto& [batch_size, threads] : {std::pair{1, 1}, {14, 1}, {16, 7}, {200, 3}}) {
     Pass pass = replacing_pass(dirty_store(200), batch_size, threads);
@@ -55,7 +54,7 @@ TEST(Replacer, ChoosesByTheKeyWhateverTheThreadsAndBatches) {
         ASSERT_EQ(replacement->row, row);
         const BadFile& own = replacement++->bad_files[0];
         EXPECT_EQ(own.name, std::to_string(position) + ".jpg");
-        EXPECT_EQ(own.problem, own.name + (position % 10 == 0 ? " is too large." : is_cut_short));
+        EXPECT_EQ(own.problem, own.name + (position % 10 == 0 ? " is too large." : is_damaged));
       }
       EXPECT_EQ(replacement, batch->replacements.end());
     }

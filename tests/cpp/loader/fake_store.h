@@ -13,11 +13,12 @@
 
 namespace stoker::test {
 
-// A JPEG that ends soon after its header, so it opens but gives no pixels.
-inline Bytes cut_jpeg(Size size) {
+// A JPEG whose end marker comes right after its header, so it opens but gives no pixels.
+inline Bytes damaged_jpeg(Size size) {
   Bytes jpeg = make_jpeg(size, 1);
   constexpr size_t kScanHeader = 14;
-  jpeg.resize(as_text(jpeg.view()).rfind("\xff\xda") + kScanHeader + 1);
+  jpeg.resize(as_text(jpeg.view()).rfind("\xff\xda") + kScanHeader);
+  jpeg.append(as_bytes("\xff\xd9"));
   return jpeg;
 }
 
@@ -50,7 +51,7 @@ class FakeStore final : public SampleStore {
     const Size size = size_of_image(index);
     thread_local Bytes bytes;
     if (is_damaged(index)) {
-      bytes = cut_jpeg(size);
+      bytes = damaged_jpeg(size);
       return {bytes.view()};
     }
     bytes.reset(3 * size.area());

@@ -9,7 +9,8 @@
 
 #include "loader/fake_store.h"
 #include "stoker/loader/pass.h"
-#include "stoker/loader/read/read_policy.h"
+#include "stoker/loader/pipeline/decode_stage.h"
+#include "stoker/loader/read/read_ahead.h"
 #include "stoker/os/pages.h"
 #include "stoker/storage/open_files.h"
 
@@ -23,9 +24,6 @@ using test::FakeStore;
 using testing::AllOf;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-
-// Long enough for threads that should be idle to show that they are not.
-void let_threads_run() { std::this_thread::sleep_for(30ms); }
 
 Pass pass_over(const std::shared_ptr<FakeStore>& store, int batch_size,
                const PipelineOptions& options) {
@@ -128,12 +126,12 @@ TEST(Pipeline, ReportsTheFirstFailingRowEvenIfItFailsLast) {
   Pass pass = pass_over(store, 8, {.threads = 3});
   EXPECT_TRUE(is_intact(pass.next().value()));
   EXPECT_THAT([&] { pass.next(); }, ThrowsMessage<IoError>(HasSubstr("8.jpg cannot be read")));
-  EXPECT_THAT([&] { pass.next(); }, ThrowsMessage<DataError>(HasSubstr("18.jpg is cut short")));
+  EXPECT_THAT([&] { pass.next(); }, ThrowsMessage<DataError>(HasSubstr("18.jpg is a damaged")));
 }
 
 TEST(Stacker, GivesOneErrorInWhateverOrderRowsArrive) {
   // A damaged row opens, so it can size the buffer before it fails.
-  ASSERT_NO_THROW(open_content({test::cut_jpeg({5, 3}).view()}));
+  ASSERT_NO_THROW(open_content({test::damaged_jpeg({5, 3}).view()}));
   const auto pool = make_buffer_pool(1);
   for (const bool damaged : {false, true}) {
     const auto store = std::make_shared<FakeStore>(4);
@@ -153,7 +151,7 @@ TEST(Stacker, GivesOneErrorInWhateverOrderRowsArrive) {
       }
       ASSERT_THAT([&] { stacker.finish([&](size_t row) { return store->name(row); }); },
                   ThrowsMessage<Error>(HasSubstr(
-                      damaged ? "1.jpg is cut short"
+                      damaged ? "1.jpg is a damaged"
                               : "0.jpg gives uint8 [3, 3, 5] and 2.jpg gives uint8 [3, 3, 2]")));
     } while (std::ranges::next_permutation(rows).found);
   }
@@ -199,23 +197,54 @@ TEST(Pipeline, DecodesOnlyAFewBatchesAhead) {
   };
   for (const Case& one : {Case{32, 2, 64}, Case{32, 3, 96}, Case{1, 2, 16}}) {
     const auto store = std::make_shared<FakeStore>(1000);
+    const auto allowed = std::make_shared<std::atomic<int>>(one.rows_ahead);
+    store->on_open = [=](uint64_t index, bool) { EXPECT_LT(index, allowed->load()); };
     Pass pass = pass_over(store, one.batch_size, {.threads = 2, .prefetch = one.prefetch});
-    pass.next();
-    ASSERT_TRUE(eventually([&] { return store->opens >= one.batch_size + one.rows_ahead; }));
-    let_threads_run();
-    EXPECT_EQ(store->opens, one.batch_size + one.rows_ahead);
+    for (int step = 0; step < 20; ++step) {
+      ASSERT_TRUE(eventually([&] { return store->opens >= *allowed; }));
+      *allowed += one.batch_size;
+      pass.next();
+    }
   }
+}
+
+TEST(DecodeStage, OpensTheFewestJobsThatMakeItsJobsAndRows) {
+  struct Idle final : Job {
+    using Job::Job;
+    void process(size_t /*row*/, DecoderContext& /*context*/) override {}
+  };
+  const auto open_rows = [](size_t rows_in_job) {
+    DecodeStage stage(2, 16, std::make_shared<WorkMeter>());
+    for (int job = 0; job < 100; ++job) stage.push(std::make_shared<Idle>(rows_in_job));
+    return 100 * rows_in_job - stage.rows_not_open();
+  };
+  EXPECT_EQ(open_rows(32), 64);
+  EXPECT_EQ(open_rows(3), 18);
 }
 
 TEST(ReadAhead, StaysWithinItsBudget) {
   constexpr int kFilesInBudget = 100;
   const auto store = std::make_shared<FakeStore>(2000);
-  Pass pass =
-      pass_over(store, 8, {.threads = 1, .read_budget = kFilesInBudget * FakeStore::kFileSize});
-  ASSERT_TRUE(eventually([&] { return store->reads >= kFilesInBudget; }));
-  let_threads_run();
-  EXPECT_LE(store->reads, store->opens + kFilesInBudget + kMostReaders);
-  EXPECT_EQ(drain(pass), 2000U);
+  const size_t budget = kFilesInBudget * FakeStore::kFileSize;
+  const auto reads = std::make_shared<ReadAhead>(store, budget, nullptr);
+  BatchRequest request;
+  request.indices.resize(store->size());
+  std::iota(request.indices.begin(), request.indices.end(), 0);
+  reads->enqueue(request);
+  // Parked readers end once there is nothing more that they may read.
+  reads->park();
+  ASSERT_TRUE(reads->threads().wait(1min));
+  EXPECT_GE(store->reads, kFilesInBudget);
+  EXPECT_LE(store->reads, kFilesInBudget + kMostReaders);
+
+  const auto other = std::make_shared<FakeStore>(2000);
+  Pass pass = pass_over(other, 8, {.threads = 1, .read_budget = budget});
+  ASSERT_TRUE(eventually([&] { return other->reads >= kFilesInBudget; }));
+  for (int step = 0; step < 250; ++step) {
+    const int read = other->reads;
+    EXPECT_LE(read, other->opens + kFilesInBudget + kMostReaders);
+    ASSERT_TRUE(is_intact(pass.next().value()));
+  }
 }
 
 TEST(ReadAhead, AddsReadersWhileReadsBlock) {

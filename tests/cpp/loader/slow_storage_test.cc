@@ -282,7 +282,11 @@ TEST_F(CarryoverTest, ReadsSomeOfTheNextEpochEarlyAndNoneOfItTwice) {
     // Each pass of Python's makes its views anew.
     EXPECT_EQ(epoch(shelved(store).subset(all), 0), order_of_epoch(0));
     ASSERT_TRUE(test::eventually([&] { return store->images_read >= kSize + 60; }));
-    std::this_thread::sleep_for(20ms);
+    // Parked readers end once there is nothing more that they may read.
+    const auto reads = head_start->take(shelved(store).subset(all).images(), 0, nullptr);
+    ASSERT_TRUE(reads->threads().wait(1min));
+    ASSERT_GT(reads->rows_expected(), 0U);
+    head_start->keep(reads);
     EXPECT_LE(store->images_read, kSize + kSize / 6);
 
     const auto last = std::exchange(head_start, nullptr);

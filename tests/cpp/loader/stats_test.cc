@@ -1,8 +1,9 @@
-// Verdicts on real runs and on made-up counters, the advice for each set-up, and the bench.
+// What a pipeline counts, verdicts on a made-up clock, the advice for each set-up, and the bench.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <deque>
 #include <mutex>
 #include <thread>
 
@@ -82,50 +83,35 @@ void burn_cpu(std::chrono::nanoseconds time) {
   }
 }
 
-// One epoch. The model's `step` only moves the meter's clock.
-Findings findings_of_run(const std::shared_ptr<const SampleStore>& store,
-                         Clock::duration step = {}) {
-  const auto loop = std::make_shared<LoopMeter>(std::make_shared<WorkMeter>());
-  {
-    const Dataset dataset(store, Labels::of_classes(std::vector<int64_t>(store->size())),
-                          std::make_shared<Compose>());
-    PassMeter meter(loop);
-    Pass pass(dataset, {.batch_size = 4}, Seed{1}, std::make_shared<Position>(),
-              {.threads = 2, .meter = loop->work()});
-    for (Clock::duration ahead{};; ahead += step) {
-      const Clock::time_point asked = Clock::now();
-      if (!pass.next()) break;
-      const Clock::time_point now = Clock::now();
-      meter.deliver(asked + ahead, now - asked, now + ahead, 4);
-    }
-  }
-  return diagnose(loop->recent(), {});
+// The counters of one epoch through a real pipeline.
+WorkCounters work_of_epoch(const std::shared_ptr<const SampleStore>& store) {
+  const auto meter = std::make_shared<WorkMeter>();
+  const Dataset dataset(store, Labels::of_classes(std::vector<int64_t>(store->size())),
+                        std::make_shared<Compose>());
+  Pass pass(dataset, {.batch_size = 4}, Seed{1}, std::make_shared<Position>(),
+            {.threads = 2, .meter = meter});
+  while (pass.next()) continue;
+  // A decoder hands in its counters after its last row.
+  EXPECT_TRUE(
+      eventually([&] { return meter->total().decoded == static_cast<double>(store->size()); }));
+  return meter->total();
 }
 
-TEST(Stats, BlameLatencyWhereReadsAreAsQuickTogetherAsAlone) {
-  const auto files = std::make_shared<DistantFiles>(500ms, 0ms);
-  const Findings found = findings_of_run(files->store(120));
-  EXPECT_EQ(found.limit, Limit::kStorageLatency);
-  EXPECT_GT(found.seconds_per_read, 0.45);
-  EXPECT_EQ(found.bytes_per_sample, DistantFiles::kFileSize);
+// These two check only lower bounds, which hold on a machine of any speed.
+TEST(Stats, CountTheTimeThatAPipelineWaitsForStorage) {
+  const auto files = std::make_shared<DistantFiles>(20ms, 0ms);
+  const WorkCounters work = work_of_epoch(files->store(40));
+  EXPECT_EQ(work.slow_reads, 40);
+  EXPECT_EQ(work.slow_read_bytes, 40 * DistantFiles::kFileSize);
+  EXPECT_EQ(work.decoded_bytes, 40 * DistantFiles::kFileSize);
+  EXPECT_GE(work.slow_read_seconds, 40 * 0.015);
+  EXPECT_GT(work.stall_seconds, 0);
 }
 
-TEST(Stats, BlameBandwidthWhereReadsQueue) {
-  const auto files = std::make_shared<DistantFiles>(0ms, 30ms);
-  const Findings found = findings_of_run(files->store(100));
-  EXPECT_EQ(found.limit, Limit::kStorageBandwidth);
-  EXPECT_LE(found.link_bytes_per_second, 1.01 * DistantFiles::kFileSize / 0.03);
-  EXPECT_GT(found.link_bytes_per_second, 0.1 * DistantFiles::kFileSize / 0.03);
-}
-
-TEST(Stats, BlameDecodingOrElseTheModel) {
+TEST(Stats, CountTheTimeThatAPipelineDecodes) {
   const auto store = std::make_shared<FakeStore>(80, true);
   store->on_open = [](uint64_t, bool) { burn_cpu(3ms); };
-  const Findings found = findings_of_run(store);
-  EXPECT_EQ(found.limit, Limit::kDecoding);
-  EXPECT_GE(found.decode_seconds_per_sample, 0.0029);
-  EXPECT_EQ(found.samples, 80);
-  EXPECT_EQ(findings_of_run(store, 60s).limit, Limit::kModel);
+  EXPECT_GE(work_of_epoch(store).decode_seconds, 80 * 0.0029);
 }
 
 // A loop on a made-up clock.
@@ -144,6 +130,57 @@ struct PlayedLoop {
   Clock::time_point now;
   Clock::duration extra{};  // for the next step
 };
+
+// Plays an epoch of 100 batches, each of 10 reads at once, to the meters that a pipeline uses. Each
+// read takes `latency` after its turn on a link that they share. One read went first, alone.
+Findings findings_of_epoch(Clock::duration latency, Clock::duration time_on_link,
+                           Clock::duration decoding, Clock::duration step = {}) {
+  PlayedLoop run;
+  WorkMeter& work = *run.loop->work();
+  DecodeMeter decoder(work);
+  const std::string file(DistantFiles::kFileSize, 'x');
+  const auto read_at_once = [&](int count) {
+    std::deque<ReadMeter> readers;
+    for (int i = 0; i < count; ++i) readers.emplace_back(work, decoder.lane()).start();
+    for (int i = 0; i < count; ++i) {
+      readers[i].stop(latency + (i + 1) * time_on_link, file.size(), [] { return "a.jpg"; });
+    }
+    return latency + count * time_on_link;
+  };
+  read_at_once(1);
+  PassMeter meter(run.loop);
+  for (int batch = 0; batch < 100; ++batch) {
+    const Clock::duration stall = read_at_once(10);
+    const Clock::duration wait = stall + 10 * decoding;
+    decoder.stall(stall);
+    for (int row = 0; row < 10; ++row) decoder.count(as_bytes(file));
+    decoder.finish(run.now, run.now + wait);
+    meter.deliver(run.now, wait, run.now + wait, 10);
+    run.now += wait + step;
+  }
+  return run.findings();
+}
+
+TEST(Stats, BlameLatencyWhereReadsAreAsQuickTogetherAsAlone) {
+  const Findings found = findings_of_epoch(500ms, 0ms, 1ms);
+  EXPECT_EQ(found.limit, Limit::kStorageLatency);
+  EXPECT_NEAR(found.seconds_per_read, 0.5, 1e-9);
+  EXPECT_EQ(found.bytes_per_sample, DistantFiles::kFileSize);
+}
+
+TEST(Stats, BlameBandwidthWhereReadsQueue) {
+  const Findings found = findings_of_epoch(0ms, 30ms, 0ms);
+  EXPECT_EQ(found.limit, Limit::kStorageBandwidth);
+  EXPECT_NEAR(found.link_bytes_per_second * 0.03 / DistantFiles::kFileSize, 1, 0.01);
+}
+
+TEST(Stats, BlameDecodingOrElseTheModel) {
+  const Findings found = findings_of_epoch(0ms, 0ms, 3ms);
+  EXPECT_EQ(found.limit, Limit::kDecoding);
+  EXPECT_NEAR(found.decode_seconds_per_sample, 0.003, 1e-9);
+  EXPECT_EQ(found.samples, 1000);
+  EXPECT_EQ(findings_of_epoch(0ms, 0ms, 3ms, 60s).limit, Limit::kModel);
+}
 
 TEST(Stats, LeaveOutStartUpAndTheTimeBetweenPasses) {
   PlayedLoop run;
