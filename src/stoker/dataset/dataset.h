@@ -19,8 +19,8 @@ class Dataset {
   Dataset(std::shared_ptr<const SampleStore> images, Labels labels,
           std::shared_ptr<const Transform> transform, bool exif_transpose = false);
 
-  // One after another, each with its own transform. Throws UsageError if there is none, or if their
-  // labels differ in type or shape.
+  // Joins datasets end to end; each keeps its own transform. Throws UsageError if there is none, or
+  // if their labels differ in type or shape.
   static Dataset concatenate(const std::vector<Dataset>& parts);
   // Throws UsageError for an index that is not below size().
   Dataset subset(const std::vector<uint64_t>& indices) const;
@@ -29,7 +29,7 @@ class Dataset {
   const std::shared_ptr<const SampleStore>& images() const { return images_; }
   const Labels& labels() const { return labels_; }
 
-  // Throws UsageError unless it is below size().
+  // Throws UsageError unless `index` is below size().
   void check_index(uint64_t index) const;
 
   // The plan for a sample's image. It is valid while any copy of the dataset lives.

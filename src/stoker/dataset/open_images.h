@@ -22,15 +22,17 @@ struct OpenOptions {
   std::optional<std::vector<std::string>> classes = {};
   // Where indexes are kept, as index_folder() takes it.
   std::string cache = {};
-  // False for Shards.
+  // Whether a folder of images is accepted. stoker.Shards sets it to false.
   bool takes_folders = true;
-  // Only for callers that read the images roughly in order, and do not fork.
+  // Whether gzipped tars are accepted. Only for callers that read the images roughly in order, and
+  // do not fork.
   bool takes_gzip = false;
 
-  // Both run on the calling thread, and may throw to cancel.
-  // If set, it gets each problem of a tar, and the rest is opened. A problem is printable: a line
-  // that names the file, and mostly a second with the next step. A pack then opens though shards
-  // are missing: check_pack_shards() lists them. If some label is lacking, all are -1.
+  // The two callbacks run on the calling thread, and may throw to cancel. If `on_problem` is set,
+  // it gets each problem of a tar, and the rest of the data is opened. A problem is printable: a
+  // line that names the file, and usually a second with the next step. A pack then opens even if
+  // shards are missing; check_pack_shards() lists those. If any label is missing, all labels are
+  // -1.
   std::function<void(const std::string& problem)> on_problem = {};
   // Called ten times a second while tars are indexed.
   std::function<void(uint64_t done, uint64_t tars)> on_progress = {};
@@ -38,7 +40,7 @@ struct OpenOptions {
 
 struct OpenedImages {
   DatasetKind kind;
-  // Absolute: the folder, the pack, or each tar. They open the same images from anywhere.
+  // The absolute path of the folder, of the pack, or of each tar.
   std::vector<std::string> paths;
   std::shared_ptr<const SampleStore> store;  // may be empty after a problem
   Labels labels;

@@ -27,7 +27,7 @@ namespace {
 using Strings = std::vector<std::string>;
 using Tars = std::vector<IndexedTar>;
 
-// They mostly wait for storage.
+// The indexing threads mostly wait for storage, so there are more of them than CPUs.
 constexpr int kIndexingThreads = 32;
 // Its claim, and then the tar or the kept index with its lock.
 constexpr int kFilesWhileIndexing = 3;

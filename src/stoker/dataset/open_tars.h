@@ -7,7 +7,8 @@
 
 namespace stoker {
 
-// open_images() for the absolute paths of tars. Indexes those that have no current kept index.
+// The part of open_images() that opens tars, given their absolute paths. It indexes each tar that
+// has no up-to-date index in the cache.
 OpenedImages open_tars(const std::vector<std::string>& paths, const OpenOptions& options,
                        FileSystem& files);
 

@@ -1,4 +1,5 @@
-// The process lacks something, and the file may be fine: nobody should be told to remove it.
+// Errors that mean the process ran out of a resource. The file may be fine, so no message should
+// call it bad.
 #pragma once
 
 #include <new>
@@ -9,10 +10,10 @@
 
 namespace stoker {
 
-// Of descriptors or of memory.
+// Whether the error means that the process ran out of descriptors or of memory.
 bool is_out_of_resources(const IoError& error);
 
-// Says what the memory was for, and how to need less.
+// A std::bad_alloc whose message says what the memory was for, and how to need less.
 class MemoryShortage : public std::bad_alloc {
  public:
   // `name` is printable.

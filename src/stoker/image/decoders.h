@@ -9,11 +9,11 @@
 
 namespace stoker {
 
-// These two decode only what is read.
+// Tiles and JPEG decode only the pixels that are read.
 std::unique_ptr<Source> open_tiles(ByteView file);
 std::unique_ptr<Source> open_jpeg(ByteView file);
 
-// These two decode the first frame at once.
+// PNG and WebP decode their first frame at once.
 std::unique_ptr<Source> open_png(ByteView file);
 std::unique_ptr<Source> open_webp(ByteView file);
 

@@ -19,22 +19,22 @@ struct PillowOptions {
   std::string python = {};
   // The folder that holds the package PIL. If given, Python runs none of its start-up hooks.
   std::string packages = {};
-  // For one file, besides a second for each megabyte of it. It is ample for the largest image
-  // that is allowed, since a file that runs out of time counts as bad.
+  // The time that Pillow gets for one file, plus a second for each megabyte. It is ample for the
+  // largest image that is allowed, since a file that runs out of time counts as bad.
   std::chrono::milliseconds patience = std::chrono::minutes(2);
 };
 
-// Applies to the files from now on. Ends the helpers that are idle.
+// Sets the options for all later files, and ends the helpers that are idle.
 void configure_pillow(PillowOptions options);
 
-// Whether the file has one of these formats.
+// Whether the file has one of the formats that Pillow decodes for Stoker.
 bool is_left_to_pillow(ByteView file);
 
 // The first frame as convert("RGB") gives it, in one channel if it is grey. Throws ImageError, also
 // if Pillow crashes or hangs on the file, and DecoderError.
 Image decode_with_pillow(ByteView file);
 
-// What ImageOps.exif_transpose would find, 1 to 8. Throws likewise.
+// The orientation, 1 to 8, that ImageOps.exif_transpose would find. Throws as decode_with_pillow().
 int orientation_by_pillow(ByteView file);
 
 }  // namespace stoker

@@ -46,9 +46,9 @@ class Source {
   virtual ~Source() = default;
 
   virtual Size size() const = 0;
-  // What the user sees: 3 for every file, as after Pillow's convert("RGB").
+  // The channels that the user sees: 3 for every file, as after Pillow's convert("RGB").
   virtual int channels() const { return 3; }
-  // What bands hold: 1 where all channels are equal.
+  // The channels that bands hold: 1 if all channels are equal.
   virtual int stored_channels() const = 0;
 
   // Gives `sink` adjoining bands that cover `box`, from the top. The box is inside the image and
@@ -58,14 +58,14 @@ class Source {
   // From now on read() also finds the damage that lies outside its box, which may take longer.
   virtual void check_whole_file() {}
 
-  // The stored channels, where they are in memory already.
+  // The image of the stored channels if it is in memory already, else null.
   virtual Image* pixels() { return nullptr; }
 };
 
 // A source that shows `channels`, which is 3 or the image's own count.
 std::unique_ptr<Source> source_of(Image image, int channels);
 
-// Makes every pixel, for the sake of the errors.
+// Decodes every pixel and keeps none, to find any damage. Throws ImageError.
 void read_and_discard(Source& source);
 
 }  // namespace stoker

@@ -78,7 +78,7 @@ class Reader {
         order_(store_->size(), true,
                Seed{static_cast<uint64_t>(Clock::now().time_since_epoch().count())}, 0) {}
 
-  // Each throws nothing, and does one sample.
+  // read() and time_requests() each handle one sample, and throw nothing.
   void read() {
     attempt([&](uint64_t index) {
       thread_local Bytes bytes;

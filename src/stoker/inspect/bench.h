@@ -14,7 +14,7 @@ namespace stoker::inspect {
 struct BenchOptions {
   int threads = 0;  // for decoding; 0 means rank_cpus()
   int image_side = 224;
-  // For each of the four measurements. Slow reads that have begun are waited for.
+  // The time for each of the four measurements. Slow reads that have begun are waited for.
   std::chrono::nanoseconds time = std::chrono::milliseconds(1200);
   // Storage that gives no answer for this long is taken for dead.
   std::chrono::nanoseconds patience = std::chrono::seconds(15);
@@ -22,18 +22,18 @@ struct BenchOptions {
 };
 
 struct BenchMeasurements {
-  // One read at a time.
+  // Storage, with one read at a time.
   double seconds_per_request = 0;  // for one byte of an open file
   double seconds_per_sample = 0;   // with opening the file, if it has one of its own
   double transfer_per_sample = 0;  // what its other bytes add to the first
   bool from_memory = false;        // most reads never slept, so storage was not measured
-  // As many at once as helped.
+  // Storage, with as many reads at once as helped.
   int reads_at_once = 0;
   bool saturated = false;  // more did not help
   double read_samples_per_second = 0;
   double bytes_per_sample = 0;
 
-  // From memory.
+  // Decoding, from bytes in memory.
   int threads = 0;
   double decoded_samples_per_second = 0;
   double decoder_cpu_share = 0;
@@ -45,15 +45,15 @@ struct BenchMeasurements {
   std::string problem = {};
 };
 
-// Both work on threads that they abandon if storage is dead, and then throw IoError. So `files`
-// must live for ever in that case. They also throw what probe_dataset() does, and what went wrong
-// if no sample can be loaded.
+// Both functions work on threads that they abandon if storage is dead, and then throw IoError. So
+// `files` must live for ever in that case. They also throw what probe_dataset() throws, and the
+// first error if no sample can be loaded.
 DatasetProbe probe_for_bench(const std::string& path, const BenchOptions& options,
                              ReadOnlyFileSystem& files);
 BenchMeasurements bench(const DatasetProbe& probe, const BenchOptions& options,
                         ReadOnlyFileSystem& files);
 
-// For advice.h. Its limit is storage or decoding.
+// The findings that advice.h puts into words. Their limit is storage or decoding.
 Findings diagnose(const BenchMeasurements& measured);
 
 }  // namespace stoker::inspect

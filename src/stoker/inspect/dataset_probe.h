@@ -14,9 +14,9 @@ namespace stoker::inspect {
 struct DatasetProbe {
   Setup::Data kind = Setup::Data::kFolder;
   std::shared_ptr<const SampleStore> store;  // not empty
-  // Of the whole dataset. An estimate unless the store holds them all.
+  // The number of samples in the whole dataset. An estimate unless the store holds them all.
   uint64_t samples = 0;
-  // A folder or file of it.
+  // The path of a folder or file of the dataset.
   std::string place;
   int shrunk_to = 0;  // a pack's --short-side
 };

@@ -23,7 +23,7 @@ struct ImageFinding {
   // Printable. For kUnchecked, the decoder's error, which does not name the image.
   std::string problem;
   uint64_t bytes = 0;
-  // These two only for kSound.
+  // The format and the orientation are set only for kSound.
   Format format = Format::kUnknown;
   int orientation = 1;
 };

@@ -13,19 +13,19 @@
 
 namespace stoker::inspect {
 
-// Its texts are printable.
+// One problem of a dataset. Its strings are printable.
 struct DataProblem {
   enum class Kind : uint8_t { kBadImage, kIoError, kShard, kNoDecoder };
 
   Kind kind;
   std::string message;
-  // These two only for one sample's problem.
+  // The index and the file are set only for one sample's problem.
   std::optional<uint64_t> index = {};
   std::string file = {};  // the path under the dataset's root
 };
 
 struct VerifyReport {
-  // None if it is too damaged to open.
+  // None if the dataset is too damaged to open.
   std::optional<DatasetKind> kind;
   uint64_t samples = 0;
   uint64_t classes = 0;
@@ -35,7 +35,7 @@ struct VerifyReport {
   uint64_t bad = 0;
   uint64_t unreadable = 0;
   uint64_t unchecked = 0;
-  // These two count sound samples.
+  // The formats and the rotations count only sound samples.
   std::map<std::string_view, uint64_t> formats;
   uint64_t exif_rotated = 0;
 

@@ -7,7 +7,7 @@
 
 namespace stoker {
 
-// These two are clauses, with no capital and no full stop.
+// cause_of() and next_step() return clauses, with no capital and no full stop.
 std::string cause_of(const Findings& found, const Setup& setup);
 std::string next_step(const Findings& found, const Setup& setup);
 

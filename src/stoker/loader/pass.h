@@ -26,8 +26,8 @@ class Pass {
   // True if next() would not block, now or within `limit`. Does not touch the position.
   bool wait(std::chrono::nanoseconds limit);
 
-  // Nothing at the end. A batch that throws is passed over, and the position stays before it until
-  // a later one is delivered.
+  // Returns the next batch, or nothing at the epoch's end. If a batch throws, the next call goes on
+  // after it, but the position stays before it until a later batch is delivered.
   std::optional<Batch> next();
 
  private:

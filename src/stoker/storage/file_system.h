@@ -33,7 +33,7 @@ class SharedFile {
  public:
   virtual ~SharedFile() = default;
 
-  // As it is now.
+  // The file's current size.
   virtual uint64_t size() const = 0;
   // As ReadableFile::read. What was never written reads as zeros.
   virtual size_t read(uint64_t offset, std::span<uint8_t> out) const = 0;
@@ -53,18 +53,19 @@ class FileLock {
 // A file system that can also be changed: for packs that are being written, and for caches.
 class FileSystem : public ReadOnlyFileSystem {
  public:
-  // Of the disk that holds `path`.
+  // The space on the disk that holds `path`.
   virtual DiskSpace space(const std::string& path) = 0;
-  // Refuses a path that exists.
+  // Creates a file. Refuses a path that exists.
   virtual std::unique_ptr<WritableFile> create(const std::string& path) = 0;
   // Creates the file if it is missing. However often a file is open, it takes one descriptor.
   virtual std::unique_ptr<SharedFile> open_shared(const std::string& path) = 0;
   // Makes the missing parents too. The folder may exist.
   virtual void create_folder(const std::string& path) = 0;
-  // The same, for this user alone. Refuses a folder of another user, and a link.
+  // Like create_folder(), but only this user may enter the folder. Refuses a folder of another
+  // user, and a link.
   virtual void create_private_folder(const std::string& path) = 0;
   virtual void rename(const std::string& from, const std::string& to) = 0;
-  // A file or an empty folder.
+  // Removes a file or an empty folder.
   virtual void remove(const std::string& path) = 0;
   // Waits until the folder's entries are on the disk.
   virtual void sync_folder(const std::string& path) = 0;
@@ -73,15 +74,15 @@ class FileSystem : public ReadOnlyFileSystem {
   virtual std::unique_ptr<FileLock> try_lock(const std::string& path) = 0;
 };
 
-// The operating system's, with retries (retrying_files.h). Never destroyed, so a thread may use it
-// while the process exits.
+// The operating system's files, with retries (retrying_files.h). Never destroyed, so a thread may
+// use them while the process exits.
 FileSystem& system_files();
 
 // Creates the file and waits until it is on the disk.
 void write_file(FileSystem& files, const std::string& path, ByteView content);
 
-// Puts a file of these parts in the place of any at `path`, so that readers and kill -9 find the
-// old or the new. Does nothing while another process does the same. Leaves `path`.lock behind.
+// Atomically replaces the file at `path` by these parts, so that readers and kill -9 find the old
+// file or the new. Does nothing while another process is replacing it. Leaves `path`.lock behind.
 void replace_file(FileSystem& files, const std::string& path, std::span<const ByteView> parts);
 
 }  // namespace stoker

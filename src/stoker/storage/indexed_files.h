@@ -42,15 +42,16 @@ class IndexedFiles {
 
   void begin_pass() const { ++pass_; }
 
-  // These throw changed() for a file that the index does not fit, and IoError.
-  // As ReadableFile::read.
+  // read(), version() and open() throw changed() for a file that the index does not fit, and
+  // IoError. read() is like ReadableFile::read().
   size_t read(size_t number, uint64_t offset, std::span<uint8_t> out) const;
   // The file's hash_of(stamp) as of now. Reads nothing while that stays the same.
   uint64_t version(size_t number) const;
   // For a caller that reads by itself, and compares the stamp afterwards.
   std::unique_ptr<ReadableFile> open(size_t number) const;
 
-  // Not a DataError: the images may be fine, and none should be replaced for it.
+  // The error for a file that has changed. It is no DataError, because the images may be fine and
+  // should not be replaced.
   IoError changed(size_t number) const;
 
  private:

@@ -7,12 +7,12 @@
 
 namespace stoker {
 
-// As system_files(), but a read goes past the page cache where the system allows it. That may drop
+// Like system_files(), but reads bypass the page cache where the system allows it. That may drop
 // those bytes from the cache.
 FileSystem& uncached_files();
 
-// How long the calling thread has spent in either of the two, since it last asked, on all but the
-// content of ReadableFiles: on opening files, asking for their status, and reading a cache.
+// The time that the calling thread has spent in system_files() or uncached_files() since it last
+// asked, apart from ReadableFile::read(): on opening files, on their status, and on the cache.
 std::chrono::nanoseconds take_time_spent_opening();
 
 }  // namespace stoker

@@ -9,7 +9,7 @@
 
 namespace stoker {
 
-// On record for as long as it lives. It takes no lock and makes no system call.
+// Records a request for as long as the object lives. It takes no lock and makes no system call.
 class PendingRequest {
  public:
   // `path` must outlive it.
@@ -29,14 +29,14 @@ struct Stall {
   std::string describe() const;
 };
 
-// Of the oldest pending request.
+// The path and age of the oldest pending request, if there is one.
 std::optional<Stall> longest_stall();
 
-// Longer than a disk takes to spin up.
+// The age at which a request gets a warning. It is longer than a disk takes to spin up.
 constexpr std::chrono::seconds kStallWarning{10};
 
-// What to tell the user of a request that has been pending for `least`. Only one caller gets it,
-// and only once for all the requests that are pending then.
+// Returns a warning if a request has been pending for `least`. Only one caller gets it, and only
+// once for all the requests that are pending then.
 std::optional<std::string> new_stall_warning(Clock::duration least = kStallWarning);
 
 }  // namespace stoker

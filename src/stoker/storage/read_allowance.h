@@ -1,5 +1,5 @@
-// The quarter of the process's descriptors that goes to threads that open files. Half is
-// OpenFiles', and the rest the user's.
+// Limits the threads that open files to a quarter of the process's descriptors. OpenFiles may take
+// half, and the rest is left to the user.
 #pragma once
 
 namespace stoker {
@@ -14,7 +14,7 @@ int affordable_threads(int wanted, int files_each = 1);
 // forked child starts from none.
 class ReadInFlight {
  public:
-  // Whether there are `most` already.
+  // Whether `most` reads are in flight already.
   static bool reach(int most);
 
   ReadInFlight();

@@ -23,7 +23,8 @@ struct FileId {
   auto operator<=>(const FileId&) const = default;
 };
 
-// Differs after any change to a file, or to a folder's entries, once it is settled (stamp.h).
+// A file's size and times. Once a stamp is settled (stamp.h), it differs after any change to the
+// file, or to a folder's entries.
 struct FileStamp {
   uint64_t size = 0;
   int64_t modified = 0;  // nanoseconds since 1970; programs can set it
@@ -51,14 +52,14 @@ class ReadableFile {
  public:
   virtual ~ReadableFile() = default;
 
-  // As it was when the file was opened.
+  // The file's stamp when it was opened.
   virtual FileStamp stamp() const = 0;
   uint64_t size() const { return stamp().size; }
-  // As it is now. A network file system answers from its attribute cache, as a rule.
+  // The file's current stamp. A network file system usually answers from its attribute cache.
   virtual FileStamp stamp_now() const = 0;
   // Returns how many bytes it read, which is less than `out` holds only at the file's end.
   virtual size_t read(uint64_t offset, std::span<uint8_t> out) const = 0;
-  // Asks the system to fetch what each read wants at once, and nothing beyond. Before any read.
+  // Turns off the read-ahead of the operating system for this file. Call it before any read.
   virtual void expect_scattered_reads() {}
 };
 

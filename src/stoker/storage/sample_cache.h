@@ -22,13 +22,14 @@ class SampleCache {
   // Where an entry lies, or did.
   enum class Place : uint64_t { kNowhere = 0 };
 
-  // In the user's own part of the absolute folder `cache`. Without a budget it takes up to four
-  // fifths of the room that the disk has for it. Throws IoError. `files` must outlive the cache.
+  // Opens the cache in the user's own part of the absolute folder `cache`. Without a budget it
+  // takes up to four fifths of the room that the disk has for it. Throws IoError. `files` must
+  // outlive the cache.
   SampleCache(FileSystem& files, const std::string& cache, std::optional<uint64_t> budget);
 
   Place find(uint64_t key) const;
-  // Replaces `out` with the content and returns the byte that was put with it. Nothing, with
-  // anything in `out`, unless a whole entry with this tag lies there.
+  // Replaces `out` with the entry's content, and returns the `extra` byte that was put with it. If
+  // no whole entry with this tag lies at `place`, returns nothing and may leave anything in `out`.
   std::optional<uint8_t> read(Place place, uint64_t tag, Bytes& out) const;
 
   // Whether put() is worth the trouble for up to `size` bytes.
@@ -36,7 +37,7 @@ class SampleCache {
   // Supersedes the key's entry. `tag` must tell the content from any other, of any key.
   Place put(uint64_t key, uint64_t tag, ByteView content, uint8_t extra);
 
-  // Both in bytes, for all processes together.
+  // The budget and the space in use are in bytes, for all processes together.
   uint64_t budget() const { return budget_; }
   uint64_t used() const;
 
@@ -48,7 +49,7 @@ class SampleCache {
   std::optional<Header> read_header() const;
   Probe probe(uint64_t key) const;
   bool fits(const Header& header, const Probe& probe, uint64_t size) const;
-  // Null if another process does not let go.
+  // Takes the lock for writing. Null if another process holds it for too long.
   std::unique_ptr<FileLock> lock();
   // These need the lock.
   Place reserve(uint64_t key, uint64_t size);

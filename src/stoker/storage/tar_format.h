@@ -4,7 +4,7 @@
 
 namespace stoker {
 
-// Headers and contents start at its multiples.
+// A tar's headers and contents start at multiples of this size.
 constexpr size_t kTarBlock = 512;
 
 }  // namespace stoker

@@ -31,10 +31,12 @@ class TarReader {
   // `file` must outlive the reader. Its size() is not used.
   TarReader(const ReadableFile& file, std::string path);
 
-  // Nothing at the archive's end. Only that proves the members before it whole.
+  // The next member, or nothing at the archive's end. Only reaching the end proves that the members
+  // before it are whole.
   std::optional<TarMember> next();
 
-  // Valid until the next call. It needs no request for a small member that next() has just given.
+  // A member's bytes, valid until the next call. For a small member that next() has just given,
+  // this takes no request.
   ByteView content(const TarMember& member);
 
  private:

@@ -8,8 +8,8 @@
 
 namespace stoker {
 
-// A buffer for a walk through a tar's headers. Where requests are dear it is quicker to read
-// everything in large pieces, and where bytes are dear, to hop from header to header. It times both
+// A buffer for a walk through a tar's headers. If latency is high it is quicker to read everything
+// in large pieces, and if bandwidth is low, to hop from header to header. The window times both
 // ways and mostly takes the quicker. For one thread.
 class TarWindow {
  public:

@@ -36,7 +36,8 @@ class Canvas {
 
   // The box is inside the image and not empty.
   void crop(Box box);
-  // The box may reach outside the image. No mode repeats patches. Throws UsageError.
+  // Crops with padding, so the box may reach outside the image. Padding never repeats erased boxes.
+  // Throws UsageError.
   void crop(Box box, PaddingMode mode, Colour fill);
   // Pillow's resize. Throws UsageError.
   void resize(Size size, Filter filter);
@@ -45,11 +46,11 @@ class Canvas {
 
   // The pixels so far, with all channels, to be changed in place.
   Image& pixels();
-  // The same, but one channel may stand for three equal ones.
+  // Like pixels(), but one channel may stand for three equal ones.
   Image& stored_pixels();
-  // The form that can hold this colour.
+  // Like stored_pixels(), but with enough channels to hold this colour.
   Image& pixels_for(Colour colour);
-  // Replaces them with an image of any size that shows `channels`: 3, or its own count.
+  // Replaces the pixels with an image of any size that shows `channels`: 3, or its own count.
   void set_pixels(Image image, int channels);
 
   void become_tensor(ValueMap::Scale scale);

@@ -30,7 +30,7 @@ class ColorJitter final : public ImageTransform {
 
 class Grayscale final : public ImageTransform {
  public:
-  // 1 or 3.
+  // `channels` is 1 or 3.
   explicit Grayscale(int channels = 1);
 
  private:
@@ -64,7 +64,7 @@ class GaussianBlur final : public ImageTransform {
   // The kernel's sides are odd.
   explicit GaussianBlur(Size kernel, Range sigma = {0.1, 2.0});
 
-  // The sigma.
+  // The sigma that apply() uses.
   double draw(Key key) const;
 
  private:

@@ -8,8 +8,8 @@
 
 namespace stoker {
 
-// Boxes of a float tensor whose values stand for no byte. They follow the later steps, and are
-// written over the rest at the end, in the order they came.
+// Boxes of a float tensor that erasing or padding has overwritten, so that their values come from
+// no pixel. Later crops and flips move them. They are written last, in the order they were added.
 class Patches {
  public:
   bool empty() const { return patches_.empty(); }

@@ -6,14 +6,14 @@
 
 namespace stoker {
 
-// Floats from 0 to 1.
+// Makes a tensor of floats from 0 to 1.
 class ToTensor final : public Transform {
  public:
   Form after(Form form) const override;
   void apply(Canvas& canvas, Key key) const override;
 };
 
-// Bytes.
+// Makes a tensor of bytes.
 class PILToTensor final : public Transform {
  public:
   Form after(Form form) const override;
@@ -43,7 +43,7 @@ class ToDtype final : public Transform {
 
 class Normalize final : public Transform {
  public:
-  // Each has one value, or one for each channel.
+  // `mean` and `deviation` each have one value, or one for each channel.
   Normalize(const std::vector<double>& mean, const std::vector<double>& deviation);
 
   Form after(Form form) const override;

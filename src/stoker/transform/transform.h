@@ -52,8 +52,8 @@ using Steps = std::vector<std::shared_ptr<const Transform>>;
 class Compose final : public Transform {
  public:
   Compose() = default;
-  // A rule holds for all steps, also where it is that of a group among them. Throws UsageError for
-  // two different rules.
+  // The Pillow rule holds for all steps, also if it comes from a Compose among them. Throws
+  // UsageError for two different rules.
   explicit Compose(const Steps& steps, std::optional<PillowRule> rule = std::nullopt);
 
   Form after(Form form) const override;
@@ -65,7 +65,7 @@ class Compose final : public Transform {
   std::optional<PillowRule> rule_;
 };
 
-// All of the steps, with probability p, or none.
+// Applies all of the steps with probability p, and otherwise none.
 class RandomApply final : public Transform {
  public:
   explicit RandomApply(const Steps& steps, double p = 0.5);

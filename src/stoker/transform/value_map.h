@@ -30,7 +30,7 @@ struct ValueMap {
 
   // torch's arithmetic, step by step.
   float operator()(int channel, uint8_t byte) const;
-  // The same in one formula, up to rounding.
+  // The arithmetic of operator() as one formula, which is equal up to rounding.
   FloatFormula formula() const;
 
   bool operator==(const ValueMap&) const = default;

@@ -48,7 +48,7 @@ const Cacheable& as_cacheable(const SampleStore& store) {
 
 }  // namespace
 
-// Both start as zeroed memory.
+// Counters and Checked lie in shared memory, which starts as zeros.
 struct alignas(64) CachedStore::Counters {
   std::atomic<uint64_t> hits;
   std::atomic<uint64_t> misses;

@@ -14,11 +14,11 @@
 namespace stoker {
 
 struct CacheCounts {
-  // Of one store and its copies in forked children.
+  // Counts of one store, together with its copies in forked children.
   uint64_t hits = 0;
   uint64_t misses = 0;  // read from the source
   bool full = false;    // the latest miss found no room, or could not be written
-  // Of the whole cache, in bytes.
+  // The size and the budget of the whole cache, in bytes.
   uint64_t bytes = 0;
   uint64_t budget = 0;
 };
@@ -27,11 +27,12 @@ struct CacheCounts {
 // images decode to the same pixels. read() takes an image from the cache after comparing the
 // source's version. The content() of an image that was missing has a slot for the decoder to fill.
 //
-// Where a comparison takes a request to a server, read() makes it at an image's first use and for
-// the first images of each pass. Once any of them has changed, it makes it for every read.
+// If comparing a version takes a request to a server, read() compares only at an image's first use
+// and for the first images of each pass. Once it has seen a change, it compares at every read.
 class CachedStore final : public SampleStore, public Cacheable, public SlotCache {
  public:
-  // As SampleCache's. Throws UsageError unless `source` is Cacheable, and IoError.
+  // `cache` and `budget` are as SampleCache takes them. Throws UsageError unless `source` is
+  // Cacheable, and IoError.
   CachedStore(std::shared_ptr<const SampleStore> source, const std::string& cache,
               std::optional<uint64_t> budget, FileSystem& files = system_files());
 

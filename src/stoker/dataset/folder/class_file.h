@@ -14,8 +14,8 @@ namespace stoker {
 // DataError for a file over the limit, and UsageError for one that is no such list.
 std::vector<std::string> read_class_file(ReadOnlyFileSystem& files, const std::string& path);
 
-// A title or a header in such a file would pass for a class, and shift all labels. So this names
-// the classes that no label stands for, if there are any.
+// Returns a warning that names the classes that no label uses, if there are any. A title line in a
+// class file would pass for such a class, and shift all labels.
 std::optional<std::string> warning_on_unused_classes(const std::vector<std::string>& classes,
                                                      const Labels& labels);
 

@@ -17,7 +17,7 @@
 namespace stoker {
 namespace {
 
-// They mostly wait for a server.
+// The listing threads mostly wait for a server, so there are more of them than CPUs.
 constexpr size_t kListingThreads = 64;
 
 // In lower case, with the dot.

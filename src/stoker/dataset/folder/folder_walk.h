@@ -21,8 +21,9 @@ bool comes_before(std::string_view a, std::string_view b);
 // Whether a file of this name is a sample.
 bool is_image_name(std::string_view name);
 
-// One thread uses it. It reads a level of folders at a time, each from the kept listing if its
-// stamp is the same. What links lead to is never kept, since it can change by itself.
+// Walks the tree one level of folders at a time. A folder whose stamp is unchanged is read from the
+// ListingCache. The targets of links are never cached, since they can change without the folder.
+// For one thread.
 class FolderWalk {
  public:
   // Reads the root. `root` and `cache` are as ListingCache's. Once `*cancelled` is true the walk
@@ -36,14 +37,16 @@ class FolderWalk {
   // The root's subfolders, sorted.
   std::vector<std::string> tops() const;
 
-  // Reads all under them, and keeps the listing. Throws IoError, and DataError past kMaxIndexBytes.
+  // Reads everything under tops(), and updates the listing cache. Throws IoError, and DataError if
+  // the index passes kMaxIndexBytes.
   void descend();
 
-  // The rest is for after descend(). First, a table with room for all images.
+  // Call the methods below after descend(). make_table() returns an empty table with room for all
+  // images.
   NameTable make_table() const;
   // Adds the images under tops()[top], in torchvision's order.
   void add_images(size_t top, NameTable& names) const;
-  // All but the empty classes.
+  // What the walk left out or found doubtful. `empty_classes` is left to the caller.
   ListingNotes notes() const;
 
  private:

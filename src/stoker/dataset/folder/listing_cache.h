@@ -20,7 +20,7 @@ struct EntryView {
   std::string_view name;
 };
 
-// Removes the first from `entries`, which is not empty and ends with a zero byte.
+// Removes the first entry from `entries`, which is not empty and ends with a zero byte.
 EntryView take_entry(std::string_view& entries);
 
 struct CachedFolder {
@@ -29,8 +29,8 @@ struct CachedFolder {
   std::string_view entries;
 };
 
-// A file that is missing, damaged or cannot be written is no error: the folders are listed again.
-// Any number of threads may call find().
+// A file that caches the listings of the folders under one root. If that file is missing, damaged
+// or cannot be written, the folders are just listed again. Any number of threads may call find().
 class ListingCache {
  public:
   // Reads the file for `root` in the folder `cache`. Both are absolute; with an empty `cache`
@@ -39,7 +39,7 @@ class ListingCache {
 
   bool is_on() const { return !path_.empty(); }
   size_t size() const { return folders_.size(); }
-  // The entries, if the folder had this stamp. Valid while this lives.
+  // The folder's entries, if it had this stamp when it was cached. Valid while the cache lives.
   std::optional<std::string_view> find(std::string_view path, const FileStamp& stamp) const;
 
   // Writes the file anew, for the next listing.

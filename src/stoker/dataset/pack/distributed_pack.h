@@ -14,10 +14,10 @@ namespace stoker {
 // An encoder with as many threads as the options ask for and the store can keep busy.
 PackEncoder encoder_for(std::shared_ptr<const SampleStore> store, const PackOptions& options);
 
-// Sees to it that each shard of a pack is finished: it writes this rank's, then those that no
-// living rank has claimed, and waits for the rest. A shard of an earlier run is kept if its sources
-// have their old stamps. Returns the receipts, or nothing if another rank completes the pack
-// meanwhile. Keeps the report up to date, and throws as write_pack() does.
+// Makes sure that every shard of a pack is finished. It writes this rank's shards, then those that
+// no living rank has claimed, and waits for the rest. A shard from an earlier run is kept if its
+// source files are unchanged. Returns the receipts, or nothing if another rank completes the pack
+// meanwhile. Keeps `report` up to date, and throws as write_pack() does.
 std::optional<std::vector<PackReceipt>> finish_shards(std::shared_ptr<const SampleStore> store,
                                                       const Labels& labels,
                                                       const PackOptions& options,

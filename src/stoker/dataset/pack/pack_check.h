@@ -13,7 +13,7 @@ namespace stoker {
 struct BadShard {
   std::string path;
   std::string problem;  // printable: a line that names it, and mostly a second with the next step
-  // It is missing, unreadable or of another size, so each of its samples fails for this one cause.
+  // Whether the shard is missing, unreadable or of the wrong size, so that all its samples fail.
   bool is_lost = false;
   uint64_t first_sample = 0;
   uint64_t samples = 0;

@@ -23,7 +23,7 @@ struct EncodedSample {
 // One thread calls it.
 class PackEncoder {
  public:
-  // It takes fewer threads and readers where the system has not so many to spare.
+  // Starts fewer threads and readers if the system cannot spare as many.
   PackEncoder(std::shared_ptr<const SampleStore> store, const PackEncoding& encoding, int threads,
               int readers);
   PackEncoder(const PackEncoder&) = delete;
@@ -31,7 +31,8 @@ class PackEncoder {
   // Abandons threads that do not end in a moment.
   ~PackEncoder();
 
-  // With `stamps_only`, the members are void, and an image is read only if it has no version.
+  // Queues `count` samples from `first`. With `stamps_only` only their stamps are wanted: the
+  // members may be empty, and an image is read only if its store has no versions.
   void request(uint64_t first, uint64_t count, bool stamps_only);
 
   // Nothing if the next sample is not ready in that time. Throws a thread's error that is not about

@@ -25,10 +25,10 @@ void check_pack_destination(const std::string& path, const PackShare& share = {}
 void check_outside_source(const std::string& path, const std::string& source,
                           FileSystem& files = system_files());
 
-// One rank's access to the folder of a pack that is being written. Until commit(), all lies in a
-// subfolder, and every file appears there by a rename. Its name holds the shard's plan, a hash of
-// the options and of its samples' paths and labels. So ranks that do the same work do no harm, and
-// locks only save time. For one thread; a method may throw IoError.
+// One rank's access to the folder of a pack that is being written. Until commit(), all files lie in
+// a subfolder, and each appears there by a rename. A shard's file name holds its plan: a hash of
+// the options and of its samples' paths and labels. So two ranks that write the same shard do no
+// harm, and locks only save time. For one thread; any method may throw IoError.
 class PackFolder {
  public:
   // Throws as check_pack_destination() does, also if another process has this rank there.
@@ -39,7 +39,7 @@ class PackFolder {
   // Leaves finished shards for the next run. Where there are none, it leaves nothing.
   ~PackFolder();
 
-  // Differs from run to run and from rank to rank.
+  // A number that differs from run to run and from rank to rank.
   uint64_t signature() const { return signature_; }
   bool is_whole() const;
 
@@ -48,20 +48,21 @@ class PackFolder {
   // Removes what runs with other plans or more ranks left, and returns how many shards that was.
   uint64_t remove_outdated();
 
-  // Null if another rank has it.
+  // Claims the work on a shard, or the commit. Null if another rank has claimed it.
   std::unique_ptr<FileLock> try_claim(uint64_t shard);
   std::unique_ptr<FileLock> try_claim_commit();
 
-  // Nothing if it is missing or damaged, or if its shard is.
+  // Nothing if the shard's receipt is missing or damaged, or if the shard is.
   std::optional<PackReceipt> read_receipt(uint64_t shard) const;
   void write_receipt(uint64_t shard, const PackReceipt& receipt);
   void remove_shard(uint64_t shard, const FileRecord& record);
 
-  // There is one draft at a time.
+  // A draft is the shard that this rank is writing. It has one at a time.
   std::unique_ptr<WritableFile> create_draft();
   void keep_draft_as(uint64_t shard, const FileRecord& record);
 
-  // Makes it a pack, in one last step. Fills in the manifest's record of the index.
+  // Turns the folder into a finished pack, in one last step. Fills in the manifest's record of the
+  // index.
   void commit(const PackIndex& index, PackManifest& manifest);
 
  private:

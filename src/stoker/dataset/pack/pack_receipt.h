@@ -26,9 +26,9 @@ struct PackCounters {
 };
 
 struct PackReceipt {
-  // Of the run that wrote the shard, or that last found its sources unchanged.
+  // The signature of the run that wrote the shard, or that last found its sources unchanged.
   uint64_t signature = 0;
-  uint64_t stamps = 0;  // a hash of the sources'
+  uint64_t stamps = 0;  // a hash of the source files' stamps
   FileRecord shard;
   PackCounters counters;
   std::vector<PackEntry> entries;

@@ -10,7 +10,8 @@ struct PackShare {
   bool is_split() const { return world_size > 1; }
 };
 
-// By the variables of torchrun, Open MPI, MVAPICH, MPICH, Intel MPI or srun. Alone without them.
+// This process's share, from the variables of torchrun, Open MPI, MVAPICH, MPICH, Intel MPI or
+// srun. Without them it is rank 0 of 1.
 PackShare launcher_share();
 
 }  // namespace stoker

@@ -33,20 +33,20 @@ struct PackOptions {
   PackEncoding encoding;
   // The short side that the source was itself shrunk to, or 0. The manifest passes it on.
   int source_short_side = 0;
-  // A count, not a size, so that a sample's shard is known before anything is encoded. The default
-  // gives shards of about 600 MB for ImageNet.
+  // The samples in each shard. It is a count and not a size, so that a sample's shard is known
+  // before anything is encoded. The default gives shards of about 600 MB for ImageNet.
   uint64_t shard_samples = 4096;
   // Bad content becomes a marked entry, and no error. A file that cannot be read stays an error.
   bool keep_bad = false;
 
-  // The pack does not depend on those below.
-  // 0 for one on each CPU that the process may use.
+  // The options from here on do not change the pack's bytes. `threads` is the number of encoding
+  // threads, or 0 for one on each CPU that the process may use.
   int threads = 0;
   // Reads in flight. The default reaches 4,000 files a second at 15 ms for each.
   int readers = 64;
   PackShare share;
-  // How long a rank at least waits for one that lives but finishes nothing, before it does its
-  // work.
+  // The least time that a rank waits for another rank that is alive but finishes nothing, before it
+  // takes over that rank's work.
   std::chrono::milliseconds patience = std::chrono::minutes(1);
 
   // Both run on the calling thread, and may throw to cancel.

@@ -7,13 +7,14 @@
 
 namespace stoker {
 
-// A second base of an SampleStore whose images a cache may keep. The cache files an image under its
-// key and its version: a number that is equal in all processes, and differs whenever the stored
-// bytes do. Any thread may call it. Getting a version may block, and throw as SampleStore::read
-// does.
+// A second base class of a SampleStore whose main field a cache may keep. The cache files a sample
+// under its key and its version. A version is a number that is equal in all processes, and changes
+// whenever the stored bytes do. Any thread may call any method. Getting a version may block, and
+// throws as SampleStore::read() does.
 class Cacheable {
  public:
-  // Says where the image lies. A later image there supersedes it.
+  // Identifies the place where the sample lies. In the cache, a later sample from the same place
+  // replaces it.
   virtual uint64_t key(uint64_t index) const = 0;
 
   // The version as of now, with no image bytes read. Nothing if the image is gone, or has no
@@ -22,7 +23,8 @@ class Cacheable {
 
   // Whether version() takes a request to a server for each image. May block.
   virtual bool versions_are_remote() const { return false; }
-  // As SampleStore::read. Returns the version of what it read, or nothing if that must not be kept.
+  // Like SampleStore::read(). Returns the version of what it read, or nothing if that must not be
+  // cached.
   virtual std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const = 0;
 
  protected:

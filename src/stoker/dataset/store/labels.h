@@ -18,19 +18,19 @@ class Labels {
   // after another. Throws UsageError for another shape, for bfloat16 and for a partial row.
   Labels(DType dtype, std::vector<int64_t> shape, Bytes rows);
 
-  // One int64 a sample.
+  // Makes labels of one int64 for each sample.
   static Labels of_classes(std::span<const int64_t> class_indices);
 
   uint64_t size() const { return rows_->size() / row_size_; }
   DType dtype() const { return dtype_; }
   const std::vector<int64_t>& shape() const { return shape_; }
-  // In bytes; never 0.
+  // The size of one label in bytes. Never 0.
   size_t row_size() const { return row_size_; }
 
-  // Views are valid while any copy lives.
+  // The views from row() and rows() are valid while any copy of the Labels lives.
   ByteView row(uint64_t index) const { return rows().subspan(index * row_size_, row_size_); }
   ByteView rows() const { return rows_->view(); }
-  // A copy of these rows. Each index is below size().
+  // Copies the labels at these indices, each of which is below size().
   Bytes gather(std::span<const uint64_t> indices) const;
 
  private:

@@ -7,18 +7,18 @@
 
 namespace stoker {
 
-// Millions of paths at two bytes each beyond their text.
+// A compact list of paths: each takes two bytes more than its text.
 class NameTable {
  public:
   NameTable() = default;
-  // From another table's blob(). Throws DataError if the last name has no end.
+  // Rebuilds a table from another's blob(). Throws DataError if the last name has no zero byte.
   explicit NameTable(std::string blob);
 
   // Makes room for `count` names of `text_bytes` in all.
   void reserve(uint64_t count, uint64_t text_bytes);
   // Throws UsageError if `name` holds a zero byte, as no path does.
   void add(std::string_view name);
-  // Returns the memory that add() had reserved.
+  // Frees the memory that add() had reserved.
   void shrink_to_fit();
 
   uint64_t size() const { return size_; }

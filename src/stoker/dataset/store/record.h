@@ -1,5 +1,5 @@
-// Small files that only save work, so that one which is damaged or outdated is as good as none:
-// a tag of 8 bytes, numbers of 8 bytes, blocks after their sizes, and a checksum.
+// The format of small files that only save work, so that a damaged or outdated one can be ignored.
+// A record is a tag of 8 bytes, numbers of 8 bytes, blocks that follow their sizes, and a checksum.
 #pragma once
 
 #include <algorithm>

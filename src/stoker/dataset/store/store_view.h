@@ -20,7 +20,7 @@ class StoreView final : public SampleStore {
   // Throws UsageError for an index that `whole` does not have.
   StoreView(std::shared_ptr<const SampleStore> whole, std::vector<uint64_t> selection);
 
-  // Whether they are one store, or equal views of the same stores.
+  // Whether the two are the same store, or equal views of the same stores.
   static bool are_same(const SampleStore& one, const SampleStore& other);
 
   Place place_of(uint64_t index) const;
@@ -55,7 +55,7 @@ struct StoredSample {
   uint64_t index;
 };
 
-// The store under any views that holds the image, and its index there.
+// Finds the store that really holds a sample, behind any views, and the index there.
 StoredSample behind_views(const SampleStore& store, uint64_t index);
 
 }  // namespace stoker

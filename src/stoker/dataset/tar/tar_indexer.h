@@ -9,8 +9,8 @@
 
 namespace stoker {
 
-// Indexes tars, and keeps a small file for each that is sound. Processes that want the same tar
-// wait for the first, within a limit. Any thread may call it.
+// Indexes tars, and caches the index of each sound tar in a small file. A process that wants a tar
+// that another is indexing waits for it, within a limit. Any thread may call it.
 class TarIndexer {
  public:
   enum class IfBusy : uint8_t { kSkip, kWait };

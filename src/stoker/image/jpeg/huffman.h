@@ -12,8 +12,9 @@ constexpr int kLongestCode = 16;
 // The most bits that follow a code in a file of 8-bit samples.
 constexpr int kLargestSize = 11;
 
-// What a look at the stream's next bits reveals: one symbol, or two. The last one's value may go on
-// past the bits that were looked at, since it is the step's bits, as a number, plus a constant.
+// A table entry: the one or two symbols that the stream's next kLookBits bits start with. The last
+// symbol's value may go on past those bits, since it is the step's bits, as a number, plus a
+// constant.
 struct alignas(8) Step {
   static constexpr uint8_t kEndOfBlock = 64;
   static constexpr uint8_t kLongCode = 128;
@@ -29,7 +30,7 @@ struct alignas(8) Step {
   uint16_t addend = 0;
 };
 
-// As many symbols as a look reveals the lengths of, for passing over a block.
+// A table entry for skipping a block: all the symbols whose lengths the next bits reveal.
 struct Leap {
   uint8_t bits = 0;
   uint8_t advance = 0;  // as a Step's

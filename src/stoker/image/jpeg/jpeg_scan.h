@@ -14,10 +14,11 @@ namespace stoker {
 // The file may be damaged or only odd. What was decoded before is right; give the rest to libjpeg.
 class IrregularJpeg : public std::exception {};
 
-// A thread uses one at a time, since they share its tables. Every call may throw IrregularJpeg.
+// A thread may use one JpegScan at a time, since they share its tables. Every call may throw
+// IrregularJpeg.
 class JpegScan {
  public:
-  // Of a reader that has read the header and no more.
+  // Whether JpegScan can read this file. The reader has read the header and no more.
   static bool suits(const JpegReader& reader);
   // With `checks_all`, it decodes the restart intervals that it could jump over.
   JpegScan(const JpegReader& reader, bool checks_all);

@@ -14,11 +14,11 @@ struct JpegTiling {
   std::array<tiles::Quantization, 3> steps{};
 };
 
-// Whether they can make its colours and its upsampling.
+// Whether the tile kernels can reproduce the JPEG's colour conversion and upsampling.
 bool has_tile_sampling(const JpegReader& reader);
 
-// Nothing for other colours or sampling. A file of several scans may change its steps on the way,
-// so for those ask after the last.
+// The JPEG's tile settings, or nothing unless has_tile_sampling(). A file of several scans may
+// change its quantization between them, so for such a file call it after the last scan.
 std::optional<JpegTiling> tiling_of(const JpegReader& reader);
 
 }  // namespace stoker

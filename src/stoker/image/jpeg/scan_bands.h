@@ -11,8 +11,8 @@ struct ScanProgress {
   bool is_done;
 };
 
-// As Source::read, for a reader that has read the header and no more, and stays so. It stops where
-// the file is anything but ordinary, at once for a progressive one, and leaves the rest to libjpeg.
+// Like Source::read(). The reader has read the header and no more, and is left so. Stops at the
+// first irregularity, and at once for a progressive file; the caller gives the rest to libjpeg.
 ScanProgress read_scan(const JpegReader& reader, Box box, bool checks_whole_file, BandSink& sink);
 
 }  // namespace stoker

@@ -8,7 +8,7 @@
 
 namespace stoker {
 
-// A thread uses one at a time. Every call may throw IrregularJpeg.
+// A thread may use one ScanTiles at a time. Every call may throw IrregularJpeg.
 class ScanTiles {
  public:
   // Keeps the blocks that the pixels of `box` depend on. JpegScan suits the reader, and `whole`

@@ -17,7 +17,7 @@ static_assert((kMaxNorm + 1) * kInputScale <= INT16_MAX);
 using Multipliers = std::array<uint32_t, kCoefficients>;
 Multipliers multipliers_of(const Quantization& steps);
 
-// For blocks that nothing has checked yet. No step is 0.
+// The quantization for blocks whose coefficients have not been checked yet. No step is 0.
 struct Scaling {
   Scaling() = default;
   explicit Scaling(const Quantization& steps);
@@ -37,7 +37,8 @@ struct Run {
 // if a tile's content and its size disagree. Reads nothing outside the run, whatever it holds.
 bool decode(const Run& run, const Multipliers& multipliers, Lines columns);
 
-// The same from blocks. Returns false if one's norm is over kMaxNorm, or just under it.
+// Like decode() above, but from blocks of coefficients. Returns false if a block's norm is over
+// kMaxNorm, or just under it.
 bool decode(std::span<const Blocks> run, const Scaling& scaling, Lines columns);
 
 // Writes a tile as a file holds it, and anything up to kMostEncodedBytes. Returns its size, or 0

@@ -15,14 +15,14 @@ struct BatchRequest {
   std::vector<uint64_t> indices;
   std::vector<Key> keys;
   std::vector<uint8_t> valid;  // 0 for padding and replacements
-  // For what is done to the batch as a whole.
+  // The key for random steps that act on the whole batch.
   Key key = {};
-  // The rows of the global batch that are no padding. They come first, in the order of the ranks.
+  // How many rows of the global batch are not padding. Those rows come first, in rank order.
   uint64_t global_valid = 0;
-  // Only for speed: neighbours that this batch and the next few will need, and that are worth
-  // reading at once.
+  // Groups of neighbouring samples that this batch and the next few will need, so that each group
+  // can be read in one request. They affect only speed.
   std::vector<std::vector<uint64_t>> runs = {};
-  // If there are any, only these samples may replace a bad image of this batch.
+  // The only samples that may replace a bad image of this batch. If empty, the Replacer chooses.
   std::vector<uint64_t> substitutes = {};
 
   size_t size() const { return indices.size(); }

@@ -28,12 +28,12 @@ class BlockOrder {
     uint64_t start = 0;  // in the sequence
   };
 
-  // None of the three numbers is 0.
+  // `size` and both numbers in `blocks` are above 0.
   BlockOrder(uint64_t size, Blocks blocks, Key key);
 
   uint64_t slots() const { return slots_; }
 
-  // For these two, `position` is below the size.
+  // In run_at() and operator(), `position` is below the size.
   Run run_at(uint64_t position) const;
   uint64_t operator()(uint64_t position) const;
 

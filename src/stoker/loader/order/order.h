@@ -22,16 +22,17 @@ class EpochOrder {
   EpochOrder(uint64_t size, bool shuffle, Seed seed, uint64_t epoch,
              std::shared_ptr<const WeightedDraws> weighted = nullptr, Blocks blocks = {});
 
-  // The size is not 0.
+  // The sample at a position. The order's size must not be 0.
   uint64_t index_at(uint64_t position) const;
-  // Null unless it shuffles blocks.
+  // Null unless the order shuffles blocks.
   const BlockOrder* blocks() const { return blocks_ ? &*blocks_ : nullptr; }
 
-  // For a sample's transform.
+  // The key for the transform of the sample at a position.
   Key key_at(uint64_t position) const { return samples_.child(position); }
-  // For what is done to the whole batch that starts at a position.
+  // The key for random steps on the whole batch that starts at a position.
   Key batch_key_at(uint64_t position) const;
-  // For what runs once an epoch or outside its order: samplers, workers' set-up, iterable datasets.
+  // The keys for what runs once an epoch or outside its order: samplers, workers' set-up and
+  // iterable datasets.
   Key sampler_key() const;
   Key workers_key() const;
 

@@ -17,9 +17,9 @@ class WeightedDraws {
   uint64_t count() const { return count_; }
   bool replacement() const { return replacement_; }
 
-  // With replacement: one draw, in logarithmic time.
+  // For sampling with replacement: one draw, in logarithmic time.
   uint64_t draw(Key key) const;
-  // Without: a whole epoch's draws in order, which takes a sort.
+  // For sampling without replacement: a whole epoch's draws in order, which takes a sort.
   std::vector<uint64_t> draw_all(Key key) const;
 
  private:

@@ -19,13 +19,14 @@ struct ImageStack {
   TensorFormat format;
 };
 
-// Owns its memory, and may outlive everything that made it.
+// A finished batch. It owns its memory, and may outlive everything that made it.
 struct Batch {
   BatchRequest request;
   ImageStack images;            // if the output is stacked
-  std::vector<Sample> samples;  // if it is not
+  std::vector<Sample> samples;  // if the output is not stacked
   Bytes labels;                 // the rows of the dataset's Labels
-  // By row. `request` has their indices in place of the bad ones, and they are not valid there.
+  // The bad images that were replaced, in row order. In those rows `request` has the index of the
+  // substitute, and is marked as not valid.
   std::vector<Replacement> replacements = {};
 };
 

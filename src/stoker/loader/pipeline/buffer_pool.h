@@ -37,7 +37,7 @@ struct ReturnToPool {
   std::weak_ptr<BufferPool> pool;
 };
 
-// A block on loan. It stays valid when its pool is gone.
+// A block that returns to its pool when it is dropped. It stays valid if the pool is gone.
 using Buffer = std::unique_ptr<Block, ReturnToPool>;
 
 // Recycles batch buffers, because fresh pages cost more than the pixels written to them. Any thread
@@ -49,11 +49,12 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   explicit BufferPool(size_t most_idle, Allocate allocate = allocate_host_block);
   ~BufferPool();
 
-  // At least `size` bytes, with any content. Never waits for a buffer to come back.
+  // Returns a buffer of at least `size` bytes, with any content. Never waits for one to come back.
   Buffer acquire(size_t size);
 
-  // Memory from elsewhere, such as torch's pinned memory, that acquire() takes first. It serves one
-  // batch and is then destroyed, since only its owner knows when a device has finished reading it.
+  // supply() offers memory from elsewhere, such as torch's pinned memory, which acquire() takes
+  // first. Such a block serves one batch and is then destroyed, since only its owner knows when a
+  // device has finished reading it. wants_supply() tells whether there is room for another.
   bool wants_supply() const;
   void supply(std::unique_ptr<Block> block);
 

@@ -20,10 +20,11 @@ struct JobSetup;
 struct PipelineOptions {
   // Decoding threads; 0 means rank_cpus(). Fewer run where the system has not so many to spare.
   int threads = 0;
-  // Batches decoded ahead of the user: one to hand over, and one to work on meanwhile. A batch may
-  // take hundreds of megabytes. Batches too small to keep the threads busy count as fewer.
+  // How many batches are decoded ahead of the trainer. Two is one to hand over and one to work on
+  // meanwhile; more cost memory, since a batch may take hundreds of megabytes. More are decoded if
+  // batches are too small to keep the threads busy.
   int prefetch = 2;
-  // The most bytes that are read ahead. Only storage with a long latency gets them all.
+  // The most bytes that are read ahead. The read-ahead uses all of this only if latency is high.
   size_t read_budget = size_t{256} << 20;
   OutputOptions output = {};
   // Share one between pipelines to keep the buffers from epoch to epoch. May be null.
@@ -32,13 +33,13 @@ struct PipelineOptions {
   std::shared_ptr<ReadAheadCarryover> head_start = nullptr;
   // Finds substitutes for bad images, which a BadFileLog can count. If null, they are errors.
   std::shared_ptr<const Replacer> replacer = nullptr;
-  // If not, it only reads, for pipelines in other processes: see take_stored().
+  // If false, the pipeline only reads, for pipelines in other processes: see take_stored().
   bool decodes = true;
   // Counts the work, for a LoopMeter. May be null.
   std::shared_ptr<WorkMeter> meter = nullptr;
 };
 
-// A pool that holds what a pipeline and its user have in use at once.
+// Makes a pool that keeps as many buffers as a pipeline and its trainer use at once.
 std::shared_ptr<BufferPool> make_buffer_pool(int prefetch);
 
 // Turns a queue of requests into batches, in order. It has two stages with threads of their own: a
@@ -52,10 +53,11 @@ class Pipeline {
   // Cancels, waits briefly, and abandons threads that are stuck.
   ~Pipeline();
 
-  // The decoding threads that it has got.
+  // The number of decoding threads that were started.
   int decoders() const { return decoders_; }
 
-  // In a forked child the threads are gone and the locks may be held: only destroy it there.
+  // Whether this process is a fork of the one that made the pipeline. The threads are then gone and
+  // the locks may be held, so the pipeline may only be destroyed.
   bool is_inherited() const;
 
   // Whether another request would keep the threads busier.
@@ -63,18 +65,19 @@ class Pipeline {
   // Throws UsageError if the request is empty or names no sample of the dataset.
   void submit(BatchRequest request, StoredRows stored = {});
 
-  // The same two for requests that will probably follow, in this pipeline or in the next with its
-  // head start. Nothing is decoded for them, and a wrong one changes no result. Storage gets
-  // further with those that are certain.
+  // Like wants_more() and submit(), but for a request that will probably be submitted later, to
+  // this pipeline or to the next one with the same `head_start`. Its bytes are only read ahead, so
+  // a wrong guess changes no result. More is read ahead for requests that are certain.
   bool wants_guess() const;
   void expect(const BatchRequest& request, bool is_certain = false);
 
-  // These three need a request that is not taken yet. True if the oldest is ready within `limit`.
+  // wait(), take() and take_stored() need a submitted request that has not been taken. wait()
+  // returns true if the oldest such batch is ready within `limit`.
   bool wait(std::chrono::nanoseconds limit);
-  // Waits for the oldest. If it failed, throws its first row's error; later ones can still be
-  // taken.
+  // Waits for the oldest batch and returns it. If it failed, throws the error of its first failed
+  // row; later batches can still be taken.
   Batch take();
-  // In its place, where the pipeline only reads. A row that failed is left to its decoder.
+  // Like take(), for a pipeline that only reads. A row that could not be read is left empty.
   StoredRows take_stored();
 
   // Lets the threads end. Nothing can be taken afterwards.

@@ -8,7 +8,7 @@
 
 namespace stoker {
 
-// Both are printable.
+// A file with bad content. Both strings are printable.
 struct BadFile {
   std::string name;
   std::string problem;  // a sentence that names it

@@ -18,22 +18,22 @@ class Replacer {
   // Where nine images in ten are bad, this many tries still fail only once in 37,000 rows.
   static constexpr int kMostTries = 100;
 
-  // A row that Dataset::decode failed on, although it checked the whole file.
+  // A row that could not be decoded, with `check_whole_file` set.
   struct Failure {
     size_t row;
     uint64_t index;
     Key key;
     std::exception_ptr error;
-    // If there are any, they take the place of the candidates.
+    // If not empty, the substitute comes from these samples and not from the replacer's candidates.
     std::span<const uint64_t> substitutes = {};
   };
 
   // Substitutes come from `candidates`, or if there are none from the whole dataset.
   explicit Replacer(std::vector<uint64_t> candidates = {}) : candidates_(std::move(candidates)) {}
 
-  // Reads and draws a substitute with the row's key. Rethrows the failure unless it is about the
-  // content, and throws a substitute's likewise. Throws DataError if it finds none that is sound,
-  // or once `is_cancelled`.
+  // Reads a substitute, decodes it with the row's key, and passes it to `use`. Rethrows the
+  // failure's error, or a substitute's, unless that error is about bad content. Throws DataError if
+  // it finds no sound substitute, or once `is_cancelled` returns true.
   Replacement replace(const Dataset& dataset, const Failure& failure,
                       const std::function<void(Canvas&)>& use,
                       const std::function<bool()>& is_cancelled) const;
@@ -42,11 +42,12 @@ class Replacer {
   std::vector<uint64_t> candidates_;
 };
 
-// Those of one batch, gathered from any threads.
+// Collects the replacements of one batch from any threads.
 class Replacements {
  public:
   void add(Replacement replacement);
-  // Once, after the last add(). Puts them into `request`, and returns them by row.
+  // Puts the substitutes into `request`, and returns the replacements in row order. Call it once,
+  // after the last add().
   std::vector<Replacement> apply_to(BatchRequest& request);
 
  private:

@@ -14,10 +14,10 @@
 namespace stoker {
 
 struct OutputOptions {
-  // The transform's own, if not given.
+  // The type of the batch's values. By default, the type that the transform gives.
   std::optional<DType> dtype = std::nullopt;
   bool channels_last = false;
-  // If not, each sample keeps its own buffer, shape and type, for steps that follow in Python.
+  // If false, each sample keeps its own buffer, shape and type, for steps that follow in Python.
   bool stacked = true;
 };
 
@@ -35,10 +35,10 @@ class Stacker {
   // True once the batch is certain to fail for want of memory. Later rows may then be left out.
   bool lacks_memory() const { return lacks_memory_.load(std::memory_order_relaxed); }
 
-  // Once, after every row is added or failed. Throws for the first row that failed or whose shape
-  // is not the first row's.
+  // Returns the batch. Call it once, after every row is added or failed. Throws for the first row
+  // that failed or whose shape differs from row 0's.
   ImageStack finish(const std::function<std::string(size_t row)>& name_of_row);
-  // After that, where the output is not stacked.
+  // The rows of an output that is not stacked. Call it after finish().
   std::vector<Sample> take_samples() { return std::move(samples_); }
 
  private:
@@ -51,7 +51,7 @@ class Stacker {
     bool operator==(const Layout&) const = default;
   };
 
-  // A row that is not in the buffer.
+  // A row that is not in the buffer, because its layout differs or the buffer could not be made.
   struct Misfit {
     Layout layout;
     Bytes pixels;  // none once the batch is certain to fail

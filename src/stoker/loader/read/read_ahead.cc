@@ -275,7 +275,7 @@ void ReadAhead::run_reader() {
   try {
     read_until_surplus(lock);
   } catch (const std::bad_alloc&) {
-    // It leaves no claimed read unfinished, and the other threads do the work.
+    // This reader has left no claimed read unfinished, and the other threads do the work.
     if (!lock) lock.lock();
   }
   --readers_;
@@ -377,7 +377,7 @@ void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, bool is_
   start_readers();
 }
 
-// Each may hold a file open.
+// Each reader may hold a file open, so the descriptor limit bounds their number.
 bool ReadAhead::may_add_read(int readers) const {
   return readers < kAssuredReaders || !ReadInFlight::reach(most_in_process_);
 }

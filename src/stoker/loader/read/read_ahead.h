@@ -16,25 +16,27 @@
 
 namespace stoker {
 
-// Reads images before the decoders need them, in order, on as many threads as ReadPolicy wants. A
-// decoder reads for itself whatever no reader has begun, so nothing depends on there being any.
-// Any thread may fetch; the rest is for one consumer at a time. Make it with std::make_shared, and
-// cancel it to end its threads.
+// The first stage of a pipeline. Reads the main field of samples before the decoders need it, in
+// order, on as many threads as ReadPolicy wants. A decoder itself reads whatever no reader has
+// begun, so it works with no readers too. Any thread may call fetch(); the other methods are for
+// one thread at a time, the consumer. Make it with std::make_shared, and cancel it to end its
+// threads.
 class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
  public:
-  // Readers pause while the policy's depth, or `budget` bytes if that is less, is under way or
-  // waits for a decoder. A run counts until the first of its images is fetched. `work` may be null.
+  // Readers pause while the bytes that are being read or wait for a decoder reach the policy's
+  // depth, or `budget` if that is less. A run of neighbours counts until its first image is
+  // fetched. `work` may be null.
   ReadAhead(std::shared_ptr<const SampleStore> store, size_t budget,
             std::shared_ptr<WorkMeter> work);
 
   const SampleStore& store() const { return *store_; }
   const std::shared_ptr<WorkMeter>& work() const { return work_; }
   const ThreadGroup& threads() const { return threads_; }
-  // A copy, as of now.
+  // A snapshot of the policy.
   ReadPolicy policy() const;
 
   std::shared_ptr<ReadGroup> enqueue(const BatchRequest& request, StoredRows stored = {});
-  // For each group in turn, once all its rows are fetched.
+  // Forgets a group whose rows have all been fetched. Call it in the order of enqueue().
   void retire(const ReadGroup& group);
 
   // Says that the request will be enqueued after those expected so far, or unless `is_certain`
@@ -44,21 +46,21 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
   void expect(const BatchRequest& request, bool is_certain);
   size_t rows_expected() const;
 
-  // Puts a row's bytes on the context, or throws what the store threw. Once for each row. False if
-  // cancelled. Takes no lock while reads are cheap and quick.
+  // Puts a row's bytes into `context.bytes`, or throws what the store threw. Call it once for each
+  // row. Returns false if cancelled. Takes no lock while reads are cheap and quick.
   bool fetch(ReadGroup& group, size_t row, DecoderContext& context);
 
-  // Between passes: readers end as they run out of work. The next enqueue() starts them again, and
-  // drops all that is expected unless it is part of that.
+  // Lets the readers end as they run out of work, between two passes. The next enqueue() starts
+  // them again, and drops all expected requests unless its own is among them.
   void park();
-  // After park(), when the next pass begins.
+  // Says that the next pass begins, after park().
   void resume();
   void cancel();
 
  private:
   bool fetch_piece(uint64_t index, const ReadGroup::Piece& piece, DecoderContext& context);
   void run_reader();
-  // These need mutex_. The first three let go of it meanwhile.
+  // The methods below need mutex_. The first three release it while they wait.
   void read_until_surplus(std::unique_lock<std::mutex>& lock);
   bool await(const Read& read, uint64_t index, DecoderContext& context,
              std::unique_lock<std::mutex>& lock);
@@ -79,13 +81,13 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
   const int most_in_process_;  // reads, of all loaders together
   const std::shared_ptr<WorkMeter> work_;
   const ThreadGroup threads_;
-  // These two are the consumer's.
+  // Only the consumer uses these two.
   ReadPlanner planner_;
   std::deque<std::shared_ptr<ReadGroup>> unretired_;
 
   mutable std::mutex mutex_;
   std::condition_variable readable_;
-  // Several, so that a read wakes the decoder that waits for it and seldom another.
+  // There are several, so that a finished read seldom wakes a decoder that waits for another.
   std::array<std::condition_variable, 64> arrivals_;
   // All guarded by mutex_.
   std::deque<std::shared_ptr<ReadGroup>> queue_;

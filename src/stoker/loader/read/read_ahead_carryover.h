@@ -18,9 +18,9 @@ class ReadAheadCarryover {
   ReadAheadCarryover(const ReadAheadCarryover&) = delete;
   ~ReadAheadCarryover();
 
-  // Parks it, in place of any other.
+  // Parks `reads` and keeps it, in place of any earlier read-ahead.
   void keep(std::shared_ptr<ReadAhead> reads);
-  // The one that is kept if it reads the same images for the same meter, and otherwise a new one.
+  // Returns the kept read-ahead if it reads the same samples for the same meter, or else a new one.
   std::shared_ptr<ReadAhead> take(const std::shared_ptr<const SampleStore>& store, size_t budget,
                                   const std::shared_ptr<WorkMeter>& work);
 

@@ -13,7 +13,7 @@
 
 namespace stoker {
 
-// One request. The thread that claims it makes it.
+// One request to the storage. The first thread to set `claimed` carries it out.
 struct Read {
   std::atomic<bool> claimed = false;
   // The rest is guarded by ReadAhead's mutex until `done` is set.
@@ -25,7 +25,8 @@ struct Read {
   // their batch are checked again. Passes count from 1, and a guess counts as read in pass 0.
   uint64_t read_in = 0;
   uint64_t due_in = 0;
-  // A run's version is that of one of its images. Without one, checking means reading again.
+  // The version of `bytes` is that of the sample at `versioned_index`, which for a run is one of
+  // its samples. Bytes without a version can be checked only by reading them again.
   uint64_t versioned_index = 0;
   std::optional<uint64_t> version;
 };
@@ -64,7 +65,8 @@ struct ReadGroup {
   size_t guessed_bytes = 0;   // what readers began while it was not
 };
 
-// Remembers each run until all its images have a row. One thread at a time may call it.
+// Groups the rows of batches into requests. It remembers a run of neighbours until each of its
+// samples has appeared in a batch. One thread at a time may call it.
 class ReadPlanner {
  public:
   // `store` must outlive it.
@@ -72,7 +74,7 @@ class ReadPlanner {
 
   // Joins each of the request's runs, and with `joins_rows` any neighbours among its other rows.
   std::shared_ptr<ReadGroup> plan(const BatchRequest& request, bool joins_rows);
-  // Later rows are read alone.
+  // Forgets the remembered runs, so that their remaining samples are read one by one.
   void forget() { pieces_.clear(); }
 
  private:

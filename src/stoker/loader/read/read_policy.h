@@ -7,26 +7,27 @@
 
 namespace stoker {
 
-// For reads that block briefly, as on a local disk, and for those that take long.
+// The number of readers for reads that block briefly, as on a local disk, and the number for reads
+// that take long.
 constexpr int kUsualReaders = 64;
 constexpr int kMostReaders = 256;
 
-// Adds readers for each read that blocks, which multiplies them with every round trip, up to a
-// number that grows with the latency. Halves them while none blocks. Cheap reads need no reader: a
-// decoder's own read lands in its own cache.
+// Adds readers for each read that blocks, so their number multiplies with every round trip, up to a
+// limit that grows with the latency. Halves their number while no read blocks. Cheap reads get no
+// reader, because bytes that a decoder reads itself land in its own CPU cache.
 class ReadPolicy {
  public:
   explicit ReadPolicy(bool reads_are_cheap);
 
   int readers() const { return readers_; }
-  // How far beyond the decoders they should read: several samples for each of them.
+  // How far ahead of the decoders the readers should be: several samples for each reader.
   size_t rows_ahead() const;
   size_t bytes_ahead() const;
 
   // Whether so many reads take so long that saving a round trip is worth a copy or a guess.
   bool is_slow() const;
 
-  // 0 for a read that did not block.
+  // Records how long one read blocked: 0 if it did not.
   void record(Clock::duration blocked);
 
  private:

@@ -15,13 +15,14 @@ struct WorkCounters {
   double slow_reads = 0;
   double slow_read_bytes = 0;
   double slow_read_seconds = 0;
-  // The part of that in which no bytes of the source moved: see take_time_spent_opening().
+  // The part of slow_read_seconds in which no bytes moved: see take_time_spent_opening().
   double open_seconds = 0;
-  // Those that had the source nearly to themselves, and the logarithms of their times without that.
+  // The slow reads that started with at most one other in flight, and the sum of the logarithms of
+  // their seconds, without the time for opening.
   double lone_reads = 0;
   double lone_logarithms = 0;
 
-  // Decoding threads, while they have rows to work on.
+  // The work of the decoding threads, while they have rows to work on.
   double decoded = 0;
   double decoded_bytes = 0;
   double stall_seconds = 0;   // waiting for bytes
@@ -32,7 +33,7 @@ struct WorkCounters {
   double seen_tiles = 0;
   double seen_other = 0;
 
-  // Of a dataset with a cache.
+  // Counted only for a dataset with a cache.
   double cache_hits = 0;
   double cache_misses = 0;
 
@@ -51,17 +52,17 @@ WorkCounters combine(const WorkCounters& a, const WorkCounters& b, double factor
 struct LoopCounters {
   double batches = 0;
   double samples = 0;
-  // Until the first batch of each pass, and the run's first step.
+  // The wait for the first batch of each pass, plus the first step of the run.
   double startup_seconds = 0;
-  // The same for the passes after the first.
+  // The passes after the first, and the wait for their first batches.
   double restarts = 0;
   double restart_seconds = 0;
 
-  // The other batches: the step before each, and the wait for it.
+  // All later batches: the step before each, and the wait for it.
   StepTimes steps;
   double steady_samples = 0;
   double wait_seconds = 0;
-  double asleep_seconds = 0;  // the part of that spent on threads and workers, not on own work
+  double asleep_seconds = 0;  // the part of wait_seconds spent waiting for threads and workers
 
   LoopCounters& operator+=(const LoopCounters& more);
 };

@@ -90,7 +90,7 @@ struct Findings {
 
 Findings diagnose(const Counters& counters, const Setup& setup);
 
-// Whether it is worth saying unasked: a model has waited much, and for some time.
+// Whether to warn the user: a real model has waited for data much of the time, in a long run.
 bool is_starved(const Counters& counters);
 
 }  // namespace stoker

@@ -15,7 +15,8 @@ Counters LoopMeter::recent() const {
   Counters counters{latest_, combine(total, enough ? before_latest_ : before_earlier_, -1),
                     run_seconds_};
   if (!enough) counters.loop += earlier_;
-  // They are few, and come before the read-ahead has found its depth.
+  // Lone reads count from the start of the run: they are few, and come before the read-ahead is
+  // deep.
   counters.work.lone_reads = total.lone_reads;
   counters.work.lone_logarithms = total.lone_logarithms;
   return counters;

@@ -8,14 +8,14 @@
 
 namespace stoker {
 
-// A stretch of a run.
+// The counters of a stretch of a run.
 struct Counters {
   LoopCounters loop;
   WorkCounters work;
   double run_seconds = 0;  // of all steps and their waits so far
 };
 
-// One for a loader, from pass to pass.
+// Sums up all passes of one loader.
 class LoopMeter {
  public:
   // `work` is the meter that the loader's pipelines get.
@@ -23,8 +23,8 @@ class LoopMeter {
 
   const std::shared_ptr<WorkMeter>& work() const { return work_; }
 
-  // The latest pass, with earlier ones if it is too short to judge by: a first epoch that filled a
-  // cache says nothing about the run's present.
+  // The counters of the latest pass, plus those of earlier passes if it is too short to judge by.
+  // Older passes are left out: a first epoch that filled a cache says nothing about the present.
   Counters recent() const;
 
  private:
@@ -38,15 +38,15 @@ class LoopMeter {
   double run_seconds_ = 0;
   LoopCounters earlier_;
   LoopCounters latest_;
-  // The work meter's totals when those two began.
+  // The work meter's totals when earlier_ and latest_ began.
   WorkCounters before_earlier_;
   WorkCounters before_latest_;
 };
 
-// One pass. The time before its first request and after its last batch is nobody's.
+// Times one pass. Time before its first request and after its last batch is not counted.
 class PassMeter {
  public:
-  // Make it at the first request.
+  // Construct it when the trainer asks for the first batch.
   explicit PassMeter(std::shared_ptr<LoopMeter> loop);
 
   // The trainer asked for a batch, slept for `asleep` on threads or workers, and has it at `now`.

@@ -13,12 +13,14 @@
 
 namespace stoker {
 
-// The sum of what threads hand in. Any thread may call it, also in a forked child: it has no lock.
+// Sums the counters that threads add. It has no lock, so any thread may call it, also in a forked
+// child.
 class WorkMeter {
  public:
   enum class Role : uint8_t { kTrainer, kPython, kDecoder, kReader };
 
-  // A track that is one thread's for a while. Threads come and go, and take over free tracks.
+  // A track of the trace, held by one thread. When the thread ends, another may take the track
+  // over.
   class Lane {
    public:
     // `meter` must outlive it.
@@ -53,13 +55,13 @@ class WorkMeter {
   std::array<std::array<std::atomic<bool>, 1024>, 4> lanes_taken_{};
 };
 
-// Names what a thread is busy with. Called only for a trace.
+// Returns the name of the file that a thread is busy with. Called only if there is a trace.
 using NameOf = std::function<std::string()>;
 
-// One thread's reads. While they are quick it touches nothing that threads share.
+// Counts one thread's reads. While they are quick, it touches nothing that threads share.
 class ReadMeter {
  public:
-  // Both must outlive it.
+  // `meter` and `lane` must outlive the ReadMeter.
   ReadMeter(WorkMeter& meter, const WorkMeter::Lane& lane) : meter_(meter), lane_(lane) {}
   ReadMeter(const ReadMeter&) = delete;
   ~ReadMeter();
@@ -83,7 +85,8 @@ class ReadMeter {
   int others_in_flight_ = -1;  // while a read is announced
 };
 
-// One decoding thread. It adds up a stretch of rows by itself, and hands in the sum.
+// Counts the work of one decoding thread. It sums a stretch of rows by itself, and adds the sum to
+// the WorkMeter in finish().
 class DecodeMeter {
  public:
   // `meter` must outlive it.
@@ -91,15 +94,16 @@ class DecodeMeter {
 
   const WorkMeter::Lane& lane() const { return lane_; }
 
-  // The thread could not go on for want of bytes.
+  // Records time in which the thread waited for its own read.
   void stall(Clock::duration time) { stalled_ += time; }
-  // The same, when another thread was reading them.
+  // Like stall(), for time in which the thread waited for another thread's read.
   void waited_since(Clock::time_point started, const NameOf& name);
   void count(ByteView image) {
     if (rows_++ == 0) note_format(image);
     bytes_ += image.size();
   }
-  // All since the last call lies between these two.
+  // Adds all that was counted since the last call to the WorkMeter. That work lay between `started`
+  // and `now`.
   void finish(Clock::time_point started, Clock::time_point now);
 
  private:

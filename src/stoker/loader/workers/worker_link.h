@@ -29,8 +29,8 @@ struct Reply {
 // it. Whatever sends or receives throws IoError.
 class WorkerLink {
  public:
-  // A user who keeps more of a worker's parts than this gets copies, since a process has only so
-  // many mappings.
+  // A user who keeps more than this many of a worker's reply parts gets copies, because a process
+  // can have only so many memory mappings.
   static constexpr size_t kMostLoans = 256;
 
   WorkerLink(pid_t process, Descriptor socket);

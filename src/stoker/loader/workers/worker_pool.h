@@ -16,7 +16,7 @@ namespace stoker {
 // In a forked child only stop() and the destructor may be called, and they leave the workers alone.
 class WorkerPool {
  public:
-  // For a worker to finish its sample and flush its files. torch's loader gives as long.
+  // The time that a worker gets to finish its sample and flush its files, as in torch's loader.
   static constexpr std::chrono::milliseconds kGrace{5000};
 
   WorkerPool() = default;
@@ -30,14 +30,14 @@ class WorkerPool {
   // Returns the task's ticket.
   uint64_t submit(size_t worker, ByteView task);
 
-  // These two need a task that is not taken yet. True if, within `limit`, the oldest one's reply
-  // has come or any worker has ended.
+  // wait() and take() need a task that has not been taken. wait() returns true if, within `limit`,
+  // the oldest task's reply has come or any worker has ended.
   bool wait(std::chrono::nanoseconds limit);
   // The oldest task's reply, if it has come.
   std::optional<Reply> take();
 
   std::optional<size_t> first_dead();
-  // The ticket and row on the worker's board, also after its death.
+  // The ticket and row that the worker last said it was working on. Works after its death too.
   std::pair<uint64_t, int64_t> place_of(size_t worker);
 
   // Forgets every task that is not taken. Workers give them up at their next row.

@@ -26,16 +26,16 @@ class WorkerPort {
   explicit WorkerPort(Descriptor socket) : channel_(std::move(socket)) {}
 
   bool has_message();
-  // Waits. Nothing once the pool has stopped.
+  // Waits for the next message. Returns nothing once the pool has stopped.
   std::optional<Message> receive();
 
-  // Says what the worker is at, in case it dies. False if nobody waits for that task any more.
-  // Needs a received message.
+  // Records the task and row that the worker is on, in case it dies. Returns false if nobody waits
+  // for that task any more. A message must have been received first.
   bool work_on(uint64_t ticket, int64_t row);
 
-  // At least `size` bytes, with any content, which reply() sends with no copy.
+  // Returns shared memory of at least `size` bytes, which reply() sends without a copy.
   std::shared_ptr<SharedPages> allocate(size_t size);
-  // Each part goes through shared memory.
+  // Answers a task. `body` goes through the socket, and each part through shared memory.
   void reply(uint64_t ticket, ByteView body, std::span<const ByteView> parts);
 
  private:
