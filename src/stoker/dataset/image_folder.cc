@@ -108,8 +108,4 @@ ImageFolder list_image_folder(const std::string& root, const ListingOptions& opt
           Labels(DType::kInt64, {}, std::move(labels)), std::move(classes), std::move(warnings)};
 }
 
-ImageFolder list_image_folder(const std::string& root, FileSystem& files) {
-  return list_image_folder(root, {}, files);
-}
-
 }  // namespace stoker

@@ -38,8 +38,7 @@ std::vector<size_t> match_classes(const std::vector<std::string>& folders,
 
 // Opens no image. Throws IoError if a folder cannot be listed, and UsageError if there is no image
 // in any class, or a class is unknown. `files` must outlive the store.
-ImageFolder list_image_folder(const std::string& root, const ListingOptions& options,
+ImageFolder list_image_folder(const std::string& root, const ListingOptions& options = {},
                               FileSystem& files = system_files());
-ImageFolder list_image_folder(const std::string& root, FileSystem& files = system_files());
 
 }  // namespace stoker

@@ -10,8 +10,7 @@
 #include "stoker/dataset/folder/file_store.h"
 #include "stoker/dataset/folder_survey.h"
 #include "stoker/dataset/pack/pack_reader.h"
-#include "stoker/dataset/tar/tar_samples.h"
-#include "stoker/storage/open_files.h"
+#include "stoker/dataset/tar/tar_store.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/path_pattern.h"
 #include "stoker/storage/tar_reader.h"
@@ -49,83 +48,48 @@ class Search {
   const std::chrono::nanoseconds limit_;
 };
 
-struct TarPlace {
-  uint64_t tar = 0;
-  uint64_t offset = 0;
-  uint64_t size = 0;
-};
-
-// Some members of tars.
-class ProbedTars final : public SampleStore, public ShardFiles {
- public:
-  ProbedTars(std::vector<std::string> tars, std::vector<TarPlace> places, ReadOnlyFileSystem& files)
-      : tars_(std::move(tars)),
-        places_(std::move(places)),
-        open_(tars_.size(), [this, &files](size_t tar) { return files.open(tars_[tar]); }) {}
-
-  uint64_t size() const override { return places_.size(); }
-  std::string relative_path(uint64_t index) const override { return name(index); }
-  std::string name(uint64_t index) const override {
-    const TarPlace& place = places_[index];
-    return fmt::format("The image at byte {} of {}", place.offset, printable(tars_[place.tar]));
-  }
-
-  void read(uint64_t index, Field /*field*/, Bytes& out) const override {
-    const TarPlace& place = places_[index];
-    out.reset(place.size);
-    out.resize(read_span(place.tar, place.offset, out.span()));
-  }
-  bool reads_are_cheap() const override { return open_.all_fit(); }
-  std::optional<Extent> extent(uint64_t index, Field /*field*/) const override {
-    const TarPlace& place = places_[index];
-    return Extent{this, place.tar, place.offset, place.size};
-  }
-  size_t read_span(uint64_t shard, uint64_t offset, std::span<uint8_t> out) const override {
-    return open_.read(shard, offset, out);
-  }
-
- private:
-  std::vector<std::string> tars_;
-  std::vector<TarPlace> places_;
-  OpenFiles open_;
-};
-
-DatasetProbe probe_tars(std::vector<std::string> tars, const Search& search,
+// Indexes the first members of the tars, and estimates the rest from how far that got.
+DatasetProbe probe_tars(const std::vector<std::string>& paths, const Search& search,
                         ReadOnlyFileSystem& files) {
-  std::vector<TarPlace> places;
+  std::vector<IndexedTar> tars;
+  uint64_t images = 0;
   double tars_seen = 0;
-  for (uint64_t tar = 0; tar < tars.size() && !search.is_over(places.size()); ++tar) {
-    if (is_gzip_name(tars[tar])) {
+  for (const std::string& path : paths) {
+    if (search.is_over(images)) break;
+    if (is_gzip_name(path)) {
       throw UsageError(fmt::format(
           "{} is compressed, so it cannot be read in place. Pack it with `stoker pack`, and "
           "measure the pack.",
-          printable(tars[tar])));
+          printable(path)));
     }
-    const auto file = files.open(tars[tar]);
-    TarReader reader(*file, tars[tar]);
+    const auto file = files.open(path);
+    TarReader reader(*file, path);
+    TarIndex& index = tars.emplace_back(IndexedTar{path, file->stamp(), {}}).index;
     double part = 1;
     while (const std::optional<TarMember> member = reader.next()) {
       if (member->kind != MemberKind::kFile || member->size > kMaxFieldBytes) continue;
-      if (looks_like_image(member->name)) places.push_back({tar, member->offset, member->size});
-      if (!search.is_over(places.size())) continue;
+      if (looks_like_image(member->name)) {
+        index.entries.push_back({member->offset, member->size});
+        index.names.add(member->name);
+        ++images;
+      }
+      if (!search.is_over(images)) continue;
       part = ratio(static_cast<double>(member->offset + member->size),
                    static_cast<double>(file->size()));
       break;
     }
     tars_seen += part;
   }
-  if (places.empty()) {
+  if (images == 0) {
     throw UsageError(
         fmt::format("Found no image in {}. Name tars whose members end in .jpg, .png "
                     "or the like.",
-                    printable(tars[0])));
+                    printable(paths[0])));
   }
   const double samples =
-      static_cast<double>(places.size()) * ratio(static_cast<double>(tars.size()), tars_seen);
-  std::string place = tars[0];
-  return {Setup::Data::kTars,
-          std::make_shared<const ProbedTars>(std::move(tars), std::move(places), files),
-          static_cast<uint64_t>(std::llround(samples)), std::move(place)};
+      static_cast<double>(images) * ratio(static_cast<double>(paths.size()), tars_seen);
+  return {Setup::Data::kTars, make_tar_store(std::move(tars), {}, files),
+          static_cast<uint64_t>(std::llround(samples)), paths[0]};
 }
 
 DatasetProbe probe_pack(const std::string& path, ReadOnlyFileSystem& files) {

@@ -39,7 +39,7 @@ IndexedFiles::IndexedFiles(ReadOnlyFileSystem& files, std::vector<File> list, Fi
       list_(std::move(list)),
       fits_(std::move(fits)),
       states_(list_.size()),
-      open_(list_.size(), [this](size_t number) { return open(number); }) {
+      open_(list_.size()) {
   for (size_t number = 0; number < list_.size(); ++number) {
     states_[number].accepted = list_[number].version;
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "stoker/base/error.h"
+#include "stoker/os/descriptor_limit.h"
 #include "stoker/os/thread.h"
 
 namespace stoker {
@@ -16,8 +17,7 @@ constexpr std::chrono::milliseconds kPatienceWithClosing{500};
 
 }  // namespace
 
-OpenFiles::OpenFiles(size_t count, Opener open)
-    : open_(std::move(open)), budget_(descriptor_limit() / 2), kept_(count) {}
+OpenFiles::OpenFiles(size_t count) : budget_(descriptor_limit() / 2), kept_(count) {}
 
 OpenFiles::~OpenFiles() {
   const size_t count =
@@ -49,15 +49,6 @@ void OpenFiles::forget(size_t number) const {
   if (!one->file) return;
   Forgotten* const added = one.release();
   added->next = forgotten_.exchange(added);
-}
-
-size_t OpenFiles::read(size_t number, uint64_t offset, std::span<uint8_t> out) const {
-  if (const ReadableFile* file = kept(number)) return file->read(offset, out);
-  std::unique_ptr<ReadableFile> file = open_(number);
-  file->expect_scattered_reads();
-  const size_t count = file->read(offset, out);
-  offer(number, std::move(file));
-  return count;
 }
 
 void OpenFiles::offer(size_t number, std::unique_ptr<ReadableFile> file) const {

@@ -2,36 +2,26 @@
 
 #include <atomic>
 #include <cstddef>
-#include <cstdint>
-#include <functional>
 #include <memory>
-#include <span>
 #include <vector>
 
-#include "stoker/os/descriptor_limit.h"
-#include "stoker/storage/file_system.h"
+#include "stoker/storage/read_only_file_system.h"
 
 namespace stoker {
 
-// Numbered files that stay open once they are read, while all OpenFiles of the process together
+// Keeps numbered files open for an IndexedFiles, while all OpenFiles of the process together
 // hold less than half of its descriptor limit. The rest are opened for each read: under shuffling,
 // closing one file to keep another gains nothing. It has no lock, so threads do not contend and a
 // forked child cannot inherit a held one.
 class OpenFiles {
  public:
-  // Called from any thread. What it throws passes through read().
-  using Opener = std::function<std::unique_ptr<ReadableFile>(size_t number)>;
-
-  OpenFiles(size_t count, Opener open);
+  explicit OpenFiles(size_t count);
   OpenFiles(const OpenFiles&) = delete;
   OpenFiles& operator=(const OpenFiles&) = delete;
   ~OpenFiles();
 
   // Whether the limit leaves room for all of these files.
   bool all_fit() const { return kept_.size() <= budget_; }
-
-  // As ReadableFile::read. Thread-safe.
-  size_t read(size_t number, uint64_t offset, std::span<uint8_t> out) const;
 
   // Null unless that file is kept open. Valid as long as this object.
   const ReadableFile* kept(size_t number) const {
@@ -51,7 +41,6 @@ class OpenFiles {
     Forgotten* next = nullptr;
   };
 
-  Opener open_;
   size_t budget_;
   mutable std::vector<std::atomic<ReadableFile*>> kept_;  // owned
   mutable std::atomic<Forgotten*> forgotten_ = nullptr;   // the start of a list that it owns

@@ -103,8 +103,6 @@ void add_matches(ReadOnlyFileSystem& files, const std::string& folder, std::stri
 
 }  // namespace
 
-bool is_pattern(std::string_view path) { return path.find_first_of("*?[{") != kNone; }
-
 Strings expand_pattern(ReadOnlyFileSystem& files, std::string_view pattern) {
   const std::string base = pattern.starts_with('/') ? "/" : working_folder();
   Strings paths;
@@ -126,9 +124,10 @@ Strings expand_pattern(ReadOnlyFileSystem& files, std::string_view pattern) {
 
 std::vector<std::string> paths_named_by(ReadOnlyFileSystem& files, const std::string& path) {
   std::string literal = absolute_path(path);
-  if (!is_pattern(path) || files.status(literal).kind != FileKind::kMissing)
-    return {std::move(literal)};
-  return expand_pattern(files, path);
+  const bool is_pattern = path.find_first_of("*?[{") != kNone;
+  if (is_pattern && files.status(literal).kind == FileKind::kMissing)
+    return expand_pattern(files, path);
+  return {std::move(literal)};
 }
 
 }  // namespace stoker

@@ -8,12 +8,9 @@
 
 namespace stoker {
 
-// Whether it holds a character that expand_pattern() gives a meaning.
-bool is_pattern(std::string_view path);
-
-// The absolute paths that a shell would make of it. {000..099} and {a,b} give paths in that order,
-// whether they exist or not; *, ? and [] give those that exist, sorted. Throws UsageError if the
-// latter match nothing or there are over a million paths, and IoError.
+// The absolute paths that a shell would make of the pattern. {000..099} and {a,b} give paths in
+// that order, whether they exist or not; *, ? and [] give those that exist, sorted. Throws
+// UsageError if the latter match nothing or there are over a million paths, and IoError.
 std::vector<std::string> expand_pattern(ReadOnlyFileSystem& files, std::string_view pattern);
 
 // Like expand_pattern(), but a path that exists or is no pattern stands for itself.

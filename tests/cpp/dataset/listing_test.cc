@@ -205,7 +205,7 @@ TEST_F(Listing, AsksForManyFoldersAndLinksAtOnce) {
     if (request == "list" && name.starts_with(path("c"))) folders.arrive_and_wait();
     if (name.starts_with(path("a/link"))) links.arrive_and_wait();
   });
-  EXPECT_EQ(list_image_folder(path(), files).store->size(), 18U);
+  EXPECT_EQ(list_image_folder(path(), {}, files).store->size(), 18U);
 }
 
 TEST_F(Listing, EndsWhenItIsCancelled) {
@@ -372,7 +372,7 @@ TEST_F(Listing, AsksNothingAboutAFile) {
   WatchedFiles files([](std::string_view request, const std::string& name) {
     EXPECT_FALSE(name.ends_with(".jpg")) << request;
   });
-  EXPECT_EQ(list_image_folder(path(), files).store->size(), 2U);
+  EXPECT_EQ(list_image_folder(path(), {}, files).store->size(), 2U);
 }
 
 TEST_F(Listing, WorksWhereFoldersDoNotTellKinds) {
@@ -384,14 +384,15 @@ TEST_F(Listing, WorksWhereFoldersDoNotTellKinds) {
       return entries;
     }
   } files([](std::string_view, const std::string&) {});
-  EXPECT_THAT(paths_of(*list_image_folder(path(), files).store), ElementsAre("a/1.jpg", "b/1.jpg"));
+  EXPECT_THAT(paths_of(*list_image_folder(path(), {}, files).store),
+              ElementsAre("a/1.jpg", "b/1.jpg"));
 }
 
 TEST_F(Listing, AnUnreadableFolderIsAnErrorNotAnEmptyClass) {
   WatchedFiles files([&](std::string_view request, const std::string& name) {
     if (request == "list" && name == path("b")) throw IoError(EIO, name);
   });
-  EXPECT_THROW(list_image_folder(path(), files), IoError);
+  EXPECT_THROW(list_image_folder(path(), {}, files), IoError);
 }
 
 TEST_F(Listing, ErrorsOfAStoreNameTheFile) {

@@ -198,7 +198,7 @@ TEST_F(PackWriter, BlamesNoFileForAShortageOfDescriptors) {
   WatchedFiles files([](std::string_view request, const std::string& /*path*/) {
     if (request == "open") throw IoError(EMFILE, "Too many open files.");
   });
-  const ImageFolder folder = list_image_folder(dir.path("source"), files);
+  const ImageFolder folder = list_image_folder(dir.path("source"), {}, files);
   EXPECT_EQ(message_of<IoError>(
                 [&] { write_pack(folder.store, folder.labels, {}, dir.path("pack"), options); }),
             "Too many open files. Try fewer readers.");
@@ -294,7 +294,7 @@ TEST_F(PackWriter, ARerunReadsNoImageOfAFinishedShard) {
   WatchedFiles files([&](std::string_view request, const std::string&) {
     if (request == "open") ++opened;
   });
-  const ImageFolder folder = list_image_folder(dir.path("source"), files);
+  const ImageFolder folder = list_image_folder(dir.path("source"), {}, files);
   EXPECT_EQ(
       write_pack(folder.store, folder.labels, folder.classes, dir.path("pack"), options).resumed,
       4U);
@@ -352,7 +352,7 @@ TEST_F(PackWriter, AFailedReadIsNeverMarkedAsBadAndCostsOneShard) {
   WatchedFiles files([](std::string_view request, const std::string& path) {
     if (request == "read" && path.ends_with("3.jpg")) throw IoError(EIO, "Cannot read 3.jpg.");
   });
-  const ImageFolder folder = list_image_folder(dir.path("source"), files);
+  const ImageFolder folder = list_image_folder(dir.path("source"), {}, files);
   options.keep_bad = true;
   EXPECT_THAT(message_of<BadFilesError>(
                   [&] { write_pack(folder.store, folder.labels, {}, dir.path("pack"), options); }),
@@ -372,7 +372,7 @@ TEST_F(PackWriter, ReadsOverlapOnOneThreadAndCancellingWaitsForNone) {
       wait_until([this] { return answers.load(); });
     }};
   } storage;
-  ImageFolder folder = list_image_folder(dir.path("source"), storage.files);
+  ImageFolder folder = list_image_folder(dir.path("source"), {}, storage.files);
   std::atomic<bool> released = false;
   std::shared_ptr<const SampleStore> store(folder.store.get(),
                                            [&](const void*) { released = true; });

@@ -11,8 +11,8 @@
 #include "stoker/loader/pass.h"
 #include "stoker/loader/pipeline/decode_stage.h"
 #include "stoker/loader/read/read_ahead.h"
+#include "stoker/os/descriptor_limit.h"
 #include "stoker/os/pages.h"
-#include "stoker/storage/open_files.h"
 
 namespace stoker {
 namespace {

@@ -553,7 +553,7 @@ TEST_F(RetryTest, ListingPackingAndReadingGetPastPassingErrors) {
           request == "open" || request == "read" || request == "list" || request == "status";
       return reads && ++count % 3 == 0 ? error : 0;
     };
-    const ImageFolder folder = list_image_folder(dir.path("source"), *files);
+    const ImageFolder folder = list_image_folder(dir.path("source"), {}, *files);
     const std::string name = "pack" + std::to_string(error);
     write_pack(folder.store, folder.labels, folder.classes, dir.path(name), options);
     const Pack packed = open_pack(dir.path(name), *files);

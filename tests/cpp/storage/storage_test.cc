@@ -10,7 +10,7 @@
 
 #include "stoker/base/error.h"
 #include "stoker/storage/byte_count.h"
-#include "stoker/storage/open_files.h"
+#include "stoker/storage/indexed_files.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/tar_writer.h"
 #include "storage/watched_files.h"
@@ -142,14 +142,13 @@ class OpenFilesTest : public ::testing::Test {
   }
   void TearDown() override { ::setrlimit(RLIMIT_NOFILE, &usual_); }
 
-  OpenFiles::Opener opener() {
-    return [this](size_t number) {
-      ++opened_;
-      return system_files().open(dir_.path(std::to_string(number)));
-    };
+  IndexedFiles files_of(size_t count) {
+    std::vector<IndexedFiles::File> list(count);
+    for (size_t i = 0; i < count; ++i) list[i].path = dir_.path(std::to_string(i));
+    return {files_, std::move(list), [](size_t, const ReadableFile&) { return true; }};
   }
 
-  static void read_all(const OpenFiles& files, size_t count) {
+  static void read_all(const IndexedFiles& files, size_t count) {
     for (size_t i = 0; i < count; ++i) {
       uint8_t byte = 0;
       ASSERT_EQ(files.read(i, 0, {&byte, 1}), 1U);
@@ -163,12 +162,15 @@ class OpenFilesTest : public ::testing::Test {
   TempDir dir_;
   rlimit usual_ = {};
   std::atomic<size_t> opened_{0};
+  HookedFiles files_{[this](std::string_view request, const std::string&) {
+    opened_ += request == "open" ? 1 : 0;
+  }};
 };
 
 TEST_F(OpenFilesTest, OpensEachOnceAndReturnsItsShare) {
   for (int round = 0; round < 3; ++round) {
-    const OpenFiles files(kLimit / 2, opener());
-    EXPECT_TRUE(files.all_fit());
+    const IndexedFiles files = files_of(kLimit / 2);
+    EXPECT_TRUE(files.all_stay_open());
     read_all(files, kLimit / 2);
     read_all(files, kLimit / 2);
     EXPECT_EQ(take_opened(), kLimit / 2);
@@ -176,9 +178,9 @@ TEST_F(OpenFilesTest, OpensEachOnceAndReturnsItsShare) {
 }
 
 TEST_F(OpenFilesTest, ThreadsAndSetsShareHalfOfTheLimit) {
-  const OpenFiles first(200, opener());
-  const OpenFiles second(200, opener());
-  EXPECT_FALSE(first.all_fit());
+  const IndexedFiles first = files_of(200);
+  const IndexedFiles second = files_of(200);
+  EXPECT_FALSE(first.all_stay_open());
   const auto read_both = [&] {
     read_all(first, 200);
     read_all(second, 200);

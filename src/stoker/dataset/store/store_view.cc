@@ -47,32 +47,6 @@ bool StoreView::reads_are_cheap() const {
   return std::ranges::all_of(parts_, [](const auto& part) { return part->reads_are_cheap(); });
 }
 
-std::string StoreView::relative_path(uint64_t index) const {
-  return pass_on(&SampleStore::relative_path, index);
-}
-
-std::string StoreView::name(uint64_t index) const { return pass_on(&SampleStore::name, index); }
-
-std::string StoreView::repair_hint(uint64_t index) const {
-  return pass_on(&SampleStore::repair_hint, index);
-}
-
-void StoreView::read(uint64_t index, Field field, Bytes& out) const {
-  pass_on(&SampleStore::read, index, field, out);
-}
-
-std::optional<Extent> StoreView::extent(uint64_t index, Field field) const {
-  return pass_on(&SampleStore::extent, index, field);
-}
-
-void StoreView::finish_read(uint64_t index, Field field, Bytes& bytes) const {
-  pass_on(&SampleStore::finish_read, index, field, bytes);
-}
-
-Content StoreView::content(uint64_t index, Field field, ByteView stored) const {
-  return pass_on(&SampleStore::content, index, field, stored);
-}
-
 StoredSample behind_views(const SampleStore& store, uint64_t index) {
   const auto* view = dynamic_cast<const StoreView*>(&store);
   if (view == nullptr) return {&store, index};

@@ -27,19 +27,33 @@ class StoreView final : public SampleStore {
   const SampleStore& part(size_t number) const { return *parts_[number]; }
 
   uint64_t size() const override { return selects_ ? selection_.size() : starts_.back(); }
-  std::string relative_path(uint64_t index) const override;
-  std::string name(uint64_t index) const override;
   void begin_pass() const override;
-  std::string repair_hint(uint64_t index) const override;
-  void read(uint64_t index, Field field, Bytes& out) const override;
   bool reads_are_cheap() const override;
-  std::optional<Extent> extent(uint64_t index, Field field) const override;
-  void finish_read(uint64_t index, Field field, Bytes& bytes) const override;
-  Content content(uint64_t index, Field field, ByteView stored) const override;
+  std::string relative_path(uint64_t index) const override {
+    return pass_on(&SampleStore::relative_path, index);
+  }
+  std::string name(uint64_t index) const override { return pass_on(&SampleStore::name, index); }
+  std::string repair_hint(uint64_t index) const override {
+    return pass_on(&SampleStore::repair_hint, index);
+  }
+  void read(uint64_t index, Field field, Bytes& out) const override {
+    pass_on(&SampleStore::read, index, field, out);
+  }
+  std::optional<Extent> extent(uint64_t index, Field field) const override {
+    return pass_on(&SampleStore::extent, index, field);
+  }
+  void finish_read(uint64_t index, Field field, Bytes& bytes) const override {
+    pass_on(&SampleStore::finish_read, index, field, bytes);
+  }
+  Content content(uint64_t index, Field field, ByteView stored) const override {
+    return pass_on(&SampleStore::content, index, field, stored);
+  }
 
  private:
-  template <class Method, class... Arguments>
-  auto pass_on(Method method, uint64_t index, Arguments&... arguments) const {
+  // Calls the method on the store that holds the sample.
+  template <class Result, class... Parameters, class... Arguments>
+  Result pass_on(Result (SampleStore::*method)(uint64_t, Parameters...) const, uint64_t index,
+                 Arguments&... arguments) const {
     const Place place = place_of(index);
     return (*parts_[place.part].*method)(place.index, arguments...);
   }
