@@ -76,7 +76,7 @@ def test_what_the_thread_sanitizer_leaves_out_starts_no_thread():
     files = [
         path
         for top in ("src/stoker", "tests/cpp")
-        for folder in ("watch", "ledger", "repro")
+        for folder in ("watch", "check", "profile", "ledger", "repro")
         for path in (ROOT / top / folder).rglob("*.cc")
     ]
     assert files

@@ -76,7 +76,7 @@ TEST_F(FedDirectly, EachRowFollowsItsOwnPlan) {
 TEST_F(FedDirectly, AFileGivesThePixelsThatAStoreOfItGives) {
   const Bytes jpeg = make_jpeg({40, 24}, 1);
   const TempDir dir;
-  dir.write("a", std::string(as_text(jpeg.view())));
+  dir.write("a", as_text(jpeg.view()));
   const auto job = push({{{jpeg.view()}, {unchanged}}}, {.stacked = false});
   stage->take();
   job->finish();
@@ -137,7 +137,7 @@ TEST(SampleStore, ViewsAndTheCacheKeepFieldsApart) {
   const TempDir dir;
   const Bytes jpeg = make_jpeg({40, 24}, 1);
   dir.write("a", "");
-  dir.write("b", std::string(as_text(jpeg.view())));
+  dir.write("b", as_text(jpeg.view()));
   const auto source = std::make_shared<CaptionedFiles>(dir.path(), NameTable({"a\0b\0", 4}));
   const auto view = std::make_shared<StoreView>(
       std::make_shared<CachedStore>(source, dir.path("cache"), 1 << 24), std::vector<uint64_t>{1});
