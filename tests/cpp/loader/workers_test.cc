@@ -184,6 +184,7 @@ TEST_F(Workers, StopKillsOnlyThoseThatStay) {
   ask("stick");
   const Process stuck(children_[0]);
   pool_.dismiss();
+  Process(children_[1]).wait(kPatience);
   EXPECT_EQ(status_of(1), 0);
   EXPECT_FALSE(stuck.has_ended());
   pool_.stop(0s);
