@@ -5,8 +5,9 @@
 
 #include "arrays.h"
 #include "stoker/dataset/array_store.h"
-#include "stoker/dataset/identity.h"
+#include "stoker/dataset/store/identity.h"
 #include "stoker/image/pillow.h"
+#include "stoker/loader/pipeline/sample.h"
 #include "stoker/metrics/thread_usage.h"
 #include "waiting.h"
 
@@ -51,22 +52,22 @@ nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transfor
   // Decoding stays on this thread, which keeps its scratch memory from call to call.
   const auto read = [store = dataset.images(), index] {
     Bytes bytes;
-    store->read(index, bytes);
+    store->read(index, kMainField, bytes);
     return bytes;
   };
   const bool in_memory = dynamic_cast<const ArrayStore*>(dataset.images().get()) != nullptr;
   const auto bytes = std::make_shared<const Bytes>(in_memory ? read() : run_interruptibly(read));
   if (!in_memory) count_borrowed_read(bytes->size());
-  const auto draw = [dataset, index, bytes, key] {
-    Sample drawn;
-    dataset.draw(index, bytes->view(), Key(key),
-                 [&](Canvas& canvas) { drawn = Sample::of(canvas); });
-    return drawn;
+  const auto decode = [dataset, index, bytes, key] {
+    Sample decoded;
+    dataset.decode(index, bytes->view(), Key(key),
+                   [&](Canvas& canvas) { decoded = Sample::of(canvas); });
+    return decoded;
   };
   if (is_left_to_pillow(bytes->view())) {
-    image = run_interruptibly(draw);  // Pillow may hang.
+    image = run_interruptibly(decode);  // Pillow may hang.
   } else {
-    without_gil([&] { image = draw(); });
+    without_gil([&] { image = decode(); });
   }
   return wrap_sample(std::move(image));
 }

@@ -8,8 +8,8 @@
 
 #include "bindings.h"
 #include "stoker/dataset/cache/cached_store.h"
+#include "stoker/dataset/dataset.h"
 #include "stoker/dataset/open_images.h"
-#include "stoker/loader/dataset.h"
 
 namespace stoker {
 
@@ -21,7 +21,7 @@ struct Catalog {
             exif_transpose};
   }
 
-  std::shared_ptr<const ImageStore> store;
+  std::shared_ptr<const SampleStore> store;
   Labels labels;
   std::vector<std::string> classes = {};
   // These five only where the store is a pack or tars.

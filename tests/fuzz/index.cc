@@ -8,14 +8,15 @@
 #include "pictures.h"
 #include "promises.h"
 #include "stoker/base/hash.h"
-#include "stoker/dataset/identity.h"
+#include "stoker/dataset/decode/decode_content.h"
 #include "stoker/dataset/image_folder.h"
 #include "stoker/dataset/open_images.h"
 #include "stoker/dataset/pack/pack_receipt.h"
+#include "stoker/dataset/store/identity.h"
 #include "stoker/dataset/tar/tar_store.h"
 #include "stoker/image/encode.h"
 #include "stoker/image/format.h"
-#include "stoker/image/tiles/tile_encoder.h"
+#include "stoker/image/jpeg/tile_encoder.h"
 #include "stoker/loader/order/state.h"
 #include "stoker/loader/order/walk.h"
 #include "stoker/storage/cache_folder.h"
@@ -55,16 +56,16 @@ Seeds manifest_seeds() {
           encode_manifest({1, 4096, 7, {}, {true, 256, 80}, 256, 0, {90, 1}, {{1024, 2}}})};
 }
 
-void use_samples(const ImageStore& images) {
+void use_samples(const SampleStore& images) {
   for (uint64_t i = 0; i < images.size(); ++i) {
     expect_printable(images.name(i));
     accepts([&] {
       Bytes bytes;
-      images.read(i, bytes);
-      images.check(i, bytes.view());
+      images.read(i, kMainField, bytes);
+      const Content content = images.content(i, kMainField, bytes.view());
       // Other formats are for other targets, or for Pillow.
       const Format format = format_of(bytes.view());
-      if (format == Format::kTiles || format == Format::kUnknown) images.open(i, bytes.view());
+      if (format == Format::kTiles || format == Format::kUnknown) open_content(content);
     });
   }
 }

@@ -6,11 +6,11 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "stoker/dataset/image_store.h"
-#include "stoker/dataset/labels.h"
+#include "stoker/dataset/folder_survey.h"
+#include "stoker/dataset/store/labels.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/dataset/tar/tar_samples.h"
 #include "stoker/storage/file_system.h"
 
@@ -22,27 +22,27 @@ struct OpenOptions {
   std::optional<std::vector<std::string>> classes = {};
   // Where indexes are kept, as index_folder() takes it.
   std::string cache = {};
-  // False for Shards.
+  // Whether a folder of images is accepted. stoker.Shards sets it to false.
   bool takes_folders = true;
-  // Only for callers that read the images roughly in order, and do not fork.
+  // Whether gzipped tars are accepted. Only for callers that read the images roughly in order, and
+  // do not fork.
   bool takes_gzip = false;
 
-  // Both run on the calling thread, and may throw to cancel.
-  // If set, it gets each problem of a tar, and the rest is opened. A problem is printable: a line
-  // that names the file, and mostly a second with the next step. A pack then opens though shards
-  // are missing: check_pack_shards() lists them. If some label is lacking, all are -1.
+  // The two callbacks run on the calling thread, and may throw to cancel. If `on_problem` is set,
+  // it gets each problem of a tar, and the rest of the data is opened. A problem is printable: a
+  // line that names the file, and usually a second with the next step. A pack then opens even if
+  // shards are missing; check_pack_shards() lists those. If any label is missing, all labels are
+  // -1.
   std::function<void(const std::string& problem)> on_problem = {};
   // Called ten times a second while tars are indexed.
   std::function<void(uint64_t done, uint64_t tars)> on_progress = {};
 };
 
 struct OpenedImages {
-  enum class Kind : uint8_t { kFolder, kPack, kTars };
-
-  Kind kind;
-  // Absolute: the folder, the pack, or each tar. They open the same images from anywhere.
+  DatasetKind kind;
+  // The absolute path of the folder, of the pack, or of each tar.
   std::vector<std::string> paths;
-  std::shared_ptr<const ImageStore> store;  // may be empty after a problem
+  std::shared_ptr<const SampleStore> store;  // may be empty after a problem
   Labels labels;
   std::vector<std::string> classes = {};   // not always UTF-8. May be empty
   std::vector<std::string> warnings = {};  // printable, for the caller to show
@@ -55,8 +55,5 @@ struct OpenedImages {
 // that is stuck on it.
 OpenedImages open_images(const std::vector<std::string>& paths, const OpenOptions& options = {},
                          FileSystem& files = system_files());
-
-// Compressed ones too: they get an error, where leaving them out would lose samples unseen.
-bool is_named_as_tar(std::string_view name);
 
 }  // namespace stoker

@@ -8,11 +8,9 @@
 #include <filesystem>
 
 #include "stoker/dataset/folder/file_store.h"
-#include "stoker/dataset/open_images.h"
-#include "stoker/dataset/pack/pack_layout.h"
+#include "stoker/dataset/folder_survey.h"
 #include "stoker/dataset/pack/pack_reader.h"
-#include "stoker/dataset/tar/tar_samples.h"
-#include "stoker/storage/open_files.h"
+#include "stoker/dataset/tar/tar_store.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/path_pattern.h"
 #include "stoker/storage/tar_reader.h"
@@ -20,7 +18,7 @@
 #include "stoker/text/sentences.h"
 #include "stoker/text/text.h"
 
-namespace stoker {
+namespace stoker::inspect {
 namespace {
 
 constexpr uint64_t kEnoughImages = 50'000;
@@ -30,11 +28,6 @@ constexpr int kLongestSearch = 4;
 bool is_gzip_name(const std::string& path) {
   const std::string name = lower_case(path);
   return name.ends_with(".tgz") || name.ends_with(".tar.gz");
-}
-
-// Hidden ones are no shards: macOS writes a ._0.tar beside 0.tar.
-bool is_listed_tar(const std::string& name) {
-  return !name.starts_with('.') && is_named_as_tar(name);
 }
 
 // When to stop looking.
@@ -55,98 +48,67 @@ class Search {
   const std::chrono::nanoseconds limit_;
 };
 
-struct TarPlace {
-  uint64_t tar = 0;
-  uint64_t offset = 0;
-  uint64_t size = 0;
-};
-
-// Some members of tars.
-class TarExcerpt final : public ImageStore, public ShardFiles {
- public:
-  TarExcerpt(std::vector<std::string> tars, std::vector<TarPlace> places, FileSystem& files)
-      : tars_(std::move(tars)),
-        places_(std::move(places)),
-        open_(tars_.size(), [this, &files](size_t tar) { return files.open(tars_[tar]); }) {}
-
-  uint64_t size() const override { return places_.size(); }
-  std::string relative_path(uint64_t index) const override { return name(index); }
-  std::string name(uint64_t index) const override {
-    const TarPlace& place = places_[index];
-    return fmt::format("The image at byte {} of {}", place.offset, printable(tars_[place.tar]));
-  }
-
-  void read(uint64_t index, Bytes& out) const override {
-    const TarPlace& place = places_[index];
-    out.reset(place.size);
-    out.resize(read_span(place.tar, place.offset, out.span()));
-  }
-  bool reads_are_cheap() const override { return open_.all_fit(); }
-  std::optional<Extent> extent(uint64_t index) const override {
-    const TarPlace& place = places_[index];
-    return Extent{this, place.tar, place.offset, place.size};
-  }
-  size_t read_span(uint64_t shard, uint64_t offset, std::span<uint8_t> out) const override {
-    return open_.read(shard, offset, out);
-  }
-
-  DataError explain(uint64_t index, const ImageError& error) const override {
-    return DataError(fmt::format("{} {}.", name(index), error.what()));
-  }
-
- private:
-  std::vector<std::string> tars_;
-  std::vector<TarPlace> places_;
-  OpenFiles open_;
-};
-
-Excerpt excerpt_of_tars(std::vector<std::string> tars, const Search& search, FileSystem& files) {
-  std::vector<TarPlace> places;
+// Indexes the first members of the tars, and estimates the rest from how far that got.
+DatasetProbe probe_tars(const std::vector<std::string>& paths, const Search& search,
+                        ReadOnlyFileSystem& files) {
+  std::vector<IndexedTar> tars;
+  uint64_t images = 0;
   double tars_seen = 0;
-  for (uint64_t tar = 0; tar < tars.size() && !search.is_over(places.size()); ++tar) {
-    if (is_gzip_name(tars[tar])) {
+  for (const std::string& path : paths) {
+    if (search.is_over(images)) break;
+    if (is_gzip_name(path)) {
       throw UsageError(fmt::format(
           "{} is compressed, so it cannot be read in place. Pack it with `stoker pack`, and "
           "measure the pack.",
-          printable(tars[tar])));
+          printable(path)));
     }
-    const auto file = files.open(tars[tar]);
-    TarReader reader(*file, tars[tar]);
+    const auto file = files.open(path);
+    TarReader reader(*file, path);
+    TarIndex& index = tars.emplace_back(IndexedTar{path, file->stamp(), {}}).index;
     double part = 1;
     while (const std::optional<TarMember> member = reader.next()) {
-      if (member->kind != MemberKind::kFile || member->size > kMaxImageBytes) continue;
-      if (looks_like_image(member->name)) places.push_back({tar, member->offset, member->size});
-      if (!search.is_over(places.size())) continue;
+      if (member->kind != MemberKind::kFile || member->size > kMaxFieldBytes) continue;
+      if (looks_like_image(member->name)) {
+        index.entries.push_back({member->offset, member->size});
+        index.names.add(member->name);
+        ++images;
+      }
+      if (!search.is_over(images)) continue;
       part = ratio(static_cast<double>(member->offset + member->size),
                    static_cast<double>(file->size()));
       break;
     }
     tars_seen += part;
   }
-  if (places.empty()) {
+  if (images == 0) {
     throw UsageError(
         fmt::format("Found no image in {}. Name tars whose members end in .jpg, .png "
                     "or the like.",
-                    printable(tars[0])));
+                    printable(paths[0])));
   }
   const double samples =
-      static_cast<double>(places.size()) * ratio(static_cast<double>(tars.size()), tars_seen);
-  std::string place = tars[0];
-  return {Setup::Data::kTars,
-          std::make_shared<const TarExcerpt>(std::move(tars), std::move(places), files),
-          static_cast<uint64_t>(std::llround(samples)), std::move(place)};
+      static_cast<double>(images) * ratio(static_cast<double>(paths.size()), tars_seen);
+  return {Setup::Data::kTars, make_tar_store(std::move(tars), {}, files),
+          static_cast<uint64_t>(std::llround(samples)), paths[0]};
 }
 
-// Not by FileSystem::list, which cannot stop halfway through a folder of millions.
-Excerpt excerpt_of_folder(const std::string& root, std::chrono::nanoseconds limit,
-                          FileSystem& files) {
+DatasetProbe probe_pack(const std::string& path, ReadOnlyFileSystem& files) {
+  const Pack pack = open_pack(path, files);
+  if (pack.store->size() == 0) throw UsageError(printable(path) + " is an empty pack.");
+  return {Setup::Data::kPack, pack.store, pack.store->size(), path, pack.shrunk_to};
+}
+
+// Does not use ReadOnlyFileSystem::list(), which cannot stop halfway through a folder of millions.
+DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limit,
+                          ReadOnlyFileSystem& files) {
   namespace fs = std::filesystem;
   const Search search(limit);
   NameTable images;
-  std::vector<std::string> tars;
+  std::vector<FolderEntry> in_root;  // all but the images
+  std::optional<FolderSurvey> survey;
   std::deque<std::string> folders = {""};
   double folders_with_images = 0;
-  for (; !folders.empty() && !search.is_over(images.size()); folders.pop_front()) {
+  for (; !folders.empty() && (!survey || !search.is_over(images.size())); folders.pop_front()) {
     const std::string& folder = folders.front();
     const uint64_t before = images.size();
     std::error_code error;
@@ -157,10 +119,10 @@ Excerpt excerpt_of_folder(const std::string& root, std::chrono::nanoseconds limi
       std::error_code ignored;
       if (looks_like_image(name)) {
         images.add(path);
-      } else if (folder.empty() && is_listed_tar(name)) {
-        tars.push_back(join_path(root, name));
-      } else if (!name.starts_with('.') && entry->is_directory(ignored)) {
-        folders.push_back(path);
+      } else {
+        const FileKind kind = entry->is_directory(ignored) ? FileKind::kFolder : FileKind::kFile;
+        if (kind == FileKind::kFolder && !name.starts_with('.')) folders.push_back(path);
+        if (!survey) in_root.push_back({name, kind});
       }
       if (search.is_over(images.size())) break;
     }
@@ -168,13 +130,15 @@ Excerpt excerpt_of_folder(const std::string& root, std::chrono::nanoseconds limi
       throw IoError(error.value(),
                     fmt::format("Cannot list {}: {}.", printable(root), error.message()));
     }
-    // As for open_images(), folders of images come before tars, and tars before loose images.
-    if (folder.empty() && !tars.empty()) images = {};
+    if (!survey) {
+      survey.emplace(files, root, in_root);
+      if (survey->is_pack) return probe_pack(root, files);
+      if (!survey->tars.empty()) images = {};  // Only those in subfolders count from here on.
+    }
     folders_with_images += images.size() > before ? 1 : 0;
   }
-  if (images.size() == 0 && !tars.empty()) {
-    std::ranges::sort(tars);
-    return excerpt_of_tars(std::move(tars), Search(limit), files);
+  if (survey->kind([&] { return images.size() > 0; }) == DatasetKind::kTars) {
+    return probe_tars(survey->tars, Search(limit), files);
   }
   if (images.size() == 0) {
     throw UsageError(fmt::format("Found no image in {}. Name a folder of images, a pack, or tars.",
@@ -188,23 +152,11 @@ Excerpt excerpt_of_folder(const std::string& root, std::chrono::nanoseconds limi
 
 }  // namespace
 
-Excerpt excerpt_of(const std::string& path, std::chrono::nanoseconds limit, FileSystem& files) {
+DatasetProbe probe_dataset(const std::string& path, std::chrono::nanoseconds limit,
+                           ReadOnlyFileSystem& files) {
   const std::string place = absolute_path(path);
-  const FileKind kind = files.status(place).kind;
-  if (kind == FileKind::kMissing && is_pattern(path)) {
-    return excerpt_of_tars(expand_pattern(files, path), Search(limit), files);
-  }
-  if (kind != FileKind::kFolder) return excerpt_of_tars({place}, Search(limit), files);
-
-  const auto has = [&](std::string_view name) {
-    return files.status(join_path(place, name)).kind == FileKind::kFile;
-  };
-  if (!has(kUnfinishedName) && !(has(kIndexName) && has(kManifestName))) {
-    return excerpt_of_folder(place, limit, files);
-  }
-  const Pack pack = open_pack(place, files);
-  if (pack.store->size() == 0) throw UsageError(printable(place) + " is an empty pack.");
-  return {Setup::Data::kPack, pack.store, pack.store->size(), place, pack.shrunk_to};
+  if (files.status(place).kind == FileKind::kFolder) return probe_folder(place, limit, files);
+  return probe_tars(paths_named_by(files, path), Search(limit), files);
 }
 
-}  // namespace stoker
+}  // namespace stoker::inspect

@@ -7,7 +7,7 @@
 #include "stoker/text/report_json.h"
 #include "stoker/text/sentences.h"
 
-namespace stoker {
+namespace stoker::inspect {
 namespace {
 
 constexpr int kVerifyJsonVersion = 1;
@@ -22,8 +22,8 @@ std::string verify_verdict(const VerifyReport& report) {
   if (report.unchecked > 0) text += fmt::format(", {} not checked", report.unchecked);
   text += ".\n";
   if (report.bad > 0) {
-    text += report.kind == OpenedImages::Kind::kFolder ? "Replace or remove the bad files"
-                                                       : "Make the shards anew from sound files";
+    text += report.kind == DatasetKind::kFolder ? "Replace or remove the bad files"
+                                                : "Make the shards anew from sound files";
     text += ", or pass on_error=\"replace\" to the loader.\n";
   }
   return text;
@@ -78,4 +78,4 @@ std::string to_json(const VerifyReport& report) {
   return dump_report(json);
 }
 
-}  // namespace stoker
+}  // namespace stoker::inspect

@@ -34,12 +34,12 @@ class Turn {
 
 }  // namespace
 
-IndexedFiles::IndexedFiles(FileSystem& files, std::vector<File> list, Fits fits)
+IndexedFiles::IndexedFiles(ReadOnlyFileSystem& files, std::vector<File> list, Fits fits)
     : files_(files),
       list_(std::move(list)),
       fits_(std::move(fits)),
       states_(list_.size()),
-      open_(list_.size(), [this](size_t number) { return open(number); }) {
+      open_(list_.size()) {
   for (size_t number = 0; number < list_.size(); ++number) {
     states_[number].accepted = list_[number].version;
   }

@@ -76,7 +76,7 @@ Strings expand_braces(std::string_view pattern) {
 }
 
 // Adds what `rest` matches under `folder`.
-void add_matches(FileSystem& files, const std::string& folder, std::string_view rest,
+void add_matches(ReadOnlyFileSystem& files, const std::string& folder, std::string_view rest,
                  Strings& matches) {
   if (rest.empty()) {
     matches.push_back(absolute_path(folder));
@@ -103,9 +103,7 @@ void add_matches(FileSystem& files, const std::string& folder, std::string_view 
 
 }  // namespace
 
-bool is_pattern(std::string_view path) { return path.find_first_of("*?[{") != kNone; }
-
-Strings expand_pattern(FileSystem& files, std::string_view pattern) {
+Strings expand_pattern(ReadOnlyFileSystem& files, std::string_view pattern) {
   const std::string base = pattern.starts_with('/') ? "/" : working_folder();
   Strings paths;
   for (const std::string& path : expand_braces(pattern)) {
@@ -122,6 +120,14 @@ Strings expand_pattern(FileSystem& files, std::string_view pattern) {
     }
   }
   return paths;
+}
+
+std::vector<std::string> paths_named_by(ReadOnlyFileSystem& files, const std::string& path) {
+  std::string literal = absolute_path(path);
+  const bool is_pattern = path.find_first_of("*?[{") != kNone;
+  if (is_pattern && files.status(literal).kind == FileKind::kMissing)
+    return expand_pattern(files, path);
+  return {std::move(literal)};
 }
 
 }  // namespace stoker

@@ -1,5 +1,5 @@
-// The quarter of the process's descriptors that goes to threads that open files. Half is
-// OpenFiles', and the rest the user's.
+// Limits the threads that open files to a quarter of the process's descriptors. OpenFiles may take
+// half, and the rest is left to the user.
 #pragma once
 
 namespace stoker {
@@ -12,14 +12,14 @@ int affordable_threads(int wanted, int files_each = 1);
 
 // Counts a read for as long as it lives, so that all of a process's loaders share the quarter. A
 // forked child starts from none.
-class ReadUnderWay {
+class ReadInFlight {
  public:
-  // Whether there are `most` already.
+  // Whether `most` reads are in flight already.
   static bool reach(int most);
 
-  ReadUnderWay();
-  ReadUnderWay(const ReadUnderWay&) = delete;
-  ~ReadUnderWay();
+  ReadInFlight();
+  ReadInFlight(const ReadInFlight&) = delete;
+  ~ReadInFlight();
 };
 
 }  // namespace stoker

@@ -10,12 +10,13 @@
 
 #include "stoker/base/hash.h"
 #include "stoker/dataset/folder/image_list.h"
-#include "stoker/dataset/identity.h"
 #include "stoker/dataset/image_folder.h"
-#include "stoker/dataset/index_limit.h"
+#include "stoker/dataset/store/identity.h"
+#include "stoker/dataset/store/index_limit.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/text/unicode.h"
 #include "storage/watched_files.h"
+#include "support/stored_images.h"
 #include "support/temp_dir.h"
 
 namespace stoker::test {
@@ -30,7 +31,7 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using Strings = std::vector<std::string>;
 
-Strings paths_of(const ImageStore& store) {
+Strings paths_of(const SampleStore& store) {
   Strings paths(store.size());
   for (uint64_t i = 0; i < store.size(); ++i) paths[i] = store.relative_path(i);
   return paths;
@@ -84,7 +85,7 @@ TEST_F(Listing, SortsStrayBytesAsPythonDoes) {
   EXPECT_EQ(folder.classes, classes);
   EXPECT_EQ(folder.store->name(5), path("\\xe9/1.jpg"));
   Bytes bytes;
-  EXPECT_NO_THROW(folder.store->read(5, bytes));
+  EXPECT_NO_THROW(folder.store->read(5, kMainField, bytes));
 }
 
 TEST_F(Listing, TakesTorchvisionsExtensionsAndCountsTheRest) {
@@ -204,7 +205,7 @@ TEST_F(Listing, AsksForManyFoldersAndLinksAtOnce) {
     if (request == "list" && name.starts_with(path("c"))) folders.arrive_and_wait();
     if (name.starts_with(path("a/link"))) links.arrive_and_wait();
   });
-  EXPECT_EQ(list_image_folder(path(), files).store->size(), 18U);
+  EXPECT_EQ(list_image_folder(path(), {}, files).store->size(), 18U);
 }
 
 TEST_F(Listing, EndsWhenItIsCancelled) {
@@ -371,7 +372,7 @@ TEST_F(Listing, AsksNothingAboutAFile) {
   WatchedFiles files([](std::string_view request, const std::string& name) {
     EXPECT_FALSE(name.ends_with(".jpg")) << request;
   });
-  EXPECT_EQ(list_image_folder(path(), files).store->size(), 2U);
+  EXPECT_EQ(list_image_folder(path(), {}, files).store->size(), 2U);
 }
 
 TEST_F(Listing, WorksWhereFoldersDoNotTellKinds) {
@@ -383,28 +384,29 @@ TEST_F(Listing, WorksWhereFoldersDoNotTellKinds) {
       return entries;
     }
   } files([](std::string_view, const std::string&) {});
-  EXPECT_THAT(paths_of(*list_image_folder(path(), files).store), ElementsAre("a/1.jpg", "b/1.jpg"));
+  EXPECT_THAT(paths_of(*list_image_folder(path(), {}, files).store),
+              ElementsAre("a/1.jpg", "b/1.jpg"));
 }
 
 TEST_F(Listing, AnUnreadableFolderIsAnErrorNotAnEmptyClass) {
   WatchedFiles files([&](std::string_view request, const std::string& name) {
     if (request == "list" && name == path("b")) throw IoError(EIO, name);
   });
-  EXPECT_THROW(list_image_folder(path(), files), IoError);
+  EXPECT_THROW(list_image_folder(path(), {}, files), IoError);
 }
 
 TEST_F(Listing, ErrorsOfAStoreNameTheFile) {
   dir.write("root/a/1.jpg", "<!DOCTYPE html>");
-  fs::resize_file(path("b/1.jpg"), kMaxImageBytes + 1);
+  fs::resize_file(path("b/1.jpg"), kMaxFieldBytes + 1);
   const auto store = list().store;
   Bytes bytes;
-  store->read(0, bytes);
-  EXPECT_THAT(message_of<DataError>([&] { store->open(0, bytes.view()); }),
+  EXPECT_THAT(message_of<DataError>([&] { load_pixels(store, 0); }),
               AllOf(HasSubstr(path("a/1.jpg ")), HasSubstr("`stoker verify /")));
-  EXPECT_THAT(message_of<DataError>([&] { store->read(1, bytes); }),
+  EXPECT_THAT(message_of<DataError>([&] { store->read(1, kMainField, bytes); }),
               HasSubstr(path("b/1.jpg is too large")));
   fs::remove(path("a/1.jpg"));
-  EXPECT_THAT(message_of<IoError>([&] { store->read(0, bytes); }), HasSubstr(path("a/1.jpg")));
+  EXPECT_THAT(message_of<IoError>([&] { store->read(0, kMainField, bytes); }),
+              HasSubstr(path("a/1.jpg")));
 }
 
 TEST(NameTable, FindsEachNameWhetherAddedOrReadFromABlob) {

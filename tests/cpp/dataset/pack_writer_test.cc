@@ -11,10 +11,10 @@
 
 #include "dataset/sample_folder.h"
 #include "stoker/dataset/array_store.h"
-#include "stoker/dataset/identity.h"
 #include "stoker/dataset/pack/pack_reader.h"
+#include "stoker/dataset/store/identity.h"
 #include "stoker/dataset/tar/label_member.h"
-#include "stoker/image/tiles/tile_encoder.h"
+#include "stoker/image/jpeg/tile_encoder.h"
 #include "storage/watched_files.h"
 
 namespace stoker::test {
@@ -95,7 +95,8 @@ TEST_F(PackWriter, KeepsOrderPathsLabelsAndClasses) {
               ElementsAre(::testing::Key("index.bin"), ::testing::Key("manifest.json"),
                           ::testing::Key("shard-000000.tar"), ::testing::Key("shard-000001.tar"),
                           ::testing::Key("shard-000002.tar")));
-  EXPECT_THAT(PackTally(report), ::testing::FieldsAre(5, 4, 0, 0, 0, 0, source_bytes, pack_bytes));
+  EXPECT_THAT(PackCounters(report),
+              ::testing::FieldsAre(5, 4, 0, 0, 0, 0, source_bytes, pack_bytes));
   EXPECT_EQ(report.shards, 3U);
 }
 
@@ -122,8 +123,12 @@ TEST_F(PackWriter, GivesTheSameBytesOnAnyThreadsAndFromAPack) {
     EXPECT_TRUE(content_of(name) == content_of("pack"));
   }
   const Pack packed = open_pack(dir.path("pack"));
-  EXPECT_EQ(packed.store->orientation(0, {}), 1);
-  EXPECT_EQ(packed.store->orientation(1, {}), 6);
+  const auto orientation = [&](uint64_t index) {
+    const std::string stored = bytes_of(*packed.store, index);
+    return packed.store->content(index, kMainField, as_bytes(stored)).orientation;
+  };
+  EXPECT_EQ(orientation(0), 1);
+  EXPECT_EQ(orientation(1), 6);
   write_pack(packed.store, packed.labels, packed.classes, dir.path("again"), options);
   EXPECT_TRUE(content_of("again") == content_of("pack"));
 }
@@ -193,7 +198,7 @@ TEST_F(PackWriter, BlamesNoFileForAShortageOfDescriptors) {
   WatchedFiles files([](std::string_view request, const std::string& /*path*/) {
     if (request == "open") throw IoError(EMFILE, "Too many open files.");
   });
-  const ImageFolder folder = list_image_folder(dir.path("source"), files);
+  const ImageFolder folder = list_image_folder(dir.path("source"), {}, files);
   EXPECT_EQ(message_of<IoError>(
                 [&] { write_pack(folder.store, folder.labels, {}, dir.path("pack"), options); }),
             "Too many open files. Try fewer readers.");
@@ -289,7 +294,7 @@ TEST_F(PackWriter, ARerunReadsNoImageOfAFinishedShard) {
   WatchedFiles files([&](std::string_view request, const std::string&) {
     if (request == "open") ++opened;
   });
-  const ImageFolder folder = list_image_folder(dir.path("source"), files);
+  const ImageFolder folder = list_image_folder(dir.path("source"), {}, files);
   EXPECT_EQ(
       write_pack(folder.store, folder.labels, folder.classes, dir.path("pack"), options).resumed,
       4U);
@@ -347,7 +352,7 @@ TEST_F(PackWriter, AFailedReadIsNeverMarkedAsBadAndCostsOneShard) {
   WatchedFiles files([](std::string_view request, const std::string& path) {
     if (request == "read" && path.ends_with("3.jpg")) throw IoError(EIO, "Cannot read 3.jpg.");
   });
-  const ImageFolder folder = list_image_folder(dir.path("source"), files);
+  const ImageFolder folder = list_image_folder(dir.path("source"), {}, files);
   options.keep_bad = true;
   EXPECT_THAT(message_of<BadFilesError>(
                   [&] { write_pack(folder.store, folder.labels, {}, dir.path("pack"), options); }),
@@ -367,10 +372,10 @@ TEST_F(PackWriter, ReadsOverlapOnOneThreadAndCancellingWaitsForNone) {
       wait_until([this] { return answers.load(); });
     }};
   } storage;
-  ImageFolder folder = list_image_folder(dir.path("source"), storage.files);
+  ImageFolder folder = list_image_folder(dir.path("source"), {}, storage.files);
   std::atomic<bool> released = false;
-  std::shared_ptr<const ImageStore> store(folder.store.get(),
-                                          [&](const void*) { released = true; });
+  std::shared_ptr<const SampleStore> store(folder.store.get(),
+                                           [&](const void*) { released = true; });
   options.threads = 1;
   options.on_progress = [&](const PackReport&) {
     if (storage.waiting == 5) throw Error("enough");

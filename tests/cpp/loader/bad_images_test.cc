@@ -34,6 +34,8 @@ Pass replacing_pass(const std::shared_ptr<test::FakeStore>& store, int batch_siz
 }
 
 TEST(Replacer, ChoosesByTheKeyWhateverTheThreadsAndBatches) {
+  const std::string is_damaged =
+      " is a damaged or unsupported JPEG: Corrupt JPEG data: premature end of data segment.";
   std::vector<std::vector<uint64_t>> orders;
   for (const auto& [batch_size, threads] : {std::pair{1, 1}, {14, 1}, {16, 7}, {200, 3}}) {
     Pass pass = replacing_pass(dirty_store(200), batch_size, threads);
@@ -52,8 +54,7 @@ TEST(Replacer, ChoosesByTheKeyWhateverTheThreadsAndBatches) {
         ASSERT_EQ(replacement->row, row);
         const BadFile& own = replacement++->bad_files[0];
         EXPECT_EQ(own.name, std::to_string(position) + ".jpg");
-        EXPECT_EQ(own.problem,
-                  own.name + (position % 10 == 0 ? " is too large." : " is cut short"));
+        EXPECT_EQ(own.problem, own.name + (position % 10 == 0 ? " is too large." : is_damaged));
       }
       EXPECT_EQ(replacement, batch->replacements.end());
     }
@@ -77,19 +78,19 @@ TEST(Replacer, LeavesWhatIsNotTheContentsFault) {
 }
 
 TEST(Inspection, GivesEachImagesOutcomeInOrder) {
-  using enum ImageFinding::Outcome;
+  using enum inspect::ImageFinding::Outcome;
   const auto store = dirty_store(1000);
   store->on_open = [](uint64_t index, bool /*read_by_this_thread*/) {
     if (index == 1) throw IoError(EIO, "1.jpg cannot be read");
     if (index == 2) throw DecoderError("no Pillow");
   };
   uint64_t next = 0;
-  const auto check = [&](uint64_t index, const ImageFinding& finding) {
+  const auto check = [&](uint64_t index, const inspect::ImageFinding& finding) {
     ASSERT_EQ(index, next++);
     const auto usual = is_dirty(index) ? kBad : kSound;
     ASSERT_EQ(finding.outcome, index == 1 ? kUnreadable : index == 2 ? kUnchecked : usual);
   };
-  inspect_images(store, 3, check, [] {});
+  inspect::inspect_images(store, 3, check, [] {});
   EXPECT_EQ(next, 1000);
   EXPECT_EQ(store->reads, 1000);
 }
@@ -103,7 +104,7 @@ TEST(Inspection, KeepsMoreReadsInFlightThanItHasDecoders) {
     if (!*was_deep) std::this_thread::sleep_for(std::chrono::milliseconds(5));
     --*in_flight;
   };
-  inspect_images(store, 1, [](uint64_t, const ImageFinding&) {}, [] {});
+  inspect::inspect_images(store, 1, [](uint64_t, const inspect::ImageFinding&) {}, [] {});
   EXPECT_TRUE(*was_deep);
 }
 
@@ -112,7 +113,9 @@ TEST(Inspection, StopsForAShortageThatIsNoFilesFault) {
   store->before_read = [](uint64_t index) {
     if (index == 100) throw IoError(EMFILE, "too many open files");
   };
-  EXPECT_THROW(inspect_images(store, 2, [](uint64_t, const ImageFinding&) {}, [] {}), IoError);
+  EXPECT_THROW(inspect::inspect_images(
+                   store, 2, [](uint64_t, const inspect::ImageFinding&) {}, [] {}),
+               IoError);
 }
 
 }  // namespace

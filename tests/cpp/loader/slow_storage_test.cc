@@ -14,6 +14,7 @@
 #include "stoker/dataset/open_images.h"
 #include "stoker/dataset/pack/pack_reader.h"
 #include "stoker/loader/pass.h"
+#include "stoker/loader/read/read_ahead.h"
 #include "stoker/storage/pending_requests.h"
 #include "stoker/storage/read_allowance.h"
 #include "stoker/storage/retrying_files.h"
@@ -27,7 +28,7 @@ using namespace std::chrono_literals;
 
 // FakeStore's images, a hundred to a shard, with small gaps between them. Only the first and the
 // last byte of each are set.
-class Shelves final : public ImageStore, public ShardFiles {
+class Shelves final : public SampleStore, public ShardFiles {
  public:
   static constexpr uint64_t kInShard = 100;
   static constexpr uint64_t kImage = 9000;
@@ -39,10 +40,10 @@ class Shelves final : public ImageStore, public ShardFiles {
   std::string relative_path(uint64_t index) const override { return name(index); }
   std::string name(uint64_t index) const override { return images_.name(index); }
   bool reads_are_cheap() const override { return true; }
-  std::optional<Extent> extent(uint64_t index) const override {
+  std::optional<Extent> extent(uint64_t index, Field /*field*/) const override {
     return Extent{this, index / kInShard, index % kInShard * kStride, kImage};
   }
-  void read(uint64_t index, Bytes& out) const override {
+  void read(uint64_t index, Field /*field*/, Bytes& out) const override {
     out.reset(kImage);
     read_span(index / kInShard, index % kInShard * kStride, out.span());
   }
@@ -57,14 +58,11 @@ class Shelves final : public ImageStore, public ShardFiles {
     images_read += count;
     return out.size();
   }
-  std::unique_ptr<Source> open(uint64_t index, ByteView bytes) const override {
+  Content content(uint64_t index, Field field, ByteView bytes) const override {
     EXPECT_EQ(bytes.size(), kImage);
     EXPECT_EQ(bytes.front(), test::FakeStore::value_of(index));
     EXPECT_EQ(bytes.back(), bytes.front());
-    return images_.open(index, bytes);
-  }
-  DataError explain(uint64_t index, const ImageError& error) const override {
-    return images_.explain(index, error);
+    return images_.content(index, field, bytes);
   }
 
   std::function<void(uint64_t first, uint64_t count)> before_request = [](uint64_t, uint64_t) {};
@@ -75,7 +73,7 @@ class Shelves final : public ImageStore, public ShardFiles {
   test::FakeStore images_;
 };
 
-Dataset shelved(const std::shared_ptr<const ImageStore>& store) {
+Dataset shelved(const std::shared_ptr<const SampleStore>& store) {
   return {store, Labels::of_classes(std::vector<int64_t>(store->size())),
           std::make_shared<Compose>()};
 }
@@ -253,7 +251,7 @@ TEST(SlowPass, ReadsWhatIsCertainToComeWithoutDecodingIt) {
   EXPECT_EQ(store->images_read, 220U);
 }
 
-class HeadStartTest : public testing::Test {
+class CarryoverTest : public testing::Test {
  protected:
   static constexpr uint64_t kSize = 1600;
 
@@ -272,10 +270,10 @@ class HeadStartTest : public testing::Test {
 
   ScheduleOptions schedule = {.batch_size = 20, .shuffle = true};
   std::shared_ptr<Position> position = std::make_shared<Position>();
-  std::shared_ptr<HeadStart> head_start = std::make_shared<HeadStart>();
+  std::shared_ptr<ReadAheadCarryover> head_start = std::make_shared<ReadAheadCarryover>();
 };
 
-TEST_F(HeadStartTest, ReadsSomeOfTheNextEpochEarlyAndNoneOfItTwice) {
+TEST_F(CarryoverTest, ReadsSomeOfTheNextEpochEarlyAndNoneOfItTwice) {
   for (const uint64_t block_size : {0, 5}) {
     schedule.block_size = block_size;
     const auto store = slow_shelves(kSize);
@@ -284,7 +282,11 @@ TEST_F(HeadStartTest, ReadsSomeOfTheNextEpochEarlyAndNoneOfItTwice) {
     // Each pass of Python's makes its views anew.
     EXPECT_EQ(epoch(shelved(store).subset(all), 0), order_of_epoch(0));
     ASSERT_TRUE(test::eventually([&] { return store->images_read >= kSize + 60; }));
-    std::this_thread::sleep_for(20ms);
+    // Parked readers end once there is nothing more that they may read.
+    const auto reads = head_start->take(shelved(store).subset(all).images(), 0, nullptr);
+    ASSERT_TRUE(reads->threads().wait(1min));
+    ASSERT_GT(reads->rows_expected(), 0U);
+    head_start->keep(reads);
     EXPECT_LE(store->images_read, kSize + kSize / 6);
 
     const auto last = std::exchange(head_start, nullptr);
@@ -293,11 +295,11 @@ TEST_F(HeadStartTest, ReadsSomeOfTheNextEpochEarlyAndNoneOfItTwice) {
     while (std::optional<BatchRequest> request = walk.request()) pipeline.submit(*request);
     for (uint64_t step = 0; step < kSize / 20; ++step) pipeline.take();
     EXPECT_EQ(store->images_read, 2 * kSize);
-    head_start = std::make_shared<HeadStart>();
+    head_start = std::make_shared<ReadAheadCarryover>();
   }
 }
 
-TEST_F(HeadStartTest, AWrongGuessChangesNothing) {
+TEST_F(CarryoverTest, AWrongGuessChangesNothing) {
   const auto store = slow_shelves(2 * kSize);
   std::vector<uint64_t> chosen(kSize);
   std::iota(chosen.begin(), chosen.end(), 0);
@@ -311,7 +313,7 @@ TEST_F(HeadStartTest, AWrongGuessChangesNothing) {
   while (pass.next()) continue;
 }
 
-TEST_F(HeadStartTest, AGuessThatFailedIsReadAgain) {
+TEST_F(CarryoverTest, AGuessThatFailedIsReadAgain) {
   struct Log {
     std::mutex mutex;
     std::set<uint64_t> read;
@@ -334,7 +336,7 @@ TEST_F(HeadStartTest, AGuessThatFailedIsReadAgain) {
 }
 
 // PNG files of one row, on storage that takes two milliseconds to open one.
-class SlowFolderTest : public HeadStartTest {
+class SlowFolderTest : public CarryoverTest {
  protected:
   void write_all(int width) const {
     const Bytes png = test::make_png({width, 1}, 0);
@@ -398,12 +400,12 @@ TEST_F(SlowFolderTest, AnEmptyFileStaysEmptyWhenItIsChecked) {
     (i < 400 ? sound : empty).indices.push_back(i);
   }
   const auto reads = std::make_shared<ReadAhead>(dataset().images(), size_t{1} << 30, nullptr);
-  ReadAhead::Desk desk(*reads->work());
+  DecoderContext context(*reads->work());
 
   // Their buffers become the readers' spares.
   const auto first = reads->enqueue(sound);
   EXPECT_TRUE(test::eventually([&] { return opens == sound.size(); }));
-  for (size_t row = 0; row < sound.size(); ++row) reads->fetch(*first, row, desk);
+  for (size_t row = 0; row < sound.size(); ++row) reads->fetch(*first, row, context);
   reads->retire(*first);
 
   reads->expect(empty, /*is_certain=*/false);
@@ -411,8 +413,8 @@ TEST_F(SlowFolderTest, AnEmptyFileStaysEmptyWhenItIsChecked) {
   const auto second = reads->enqueue(empty);
   EXPECT_TRUE(test::eventually([&] { return checks > 0; }));
   for (size_t row = 0; row < empty.size(); ++row) {
-    reads->fetch(*second, row, desk);
-    EXPECT_EQ(as_text(desk.bytes.view()), "");
+    reads->fetch(*second, row, context);
+    EXPECT_EQ(as_text(context.bytes.view()), "");
   }
   reads->cancel();
   EXPECT_TRUE(reads->threads().wait(20s));
@@ -438,7 +440,7 @@ TEST_F(SlowFolderTest, WhatALeftPassWasCertainOfIsCheckedByTheNext) {
 }
 
 // One tar of such files, on storage that takes two milliseconds for a read.
-class SlowTarTest : public HeadStartTest {
+class SlowTarTest : public CarryoverTest {
  protected:
   // Every width takes the same room, so that the tar's index stays the same.
   void write_tar(int width) const {
@@ -515,7 +517,7 @@ TEST(SlowPass, SharesAQuarterOfTheDescriptorsWithTheOtherLoaders) {
   ::setrlimit(RLIMIT_NOFILE, &usual);
 }
 
-TEST_F(HeadStartTest, FreesAllWhenItIsDropped) {
+TEST_F(CarryoverTest, FreesAllWhenItIsDropped) {
   auto store = slow_shelves(kSize);
   const std::weak_ptr<Shelves> watched = store;
   epoch(shelved(std::exchange(store, nullptr)), 0);
@@ -551,7 +553,7 @@ TEST_F(RetryTest, ListingPackingAndReadingGetPastPassingErrors) {
           request == "open" || request == "read" || request == "list" || request == "status";
       return reads && ++count % 3 == 0 ? error : 0;
     };
-    const ImageFolder folder = list_image_folder(dir.path("source"), *files);
+    const ImageFolder folder = list_image_folder(dir.path("source"), {}, *files);
     const std::string name = "pack" + std::to_string(error);
     write_pack(folder.store, folder.labels, folder.classes, dir.path(name), options);
     const Pack packed = open_pack(dir.path(name), *files);

@@ -1,8 +1,9 @@
-// Verdicts on real runs and on made-up counters, the advice for each set-up, and the bench.
+// What a pipeline counts, verdicts on a made-up clock, the advice for each set-up, and the bench.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <deque>
 #include <mutex>
 #include <thread>
 
@@ -82,50 +83,35 @@ void burn_cpu(std::chrono::nanoseconds time) {
   }
 }
 
-// One epoch. The model's `step` only moves the meter's clock.
-Findings findings_of_run(const std::shared_ptr<const ImageStore>& store,
-                         Clock::duration step = {}) {
-  const auto loop = std::make_shared<LoopMeter>(std::make_shared<WorkMeter>());
-  {
-    const Dataset dataset(store, Labels::of_classes(std::vector<int64_t>(store->size())),
-                          std::make_shared<Compose>());
-    PassMeter meter(loop);
-    Pass pass(dataset, {.batch_size = 4}, Seed{1}, std::make_shared<Position>(),
-              {.threads = 2, .meter = loop->work()});
-    for (Clock::duration ahead{};; ahead += step) {
-      const Clock::time_point asked = Clock::now();
-      if (!pass.next()) break;
-      const Clock::time_point now = Clock::now();
-      meter.deliver(asked + ahead, now - asked, now + ahead, 4);
-    }
-  }
-  return diagnose(loop->recent(), {});
+// The counters of one epoch through a real pipeline.
+WorkCounters work_of_epoch(const std::shared_ptr<const SampleStore>& store) {
+  const auto meter = std::make_shared<WorkMeter>();
+  const Dataset dataset(store, Labels::of_classes(std::vector<int64_t>(store->size())),
+                        std::make_shared<Compose>());
+  Pass pass(dataset, {.batch_size = 4}, Seed{1}, std::make_shared<Position>(),
+            {.threads = 2, .meter = meter});
+  while (pass.next()) continue;
+  // A decoder hands in its counters after its last row.
+  EXPECT_TRUE(
+      eventually([&] { return meter->total().decoded == static_cast<double>(store->size()); }));
+  return meter->total();
 }
 
-TEST(Stats, BlameLatencyWhereReadsAreAsQuickTogetherAsAlone) {
-  const auto files = std::make_shared<DistantFiles>(500ms, 0ms);
-  const Findings found = findings_of_run(files->store(120));
-  EXPECT_EQ(found.limit, Limit::kStorageLatency);
-  EXPECT_GT(found.seconds_per_read, 0.45);
-  EXPECT_EQ(found.bytes_per_sample, DistantFiles::kFileSize);
+// These two check only lower bounds, which hold on a machine of any speed.
+TEST(Stats, CountTheTimeThatAPipelineWaitsForStorage) {
+  const auto files = std::make_shared<DistantFiles>(20ms, 0ms);
+  const WorkCounters work = work_of_epoch(files->store(40));
+  EXPECT_EQ(work.slow_reads, 40);
+  EXPECT_EQ(work.slow_read_bytes, 40 * DistantFiles::kFileSize);
+  EXPECT_EQ(work.decoded_bytes, 40 * DistantFiles::kFileSize);
+  EXPECT_GE(work.slow_read_seconds, 40 * 0.015);
+  EXPECT_GT(work.stall_seconds, 0);
 }
 
-TEST(Stats, BlameBandwidthWhereReadsQueue) {
-  const auto files = std::make_shared<DistantFiles>(0ms, 30ms);
-  const Findings found = findings_of_run(files->store(100));
-  EXPECT_EQ(found.limit, Limit::kStorageBandwidth);
-  EXPECT_LE(found.link_bytes_per_second, 1.01 * DistantFiles::kFileSize / 0.03);
-  EXPECT_GT(found.link_bytes_per_second, 0.1 * DistantFiles::kFileSize / 0.03);
-}
-
-TEST(Stats, BlameDecodingOrElseTheModel) {
+TEST(Stats, CountTheTimeThatAPipelineDecodes) {
   const auto store = std::make_shared<FakeStore>(80, true);
   store->on_open = [](uint64_t, bool) { burn_cpu(3ms); };
-  const Findings found = findings_of_run(store);
-  EXPECT_EQ(found.limit, Limit::kDecoding);
-  EXPECT_GE(found.decode_seconds_per_sample, 0.0029);
-  EXPECT_EQ(found.samples, 80);
-  EXPECT_EQ(findings_of_run(store, 60s).limit, Limit::kModel);
+  EXPECT_GE(work_of_epoch(store).decode_seconds, 80 * 0.0029);
 }
 
 // A loop on a made-up clock.
@@ -144,6 +130,57 @@ struct PlayedLoop {
   Clock::time_point now;
   Clock::duration extra{};  // for the next step
 };
+
+// Plays an epoch of 100 batches, each of 10 reads at once, to the meters that a pipeline uses. Each
+// read takes `latency` after its turn on a link that they share. One read went first, alone.
+Findings findings_of_epoch(Clock::duration latency, Clock::duration time_on_link,
+                           Clock::duration decoding, Clock::duration step = {}) {
+  PlayedLoop run;
+  WorkMeter& work = *run.loop->work();
+  DecodeMeter decoder(work);
+  const std::string file(DistantFiles::kFileSize, 'x');
+  const auto read_at_once = [&](int count) {
+    std::deque<ReadMeter> readers;
+    for (int i = 0; i < count; ++i) readers.emplace_back(work, decoder.lane()).start();
+    for (int i = 0; i < count; ++i) {
+      readers[i].stop(latency + (i + 1) * time_on_link, file.size(), [] { return "a.jpg"; });
+    }
+    return latency + count * time_on_link;
+  };
+  read_at_once(1);
+  PassMeter meter(run.loop);
+  for (int batch = 0; batch < 100; ++batch) {
+    const Clock::duration stall = read_at_once(10);
+    const Clock::duration wait = stall + 10 * decoding;
+    decoder.stall(stall);
+    for (int row = 0; row < 10; ++row) decoder.count(as_bytes(file));
+    decoder.finish(run.now, run.now + wait);
+    meter.deliver(run.now, wait, run.now + wait, 10);
+    run.now += wait + step;
+  }
+  return run.findings();
+}
+
+TEST(Stats, BlameLatencyWhereReadsAreAsQuickTogetherAsAlone) {
+  const Findings found = findings_of_epoch(500ms, 0ms, 1ms);
+  EXPECT_EQ(found.limit, Limit::kStorageLatency);
+  EXPECT_NEAR(found.seconds_per_read, 0.5, 1e-9);
+  EXPECT_EQ(found.bytes_per_sample, DistantFiles::kFileSize);
+}
+
+TEST(Stats, BlameBandwidthWhereReadsQueue) {
+  const Findings found = findings_of_epoch(0ms, 30ms, 0ms);
+  EXPECT_EQ(found.limit, Limit::kStorageBandwidth);
+  EXPECT_NEAR(found.link_bytes_per_second * 0.03 / DistantFiles::kFileSize, 1, 0.01);
+}
+
+TEST(Stats, BlameDecodingOrElseTheModel) {
+  const Findings found = findings_of_epoch(0ms, 0ms, 3ms);
+  EXPECT_EQ(found.limit, Limit::kDecoding);
+  EXPECT_NEAR(found.decode_seconds_per_sample, 0.003, 1e-9);
+  EXPECT_EQ(found.samples, 1000);
+  EXPECT_EQ(findings_of_epoch(0ms, 0ms, 3ms, 60s).limit, Limit::kModel);
+}
 
 TEST(Stats, LeaveOutStartUpAndTheTimeBetweenPasses) {
   PlayedLoop run;
@@ -183,19 +220,19 @@ TEST(Stats, CallOnlyALongRunWithAModelStarved) {
 TEST(Stats, DoNotTakeAQueueToOpenFilesForAThinLink) {
   PlayedLoop run;
   run.pass(100, 0s, 90ms, 10ms);
-  Tally tally = run.loop->recent();
-  WorkTally& work = tally.work;
+  Counters counters = run.loop->recent();
+  WorkCounters& work = counters.work;
   work.stall_seconds = 10;
   work.slow_reads = 1000;
   work.slow_read_bytes = 1e8;
   work.slow_read_seconds = 20;
   work.lone_reads = 1;
   work.lone_logarithms = std::log(0.02);
-  EXPECT_EQ(diagnose(tally, {}).limit, Limit::kStorageLatency);
+  EXPECT_EQ(diagnose(counters, {}).limit, Limit::kStorageLatency);
   work.slow_read_seconds = 400;
-  EXPECT_EQ(diagnose(tally, {}).limit, Limit::kStorageBandwidth);
+  EXPECT_EQ(diagnose(counters, {}).limit, Limit::kStorageBandwidth);
   work.open_seconds = 340;
-  EXPECT_EQ(diagnose(tally, {}).limit, Limit::kStorageLatency);
+  EXPECT_EQ(diagnose(counters, {}).limit, Limit::kStorageLatency);
 }
 
 // A million photographs on NFS, for a model that could take 2,000 a second.
@@ -312,22 +349,22 @@ TEST_F(Advice, AsksForWorkersWhileTheyCanHelp) {
   EXPECT_THAT(next(Limit::kModel), HasSubstr("persistent_workers=True"));
 }
 
-BenchFigures bench_of(DistantFiles& files, std::chrono::nanoseconds time) {
-  return bench({.store = files.store(1000), .samples = 1000, .place = "there"},
-               {.threads = 1, .image_side = 8, .time = time, .patience = 1h}, files);
+inspect::BenchMeasurements bench_of(DistantFiles& files, std::chrono::nanoseconds time) {
+  return inspect::bench({.store = files.store(1000), .samples = 1000, .place = "there"},
+                        {.threads = 1, .image_side = 8, .time = time, .patience = 1h}, files);
 }
 
 TEST(Bench, TellsAThinLinkFromALongLatency) {
   const auto thin = std::make_shared<DistantFiles>(0ms, 60ms);
-  const BenchFigures figures = bench_of(*thin, 300ms);
-  EXPECT_EQ(diagnose(figures).limit, Limit::kStorageBandwidth);
-  EXPECT_LE(figures.read_samples_per_second, 1 / 0.06);
-  EXPECT_FALSE(figures.from_memory);
+  const inspect::BenchMeasurements measured = bench_of(*thin, 300ms);
+  EXPECT_EQ(diagnose(measured).limit, Limit::kStorageBandwidth);
+  EXPECT_LE(measured.read_samples_per_second, 1 / 0.06);
+  EXPECT_FALSE(measured.from_memory);
 
-  BenchFigures far = figures;
+  inspect::BenchMeasurements far = measured;
   far.saturated = false;
   EXPECT_EQ(diagnose(far).limit, Limit::kStorageLatency);
-  BenchFigures seeking = figures;
+  inspect::BenchMeasurements seeking = measured;
   seeking.transfer_per_sample = 0.001;
   EXPECT_EQ(diagnose(seeking).limit, Limit::kStorageLatency);
 }
@@ -337,33 +374,29 @@ TEST(Bench, GivesUpOnDeadStorage) {
   const WatchedFiles files([dead](std::string_view, const std::string&) {
     while (*dead) std::this_thread::sleep_for(10ms);
   });
-  const BenchOptions options = {.time = 10ms, .patience = 50ms};
-  EXPECT_THAT(message_of<IoError>([&] { find_excerpt("/nowhere", options, files); }),
+  const inspect::BenchOptions options = {.time = 10ms, .patience = 50ms};
+  EXPECT_THAT(message_of<IoError>([&] { inspect::probe_for_bench("/nowhere", options, files); }),
               HasSubstr("/nowhere gave no answer"));
-  const Excerpt excerpt = {
+  const inspect::DatasetProbe probe = {
       .store = std::make_shared<const FileStore>("/nowhere", NameTable({"a\0", 2}), files),
       .place = "/nowhere"};
-  EXPECT_THAT(message_of<IoError>([&] { bench(excerpt, options, files); }),
+  EXPECT_THAT(message_of<IoError>([&] { inspect::bench(probe, options, files); }),
               HasSubstr("/nowhere gave no answer"));
   *dead = false;
 }
 
 // The first read gives 65 MiB. Were all so large, the deepest reads would take gigabytes.
-class HugeAtFirst final : public ImageStore {
+class HugeAtFirst final : public SampleStore {
  public:
   uint64_t size() const override { return 100; }
   std::string relative_path(uint64_t index) const override { return name(index); }
   std::string name(uint64_t index) const override { return std::to_string(index); }
   bool reads_are_cheap() const override { return true; }
 
-  void read(uint64_t /*index*/, Bytes& out) const override {
+  void read(uint64_t /*index*/, Field /*field*/, Bytes& out) const override {
     std::string file(as_text(jpeg_.view()));
     if (!was_read_.exchange(true)) file.resize(size_t{65} << 20);
     out = Bytes(as_bytes(file));
-  }
-
-  DataError explain(uint64_t index, const ImageError& error) const override {
-    return DataError(name(index) + " " + error.what());
   }
 
  private:
@@ -372,11 +405,12 @@ class HugeAtFirst final : public ImageStore {
 };
 
 TEST(Bench, DecodesAnImageThatIsLargerThanAllItWouldHold) {
-  const Excerpt excerpt = {.store = std::make_shared<const HugeAtFirst>(), .place = "there"};
-  const BenchFigures figures =
-      bench(excerpt, {.threads = 1, .image_side = 8, .time = 10ms, .patience = 1h}, system_files());
-  EXPECT_GT(figures.decoded_samples_per_second, 0);
-  EXPECT_EQ(figures.problem, "");
+  const inspect::DatasetProbe probe = {.store = std::make_shared<const HugeAtFirst>(),
+                                       .place = "there"};
+  const inspect::BenchMeasurements measured = inspect::bench(
+      probe, {.threads = 1, .image_side = 8, .time = 10ms, .patience = 1h}, system_files());
+  EXPECT_GT(measured.decoded_samples_per_second, 0);
+  EXPECT_EQ(measured.problem, "");
 }
 
 TEST(Bench, StopsLookingAtAFolderWhenTimeIsUp) {
@@ -384,10 +418,10 @@ TEST(Bench, StopsLookingAtAFolderWhenTimeIsUp) {
   for (const char* name : {"a/1.jpg", "a/2.JPG", "b/1.png", "b/._1.png", "c/d/1.jpg", "c/x.txt"}) {
     dir.write(name);
   }
-  const Excerpt whole = excerpt_of(dir.path(), 1h, system_files());
+  const inspect::DatasetProbe whole = inspect::probe_dataset(dir.path(), 1h, system_files());
   EXPECT_EQ(whole.store->size(), 4U);
   EXPECT_EQ(whole.samples, 4U);
-  const Excerpt part = excerpt_of(dir.path(), 0s, system_files());
+  const inspect::DatasetProbe part = inspect::probe_dataset(dir.path(), 0s, system_files());
   EXPECT_EQ(part.store->size(), 1U);
   EXPECT_GT(part.samples, 1U);
 }

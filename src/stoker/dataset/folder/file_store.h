@@ -2,19 +2,19 @@
 
 #include <string>
 
-#include "stoker/dataset/cache/cacheable.h"
-#include "stoker/dataset/image_store.h"
-#include "stoker/dataset/name_table.h"
+#include "stoker/dataset/store/cacheable.h"
+#include "stoker/dataset/store/name_table.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {
 
 // Image files read in place. root() and names() are its whole state: a store made from them is
 // equal, and making it touches no file.
-class FileStore final : public ImageStore, public Cacheable {
+class FileStore final : public SampleStore, public Cacheable {
  public:
   // `root` is absolute, and `names` are relative to it. `files` must outlive the store.
-  FileStore(std::string root, NameTable names, FileSystem& files = system_files());
+  FileStore(std::string root, NameTable names, ReadOnlyFileSystem& files = system_files());
 
   const std::string& root() const { return root_; }
   const NameTable& names() const { return names_; }
@@ -24,9 +24,9 @@ class FileStore final : public ImageStore, public Cacheable {
   uint64_t size() const override { return names_.size(); }
   std::string relative_path(uint64_t index) const override;
   std::string name(uint64_t index) const override;
-  void read(uint64_t index, Bytes& out) const override;
+  void read(uint64_t index, Field field, Bytes& out) const override;
   bool reads_are_cheap() const override { return false; }
-  DataError explain(uint64_t index, const ImageError& error) const override;
+  std::string repair_hint(uint64_t index) const override;
 
   uint64_t key(uint64_t index) const override;
   // From the file's size and times.
@@ -37,7 +37,7 @@ class FileStore final : public ImageStore, public Cacheable {
  private:
   std::string root_;
   NameTable names_;
-  FileSystem& files_;
+  ReadOnlyFileSystem& files_;
 };
 
 }  // namespace stoker

@@ -5,8 +5,8 @@
 #include <memory>
 #include <optional>
 
-#include "stoker/dataset/image_store.h"
 #include "stoker/dataset/pack/pack_member.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/os/thread.h"
 
 namespace stoker {
@@ -23,15 +23,16 @@ struct EncodedSample {
 // One thread calls it.
 class PackEncoder {
  public:
-  // It takes fewer threads and readers where the system has not so many to spare.
-  PackEncoder(std::shared_ptr<const ImageStore> store, const PackEncoding& encoding, int threads,
+  // Starts fewer threads and readers if the system cannot spare as many.
+  PackEncoder(std::shared_ptr<const SampleStore> store, const PackEncoding& encoding, int threads,
               int readers);
   PackEncoder(const PackEncoder&) = delete;
   PackEncoder& operator=(const PackEncoder&) = delete;
   // Abandons threads that do not end in a moment.
   ~PackEncoder();
 
-  // With `stamps_only`, the members are void, and an image is read only if it has no version.
+  // Queues `count` samples from `first`. With `stamps_only` only their stamps are wanted: the
+  // members may be empty, and an image is read only if its store has no versions.
   void request(uint64_t first, uint64_t count, bool stamps_only);
 
   // Nothing if the next sample is not ready in that time. Throws a thread's error that is not about

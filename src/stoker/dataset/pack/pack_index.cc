@@ -13,9 +13,10 @@
 #include <utility>
 
 #include "stoker/base/hash.h"
-#include "stoker/dataset/identity.h"
-#include "stoker/dataset/image_store.h"
-#include "stoker/dataset/index_limit.h"
+#include "stoker/dataset/store/identity.h"
+#include "stoker/dataset/store/index_limit.h"
+#include "stoker/dataset/store/sample_store.h"
+#include "stoker/image/exif.h"
 #include "stoker/os/pages.h"
 #include "stoker/os/parallel.h"
 
@@ -42,7 +43,8 @@ ByteView bytes_of(const T* values, size_t count = 1) {
 // Reads straight into the tables' memory. Any number of threads may use it.
 class IndexFile {
  public:
-  IndexFile(FileSystem& files, const std::string& path) : path_(path), file_(files.open(path)) {}
+  IndexFile(ReadOnlyFileSystem& files, const std::string& path)
+      : path_(path), file_(files.open(path)) {}
 
   uint64_t size() const { return file_->size(); }
 
@@ -153,7 +155,7 @@ const char* fault_of(const PackEntry& entry, uint64_t start, uint64_t shard_size
   }
   if ((entry.flags & ~kBadSample) != 0) return "has unknown flags";
   if (!is_exif_orientation(entry.orientation)) return "has an impossible orientation";
-  if (entry.size == 0 || entry.size > kMaxImageBytes) return "has an impossible size";
+  if (entry.size == 0 || entry.size > kMaxFieldBytes) return "has an impossible size";
   if (entry.offset > shard_size || entry.size > shard_size - entry.offset) {
     return "lies outside its shard";
   }
@@ -175,16 +177,6 @@ void check_entries(const std::vector<PackEntry>& entries, const PackManifest& ma
 }
 
 }  // namespace
-
-bool labels_fit_classes(const Labels& labels, uint64_t class_count) {
-  if (class_count == 0) return true;
-  if (labels.dtype() != DType::kInt64 || !labels.shape().empty()) return false;
-  const ByteView rows = labels.rows();
-  for (size_t at = 0; at < rows.size(); at += sizeof(uint64_t)) {
-    if (load<uint64_t>(&rows[at]) >= class_count) return false;
-  }
-  return true;
-}
 
 FileRecord write_index(FileSystem& files, const std::string& path, const PackIndex& index) {
   Header header;
@@ -212,7 +204,8 @@ FileRecord write_index(FileSystem& files, const std::string& path, const PackInd
   return {size, hasher.finish()};
 }
 
-PackIndex read_index(FileSystem& files, const std::string& path, const PackManifest& manifest) {
+PackIndex read_index(ReadOnlyFileSystem& files, const std::string& path,
+                     const PackManifest& manifest) {
   const IndexFile file(files, path);
   check_size(path, file.size(), manifest.index);
   check_index_size(path, file.size());

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "stoker/dataset/labels.h"
-#include "stoker/dataset/name_table.h"
 #include "stoker/dataset/pack/pack_manifest.h"
+#include "stoker/dataset/store/labels.h"
+#include "stoker/dataset/store/name_table.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {
@@ -36,14 +36,12 @@ struct PackIndex {
   NameTable paths;
 };
 
-// Whether the labels suit that many class names: any do for none, else each is an int64 below it.
-bool labels_fit_classes(const Labels& labels, uint64_t class_count);
-
 // Creates the file and waits until it is on the disk.
 FileRecord write_index(FileSystem& files, const std::string& path, const PackIndex& index);
 
 // The result agrees with the manifest, and each entry lies inside its shard. Allocates no more than
 // the file's size calls for. Throws a DataError that names `path`, or IoError.
-PackIndex read_index(FileSystem& files, const std::string& path, const PackManifest& manifest);
+PackIndex read_index(ReadOnlyFileSystem& files, const std::string& path,
+                     const PackManifest& manifest);
 
 }  // namespace stoker

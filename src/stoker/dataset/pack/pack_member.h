@@ -5,9 +5,9 @@
 #include <string>
 
 #include "stoker/base/bytes.h"
-#include "stoker/dataset/image_store.h"
 #include "stoker/dataset/pack/pack_index.h"
 #include "stoker/dataset/pack/pack_layout.h"
+#include "stoker/dataset/store/sample_store.h"
 
 namespace stoker {
 
@@ -22,7 +22,7 @@ struct PackMember {
 
 // Decodes all of the `bytes` that the store's read() gave. Bad content gives a marked member.
 // Throws DecoderError.
-PackMember make_member(const ImageStore& store, uint64_t index, Bytes bytes,
+PackMember make_member(const SampleStore& store, uint64_t index, Bytes bytes,
                        const PackEncoding& encoding);
 
 // For a file that the store could not read, or refused.

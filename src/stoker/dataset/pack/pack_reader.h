@@ -5,15 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "stoker/dataset/image_store.h"
-#include "stoker/dataset/labels.h"
+#include "stoker/dataset/store/labels.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {
 
 struct Pack {
   std::string path;  // absolute: opens the same pack from any working directory
-  std::shared_ptr<const ImageStore> store;
+  std::shared_ptr<const SampleStore> store;
   Labels labels;
   std::vector<std::string> classes;  // as the source spelt them: not always UTF-8. May be empty
   uint64_t identity = 0;             // identity_of(*store, labels)
@@ -23,7 +23,7 @@ struct Pack {
 // Reads and checks the manifest and the index; a shard is opened when it is first read. Throws
 // UsageError if `path` is no pack, DataError if it is unfinished, damaged or too new, and IoError.
 // `files` must outlive the store.
-Pack open_pack(const std::string& path, FileSystem& files = system_files(),
+Pack open_pack(const std::string& path, ReadOnlyFileSystem& files = system_files(),
                bool needs_all_shards = true);
 
 }  // namespace stoker

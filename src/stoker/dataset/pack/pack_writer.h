@@ -8,17 +8,17 @@
 #include <vector>
 
 #include "stoker/base/error.h"
-#include "stoker/dataset/image_store.h"
-#include "stoker/dataset/labels.h"
 #include "stoker/dataset/pack/pack_layout.h"
 #include "stoker/dataset/pack/pack_receipt.h"
 #include "stoker/dataset/pack/pack_share.h"
+#include "stoker/dataset/store/labels.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {
 
 // The work done so far, or in all, by every rank and run.
-struct PackReport : PackTally {
+struct PackReport : PackCounters {
   uint64_t shards = 0;
   uint64_t packed_here = 0;      // samples that this call encoded
   uint64_t resumed = 0;          // samples of an earlier run that this call checked and kept
@@ -33,20 +33,20 @@ struct PackOptions {
   PackEncoding encoding;
   // The short side that the source was itself shrunk to, or 0. The manifest passes it on.
   int source_short_side = 0;
-  // A count, not a size, so that a sample's shard is known before anything is encoded. The default
-  // gives shards of about 600 MB for ImageNet.
+  // The samples in each shard. It is a count and not a size, so that a sample's shard is known
+  // before anything is encoded. The default gives shards of about 600 MB for ImageNet.
   uint64_t shard_samples = 4096;
   // Bad content becomes a marked entry, and no error. A file that cannot be read stays an error.
   bool keep_bad = false;
 
-  // The pack does not depend on those below.
-  // 0 for one on each CPU that the process may use.
+  // The options from here on do not change the pack's bytes. `threads` is the number of encoding
+  // threads, or 0 for one on each CPU that the process may use.
   int threads = 0;
   // Reads in flight. The default reaches 4,000 files a second at 15 ms for each.
   int readers = 64;
   PackShare share;
-  // How long a rank at least waits for one that lives but finishes nothing, before it does its
-  // work.
+  // The least time that a rank waits for another rank that is alive but finishes nothing, before it
+  // takes over that rank's work.
   std::chrono::milliseconds patience = std::chrono::minutes(1);
 
   // Both run on the calling thread, and may throw to cancel.
@@ -67,7 +67,7 @@ class BadFilesError : public DataError {
 // what the labels index. Throws BadFilesError, whose message lists the files unless on_bad_file has
 // had them; UsageError, also as check_pack_destination() does; and IoError. After an exception, a
 // thread that is stuck in a read still holds the store.
-PackReport write_pack(std::shared_ptr<const ImageStore> store, const Labels& labels,
+PackReport write_pack(std::shared_ptr<const SampleStore> store, const Labels& labels,
                       const std::vector<std::string>& classes, const std::string& path,
                       const PackOptions& options = {}, FileSystem& files = system_files());
 
