@@ -11,8 +11,8 @@
 
 #include "commands.h"
 #include "stoker/base/version.h"
-#include "stoker/dataset/out_of_resources.h"
 #include "stoker/os/thread.h"
+#include "stoker/storage/out_of_resources.h"
 #include "stoker/storage/pending_requests.h"
 #include "stoker/text/text.h"
 
@@ -90,7 +90,7 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     return stoker::cli::run(argc, argv);
-  } catch (const stoker::MemoryShortage& error) {
+  } catch (const stoker::OutOfMemory& error) {
     std::fprintf(stderr, "stoker: %s\n", error.what());
   } catch (const std::bad_alloc&) {
     const bool has_threads = argc > 1 && stoker::cli::reads_datasets(argv[1]);

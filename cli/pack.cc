@@ -11,7 +11,7 @@
 #include "stoker/dataset/pack/pack_folder.h"
 #include "stoker/dataset/pack/pack_summary.h"
 #include "stoker/dataset/pack/pack_writer.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/humanize.h"
 
 namespace stoker::cli {
 namespace {

@@ -25,5 +25,6 @@ install(TARGETS stoker EXPORT stokerTargets ARCHIVE ${development}
 install(CODE "set(include_dir \"${CMAKE_INSTALL_INCLUDEDIR}\")" ${development})
 install(SCRIPT cmake/InstallHeaders.cmake ${development})
 install(EXPORT stokerTargets NAMESPACE stoker:: DESTINATION "${package_dir}" ${development})
-install(FILES cmake/stokerConfig.cmake cmake/FindWebP.cmake cmake/FindxxHash.cmake "${version_file}"
+install(FILES cmake/stokerConfig.cmake cmake/FindWebP.cmake cmake/FindxxHash.cmake
+              cmake/Findutf8proc.cmake "${version_file}"
         DESTINATION "${package_dir}" ${development})

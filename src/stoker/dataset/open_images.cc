@@ -12,7 +12,7 @@
 #include "stoker/storage/cache_folder.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/path_pattern.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/text.h"
 
 namespace stoker {

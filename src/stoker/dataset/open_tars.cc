@@ -11,13 +11,13 @@
 #include <utility>
 
 #include "stoker/dataset/image_folder.h"
-#include "stoker/dataset/out_of_resources.h"
 #include "stoker/dataset/pack/named_shards.h"
 #include "stoker/dataset/store/index_limit.h"
 #include "stoker/dataset/tar/label_column.h"
 #include "stoker/dataset/tar/tar_indexer.h"
 #include "stoker/os/cpu_count.h"
 #include "stoker/os/jobs.h"
+#include "stoker/storage/out_of_resources.h"
 #include "stoker/storage/read_allowance.h"
 #include "stoker/text/text.h"
 

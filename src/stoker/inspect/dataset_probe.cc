@@ -15,7 +15,7 @@
 #include "stoker/storage/path_pattern.h"
 #include "stoker/storage/tar_reader.h"
 #include "stoker/text/humanize.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 
 namespace stoker::inspect {

@@ -6,12 +6,12 @@
 #include <numeric>
 
 #include "stoker/dataset/decode/decode_content.h"
-#include "stoker/dataset/out_of_resources.h"
 #include "stoker/dataset/store/bad_image.h"
 #include "stoker/image/decode.h"
 #include "stoker/loader/pipeline/decode_stage.h"
 #include "stoker/loader/read/read_ahead.h"
 #include "stoker/os/cpu_count.h"
+#include "stoker/storage/out_of_resources.h"
 
 namespace stoker::inspect {
 namespace {
@@ -66,7 +66,7 @@ class InspectionJob final : public Job {
       if (is_out_of_resources(error)) throw;
       return {Outcome::kUnreadable, problem_of(error), size};
     } catch (const std::bad_alloc&) {
-      throw MemoryShortage::for_image(store.name(index));
+      throw OutOfMemory::for_image(store.name(index));
     }
   }
 

@@ -4,8 +4,8 @@
 
 #include "stoker/inspect/verify.h"
 #include "stoker/storage/byte_count.h"
+#include "stoker/text/humanize.h"
 #include "stoker/text/report_json.h"
-#include "stoker/text/sentences.h"
 
 namespace stoker::inspect {
 namespace {

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "stoker/text/humanize.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/shell_quote.h"
 #include "stoker/text/text.h"
 
 namespace stoker {

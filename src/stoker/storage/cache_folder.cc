@@ -10,7 +10,7 @@
 #include "stoker/base/error.h"
 #include "stoker/os/system_paths.h"
 #include "stoker/storage/path.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 
 namespace stoker {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "stoker/dataset/out_of_resources.h"
 #include "stoker/dataset/store/bad_image.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/encode.h"
@@ -12,6 +11,7 @@
 #include "stoker/image/jpeg/tile_encoder.h"
 #include "stoker/image/ops/shuffle.h"
 #include "stoker/image/upright.h"
+#include "stoker/storage/out_of_resources.h"
 
 namespace stoker {
 namespace {
@@ -115,7 +115,7 @@ std::exception_ptr with_image_name(std::exception_ptr error, const std::string& 
   } catch (const UsageError& cause) {
     return std::make_exception_ptr(UsageError(name + ": " + cause.what()));
   } catch (const std::bad_alloc&) {
-    return std::make_exception_ptr(MemoryShortage::for_image(name));
+    return std::make_exception_ptr(OutOfMemory::for_image(name));
   } catch (...) {
     return std::current_exception();
   }

@@ -11,7 +11,7 @@
 #include "stoker/os/parallel.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 
 namespace stoker {

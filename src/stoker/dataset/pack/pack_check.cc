@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "stoker/base/hash.h"
-#include "stoker/dataset/out_of_resources.h"
 #include "stoker/dataset/pack/pack_manifest.h"
 #include "stoker/os/jobs.h"
+#include "stoker/storage/out_of_resources.h"
 #include "stoker/storage/path.h"
 
 namespace stoker {

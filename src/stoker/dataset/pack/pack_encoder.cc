@@ -10,10 +10,10 @@
 #include <utility>
 
 #include "stoker/dataset/cache/cached_store.h"
-#include "stoker/dataset/out_of_resources.h"
 #include "stoker/dataset/store/bad_image.h"
 #include "stoker/dataset/store/cacheable.h"
 #include "stoker/dataset/store/store_view.h"
+#include "stoker/storage/out_of_resources.h"
 
 namespace stoker {
 
@@ -160,7 +160,7 @@ class PackEncoder::Work {
       job.sample.member = marked_member(error.what());
       job.sample.is_unreadable = true;
     } catch (const std::bad_alloc&) {
-      throw MemoryShortage::for_image(job.image.store->name(job.image.index));
+      throw OutOfMemory::for_image(job.image.store->name(job.image.index));
     }
     return false;
   }

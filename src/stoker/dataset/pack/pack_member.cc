@@ -7,13 +7,13 @@
 
 #include "stoker/base/hash.h"
 #include "stoker/dataset/decode/decode_content.h"
-#include "stoker/dataset/out_of_resources.h"
 #include "stoker/dataset/store/bad_image.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/encode.h"
 #include "stoker/image/format.h"
 #include "stoker/image/jpeg/tile_encoder.h"
 #include "stoker/image/render.h"
+#include "stoker/storage/out_of_resources.h"
 
 namespace stoker {
 namespace {
@@ -113,7 +113,7 @@ PackMember make_member(const SampleStore& store, uint64_t index, Bytes bytes,
   } catch (const DecoderError& error) {
     throw DecoderError(fmt::format("{}: {}", store.name(index), error.what()));
   } catch (const std::bad_alloc&) {
-    throw MemoryShortage::for_image(store.name(index));
+    throw OutOfMemory::for_image(store.name(index));
   }
 }
 

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "stoker/storage/byte_count.h"
-#include "stoker/text/sentences.h"
+#include "stoker/text/humanize.h"
 #include "stoker/text/text.h"
 
 namespace stoker {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "stoker/text/sentences.h"
+#include "stoker/text/shell_quote.h"
 
 namespace stoker {
 

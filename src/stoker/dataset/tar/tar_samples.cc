@@ -13,8 +13,7 @@
 #include "stoker/dataset/tar/label_member.h"
 #include "stoker/storage/byte_count.h"
 #include "stoker/storage/tar_reader.h"
-#include "stoker/text/sentences.h"
-#include "stoker/text/split.h"
+#include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 
 namespace stoker {

@@ -4,8 +4,8 @@
 
 #include <utility>
 
-#include "stoker/dataset/out_of_resources.h"
 #include "stoker/storage/byte_count.h"
+#include "stoker/storage/out_of_resources.h"
 
 namespace stoker {
 namespace {
@@ -29,7 +29,7 @@ Buffer Stacker::acquire(const Layout& layout) const {
   try {
     return pool_.acquire(rows_ * layout.bytes());
   } catch (const std::bad_alloc&) {
-    throw MemoryShortage(fmt::format(
+    throw OutOfMemory(fmt::format(
         "There is not enough memory for a batch of {} images of {}, which takes {}. Lower "
         "batch_size or prefetch_factor, or make the images smaller.",
         rows_, layout.describe(), format_bytes(rows_ * layout.bytes())));

@@ -14,12 +14,12 @@ namespace stoker {
 bool is_out_of_resources(const IoError& error);
 
 // A std::bad_alloc whose message says what the memory was for, and how to need less.
-class MemoryShortage : public std::bad_alloc {
+class OutOfMemory : public std::bad_alloc {
  public:
   // `name` is printable.
-  static MemoryShortage for_image(const std::string& name);
+  static OutOfMemory for_image(const std::string& name);
 
-  explicit MemoryShortage(const std::string& message) : message_(message) {}
+  explicit OutOfMemory(const std::string& message) : message_(message) {}
   const char* what() const noexcept override { return message_.what(); }
 
  private:
