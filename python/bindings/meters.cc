@@ -39,7 +39,7 @@ class PythonMeter {
     counters.python = usage_.stop(idle);
     counters.python_idle_seconds = seconds_of(idle);
     meter_->add(counters);
-    if (lane_) lane_.span("Python", usage_.started() + idle, Clock::now(), {{"samples", samples}});
+    if (lane_) lane_.span("Python", usage_.started() + idle, meter_now(), {{"samples", samples}});
   }
 
  private:
@@ -55,7 +55,7 @@ class PythonPass {
 
   // True if the loader is starved, which it looks at only now and then.
   bool ask() {
-    asked_ = Clock::now();
+    asked_ = meter_now();
     asleep_before_ = time_asleep;
     if (asked_ < next_look_) return false;
     next_look_ = asked_ + kCheckStarvationEvery;
@@ -63,7 +63,7 @@ class PythonPass {
   }
 
   void deliver(uint64_t samples) {
-    pass_.deliver(asked_, time_asleep - asleep_before_, Clock::now(), samples);
+    pass_.deliver(asked_, time_asleep - asleep_before_, meter_now(), samples);
   }
 
  private:
@@ -199,6 +199,12 @@ Asleep::~Asleep() { time_asleep += Clock::now() - started_; }
 void bind_meters(nb::module_& module) {
   bind_setup(module);
   bind_work_meter(module);
+  module.def(
+      "feign_sleep",
+      [](double seconds) {
+        feign_sleep(std::chrono::round<Clock::duration>(std::chrono::duration<double>(seconds)));
+      },
+      "seconds"_a);
   nb::class_<ThreadUsage>(module, "ThreadUsage").def(nb::init<>());
   nb::class_<LoopHandle>(module, "LoopMeter")
       .def(

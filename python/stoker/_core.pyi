@@ -374,6 +374,7 @@ class Setup:
 def remote_file_system(path: bytes) -> str:
     """Its type; empty for a local one."""
 
+def feign_sleep(seconds: float) -> None: ...
 def trace_path_of_rank(path: bytes, rank: int) -> bytes: ...
 
 class WorkMeter:

@@ -22,6 +22,7 @@ import pytest
 from pictures import draw_image
 
 import stoker
+from stoker import _core
 from stoker import transforms as T
 
 SLOWFS = Path(__file__).resolve().parents[3] / "shared" / "tools" / "slowfs.sh"
@@ -43,12 +44,13 @@ def as_array(image):
 class Sleepy:
     size: int
     seconds: float
+    sleep: object = time.sleep
 
     def __len__(self):
         return self.size
 
     def __getitem__(self, index):
-        time.sleep(self.seconds)
+        self.sleep(self.seconds)
         return index
 
 
@@ -63,9 +65,15 @@ def loader_of(dataset, batch_size=4, **options):
 
 def train(loader, step=0.0):
     for _ in loader:
-        if step:
-            time.sleep(step)
+        _core.feign_sleep(step)
     return loader.stats()
+
+
+@pytest.fixture
+def on_own_thread():
+    """Calls a function on a new thread, since feigned sleep sets a thread's clock on for good."""
+    with ThreadPoolExecutor(1) as pool:
+        yield lambda function, *arguments: pool.submit(function, *arguments).result()
 
 
 def photographs(root, count, size, name="{:04}.jpg"):
@@ -127,29 +135,34 @@ def test_a_dataset_that_sleeps_is_not_taken_for_storage(dataset):
     assert stats.advice.startswith("raise num_workers from 1 to")
 
 
-def test_a_slow_sampler_is_named():
+def test_a_slow_sampler_is_named(on_own_thread):
     class Ponderous:
         def __iter__(self):
-            return ([Sleepy(1, 0.03)[0]] for _ in range(64))
+            return ([Sleepy(1, 100, _core.feign_sleep)[0]] for _ in range(64))
 
-    stats = train(loader_of(Sleepy(1, 0), 1, batch_sampler=Ponderous()))
+    with pytest.warns(UserWarning, match="sampler Ponderous"):
+        stats = on_own_thread(train, loader_of(Sleepy(1, 0), 1, batch_sampler=Ponderous()), 10)
     assert stats.limit == "python"
     assert "sampler Ponderous" in stats.advice
 
 
-def test_the_model_is_named_despite_a_slow_start(folder):
-    loader = loader_of(Sleepy(8, 0), 1, num_workers=1, worker_init_fn=lambda _: time.sleep(2))
-    stats = train(loader, step=0.6)
+def test_the_model_is_named_despite_a_slow_start(on_own_thread):
+    class SlowToStart(Sleepy):
+        def __getitem__(self, index):
+            _core.feign_sleep(0 if index else 10_000)
+            return index
+
+    stats = on_own_thread(train, loader_of(SlowToStart(8, 0), 1), 100)
     assert stats.limit == "model"
-    assert stats.startup_seconds >= 2
+    assert stats.startup_seconds >= 10_000
 
 
-def test_validation_between_passes_is_not_the_model():
-    loader = loader_of(Sleepy(4, 0.1), 1)
+def test_validation_between_passes_is_not_the_model(on_own_thread):
+    loader = loader_of(Sleepy(4, 100, _core.feign_sleep), 1)
     for _ in range(2):
-        train(loader)
-        time.sleep(2)
-    assert loader.stats().waited > 0.5
+        on_own_thread(train, loader)
+        on_own_thread(_core.feign_sleep, 10_000)
+    assert loader.stats().waited > 0.99
 
 
 @pytest.mark.parametrize("context", [None, "fork", "spawn"])
@@ -162,15 +175,13 @@ def test_the_cache_is_seen_to_fill(folder, tmp_path, context):
     assert train(loader).cache_hit_share == 1
 
 
-def test_only_a_starved_model_is_warned_and_only_once():
-    runs = {"starved": (100, 0.1, 0.03), "no model": (120, 0.1, 0)}
-    loaders = {
-        name: loader_of(type(name, (Sleepy,), {})(size, wait), 1)
-        for name, (size, wait, _) in runs.items()
-    }
-    with warnings.catch_warnings(record=True) as heard, ThreadPoolExecutor(2) as pool:
+def test_only_a_starved_model_is_warned_and_only_once(on_own_thread):
+    steps = {"starved": 30, "fed": 10_000, "no model": 0}
+    with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
-        list(pool.map(lambda name: train(loaders[name], runs[name][2]), runs))
+        for name, step in steps.items():
+            dataset = type(name, (Sleepy,), {})(100, 100, _core.feign_sleep)
+            on_own_thread(train, loader_of(dataset, 1), step)
     assert len(heard) == 1, [str(warning.message) for warning in heard]
     [warning] = heard
     assert "the dataset starved sleeps" in str(warning.message)

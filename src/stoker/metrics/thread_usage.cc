@@ -20,6 +20,9 @@ constexpr std::chrono::milliseconds kMeasureEvery{2};
 // /proc.
 thread_local int64_t own_bytes = 0;
 
+thread_local Clock::duration feigned_time{};
+thread_local int64_t feigned_sleeps = 0;
+
 #ifdef __linux__
 // The number after the first space of a small file, or -1.
 int64_t second_word_of(const char* path) {
@@ -36,6 +39,13 @@ int64_t second_word_of(const char* path) {
 }  // namespace
 
 void count_borrowed_read(uint64_t bytes) { own_bytes -= static_cast<int64_t>(bytes); }
+
+Clock::time_point meter_now() { return Clock::now() + feigned_time; }
+
+void feign_sleep(Clock::duration time) {
+  feigned_time += time;
+  ++feigned_sleeps;
+}
 
 ThreadUsage& ThreadUsage::operator+=(const ThreadUsage& more) {
   seconds += more.seconds;
@@ -60,6 +70,8 @@ ThreadUsageMeter::Usage ThreadUsageMeter::Usage::now() {
   usage.queued_nanoseconds = second_word_of("/proc/thread-self/schedstat");
 #endif
   usage.times = ThreadTimes::now();
+  usage.times.wall += feigned_time;
+  usage.times.sleeps += feigned_sleeps;
   return usage;
 }
 
@@ -67,7 +79,7 @@ void ThreadUsageMeter::start() {
   if (credit_.count() <= 0) {
     started_ = Usage::now();
   } else {
-    started_.times.wall = Clock::now();
+    started_.times.wall = meter_now();
   }
 }
 
@@ -76,7 +88,7 @@ ThreadUsage ThreadUsageMeter::stop(std::chrono::nanoseconds excused) {
     return std::max(end - started() - excused, Clock::duration(1));
   };
   if (credit_.count() > 0) {
-    const Clock::duration length = length_at(Clock::now());
+    const Clock::duration length = length_at(meter_now());
     credit_ -= length;
     const ThreadUsage& like = last_measured_;
     const double scale = seconds_of(length) / like.seconds;

@@ -24,6 +24,12 @@ struct ThreadUsage {
 // ThreadUsageMeter counts the sleep as a wait for storage.
 void count_borrowed_read(uint64_t bytes);
 
+// The clock by which a loader's statistics time the calling thread.
+Clock::time_point meter_now();
+
+// Makes the statistics believe that the calling thread has slept, so that a test need not.
+void feign_sleep(Clock::duration time);
+
 // Measures stretches of work, each on one thread. A measurement takes about 30 µs, so at most one
 // is made for each 2 ms of work. The stretches in between are only timed, and their time is divided
 // between computing and blocking as that of the last measured stretch was.
