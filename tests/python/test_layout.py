@@ -32,6 +32,7 @@ BUILDS_ON = {
 # Every other folder's names are in the namespace stoker itself.
 NAMESPACES = {
     "check": "stoker::check",
+    "inspect": "stoker::inspect",
     "ledger": "stoker::ledger",
     "profile": "stoker::profile",
     "repro": "stoker::repro",

@@ -180,7 +180,9 @@ def test_short_side_is_pillows_resize_and_jpeg_and_says_that_it_is_lossy(tmp_pat
     packed = stoker.Shards(tmp_path / "pack")
     for index, size in enumerate([(96, 64), (64, 142)]):
         file = io.BytesIO()
-        Image.open(io.BytesIO(originals[index])).resize(size).save(file, "JPEG", quality=80)
+        image = Image.open(io.BytesIO(originals[index]))
+        # A pack filters horizontally first, whichever Pillow is installed.
+        image.resize((size[0], image.height)).resize(size).save(file, "JPEG", quality=80)
         assert np.array_equal(packed[index][0], Image.open(file))
     assert np.array_equal(packed[2][0], Image.open(io.BytesIO(originals[2])))
     upright = stoker.Shards(tmp_path / "pack", exif_transpose=True)[0][0]
