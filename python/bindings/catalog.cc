@@ -1,6 +1,5 @@
 #include "catalog.h"
 
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from types import TracebackType
 
 _QUIET_SECONDS = 2
 _SECONDS_BETWEEN_LINES = 60
@@ -31,11 +30,6 @@ class Progress:
     def __enter__(self) -> "Progress":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._width:
             print(f"\r{'':{self._width}}\r", end="", file=sys.stderr, flush=True)

@@ -3,6 +3,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <system_error>
 
 namespace stoker {
 
@@ -29,6 +30,13 @@ class IoError : public Error {
  public:
   IoError(int error_number, const std::string& message)
       : Error(message), error_number_(error_number) {}
+
+  // "Cannot <what>: <the system's reason>. <next_step>"
+  static IoError cannot(int error_number, const std::string& what,
+                        const std::string& next_step = "") {
+    return {error_number, "Cannot " + what + ": " + std::generic_category().message(error_number) +
+                              (next_step.empty() ? "." : ". " + next_step)};
+  }
 
   // The value of errno.
   int error_number() const { return error_number_; }

@@ -1,7 +1,5 @@
 #include "stoker/check/versions.h"
 
-#include <algorithm>
-
 #include "stoker/base/environment.h"
 #include "stoker/base/error.h"
 #include "stoker/check/protocol.h"

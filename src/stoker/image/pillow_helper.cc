@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <system_error>
 
 #include "stoker/base/clock.h"
 #include "stoker/image/decode.h"
@@ -40,9 +39,7 @@ constexpr std::string_view kHelperScript =
 static_assert(kHelperScript.size() <= 4096, "the script must fit the smallest pipe");
 
 [[noreturn]] void cannot_connect(int error) {
-  throw IoError(error, fmt::format("Cannot connect to a helper process: {}. Raise the limit (see "
-                                   "ulimit -n).",
-                                   std::generic_category().message(error)));
+  throw IoError::cannot(error, "connect to a helper process", "Raise the limit (see ulimit -n).");
 }
 
 // As an argument, the script would fill the screen in `ps`.

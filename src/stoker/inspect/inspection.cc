@@ -1,7 +1,5 @@
 #include "stoker/inspect/inspection.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <numeric>
 

@@ -71,8 +71,7 @@ std::string prepare_folder(const std::string& folder, std::optional<uint32_t> ra
 
 void fail_on(int error, std::string_view verb, const std::string& path,
              std::string_view next_step) {
-  throw IoError(error, fmt::format("Cannot {} {}: {}. {}", verb, printable(path),
-                                   std::generic_category().message(error), next_step));
+  throw IoError::cannot(error, fmt::format("{} {}", verb, printable(path)), std::string(next_step));
 }
 
 }  // namespace stoker::ledger

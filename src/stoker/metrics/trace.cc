@@ -10,7 +10,6 @@
 #include <cerrno>
 #include <iterator>
 #include <optional>
-#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -108,8 +107,8 @@ TraceFile::TraceFile(const std::string& path, Mode mode, std::string_view proces
       pending_(naming_event("process", process_, 0, process_name)) {
   if (!file_) {
     const int error = errno;
-    throw IoError(error, fmt::format("Cannot write the trace {}: {}. Choose another place for it.",
-                                     printable(path), std::generic_category().message(error)));
+    throw IoError::cannot(error, "write the trace " + printable(path),
+                          "Choose another place for it.");
   }
   flush();
 }

@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 
 #include <cerrno>
-#include <system_error>
 
 #include "stoker/base/error.h"
 #include "stoker/net/socket_calls.h"
@@ -13,8 +12,8 @@ namespace stoker {
 namespace {
 
 [[noreturn]] void cannot_talk(int error) {
-  throw IoError(error, "Cannot talk to another process: " + std::generic_category().message(error) +
-                           ". Use fewer workers, or raise the limit (see ulimit -a).");
+  throw IoError::cannot(error, "talk to another process",
+                        "Use fewer workers, or raise the limit (see ulimit -a).");
 }
 
 bool peer_has_gone(int error) { return error == EPIPE || error == ECONNRESET || error == ENOTCONN; }

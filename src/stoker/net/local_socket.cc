@@ -7,7 +7,6 @@
 
 #include <cerrno>
 #include <cstddef>
-#include <system_error>
 
 #include "stoker/base/error.h"
 #include "stoker/net/socket_calls.h"
@@ -39,10 +38,7 @@ struct LocalAddress {
   sockaddr_un raw{};
 };
 
-[[noreturn]] void fail_to_open_local() {
-  const int error = errno;
-  throw IoError(error, "Cannot open a local socket: " + std::generic_category().message(error));
-}
+[[noreturn]] void fail_to_open_local() { throw IoError::cannot(errno, "open a local socket"); }
 
 Descriptor new_local_socket() {
   Descriptor made = open_socket(AF_UNIX);

@@ -13,7 +13,6 @@
 #include <bit>
 #include <cstring>
 
-#include "stoker/base/bytes.h"
 #include "stoker/base/descriptor.h"
 #include "stoker/text/strings.h"
 

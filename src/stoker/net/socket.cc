@@ -14,7 +14,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <system_error>
 
 #include "stoker/base/error.h"
 #include "stoker/net/socket_calls.h"
@@ -132,10 +131,7 @@ pollfd Connection::interest() const {
 Listener::Listener(const std::optional<IpAddress>& address, uint16_t port) {
   int error = listen_at(socket_, address.value_or(IpAddress{.is_v6 = true}), port);
   if (error != 0 && error != EADDRINUSE && !address) error = listen_at(socket_, IpAddress{}, port);
-  if (error != 0) {
-    throw IoError(error, fmt::format("Cannot listen on port {}: {}.", port,
-                                     std::generic_category().message(error)));
-  }
+  if (error != 0) throw IoError::cannot(error, fmt::format("listen on port {}", port));
 }
 
 uint16_t Listener::port() const {

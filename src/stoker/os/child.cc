@@ -28,11 +28,10 @@ namespace {
 
 [[noreturn]] void cannot_start(const std::string& program, int error) {
   const char* next_step = "";
-  if (error == ENOENT) next_step = " Check the path, and the interpreter in its #! line.";
-  if (error == EACCES) next_step = " It must be a file that you may execute (chmod +x).";
-  if (error == EAGAIN || error == EMFILE) next_step = " Raise the limit (see ulimit -a).";
-  throw IoError(error, fmt::format("Cannot start {}: {}.{}", printable(program),
-                                   std::generic_category().message(error), next_step));
+  if (error == ENOENT) next_step = "Check the path, and the interpreter in its #! line.";
+  if (error == EACCES) next_step = "It must be a file that you may execute (chmod +x).";
+  if (error == EAGAIN || error == EMFILE) next_step = "Raise the limit (see ulimit -a).";
+  throw IoError::cannot(error, "start " + printable(program), next_step);
 }
 
 std::vector<std::string> changed_environment(const ChildOptions& options) {
@@ -190,11 +189,7 @@ Pipe Pipe::open() {
   const bool opened = pipe(ends) == 0 && fcntl(ends[0], F_SETFD, FD_CLOEXEC) == 0 &&
                       fcntl(ends[1], F_SETFD, FD_CLOEXEC) == 0;
 #endif
-  if (!opened) {
-    const int error = errno;
-    throw IoError(error, fmt::format("Cannot open a pipe: {}. Raise the limit (see ulimit -n).",
-                                     std::generic_category().message(error)));
-  }
+  if (!opened) throw IoError::cannot(errno, "open a pipe", "Raise the limit (see ulimit -n).");
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 

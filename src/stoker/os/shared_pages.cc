@@ -17,9 +17,9 @@ namespace {
 
 [[noreturn]] void cannot_share(size_t size) {
   const int error = errno;
-  throw IoError(error, fmt::format("Cannot share {} bytes between processes: {}. Use fewer workers "
-                                   "or smaller batches, or raise the limit (see ulimit -a).",
-                                   size, std::generic_category().message(error)));
+  throw IoError::cannot(
+      error, fmt::format("share {} bytes between processes", size),
+      "Use fewer workers or smaller batches, or raise the limit (see ulimit -a).");
 }
 
 Descriptor nameless_file() {

@@ -8,7 +8,6 @@
 #include <exception>
 #include <mutex>
 #include <optional>
-#include <system_error>
 #include <thread>
 
 #include "stoker/base/error.h"
@@ -102,10 +101,10 @@ void ThreadGroup::start(const char* name, std::function<void()> body) const {
     error = launch(name, body);
   }
   if (error == 0) return;
-  throw IoError(error, "Cannot start a thread: " + std::generic_category().message(error) +
-                           (error == ENOMEM ? ". Raise the limit on memory (ulimit -v and -d)."
-                                            : ". Raise the limit on threads (ulimit -u, or the "
-                                              "container's pids.max), or run fewer processes."));
+  throw IoError::cannot(error, "start a thread",
+                        error == ENOMEM ? "Raise the limit on memory (ulimit -v and -d)."
+                                        : "Raise the limit on threads (ulimit -u, or the "
+                                          "container's pids.max), or run fewer processes.");
 }
 
 bool ThreadGroup::try_start(const char* name, std::function<void()> body) const {

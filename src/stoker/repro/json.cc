@@ -1,6 +1,5 @@
 #include "stoker/repro/json.h"
 
-#include <algorithm>
 #include <array>
 #include <ctime>
 

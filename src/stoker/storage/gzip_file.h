@@ -5,7 +5,7 @@
 #include <string>
 
 #include "stoker/base/bytes.h"
-#include "stoker/storage/file_system.h"
+#include "stoker/storage/read_only_file_system.h"
 
 namespace stoker {
 

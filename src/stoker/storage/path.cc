@@ -7,16 +7,15 @@
 #include <system_error>
 
 #include "stoker/base/error.h"
+#include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 
 namespace stoker {
 namespace {
 
 void append_components(std::string& result, std::string_view path) {
-  while (!path.empty()) {
-    const std::string_view component = path.substr(0, path.find('/'));
-    path.remove_prefix(std::min(component.size() + 1, path.size()));
-    if (!component.empty() && component != ".") result.append("/").append(component);
+  for (const std::string_view component : split_at_any(path, "/")) {
+    if (component != ".") result.append("/").append(component);
   }
 }
 
@@ -34,11 +33,8 @@ std::string join_path(std::string_view folder, std::string_view name) {
 std::string working_folder() {
   std::error_code error;
   const std::filesystem::path folder = std::filesystem::current_path(error);
-  if (error) {
-    throw IoError(error.value(), fmt::format("Cannot find the working directory: {}. Use an "
-                                             "absolute path.",
-                                             error.message()));
-  }
+  if (error)
+    throw IoError::cannot(error.value(), "find the working directory", "Use an absolute path.");
   return folder.string();
 }
 

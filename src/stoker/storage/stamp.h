@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "stoker/storage/file_system.h"
+#include "stoker/storage/read_only_file_system.h"
 
 namespace stoker {
 

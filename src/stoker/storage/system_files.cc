@@ -31,8 +31,7 @@ namespace {
 constexpr size_t kMaxRequest = size_t{1} << 30;
 
 [[noreturn]] void fail(std::string_view verb, const std::string& path, int error_number = errno) {
-  throw IoError(error_number, fmt::format("Cannot {} {}: {}.", verb, printable(path),
-                                          std::generic_category().message(error_number)));
+  throw IoError::cannot(error_number, fmt::format("{} {}", verb, printable(path)));
 }
 
 template <class Call>

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "stoker/base/bytes.h"
-#include "stoker/storage/file_system.h"
+#include "stoker/storage/read_only_file_system.h"
 #include "stoker/storage/tar_window.h"
 
 namespace stoker {

@@ -1,7 +1,5 @@
 #include "stoker/text/shell_quote.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cctype>
 

@@ -1,5 +1,8 @@
 #include "stoker/text/strings.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 namespace stoker {
@@ -33,12 +36,7 @@ std::string lower_case(std::string_view original) {
 }
 
 std::string joined(const std::vector<std::string>& words, std::string_view separator) {
-  std::string text;
-  for (const std::string& word : words) {
-    if (&word != words.data()) text += separator;
-    text += word;
-  }
-  return text;
+  return fmt::to_string(fmt::join(words, separator));
 }
 
 void add_once(std::vector<std::string>& items, const std::string& item) {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "stoker/dataset/tar/tar_index.h"
-#include "stoker/storage/file_system.h"
+#include "stoker/storage/read_only_file_system.h"
 
 namespace stoker {
 

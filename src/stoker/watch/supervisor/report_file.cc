@@ -7,7 +7,6 @@
 #include <cerrno>
 #include <cstdio>
 #include <random>
-#include <system_error>
 
 #include "stoker/base/descriptor.h"
 #include "stoker/base/error.h"
@@ -18,8 +17,8 @@ namespace {
 
 [[noreturn]] void fail_to_write_report(const std::string& path) {
   const int error = errno;
-  throw IoError(error, fmt::format("Cannot write the report {}: {}. Give --report another path.",
-                                   printable(path), std::generic_category().message(error)));
+  throw IoError::cannot(error, "write the report " + printable(path),
+                        "Give --report another path.");
 }
 
 std::string draft_beside(const std::string& path) {
