@@ -150,6 +150,7 @@ void bind_watch(nb::module_& module) {
   module.def("launcher_place", [] { return pair_of(launcher_place(own_variable)); });
   module.def("torch_launcher_place",
              [] { return pair_of(place_by(Launcher::kTorch, own_variable)); });
+  module.def("broken_torch_place", [] { return broken_torch_place(own_variable); });
   module.def("note_process_group", note_process_group, "size"_a);
 
   nb::enum_<ThreadKind>(module, "ThreadKind")

@@ -15,7 +15,6 @@ from stoker._job.deterministic import deterministic, rng_state, set_rng_state
 from stoker._loader.info import BatchInfo
 from stoker._loader.loader import DataLoader
 from stoker._loader.stats import LoaderStats
-from stoker._loader.view import RankView
 from stoker._order.ranks import Ranks
 
 __all__ = [
@@ -27,7 +26,6 @@ __all__ = [
     "ImageList",
     "LoaderStats",
     "PackReport",
-    "RankView",
     "Ranks",
     "Shards",
     "UsageError",

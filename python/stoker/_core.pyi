@@ -573,6 +573,7 @@ class LedgerWriter:
 def launcher_place() -> tuple[int, int]:
     """The rank and the world size by the innermost launcher's variables, or (-1, 0)."""
 
+def broken_torch_place() -> str: ...
 def torch_launcher_place() -> tuple[int, int]:
     """The rank and the world size by RANK and WORLD_SIZE alone, or (-1, 0)."""
 

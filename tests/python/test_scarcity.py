@@ -126,7 +126,10 @@ def stranger():
 @pytest.mark.parametrize("most", [6, 40])
 def test_the_commands_under_a_limit_on_threads(stranger, most):
     user, place = stranger
-    command = shutil.copy(COMMAND, place)
+    # The user may not enter the environment. A wheel's command needs the libraries beside it.
+    command = shutil.copytree(COMMAND.parent, place / "stoker" / "bin") / COMMAND.name
+    if (libraries := COMMAND.parents[2] / "stoker.libs").exists():
+        shutil.copytree(libraries, place / libraries.name)
 
     def cap():
         resource.setrlimit(resource.RLIMIT_NPROC, (most, most))

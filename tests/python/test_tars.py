@@ -278,7 +278,9 @@ def test_what_is_no_class_names_its_member(tar, content):
         labelled(tar, "cls", [b"0", content])
 
 
-@pytest.mark.parametrize("content", ["3\r\n".encode("utf-16"), b"\xfe\xff\x003", b"3\xa0"])
+@pytest.mark.parametrize(
+    "content", ["3\r\n".encode("utf-16"), "3".encode("utf-16-le"), b"\xfe\xff\x003", b"3\xa0"]
+)
 def test_a_label_that_is_not_utf_8_is_refused(tar, content):
     with pytest.raises(stoker.DataError, match=f"^1.cls in {tar} holds .* not UTF-8 text"):
         labelled(tar, "cls", [b"0", content])

@@ -15,7 +15,7 @@ from stoker._core import UsageError
 from stoker._data.sources import is_iterable
 from stoker._frameworks.accelerate_loader import PreparedLoader
 from stoker._frameworks.share import WHOLE
-from stoker._loader.loader import DataLoader
+from stoker._loader.loader import DataLoader, view_of
 from stoker._order.ranks import Ranks, Shard
 
 
@@ -75,7 +75,7 @@ def _convert(accelerator: Accelerator, loader: object, device_placement: bool | 
             "of prepare()."
         )
     shard = _data_parallel_shard(accelerator)
-    whole = loader.for_ranks(WHOLE)
+    whole = view_of(loader.for_ranks(WHOLE))
     if is_iterable(loader.dataset) and shard.world_size > 1 and not whole.options().ranks.is_chosen:
         warn(
             "Accelerate divides an iterable dataset itself, so torch's DataLoader runs this "

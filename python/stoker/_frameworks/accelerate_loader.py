@@ -78,17 +78,17 @@ class PreparedLoader(Share, torch.utils.data.DataLoader[Any]):  # type: ignore[m
         self.loader.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        history, view = self._history, self.view
+        history = self._history
         evaluation_was_cut = (
             history.cursor is not None
             and history.live_passes == 0
             and history.trained_anywhere
             and not history.trained_here
         )
-        return view.state_dict(view.next_start() if evaluation_was_cut else history.cursor)
+        return self.state_at(self.view.next_start() if evaluation_was_cut else history.cursor)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.view.load_state_dict(state_dict)
+        self.face.load_state_dict(state_dict)
         self._history.cursor = None
 
     def __len__(self) -> int:
@@ -134,7 +134,9 @@ class PreparedLoader(Share, torch.utils.data.DataLoader[Any]):  # type: ignore[m
         """Each batch with the position after it. Accelerate would ignore a subclass's __iter__."""
         view = self.view
         # As Accelerate's own loaders do, it looks a batch ahead to learn which is the last.
-        batches = view.batches(Manner(with_info=True, least_lead=1))
+        is_plain = type(self.loader).with_info is DataLoader.with_info
+        ahead = Manner(with_info=True, least_lead=1)
+        batches = view.batches(ahead) if is_plain else self.face.with_info()
         deliveries = ((batch, info, view.progress.cursor) for batch, info in batches)
         if not is_iterable(self.loader.dataset):
             yield from deliveries

@@ -22,10 +22,10 @@ class FabricLoader(Share):
         self.device = loader.device or device
 
     def state_dict(self) -> dict[str, Any]:
-        return self.view.state_dict()
+        return self.face.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.view.load_state_dict(state_dict)
+        self.face.load_state_dict(state_dict)
 
     def with_info(self) -> Iterator[tuple[Batch, BatchInfo]]:
         for number, delivery in enumerate(super().with_info()):

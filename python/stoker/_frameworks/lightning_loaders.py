@@ -14,7 +14,7 @@ from stoker._base.types import Batch, Index
 from stoker._data.sources import is_iterable
 from stoker._frameworks.share import WHOLE, Share
 from stoker._loader.info import BatchInfo
-from stoker._loader.loader import DataLoader
+from stoker._loader.loader import DataLoader, view_of
 from stoker._order.progress import Cursor
 from stoker._order.ranks import Ranks
 from stoker._order.seed_sources import Seed
@@ -50,7 +50,7 @@ class LightningLoader(Share):
                 shuffle=self._trains and not self._overfits,
             )
         super().__init__(loader, ranks)
-        if connector.is_distributed:
+        if connector.is_distributed and not self._trains:
             # Lightning seeds again as it starts the ranks, which is no wish of the script's.
             self.view.progress.seeds.forget_seeding(self.view.order())
         # Outside fit Lightning sets the same epoch each time, which would repeat augmentations.
@@ -158,10 +158,10 @@ class TrainingLoader(LightningLoader):
     def entry(self) -> dict[str, Any]:
         """What a checkpoint holds of this loader."""
         if not self._marks:
-            return {"stoker": self.view.state_dict(), "first_epoch": None}
+            return {"stoker": self.state_at(None), "first_epoch": None}
         read_ahead = getattr(self._trainer.fit_loop._data_fetcher, "batches", ())  # noqa: SLF001
         first_epoch, cursor = self._marks[0 if read_ahead else -1]
-        return {"stoker": self.view.state_dict(cursor), "first_epoch": first_epoch}
+        return {"stoker": self.state_at(cursor), "first_epoch": first_epoch}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if is_entry(state_dict):
@@ -241,7 +241,7 @@ class TrainingLoader(LightningLoader):
         if self._cycle is not None and self._cycle[0] == epoch:
             own_epoch = self._cycle[1]
         elif self._resume is not None and self._resume[0] == epoch:
-            self.view.load_state_dict(self._resume[1])
+            self.face.load_state_dict(self._resume[1])
             own_epoch = self._resume[1]["epoch"]
         self.loader.set_epoch(own_epoch)
         return own_epoch
@@ -256,7 +256,7 @@ class TrainingLoader(LightningLoader):
 
 
 def _unshuffled(loader: DataLoader) -> DataLoader:
-    order = loader.for_ranks(WHOLE).options().undivided_order()
+    order = view_of(loader.for_ranks(WHOLE)).options().undivided_order()
     if order.foreign_batches or not order.is_random:
         return loader
     loader = copy.copy(loader)

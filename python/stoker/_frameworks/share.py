@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from stoker._base.types import Batch
 from stoker._loader.info import BatchInfo
-from stoker._loader.loader import DataLoader
+from stoker._loader.loader import DataLoader, view_of
 from stoker._loader.view import RankView
+from stoker._order.progress import Cursor
 from stoker._order.ranks import Ranks
 
 if TYPE_CHECKING:
@@ -32,8 +33,13 @@ class Share:
             self.view.progress.seeds.announce(self.view.order())
 
     @property
-    def view(self) -> RankView:
+    def face(self) -> DataLoader:
+        """Calls go through it where a subclass of the user's may have overridden the method."""
         return self.loader.for_ranks(self.ranks, self._device)
+
+    @property
+    def view(self) -> RankView:
+        return view_of(self.face)
 
     def __getattr__(self, name: str) -> Any:
         if name == "loader" or name.startswith("_"):
@@ -41,21 +47,24 @@ class Share:
         return getattr(self.loader, name)
 
     def __len__(self) -> int:
-        return len(self.view.loader)
+        return len(self.face)
 
     def __iter__(self) -> Iterator[Batch]:
         for batch, _ in self.with_info():
             yield batch
 
     def with_info(self) -> Iterator[tuple[Batch, BatchInfo]]:
-        view = self.view
         if type(self.loader).__iter__ is DataLoader.__iter__:
-            return view.with_info()
-        face: Any = view.loader
-        return ((batch, view.runtime.latest_info) for batch in face)
+            return self.face.with_info()
+        runtime = self.view.runtime
+        return ((batch, runtime.latest_info) for batch in self.face)
+
+    def state_at(self, cursor: Cursor | None) -> dict[str, Any]:
+        """The state that the loader had there. None is where it stands now."""
+        return self.face.state_dict() | ({} if cursor is None else cursor._asdict())
 
     def explain(self) -> str:
-        return self.view.explain()
+        return self.face.explain()
 
     def preview(self, path: str | os.PathLike[str]) -> None:
-        self.view.preview(path)
+        self.face.preview(path)

@@ -1,12 +1,13 @@
 """torch's interface, in front of a loader's options, progress and runtime."""
 
 import contextlib
+import functools
 import importlib
 import os
 from collections.abc import Iterator, Mapping
 from multiprocessing.context import BaseContext
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 from stoker._base.arguments import count, flag, integer
 from stoker._base.pillow import checked_rule
@@ -43,11 +44,11 @@ class DataLoader:
 
     The arguments up to `in_order` are torch's; docs/reference/loader.md describes them all.
     This is no subclass of torch's loader, because frameworks would rebuild it as a stock one.
+    Private names that a user's subclass might choose too have two underscores.
     """
 
     # The faces that for_ranks() makes share every attribute with their loader, except this one.
-    __slots__ = ("__dict__", "__weakref__", "_assignment")
-    _assignment: "tuple[Ranks, torch.device | None]"
+    __slots__ = ("__dict__", "__weakref__", "_stoker_assignment")
 
     def __init__(
         self,
@@ -108,20 +109,20 @@ class DataLoader:
         self._output = Output(output, image_dtype_name(dtype), flag("channels_last", channels_last))
         self._trace = trace_path(trace)
         self._has_seed = seed is not None
-        self._ranks = Ranks(rank, world_size, distributed=distributed)
+        self.__ranks = Ranks(rank, world_size, distributed=distributed)
         if not isinstance(timeout, (int, float)) or not timeout >= 0:
             raise UsageError(f"timeout must be 0 or more seconds, not {timeout!r}.")
-        self._options().check()
+        self.__options().check()
         check_policy(on_error, max_bad_share)
         if batch_sampler is not None:
             self.batch_size = None
 
-        options = self._options()
+        options = self.__options()
         argument = None if seed is None else integer("seed", seed) % 2**64
-        self._progress = Progress(_early_order(options), argument, checked_rule(pillow))
-        self._runtime = Runtime(self.prefetch_factor)
+        self.__progress = Progress(_early_order(options), argument, checked_rule(pillow))
+        self.__runtime = Runtime(self.prefetch_factor)
         if on_error == "replace":
-            check_source(self._runtime.source(options, self._progress))
+            check_source(self.__runtime.source(options, self.__progress))
 
     def __class_getitem__(cls, sample: Sample) -> GenericAlias:
         """Scripts annotate torch's loader as `DataLoader[Sample]`."""
@@ -132,7 +133,7 @@ class DataLoader:
         """The user's, or the function of torch's whose results the loader gives."""
         if self._collate_fn is not None or self._output.library != "torch":
             return self._collate_fn
-        name = "default_collate" if self._options().is_batched else "default_convert"
+        name = "default_collate" if self.__options().is_batched else "default_convert"
         default: CollateFn = getattr(importlib.import_module("torch.utils.data"), name)
         return default
 
@@ -143,7 +144,7 @@ class DataLoader:
     @property
     def sampler(self) -> Any:
         """The user's, or one that shows this loader's own order and has a `set_epoch`."""
-        return ShownSampler(self._parts()) if self._sampler is None else self._sampler
+        return ShownSampler(self.__parts()) if self._sampler is None else self._sampler
 
     @sampler.setter
     def sampler(self, sampler: Sampler | None) -> None:
@@ -152,7 +153,7 @@ class DataLoader:
     @property
     def batch_sampler(self) -> Any:
         if self._batch_sampler is None and self.batch_size is not None:
-            return ShownBatchSampler(self._parts())
+            return ShownBatchSampler(self.__parts())
         return self._batch_sampler
 
     @batch_sampler.setter
@@ -162,71 +163,84 @@ class DataLoader:
     @property
     def bad_files(self) -> dict[str, str]:
         """Those that on_error="replace" has met in this process: each name, and its problem."""
-        return dict(self._runtime.bad_files.files())
+        return dict(self.__runtime.bad_files.files())
 
     def __len__(self) -> int:
         """The batches of a whole epoch, also after a resume."""
-        return len(self._view())
+        return len(self._stoker_view())
 
     def __iter__(self) -> Iterator[Batch]:
         is_wrapped = type(self).__iter__ is not DataLoader.__iter__
-        return self._view().batches(Manner(notes_info=is_wrapped))
+        return self._stoker_view().batches(Manner(notes_info=is_wrapped))
 
     def with_info(self) -> Iterator[tuple[Batch, BatchInfo]]:
         """One pass, like `iter(loader)`, that gives `(batch, info)`."""
-        return self._view().with_info()
+        return self._stoker_view().batches(Manner(with_info=True))
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. A restored position within that epoch is kept."""
-        self._view().set_epoch(epoch)
+        self._stoker_view().set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position, as a few plain values that are equal on all ranks."""
-        return self._view().state_dict()
+        return self._stoker_view().state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a saved position, with its seed."""
-        self._view().load_state_dict(state_dict)
+        self._stoker_view().load_state_dict(state_dict)
 
     def explain(self) -> str:
         """Which steps run natively, and why the others do not."""
-        return self._view().explain()
+        return self._stoker_view().explain()
 
     def stats(self) -> LoaderStats:
         """What limits the run, and what to do about it. It prints as one sentence."""
-        return self._view().stats()
+        return self._stoker_view().stats()
 
     def preview(self, path: str | os.PathLike[str]) -> None:
         """Writes the next pass's first batch as a PNG contact sheet. The position stays."""
-        self._view().preview(path)
+        self._stoker_view().preview(path)
 
-    def for_ranks(self, ranks: Ranks, device: "torch.device | None" = None) -> RankView:
-        """For a framework: one rank's view of this loader, which itself stays whole.
+    def for_ranks(self, ranks: Ranks, device: "torch.device | None" = None) -> "DataLoader":
+        """For a framework: a second face of this loader, which gives one rank's part.
 
         The ranks and the device apply only where the loader was given none of its own.
         """
-        face = object.__new__(type(self))
-        object.__setattr__(face, "__dict__", vars(self))
-        object.__setattr__(face, "_assignment", (ranks, device))
-        return DataLoader._view(face)
+        whole = self.__assignment()[0]
+        kind: type = type(whole)
+        face: DataLoader = object.__new__(_without_finalizer(kind))
+        object.__setattr__(face, "__dict__", vars(whole))
+        object.__setattr__(face, "_stoker_assignment", (whole, ranks, device))
+        return face
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        assignment = self.__assignment()
+        if assignment[0] is self:
+            return super().__reduce_ex__(protocol)
+        return DataLoader.for_ranks, assignment
 
     def __getstate__(self) -> dict[str, Any]:
-        self._progress.follow(self._options().outer_sampler)
+        self.__progress.follow(self.__options().outer_sampler)
         return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A shallow copy gets a progress and a runtime of its own too."""
-        vars(self).update(state, _runtime=Runtime(state["prefetch_factor"]))
-        self._progress = self._progress.detached(self._options().outer_sampler)
+        vars(self).update(state)
+        self.__runtime = Runtime(self.prefetch_factor)
+        self.__progress = self.__progress.detached(self.__options().outer_sampler)
 
-    def _view(self) -> RankView:
-        return RankView(self._parts())
+    def __assignment(self) -> "tuple[DataLoader, Ranks | None, torch.device | None]":
+        """The loader that this is a face of, and the arguments of its for_ranks()."""
+        return getattr(self, "_stoker_assignment", None) or (self, None, None)
 
-    def _parts(self) -> Parts:
-        return Parts(self, self._options, self._progress, self._runtime)
+    def _stoker_view(self) -> RankView:
+        return RankView(self.__parts())
 
-    def _options(self) -> Options:
-        framework_ranks, device = getattr(self, "_assignment", (None, None))
+    def __parts(self) -> Parts:
+        return Parts(self, self.__options, self.__progress, self.__runtime)
+
+    def __options(self) -> Options:
+        _, framework_ranks, device = self.__assignment()
         return Options(
             dataset=self.dataset,
             batch_size=self.batch_size,
@@ -237,7 +251,7 @@ class DataLoader:
             batch_sampler=self._batch_sampler,
             generator=self.generator,
             has_seed=self._has_seed,
-            ranks=self._ranks,
+            ranks=self.__ranks,
             framework_ranks=framework_ranks,
             num_workers=self.num_workers,
             collate_fn=self._collate_fn,
@@ -253,6 +267,17 @@ class DataLoader:
             max_bad_share=self.max_bad_share,
             trace=self._trace,
         )
+
+
+view_of = DataLoader._stoker_view  # noqa: SLF001
+
+
+@functools.cache
+def _without_finalizer(kind: type) -> type:
+    """A subclass's __del__ is for its loader, which outlives the faces."""
+    if not hasattr(kind, "__del__"):
+        return kind
+    return type(kind.__name__, (kind,), {"__del__": lambda face: None})
 
 
 def _early_order(options: Options) -> Order:

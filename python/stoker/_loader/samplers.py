@@ -75,6 +75,8 @@ class ShownSampler(_ShownSampler):
 
     def __len__(self) -> int:
         order = self._options().order()
+        if order.is_stream:
+            return len(order.foreign)
         return (order.size + order.world_size - 1) // order.world_size
 
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from stoker import _core
 from stoker._base.arguments import count
-from stoker._base.types import Batch, Index
+from stoker._base.types import Index
 from stoker._data.sources import is_iterable
 from stoker._loader.explain import explanation, write_preview
-from stoker._loader.info import BatchInfo
 from stoker._loader.iterator import Batches, Manner, Parts
 from stoker._loader.stats import LoaderStats, Monitor
 from stoker._order.order import Order
@@ -21,15 +20,14 @@ from stoker._order.state import State
 
 
 class RankView:
-    """One rank's part of a loader, as `DataLoader.for_ranks` gives it.
+    """What a DataLoader's methods and the frameworks' adapters work on, for one face of a loader.
 
-    It shares the loader's position, workers and statistics, and reads its attributes at each call.
-    A DataLoader's own methods go through a view too.
+    It reads the loader's attributes at each call.
     """
 
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self.loader, self.options = parts.face, parts.read_options
+        self.options = parts.read_options
         self.progress, self.runtime = parts.progress, parts.runtime
 
     def __len__(self) -> int:
@@ -37,12 +35,6 @@ class RankView:
         if is_iterable(options.dataset):
             return len(Order(len(options.dataset), options.batch_size or 1, options.drop_last))
         return len(options.order())
-
-    def __iter__(self) -> Iterator[Batch]:
-        return self.batches(Manner())
-
-    def with_info(self) -> Iterator[tuple[Batch, BatchInfo]]:
-        return self.batches(Manner(with_info=True))
 
     def batches(self, manner: Manner) -> Batches:
         """The pass begins at its first batch, but seeding is meant for the iterator made next."""
@@ -67,13 +59,11 @@ class RankView:
         sampler = self.options().outer_sampler
         self.progress.set_epoch(count("epoch", epoch, most=2**63 - 1), sampler)
 
-    def state_dict(self, at: Cursor | None = None) -> dict[str, Any]:
-        """With `at`, the state that the loader had there."""
+    def state_dict(self) -> dict[str, Any]:
         options, progress = self.options(), self.progress
         order = options.order()
         dataset = self.runtime.identify(options, progress, anew=progress.cursor.delivered == 0)
-        state = progress.state(order, dataset, self.runtime.describe(order))
-        return (state if at is None else replace(state, **at._asdict())).to_dict()
+        return progress.state(order, dataset, self.runtime.describe(order)).to_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         saved, options = State.from_dict(state_dict), self.options()
@@ -95,7 +85,7 @@ class RankView:
     def preview(self, path: str | os.PathLike[str]) -> None:
         options = replace(self.options(), device=None, pin_memory=False, num_workers=0, trace=None)
         progress = self.progress.copy(options.outer_sampler)
-        twin = Parts(self.loader, lambda: options, progress, self.runtime.for_preview())
-        for batch, _ in RankView(twin).with_info():
+        twin = Parts(self._parts.face, lambda: options, progress, self.runtime.for_preview())
+        for batch, _ in RankView(twin).batches(Manner(with_info=True)):
             return write_preview(batch, self.runtime.source(options, progress), path)
         raise _core.UsageError("There is nothing to preview: the next pass has no batch.")

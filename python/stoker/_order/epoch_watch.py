@@ -4,6 +4,7 @@ import functools
 import weakref
 from typing import Any
 
+from stoker._base.arguments import count
 from stoker._base.types import Sampler
 from stoker._order.order import nested_samplers
 
@@ -26,7 +27,7 @@ class EpochWatch:
         # A new sampler is at epoch 0 without anybody's choice.
         chosen = keeper is self._sampler or keeper.epoch != 0
         self.accept(sampler)
-        return int(keeper.epoch) if chosen else None
+        return count("The sampler's epoch", keeper.epoch, most=2**63 - 1) if chosen else None
 
     def accept(self, sampler: Sampler | None) -> None:
         """Takes the sampler's present epoch as known."""

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from stoker._base.arguments import count
-from stoker._core import UsageError, launcher_place, torch_launcher_place
+from stoker._core import UsageError, broken_torch_place, launcher_place, torch_launcher_place
 
 
 class Shard(NamedTuple):
@@ -74,6 +74,12 @@ class Ranks:
                 f"distributed=True needs a process group, and this job of {ranks} ranks has none. "
                 "Call torch.distributed.init_process_group() before using the loader, "
                 "or pass rank and world_size."
+            )
+        if variables := broken_torch_place():
+            raise UsageError(
+                f"distributed=True finds no process group, and {variables} names no rank of a "
+                "job. Call torch.distributed.init_process_group() first, set RANK from 0 to "
+                "WORLD_SIZE - 1, or unset both to run alone."
             )
         return ALONE
 

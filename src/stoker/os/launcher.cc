@@ -8,6 +8,7 @@
 
 #include "stoker/text/integer_in.h"
 #include "stoker/text/strings.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
 namespace {
@@ -92,6 +93,15 @@ std::optional<Place> launcher_place(const Lookup& variable) {
     if (const Place place = unchecked_place(launcher, variable); place.is_valid()) return place;
   }
   return std::nullopt;
+}
+
+std::string broken_torch_place(const Lookup& variable) {
+  const std::string rank = variable("RANK");
+  const std::string size = variable("WORLD_SIZE");
+  const bool is_alone = (rank.empty() || rank == "0" || (rank == "-1" && size.empty())) &&
+                        (size.empty() || size == "1");
+  if (is_alone || place_by(Launcher::kTorch, variable)) return "";
+  return printable("RANK=" + rank + " WORLD_SIZE=" + size);
 }
 
 std::optional<int32_t> launcher_rank(const Lookup& variable) {

@@ -42,6 +42,10 @@ std::optional<Place> launcher_place(const Lookup& variable);
 // The rank of launcher_place(), or else a rank that was set without a world size.
 std::optional<int32_t> launcher_rank(const Lookup& variable);
 
+// Such as "RANK=2 WORLD_SIZE=2", where those two speak of other ranks but name no valid place.
+// Otherwise empty.
+std::string broken_torch_place(const Lookup& variable);
+
 // Whether torchrun or Slurm has started the job again after a failure.
 bool is_restart(const Lookup& variable);
 

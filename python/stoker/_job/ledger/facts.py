@@ -13,8 +13,7 @@ from torch.optim import Optimizer
 
 from stoker import _core
 from stoker._job.ledger.fields import storable
-from stoker._loader.loader import DataLoader
-from stoker._order.ranks import Ranks
+from stoker._loader.loader import DataLoader, view_of
 
 Facts = dict[str, object]
 
@@ -136,7 +135,7 @@ def of_loader(loader: Any) -> Facts:
         if isinstance(path, (str, os.PathLike)) and b"://" not in os.fsencode(path):
             facts["dataset_path"] = os.fsencode(os.path.abspath(path))
     if is_stokers:
-        seed = loader.for_ranks(Ranks()).progress.seeds.fixed
+        seed = view_of(loader).progress.seeds.fixed
         facts["shuffle"], facts["seed"] = loader.shuffle, seed and seed.value
     else:
         facts["sampler"] = type(loader.sampler).__qualname__

@@ -77,7 +77,7 @@ Labels parse_numpy(ByteView content) {
 
 // The text without the UTF-8 byte-order mark and the white space that editors add around it.
 std::string_view plain_text(std::string_view text) {
-  if (!is_utf8(text)) {
+  if (!is_utf8(text) || text.find('\0') != std::string_view::npos) {
     throw DataError(fmt::format("holds {}, which is not UTF-8 text (UTF-16?): save labels as UTF-8",
                                 in_quotes(text)));
   }
