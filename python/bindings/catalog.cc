@@ -1,5 +1,6 @@
 #include "catalog.h"
 
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"

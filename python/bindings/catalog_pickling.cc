@@ -1,6 +1,7 @@
 // A catalog as plain Python values. Users keep pickles, so the older forms stay readable.
 #include <fmt/format.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"

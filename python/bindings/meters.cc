@@ -2,6 +2,7 @@
 #include "meters.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
 #include "arrays.h"

@@ -1,6 +1,8 @@
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <memory>
+#include <utility>
 
 #include "arrays.h"
 #include "catalog.h"

@@ -1,5 +1,6 @@
 // What `stoker run --profile` does inside a rank and its loaders' workers.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
 #include "bindings.h"

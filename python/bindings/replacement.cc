@@ -1,6 +1,7 @@
 #include "replacement.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 
 #include "arrays.h"
 #include "stoker/loader/pipeline/bad_file_log.h"

@@ -1,6 +1,7 @@
 // A rank's journal, for `stoker run`.
 #include <fmt/format.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
