@@ -9,6 +9,7 @@
 #include "stoker/base/hash.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/storage/path.h"
+#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {
@@ -22,11 +23,6 @@ constexpr auto kLockPatience = 2s;
 constexpr auto kRestAfterFailure = 10s;
 // Checkpoints and logs need the disk more: the cache leaves this much, or a twentieth of it.
 constexpr uint64_t kSpareDisk = uint64_t{1} << 30;
-
-template <class T>
-ByteView raw_bytes(const T& value, size_t size = sizeof(T)) {
-  return {reinterpret_cast<const uint8_t*>(&value), size};
-}
 
 template <class T>
 std::span<uint8_t> raw_span(T& value) {
@@ -52,7 +48,7 @@ uint64_t length_of(Place place) {
 // The last bytes of an entry, so that the content is as aligned as the buffer it is read into.
 struct EntryTrailer {
   uint64_t checksum_with(ByteView content) const {
-    return hash64(content) ^ hash64(raw_bytes(*this, offsetof(EntryTrailer, checksum)));
+    return hash64(content) ^ hash64(raw_bytes(*this).first(offsetof(EntryTrailer, checksum)));
   }
 
   uint64_t tag = 0;
@@ -96,7 +92,9 @@ constexpr uint64_t level_start(int level) {
 }  // namespace
 
 struct SampleCache::Header {
-  uint64_t own_checksum() const { return hash64(raw_bytes(*this, offsetof(Header, checksum))); }
+  uint64_t own_checksum() const {
+    return hash64(raw_bytes(*this).first(offsetof(Header, checksum)));
+  }
 
   std::array<char, 8> magic = kCacheMagic;
   uint64_t table_size = level_start(0);

@@ -1,11 +1,11 @@
 #include "stoker/storage/stamp.h"
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <thread>
 
 #include "stoker/base/hash.h"
+#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 
@@ -30,10 +30,6 @@ void wait_until_settled(const FileStamp& stamp) {
   while (!settle(stamp)) std::this_thread::sleep_for(std::chrono::milliseconds(50));
 }
 
-uint64_t hash_of(const FileStamp& stamp) {
-  std::array<uint8_t, sizeof stamp> bytes{};
-  store(bytes.data(), stamp);
-  return hash64(bytes);
-}
+uint64_t hash_of(const FileStamp& stamp) { return hash64(raw_bytes(stamp)); }
 
 }  // namespace stoker

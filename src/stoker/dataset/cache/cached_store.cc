@@ -6,6 +6,7 @@
 
 #include "stoker/base/hash.h"
 #include "stoker/image/format.h"
+#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {
@@ -23,10 +24,6 @@ struct CacheNote {
   int32_t orientation = 1;  // only from the cache
 };
 
-void append_note(const CacheNote& note, Bytes& bytes) {
-  bytes.append({reinterpret_cast<const uint8_t*>(&note), sizeof note});
-}
-
 std::pair<ByteView, CacheNote> split_note(ByteView bytes) {
   ensure(bytes.size() >= sizeof(CacheNote), "bytes that no cached store has read");
   const ByteView image = bytes.first(bytes.size() - sizeof(CacheNote));
@@ -34,10 +31,7 @@ std::pair<ByteView, CacheNote> split_note(ByteView bytes) {
 }
 
 uint64_t cache_tag(uint64_t key, uint64_t version) {
-  std::array<uint8_t, 2 * sizeof(uint64_t)> both{};
-  store(both.data(), key);
-  store(both.data() + sizeof key, version);
-  return hash64(both);
+  return hash64(raw_bytes(std::array{key, version}));
 }
 
 const Cacheable& as_cacheable(const SampleStore& store) {
@@ -179,15 +173,15 @@ bool CachedStore::trusts_earlier_checks() const {
 bool CachedStore::read_kept(Place place, uint64_t tag, Bytes& out) const {
   const std::optional<uint8_t> orientation = cache_->read(place, tag, out);
   if (!orientation) return false;
-  append_note({tag, CacheNote::Origin::kCache, *orientation}, out);
+  out.append(raw_bytes(CacheNote{tag, CacheNote::Origin::kCache, *orientation}));
   counters().hits.fetch_add(1, std::memory_order_relaxed);
   return true;
 }
 
 void CachedStore::note_miss(uint64_t key, std::optional<uint64_t> version, Bytes& bytes) const {
-  append_note(version ? CacheNote{cache_tag(key, *version), CacheNote::Origin::kSource}
-                      : CacheNote{0, CacheNote::Origin::kUnsettledSource},
-              bytes);
+  const CacheNote note = version ? CacheNote{cache_tag(key, *version), CacheNote::Origin::kSource}
+                                 : CacheNote{0, CacheNote::Origin::kUnsettledSource};
+  bytes.append(raw_bytes(note));
   counters().misses.fetch_add(1, std::memory_order_relaxed);
 }
 

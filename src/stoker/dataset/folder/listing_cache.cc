@@ -10,6 +10,7 @@
 #include "stoker/os/pages.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/storage/path.h"
+#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {
@@ -105,14 +106,12 @@ void ListingCache::replace(std::span<const CachedFolder> folders) const {
   for (const CachedFolder& folder : folders) {
     records.push_back({folder.stamp, folder.path.size(), folder.entries.size()});
     parts.insert(parts.end(),
-                 {{reinterpret_cast<const uint8_t*>(&records.back()), sizeof(FolderRecord)},
-                  as_bytes(folder.path),
-                  as_bytes(folder.entries)});
+                 {raw_bytes(records.back()), as_bytes(folder.path), as_bytes(folder.entries)});
   }
   Hasher hasher;
   for (const ByteView part : parts) hasher.add(part);
   const uint64_t checksum = hasher.finish();
-  parts.emplace_back(reinterpret_cast<const uint8_t*>(&checksum), sizeof checksum);
+  parts.push_back(raw_bytes(checksum));
   try {
     replace_file(files_, path_, parts);
   } catch (const IoError&) {

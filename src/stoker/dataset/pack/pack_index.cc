@@ -19,6 +19,7 @@
 #include "stoker/image/exif.h"
 #include "stoker/os/pages.h"
 #include "stoker/os/parallel.h"
+#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {
@@ -35,9 +36,10 @@ static_assert(sizeof(Header) == 40);
 
 constexpr std::string_view kWrongPaths = "it does not hold one path for each sample";
 
-template <class T>
-ByteView bytes_of(const T* values, size_t count = 1) {
-  return {reinterpret_cast<const uint8_t*>(values), count * sizeof(T)};
+// The file's content up to its checksum.
+std::array<ByteView, 4> parts_of(const Header& header, const PackIndex& index) {
+  return {raw_bytes(header), raw_rows(index.entries), index.labels.rows(),
+          as_bytes(index.paths.blob())};
 }
 
 // Reads straight into the tables' memory. Any number of threads may use it.
@@ -136,10 +138,7 @@ PackIndex read_tables(const IndexFile& file, const Header& header, const PackMan
 void check_checksums(const Header& header, const PackIndex& index, const PackManifest& manifest,
                      const IndexFile& file) {
   Hasher hasher;
-  hasher.add(bytes_of(&header));
-  hasher.add(bytes_of(index.entries.data(), index.entries.size()));
-  hasher.add(index.labels.rows());
-  hasher.add(as_bytes(index.paths.blob()));
+  for (const ByteView part : parts_of(header, index)) hasher.add(part);
   uint64_t stored = 0;
   file.read(file.size() - sizeof stored, &stored);
   file.require(hasher.finish() == stored, "its checksum is wrong");
@@ -194,12 +193,8 @@ FileRecord write_index(FileSystem& files, const std::string& path, const PackInd
     hasher.add(bytes);
     size += bytes.size();
   };
-  append(bytes_of(&header));
-  append(bytes_of(index.entries.data(), index.entries.size()));
-  append(index.labels.rows());
-  append(as_bytes(index.paths.blob()));
-  const uint64_t checksum = hasher.finish();
-  append(bytes_of(&checksum));
+  for (const ByteView part : parts_of(header, index)) append(part);
+  append(raw_bytes(hasher.finish()));
   file->finish();
   return {size, hasher.finish()};
 }

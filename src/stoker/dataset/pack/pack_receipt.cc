@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "stoker/dataset/store/record.h"
+#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {
@@ -28,7 +29,7 @@ Bytes encode_receipt(const PackReceipt& receipt) {
   record.add_number(receipt.shard.size);
   record.add_number(receipt.shard.checksum);
   for (const auto count : kCounts) record.add_number(receipt.counters.*count);
-  record.add_table(receipt.entries);
+  record.add_block(raw_rows(receipt.entries));
   for (const std::string& problem : receipt.problems) record.add_block(as_bytes(problem));
   return record.finish();
 }

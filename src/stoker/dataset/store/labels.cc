@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "stoker/base/error.h"
+#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {
@@ -38,9 +39,7 @@ Labels::Labels(DType dtype, std::vector<int64_t> shape, Bytes rows)
 }
 
 Labels Labels::of_classes(std::span<const int64_t> class_indices) {
-  const ByteView rows(reinterpret_cast<const uint8_t*>(class_indices.data()),
-                      class_indices.size_bytes());
-  return {DType::kInt64, {}, Bytes(rows)};
+  return {DType::kInt64, {}, Bytes(raw_rows(class_indices))};
 }
 
 Bytes Labels::gather(std::span<const uint64_t> indices) const {

@@ -4,12 +4,11 @@
 
 #include "stoker/base/error.h"
 #include "stoker/base/hash.h"
+#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 
-void RecordWriter::add_number(uint64_t number) {
-  bytes_.append({reinterpret_cast<const uint8_t*>(&number), sizeof number});
-}
+void RecordWriter::add_number(uint64_t number) { bytes_.append(raw_bytes(number)); }
 
 void RecordWriter::add_block(ByteView block) {
   add_number(block.size());

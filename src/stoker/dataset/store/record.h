@@ -17,10 +17,6 @@ class RecordWriter {
 
   void add_number(uint64_t number);
   void add_block(ByteView block);
-  template <class T>
-  void add_table(const std::vector<T>& rows) {
-    add_block({reinterpret_cast<const uint8_t*>(rows.data()), rows.size() * sizeof(T)});
-  }
   Bytes finish();
 
  private:

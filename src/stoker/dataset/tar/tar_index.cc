@@ -6,6 +6,7 @@
 #include "stoker/base/error.h"
 #include "stoker/base/hash.h"
 #include "stoker/dataset/store/record.h"
+#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {
@@ -21,12 +22,12 @@ Bytes encode_tar_index(const TarIndex& index, uint64_t stamp) {
   RecordWriter record(kTarIndexTag);
   record.add_number(stamp);
   record.add_number(index.is_gzip ? 1 : 0);
-  record.add_table(index.entries);
+  record.add_block(raw_rows(index.entries));
   record.add_block(as_bytes(index.names.blob()));
   record.add_block(as_bytes(index.left_out.blob()));
   record.add_block(as_bytes(index.labels ? name_of(index.labels->dtype()) : ""));
   if (index.labels) {
-    record.add_table(index.labels->shape());
+    record.add_block(raw_rows(index.labels->shape()));
     record.add_block(index.labels->rows());
   }
   return record.finish();
