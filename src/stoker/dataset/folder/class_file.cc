@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "stoker/base/error.h"
+#include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 
 namespace stoker {
@@ -52,7 +53,7 @@ std::string without_quotes(std::string_view name) {
 std::vector<std::string> read_class_file(ReadOnlyFileSystem& files, const std::string& path) {
   Bytes bytes;
   read_file(files, path, kMaxClassFileBytes, bytes);
-  std::string_view text = as_text(bytes.view());
+  const std::string_view text = as_text(bytes.view());
   if (text.find('\0') != std::string_view::npos) {
     throw UsageError(fmt::format(
         "{} is not UTF-8 text: it has zero bytes, as UTF-16 does. Save it as UTF-8, with one "
@@ -60,9 +61,7 @@ std::vector<std::string> read_class_file(ReadOnlyFileSystem& files, const std::s
         printable(path)));
   }
   std::vector<std::string> names;
-  while (!text.empty()) {
-    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
+  for (const std::string_view line : split_at_any(text, "\r\n")) {
     std::string name = without_quotes(without_outer_blanks(line));
     if (!name.empty()) names.push_back(std::move(name));
   }
@@ -81,8 +80,7 @@ std::optional<std::string> warning_on_unused_classes(const std::vector<std::stri
   if (first == classes.size()) return std::nullopt;
   return fmt::format(
       "There is no image for {} of the {} given classes. The first is \"{}\", with label {}. If "
-      "that "
-      "line is a title or a comment, remove it: it shifts the labels after it.",
+      "that line is a title or a comment, remove it: it shifts the labels after it.",
       std::ranges::count(is_used, false), classes.size(), printable(classes[first]), first);
 }
 

@@ -16,9 +16,8 @@ namespace {
 // "12 .txt", the most frequent first.
 std::vector<std::string> counts_of(const std::map<std::string, uint64_t>& by_extension) {
   std::vector<std::pair<std::string, uint64_t>> sorted(by_extension.begin(), by_extension.end());
-  std::ranges::sort(sorted, [](const auto& a, const auto& b) {
-    return a.second != b.second ? a.second > b.second : a.first < b.first;
-  });
+  std::ranges::stable_sort(sorted,
+                           [](const auto& a, const auto& b) { return a.second > b.second; });
   std::vector<std::string> counts;
   counts.reserve(sorted.size());
   for (const auto& [extension, count] : sorted) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <exception>
 #include <random>
 #include <set>
@@ -12,6 +11,7 @@
 
 #include "stoker/dataset/pack/pack_layout.h"
 #include "stoker/storage/path.h"
+#include "stoker/text/integer_in.h"
 #include "stoker/text/text.h"
 
 namespace stoker {
@@ -31,9 +31,7 @@ bool is_harmless_leftover(std::string_view name) {
 }
 
 std::optional<uint64_t> leading_number(std::string_view text) {
-  uint64_t number = 0;
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
-  return result.ec == std::errc() ? std::optional(number) : std::nullopt;
+  return integer_in<uint64_t>(text.substr(0, text.find_first_not_of("0123456789")));
 }
 
 uint64_t random_number() {
@@ -176,7 +174,7 @@ std::unique_ptr<FileLock> PackFolder::try_claim_commit() {
 std::optional<PackReceipt> PackFolder::read_receipt(uint64_t shard) const {
   Bytes bytes;
   try {
-    read_file(files_, in_work(stem_of(shard).append(kReceiptEnding)), kMaxReceiptBytes, bytes);
+    read_file(files_, receipt_of(shard), kMaxReceiptBytes, bytes);
   } catch (const IoError& error) {
     if (error.error_number() != ENOENT) throw;
   }
@@ -189,11 +187,12 @@ std::optional<PackReceipt> PackFolder::read_receipt(uint64_t shard) const {
 }
 
 void PackFolder::write_receipt(uint64_t shard, const PackReceipt& receipt) {
-  publish(encode_receipt(receipt).view(), in_work(stem_of(shard).append(kReceiptEnding)));
+  write_file(files_, draft_, encode_receipt(receipt).view());
+  files_.rename(draft_, receipt_of(shard));
 }
 
 void PackFolder::remove_shard(uint64_t shard, const FileRecord& record) {
-  remove_if_there(in_work(stem_of(shard).append(kReceiptEnding)));
+  remove_if_there(receipt_of(shard));
   remove_if_there(tar_of(shard, record));
 }
 
@@ -228,6 +227,10 @@ std::string PackFolder::stem_of(uint64_t shard) const {
   return fmt::format("{:06}-{:016x}", shard, plans_[shard]);
 }
 
+std::string PackFolder::receipt_of(uint64_t shard) const {
+  return in_work(stem_of(shard).append(kReceiptEnding));
+}
+
 // Not .tar, which a search for shards would find.
 std::string PackFolder::tar_of(uint64_t shard, const FileRecord& record) const {
   return in_work(fmt::format("{}-{:016x}.shard", stem_of(shard), record.checksum));
@@ -236,11 +239,6 @@ std::string PackFolder::tar_of(uint64_t shard, const FileRecord& record) const {
 bool PackFolder::holds(const std::string& path, const FileRecord& record) const {
   const FileStatus status = files_.status(path);
   return status.kind == FileKind::kFile && status.stamp.size == record.size;
-}
-
-void PackFolder::publish(ByteView content, const std::string& path) {
-  write_file(files_, draft_, content);
-  files_.rename(draft_, path);
 }
 
 void PackFolder::remove_if_there(const std::string& path) {

@@ -68,9 +68,9 @@ class PackFolder {
  private:
   std::string in_work(std::string_view name) const;
   std::string stem_of(uint64_t shard) const;
+  std::string receipt_of(uint64_t shard) const;
   std::string tar_of(uint64_t shard, const FileRecord& record) const;
   bool holds(const std::string& path, const FileRecord& record) const;
-  void publish(ByteView content, const std::string& path);
   void remove_if_there(const std::string& path);
   void remove_work();
 

@@ -1,6 +1,7 @@
 #include "stoker/dataset/pack/pack_manifest.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -23,10 +24,6 @@ constexpr size_t kDigits = 16;
 
 std::string hex(uint64_t number) { return fmt::format("{:016x}", number); }
 
-std::optional<uint64_t> from_hex(std::string_view digits) {
-  return integer_in<uint64_t>(digits, 16);
-}
-
 std::string sealed(std::string_view text) {
   const std::string_view body = text.substr(0, text.size() - kDigits - kEnding.size());
   return fmt::format("{}{}{}", body, hex(hash64(as_bytes(body))), kEnding);
@@ -35,9 +32,7 @@ std::string sealed(std::string_view text) {
 // JSON has no way to hold text that is not UTF-8.
 Json encode_class(const std::string& name) {
   if (is_utf8(name)) return name;
-  std::string digits;
-  for (const uint8_t byte : as_bytes(name)) digits += fmt::format("{:02x}", byte);
-  return {{"hex", digits}};
+  return {{"hex", fmt::format("{:02x}", fmt::join(as_bytes(name), ""))}};
 }
 
 Json encode_file(std::string_view name, const FileRecord& record) {
@@ -73,7 +68,7 @@ class Fields {
 
   uint64_t hash(const Json& object, const char* key) const {
     const std::string& digits = text(object, key);
-    const std::optional<uint64_t> number = from_hex(digits);
+    const std::optional<uint64_t> number = integer_in<uint64_t>(digits, 16);
     if (!number || digits.size() != kDigits) reject(key);
     return *number;
   }
@@ -88,7 +83,7 @@ class Fields {
     const std::string_view digits = text(value, "hex");
     std::string name;
     for (size_t i = 0; i < digits.size(); i += 2) {
-      const std::optional<uint64_t> byte = from_hex(digits.substr(i, 2));
+      const std::optional<uint64_t> byte = integer_in<uint64_t>(digits.substr(i, 2), 16);
       if (!byte || digits.size() % 2 != 0) reject("hex");
       name += static_cast<char>(*byte);
     }

@@ -40,7 +40,7 @@ class PackStore final : public SampleStore, public ShardFiles, public Cacheable 
                 [this, &files, records = manifest.shards](size_t number, const ReadableFile& file) {
                   if (!is_same_pack(files)) return false;
                   // Anything else that is wrong with it is damage, which the checksums find.
-                  check_size(shard_path(number), file.size(), records[number]);
+                  check_size(shards_.path(number), file.size(), records[number]);
                   return true;
                 }) {}
 
@@ -49,7 +49,7 @@ class PackStore final : public SampleStore, public ShardFiles, public Cacheable 
   std::string relative_path(uint64_t index) const override { return std::string(paths_[index]); }
 
   std::string name(uint64_t index) const override {
-    return printable(fmt::format("{} in {}", paths_[index], shard_path(shard_of(index))));
+    return printable(fmt::format("{} in {}", paths_[index], shards_.path(shard_of(index))));
   }
 
   void begin_pass() const override { shards_.begin_pass(); }
@@ -110,7 +110,6 @@ class PackStore final : public SampleStore, public ShardFiles, public Cacheable 
 
  private:
   uint64_t shard_of(uint64_t index) const { return index / shard_samples_; }
-  const std::string& shard_path(uint64_t number) const { return shards_.path(number); }
 
   // A cache keeps the orientation too.
   static uint64_t version_of(const PackEntry& entry) { return entry.checksum + entry.orientation; }
@@ -131,7 +130,7 @@ class PackStore final : public SampleStore, public ShardFiles, public Cacheable 
   }
 
   DataError damaged(uint64_t index, std::string_view cause) const {
-    return damaged_pack(shard_path(shard_of(index)),
+    return damaged_pack(shards_.path(shard_of(index)),
                         fmt::format("{} sample {} ({}, at byte {})", cause, index,
                                     printable(paths_[index]), entries_[index].offset));
   }

@@ -37,9 +37,9 @@ std::string sizes(const PackReport& report) {
 
 std::string summary_of(const PackReport& report, const PackOptions& options, size_t classes,
                        const std::string& path) {
-  const std::string images = counted(report.samples, "image", "images") +
+  const std::string images = counted(report.samples, "image") +
                              (classes > 0 ? " of " + counted(classes, "class", "classes") : "");
-  const std::string shards = counted(report.shards, "shard", "shards");
+  const std::string shards = counted(report.shards, "shard");
   std::string text;
   if (report.found_whole) {
     text = fmt::format("{} holds the {} in {}: {} completed it\n", printable(path), images, shards,
@@ -49,12 +49,11 @@ std::string summary_of(const PackReport& report, const PackOptions& options, siz
                        conversions(report), sizes(report));
   }
   if (report.resumed > 0) {
-    text +=
-        fmt::format("  {} kept from an earlier run\n", counted(report.resumed, "image", "images"));
+    text += fmt::format("  {} kept from an earlier run\n", counted(report.resumed, "image"));
   }
   if (report.outdated_shards > 0) {
     text += fmt::format("  {} of an earlier run dropped: sources or options have changed\n",
-                        counted(report.outdated_shards, "shard", "shards"));
+                        counted(report.outdated_shards, "shard"));
   }
   if (report.shrunk_to > 0) {
     text += fmt::format(
