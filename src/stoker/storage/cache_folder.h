@@ -22,6 +22,6 @@ std::string own_cache_folder(FileSystem& files, const std::string& cache);
 
 // Creates the folder for indexes: in chosen_cache(cache), else in the user's cache directory. Empty
 // if there is no such place or it cannot be made. Write there with replace_file().
-std::string index_folder(FileSystem& files, std::string_view cache = {});
+std::string index_folder(FileSystem& files, std::string_view cache);
 
 }  // namespace stoker

@@ -68,8 +68,8 @@ void check_pack_destination(const std::string& path, const PackShare& share, Fil
   }
 }
 
-void check_outside_source(const std::string& path, const std::string& source, FileSystem& files) {
-  if (!lies_within(files, path, source)) return;
+void check_outside_source(const std::string& path, const std::string& source) {
+  if (!lies_within(system_files(), path, source)) return;
   throw UsageError(fmt::format(
       "{} lies within the source, {}, and would become a part of it. Choose a place outside.",
       printable(path), printable(source)));

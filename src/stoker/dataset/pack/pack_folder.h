@@ -22,8 +22,7 @@ void check_pack_destination(const std::string& path, const PackShare& share = {}
                             FileSystem& files = system_files());
 
 // Throws UsageError if `path` lies within the folder `source`.
-void check_outside_source(const std::string& path, const std::string& source,
-                          FileSystem& files = system_files());
+void check_outside_source(const std::string& path, const std::string& source);
 
 // One rank's access to the folder of a pack that is being written. Until commit(), all files lie in
 // a subfolder, and each appears there by a rename. A shard's file name holds its plan: a hash of

@@ -19,7 +19,6 @@ StoreView::StoreView(std::shared_ptr<const SampleStore> whole, std::vector<uint6
                                    static_cast<int64_t>(index), size()));
     }
   }
-  selects_ = true;
   selection_ = std::move(selection);
 }
 
@@ -27,14 +26,13 @@ bool StoreView::are_same(const SampleStore& one, const SampleStore& other) {
   if (&one == &other) return true;
   const auto* a = dynamic_cast<const StoreView*>(&one);
   const auto* b = dynamic_cast<const StoreView*>(&other);
-  return a != nullptr && b != nullptr && a->selects_ == b->selects_ &&
-         a->selection_ == b->selection_ &&
+  return a != nullptr && b != nullptr && a->selection_ == b->selection_ &&
          std::ranges::equal(a->parts_, b->parts_,
                             [](const auto& x, const auto& y) { return are_same(*x, *y); });
 }
 
 StoreView::Place StoreView::place_of(uint64_t index) const {
-  if (selects_) return {0, selection_[index]};
+  if (selection_) return {0, (*selection_)[index]};
   const auto start = std::ranges::upper_bound(starts_, index) - 1;
   return {static_cast<size_t>(start - starts_.begin()), index - *start};
 }

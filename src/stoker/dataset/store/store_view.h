@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "stoker/dataset/store/sample_store.h"
@@ -26,7 +27,7 @@ class StoreView final : public SampleStore {
   Place place_of(uint64_t index) const;
   const SampleStore& part(size_t number) const { return *parts_[number]; }
 
-  uint64_t size() const override { return selects_ ? selection_.size() : starts_.back(); }
+  uint64_t size() const override { return selection_ ? selection_->size() : starts_.back(); }
   void begin_pass() const override;
   bool reads_are_cheap() const override;
   std::string relative_path(uint64_t index) const override {
@@ -60,8 +61,7 @@ class StoreView final : public SampleStore {
 
   std::vector<std::shared_ptr<const SampleStore>> parts_;
   std::vector<uint64_t> starts_ = {0};  // of each part, and the end of the last
-  bool selects_ = false;
-  std::vector<uint64_t> selection_;
+  std::optional<std::vector<uint64_t>> selection_;
 };
 
 struct StoredSample {

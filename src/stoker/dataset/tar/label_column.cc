@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <string>
-#include <utility>
 
 #include "stoker/base/error.h"
 
@@ -25,7 +24,7 @@ void make_real(std::span<uint8_t> integers) {
 
 void LabelColumn::add(const Labels& labels) {
   if (labels.size() == 0) return;
-  if (!std::exchange(has_type_, true)) {
+  if (rows_.empty()) {
     dtype_ = labels.dtype();
     shape_ = labels.shape();
   }

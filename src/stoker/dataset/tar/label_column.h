@@ -17,7 +17,6 @@ class LabelColumn {
   Labels finish() const;
 
  private:
-  bool has_type_ = false;
   DType dtype_ = DType::kInt64;
   std::vector<int64_t> shape_;
   Bytes rows_;
