@@ -189,9 +189,7 @@ Cause update_cause(const Evidence& evidence) {
     return {"optimizer_state",
             "The optimizer's state differs in the first resumed step: the checkpoint lacks it.",
             "Save optimizer.state_dict() with the checkpoint, and call optimizer.load_state_dict() "
-            "on resuming.",
-            false,
-            {}};
+            "on resuming."};
   }
   Cause cause = kernel_cause(evidence, "gave other weights for the same gradients");
   cause.text += " The script may also change weights or the optimizer's state outside step().";
@@ -214,9 +212,7 @@ Cause generator_cause(const Evidence& evidence) {
                 name),
             "Save stoker.rng_state() in the checkpoint, and call stoker.set_rng_state(state) last "
             "of all before training goes on. From the middle of an epoch, use stoker.DataLoader "
-            "and its state_dict() too.",
-            false,
-            {}};
+            "and its state_dict() too."};
   }
   if (evidence.evaluation_batches_a != evidence.evaluation_batches_b) {
     return {
@@ -226,9 +222,7 @@ Cause generator_cause(const Evidence& evidence) {
             "iter(DataLoader) draws from the global generator, even without shuffling.",
             name, evidence.evaluation_batches_a, evidence.evaluation_batches_b),
         "Give the evaluation loader generator=torch.Generator(), or use stoker.DataLoader, which "
-        "never draws from the trainer's generators.",
-        false,
-        {}};
+        "never draws from the trainer's generators."};
   }
   return {
       "rng",
@@ -264,9 +258,7 @@ Cause find_cause(const Evidence& evidence) {
               evidence.difference.tensor,
               evidence.resumed ? "was not restored" : "started with other values"),
           "Save and restore the model's whole state_dict(), build it after seeding, and evaluate "
-          "under model.eval().",
-          false,
-          {}};
+          "under model.eval()."};
     case Stage::kFinalWeights:
       break;
   }

@@ -35,7 +35,7 @@ struct Cause {
   std::string fix;
   bool certain = false;  // the ledgers prove `text`
   // The facts that can explain the difference, as prefixes of their keys.
-  std::vector<std::string> suspects;
+  std::vector<std::string> suspects{};
 };
 
 Cause find_cause(const Evidence& evidence);

@@ -162,19 +162,10 @@ class Comparison {
   std::map<uint64_t, uint32_t> equal_before_reduction_;  // ranks, by the step at which they differ
 };
 
-Report not_comparable(Cause cause) {
-  Report report;
-  report.cause = std::move(cause);
-  return report;
-}
-
 std::optional<Cause> missing_rank(const Run& a, const Run& b) {
   const auto lacks = [](uint32_t rank, std::string_view run) {
-    return Cause{"incomplete",
-                 fmt::format("{} has no ledger of rank {}.", run, rank),
-                 "Copy every host's ledgers into the run's folder.",
-                 true,
-                 {}};
+    return Cause{"incomplete", fmt::format("{} has no ledger of rank {}.", run, rank),
+                 "Copy every host's ledgers into the run's folder.", true};
   };
   for (const auto& [name, run, other] : {std::tuple("A", &a, &b), std::tuple("B", &b, &a)}) {
     for (const auto& entry : other->ranks) {
@@ -194,17 +185,15 @@ Report compare_runs(const std::string& folder_a, const std::string& folder_b,
   const Run a(folder_a);
   const Run b(folder_b);
   if (a.ranks.empty() || b.ranks.empty()) {
-    return not_comparable(
-        no_steps(fmt::format("{} holds no ledger.", a.ranks.empty() ? folder_a : folder_b)));
+    const std::string& empty = a.ranks.empty() ? folder_a : folder_b;
+    return {.cause = no_steps(fmt::format("{} holds no ledger.", empty))};
   }
   if (a.world_size != b.world_size && a.world_size != 0 && b.world_size != 0) {
-    return not_comparable({"ranks",
-                           fmt::format("The number of ranks is {} in A and {} in B, which divides "
-                                       "the batches and adds the gradients differently.",
-                                       a.world_size, b.world_size),
-                           "Use the same number of ranks.",
-                           true,
-                           {}});
+    return {.cause = {"ranks",
+                      fmt::format("The number of ranks is {} in A and {} in B, which divides "
+                                  "the batches and adds the gradients differently.",
+                                  a.world_size, b.world_size),
+                      "Use the same number of ranks.", true}};
   }
 
   Comparison comparison(options);

@@ -5,12 +5,6 @@
 namespace stoker::ledger {
 namespace {
 
-Difference difference_at(Stage stage) {
-  Difference difference;
-  difference.stage = stage;
-  return difference;
-}
-
 const Field* find_field(const Batch& batch, const std::string& name) {
   const auto place = std::ranges::find(batch.fields, name, &Field::name);
   return place == batch.fields.end() ? nullptr : &*place;
@@ -42,8 +36,8 @@ std::optional<Difference> compare_inputs(const Step& a, const Step& b, bool resu
   if (!paired && !matters) return {};
   if (!resumed && (!paired || a.earlier_digest != b.earlier_digest)) {
     // A run whose loader is not seen at all has no batches to count.
-    return ours.empty() != theirs.empty() ? std::nullopt
-                                          : std::optional(difference_at(Stage::kBatch));
+    if (ours.empty() != theirs.empty()) return {};
+    return Difference{.stage = Stage::kBatch};
   }
   for (size_t back = std::min(ours.size(), theirs.size()); back > 0; --back) {
     const Batch& our = *ours[ours.size() - back];
@@ -70,7 +64,7 @@ std::vector<std::string> differing_generators(const Step& a, const Step& b) {
 std::optional<Difference> compare_sections(Stage stage, const Section& a, const Section& b,
                                            bool same_names) {
   if (a.names && b.names && a.names->hash() == b.names->hash() && a.values == b.values) return {};
-  Difference found = difference_at(stage);
+  Difference found{.stage = stage};
   const auto note = [&](const std::string& name, bool one_sided) {
     const bool replaces =
         one_sided ? !found.one_sided : stage == Stage::kGradient && !found.one_sided;
@@ -97,7 +91,7 @@ std::optional<Difference> compare_sections(Stage stage, const Section& a, const 
 
 std::optional<Difference> compare_batches(const Batch& a, const Batch& b, bool with_text) {
   if (a.fields == b.fields) return {};
-  Difference found = difference_at(Stage::kBatch);
+  Difference found{.stage = Stage::kBatch};
   const auto check = [&](const Field& field, const Field* other) {
     const bool is_text = field.dtype == kText && (other == nullptr || other->dtype == kText);
     if (is_text && !with_text) return;

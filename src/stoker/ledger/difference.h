@@ -24,12 +24,12 @@ enum class Stage : uint8_t {
 
 struct Difference {
   Stage stage = Stage::kInitial;
-  std::string tensor;    // empty for the number of batches, and for the final weights
+  std::string tensor{};  // empty for the number of batches, and for the final weights
   size_t differing = 0;  // of the stage's tensors
   size_t compared = 0;
   bool one_sided = false;  // only one run has `tensor`
-  Batch batch_a;           // these two for kBatch, where `tensor` is one of their fields
-  Batch batch_b;
+  Batch batch_a{};         // these two for kBatch, where `tensor` is one of their fields
+  Batch batch_b{};
 };
 
 // The names in a.sections[kGenerators] whose states differ in b.

@@ -12,9 +12,7 @@ std::optional<Cause> find_shortfall(const Pair& pair, bool must_end_together) {
       return Cause{"incomplete",
                    fmt::format("Recording failed in {} after {} steps: {}", name, reader->steps(),
                                reader->end()->problem),
-                   "Mend that, and record the run again.",
-                   true,
-                   {}};
+                   "Mend that, and record the run again.", true};
     }
     if (reader->steps() == 0 && must_end_together)
       return no_steps(fmt::format("The ledger of {} holds no step.", name));
@@ -42,11 +40,9 @@ std::optional<Cause> find_shortfall(const Pair& pair, bool must_end_together) {
 
 Cause no_steps(std::string text) {
   return {
-      "no_steps",
-      std::move(text),
+      "no_steps", std::move(text),
       "Record two runs that cover the same steps. A step is a call of a torch optimizer's step().",
-      true,
-      {}};
+      true};
 }
 
 void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome) {

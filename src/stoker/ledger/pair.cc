@@ -28,17 +28,6 @@ uint64_t steps_before(const Step& first, const std::string& path) {
   return 0;
 }
 
-bool contains(const std::vector<std::string>& names, const std::string& name) {
-  return std::ranges::find(names, name) != names.end();
-}
-
-Difference generator_difference(const std::string& name) {
-  Difference difference;
-  difference.stage = Stage::kGenerator;
-  difference.tensor = name;
-  return difference;
-}
-
 }  // namespace
 
 Alignment align(const std::string& path_a, const std::string& path_b) {
@@ -105,8 +94,8 @@ std::optional<Difference> Pair::compare() {
   // blamed only for another difference, in evidence().
   for (const std::string& name : generators_) {
     if (a_.generators_before.find(name) && b_.generators_before.find(name) &&
-        !contains(differed, name)) {
-      return generator_difference(name);
+        std::ranges::count(differed, name) == 0) {
+      return Difference{.stage = Stage::kGenerator, .tensor = name};
     }
   }
   return found;
@@ -171,7 +160,8 @@ Evidence Pair::evidence() {
   const bool in_backward =
       stage == Stage::kLocalGradient || (stage == Stage::kGradient && !local_gradients_equal_);
   if (in_backward && !evidence.difference.one_sided && !evidence.generators_in_use.empty()) {
-    evidence.difference = generator_difference(evidence.generators_in_use.front());
+    evidence.difference = {.stage = Stage::kGenerator,
+                           .tensor = evidence.generators_in_use.front()};
   }
   return evidence;
 }

@@ -20,21 +20,21 @@ struct Report {
   bool identical = false;
   uint64_t equal_steps = 0;  // on every rank
   uint32_t ranks = 0;
-  std::optional<uint64_t> resumed_at;
-  std::string weights_sha256;  // of the lowest rank, if identical and both runs stored it
+  std::optional<uint64_t> resumed_at{};
+  std::string weights_sha256{};  // of the lowest rank, if identical and both runs stored it
 
-  std::optional<Place> place;
+  std::optional<Place> place{};
   // The stage at which the runs part. None if all that both ledgers hold is equal, even if they are
   // not identical.
-  std::optional<Stage> stage;
-  std::string tensor;
+  std::optional<Stage> stage{};
+  std::string tensor{};
   // What differs, such as "the gradient of fc.weight (1 of 4 differ)".
-  std::string what;
-  std::vector<std::string> equal;  // what is still equal in that step
-  Cause cause;
+  std::string what{};
+  std::vector<std::string> equal{};  // what is still equal in that step
+  Cause cause{};
 
-  std::vector<FactPair> setup;  // all facts that differ
-  std::vector<std::string> notes;
+  std::vector<FactPair> setup{};  // all facts that differ
+  std::vector<std::string> notes{};
 };
 
 // "init", "batch", "rng", "gradient" or "weights".

@@ -54,8 +54,7 @@ ledger::Cause operator_cause(const OperatorCall& call, bool has_deterministic_al
           : "Call stoker.deterministic(seed), or start with `stoker run --deterministic`. torch "
             "then takes a deterministic kernel, or says that it has none. `stoker repro "
             "--deterministic` tries that.",
-      true,
-      {}};
+      true};
 }
 
 std::string_view describe_setting(const Variation& variation) {
@@ -65,7 +64,7 @@ std::string_view describe_setting(const Variation& variation) {
 ledger::Cause variation_cause(const Variation& variation, bool repeats) {
   const Comparison& comparison = variation.comparison;
   const bool is_threads = variation.setting == "threads";
-  ledger::Cause cause{variation.setting, "", "", repeats, {}};
+  ledger::Cause cause{variation.setting, "", "", repeats};
   cause.text = fmt::format(
       "The result depends on {}: two runs with {} are identical, and one with {} differs from "
       "them.",

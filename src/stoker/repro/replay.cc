@@ -38,8 +38,7 @@ std::optional<Search> compare_traced(const TracedRun& a, const TracedRun& b) {
   for (const auto& [rank, parts] : ledger::list_ledgers(a.folder)) {
     if (rank != ranks.front()) ranks.push_back(rank);
   }
-  Search search{.origin = {},
-                .step = report.place->step,
+  Search search{.step = report.place->step,
                 .is_exact = a.is_exact && b.is_exact,
                 .obstacle = "The traced replays differ too, and no traced operator shows why."};
   for (const uint32_t rank : ranks) {
@@ -54,7 +53,7 @@ std::optional<Search> compare_traced(const TracedRun& a, const TracedRun& b) {
   return search;
 }
 
-Search no_origin(std::string obstacle) { return {.origin = {}, .obstacle = std::move(obstacle)}; }
+Search no_origin(std::string obstacle) { return {.obstacle = std::move(obstacle)}; }
 
 }  // namespace
 

@@ -27,7 +27,7 @@ struct Original {
 };
 
 struct Search {
-  std::optional<Origin> origin;
+  std::optional<Origin> origin{};
   uint64_t step = 0;  // these two of the traces that show it
   uint32_t rank = 0;
   bool is_exact = false;  // both of those replays are Trust::kExact

@@ -72,18 +72,14 @@ std::string first_fact(const std::string& folder, std::string_view key) {
 std::optional<ledger::Report> fault_of(const FinishedRun& run) {
   ledger::Report report;
   if (!run.failure.empty()) {
-    report.cause = {"failed",
-                    fmt::format("The command {}.", run.failure),
-                    fmt::format("See its output in {}.", output_path(run)),
-                    true,
-                    {}};
+    report.cause = {"failed", fmt::format("The command {}.", run.failure),
+                    fmt::format("See its output in {}.", output_path(run)), true};
   } else if (!read_start(run.folder)) {
     report.cause = {"no_steps",
                     "The command took no step that Stoker could record, so nothing was compared.",
                     "A step is a call of a torch optimizer's step(). The job's Python must have "
                     "Stoker installed, and must not be started with -E, -I or -S.",
-                    true,
-                    {}};
+                    true};
   } else {
     return {};
   }

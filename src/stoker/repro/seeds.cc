@@ -36,8 +36,7 @@ ledger::Cause metric_problem(const FinishedRun& run, const std::optional<std::st
                 : fmt::format("--metric matches no line that the command printed {}.", run.purpose),
           fmt::format("Look at {}, and put the number in a group, as in 'accuracy: ([0-9.]+)'.",
                       output_path(run)),
-          true,
-          {}};
+          true};
 }
 
 void judge_seeds(const std::vector<std::string>& folders, SeedTrial& trial) {
@@ -53,8 +52,7 @@ void judge_seeds(const std::vector<std::string>& folders, SeedTrial& trial) {
                      is_recorded ? "The seed changed nothing: all runs trained identically."
                                  : "The seed changed nothing: the metric is the same in all runs.",
                      "Check that the script reads the seed, and that nothing seeds again later.",
-                     true,
-                     {}};
+                     true};
     return;
   }
   if (!is_recorded) {

@@ -11,10 +11,8 @@ void sort_ranks(std::vector<int32_t>& ranks) {
 }
 
 Finding finding_in(const World& world, Verdict verdict, std::vector<int32_t> culprits) {
-  Finding finding;
-  finding.verdict = verdict;
   sort_ranks(culprits);
-  finding.culprits = std::move(culprits);
+  Finding finding{.verdict = verdict, .culprits = std::move(culprits)};
   finding.subject = name_ranks(finding.culprits);
   finding.attempt = world.attempt();
   for (const ProcessState* process : world.seen()) finding.processes.push_back(process->id);

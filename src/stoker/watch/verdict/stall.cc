@@ -241,13 +241,11 @@ Finding explain_timeout(const World& world, const ProcessState& process) {
 }
 
 Finding silent_launcher(Millis span) {
-  Finding finding;
-  finding.verdict = Verdict::kNetwork;
-  finding.message = fmt::format(
-      "The launcher has been silent for {}, and no rank has started here.", describe(span));
-  finding.fix = kNetworkFix;
-  finding.subject = "launcher";
-  return finding;
+  return {.verdict = Verdict::kNetwork,
+          .message = fmt::format(
+              "The launcher has been silent for {}, and no rank has started here.", describe(span)),
+          .fix = kNetworkFix,
+          .subject = "launcher"};
 }
 
 }  // namespace stoker::watch
