@@ -108,9 +108,9 @@ class Judge {
     return fact;
   }
 
-  bool says(std::string_view name, std::string_view value) const {
-    const auto fact = evidence_.facts_a.find(fmt::format("loader{}.{}", a_.loader, name));
-    return fact != evidence_.facts_a.end() && fact->second == value;
+  bool has_stokers_loader() const {
+    return value_of(evidence_.facts_a, fmt::format("loader{}.class", a_.loader)) ==
+           "stoker.DataLoader";
   }
 
   bool hash_seeds_differ() const { return first_differing(evidence_, "python.hash").has_value(); }
@@ -136,7 +136,7 @@ class Judge {
         return cause;
       }
     }
-    if (!evidence_.generators_in_use.empty() && !says("class", "stoker.DataLoader")) {
+    if (!evidence_.generators_in_use.empty() && !has_stokers_loader()) {
       cause = generator_cause(evidence_);
       cause.text = "The sample order differs. " + cause.text;
       return cause;
@@ -205,8 +205,7 @@ class Judge {
   Cause content(const Rows& rows, bool indexed) const {
     const std::string_view start =
         indexed ? "The same samples have other content" : "The batches' content differs";
-    if (const auto workers = setting("num_workers");
-        workers && !says("class", "stoker.DataLoader")) {
+    if (const auto workers = setting("num_workers"); workers && !has_stokers_loader()) {
       return {
           "workers",
           fmt::format(

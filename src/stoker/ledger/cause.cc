@@ -10,11 +10,6 @@ constexpr std::string_view kHookFix =
     "Reduce in a fixed order: call ddp_model.register_comm_hook(None, stoker.ddp.fixed_order_hook) "
     "in both runs.";
 
-std::string value_of(const Facts& facts, std::string_view key) {
-  const auto place = facts.find(key);
-  return place == facts.end() ? "unset" : place->second;
-}
-
 Cause initial_cause(const Evidence& evidence) {
   const Difference& difference = evidence.difference;
   if (difference.one_sided) {

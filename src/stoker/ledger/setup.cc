@@ -93,14 +93,16 @@ class WordComparison {
 
 }  // namespace
 
+std::string value_of(const Facts& facts, std::string_view key) {
+  const auto place = facts.find(key);
+  return place == facts.end() ? "unset" : place->second;
+}
+
 std::optional<FactPair> compare_fact(const Facts& a, std::string_view key_a, const Facts& b,
                                      std::string_view key_b) {
-  const auto in_a = a.find(key_a);
-  const auto in_b = b.find(key_b);
-  if (in_a == a.end() && in_b == b.end()) return {};
-  if (in_a == a.end() || in_b == b.end()) {
-    return FactPair{std::string(key_a), in_a == a.end() ? "unset" : in_a->second,
-                    in_b == b.end() ? "unset" : in_b->second};
+  if (!a.contains(key_a) && !b.contains(key_b)) return {};
+  if (!a.contains(key_a) || !b.contains(key_b)) {
+    return FactPair{std::string(key_a), value_of(a, key_a), value_of(b, key_b)};
   }
   const WordComparison words(sealed_words(a, key_a), sealed_words(b, key_b));
   return words.differs() ? std::optional(words.pair(key_a)) : std::nullopt;

@@ -19,6 +19,9 @@ struct FactPair {
   std::vector<std::string> arguments{};  // of the command: the names of those that differ
 };
 
+// "unset" if there is no such fact.
+std::string value_of(const Facts& facts, std::string_view key);
+
 // Compares a fact of each run. Returns nothing unless they are known to differ. The result's key is
 // `key_a`.
 std::optional<FactPair> compare_fact(const Facts& a, std::string_view key_a, const Facts& b,
