@@ -168,11 +168,9 @@ void HostList::add_file(std::string_view content, std::string_view path) {
     }
     const std::string text = plain_lines(content);
     size_t number = 0;
-    for (size_t start = 0; start < text.size();) {
-      const size_t end = std::min(text.find('\n', start), text.size());
+    for (const std::string_view line : split(text, '\n')) {
       place = fmt::format("{}, line {}", printable(path), ++number);
-      add_line(std::string_view(text).substr(start, end - start));
-      start = end + 1;
+      add_line(line);
     }
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("{}: {}", place, error.what()));

@@ -9,6 +9,7 @@
 #include "stoker/base/sha256.h"
 #include "stoker/ledger/folder.h"
 #include "stoker/ledger/reader.h"
+#include "stoker/text/strings.h"
 
 namespace stoker::repro {
 namespace {
@@ -65,10 +66,7 @@ Inventory take_inventory(const std::string& folder) {
                                    reader.end()});
       if (rank == listing.begin()->first) inventory.facts = reader.facts();
       for (const auto& [key, value] : reader.facts()) {
-        if (key.ends_with(".dataset_path") &&
-            std::ranges::count(inventory.dataset_paths, value) == 0) {
-          inventory.dataset_paths.push_back(value);
-        }
+        if (key.ends_with(".dataset_path")) add_once(inventory.dataset_paths, value);
       }
     }
   }

@@ -68,10 +68,9 @@ std::vector<size_t> carriers_of(const Trace& trace, const Counterpart& other,
 
 std::optional<Origin::Kind> kind_of_origin(const OperatorCall& call, const Counterpart& other) {
   if (call.kind == OperatorCall::Kind::kUninitialized) return Origin::Kind::kUninitialized;
-  const bool has_equal_inputs = std::ranges::none_of(
-      call.inputs, [&](const TracedTensor& input) { return other.lacks(input); });
   if (call.kind == OperatorCall::Kind::kRandom) return Origin::Kind::kRandom;
-  if (!has_equal_inputs) return {};
+  const auto differs = [&](const TracedTensor& input) { return other.lacks(input); };
+  if (std::ranges::any_of(call.inputs, differs)) return {};
   return other.made(call) ? Origin::Kind::kOperator : Origin::Kind::kOtherCall;
 }
 
