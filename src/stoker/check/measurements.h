@@ -24,9 +24,6 @@ enum class Outcome {
   kOk,
 };
 
-// Such as "small_only".
-const char* name_of(Outcome outcome);
-
 struct ProbeResult {
   size_t host = 0;  // the target's place in the list
   IpAddress address;

@@ -4,6 +4,12 @@
 namespace stoker::check {
 namespace {
 
+const char* outcome_name(Outcome outcome) {
+  constexpr const char* kNames[] = {"untested", "no_route",   "wrong_host", "dropped",
+                                    "rejected", "small_only", "ok"};
+  return kNames[static_cast<size_t>(outcome)];
+}
+
 ReportJson describe_host(const HostMeasurement& host, const Interface* chosen) {
   constexpr const char* kContacts[] = {"no_login", "no_stoker", "other_stoker", "lost", "ok"};
   ReportJson json = {
@@ -61,7 +67,7 @@ std::string report_as_json(const Measurements& measurements, const Diagnosis& di
       if (from == to) continue;
       json["pairs"].push_back({{"from", hosts[from].entry.name},
                                {"to", hosts[to].entry.name},
-                               {"result", name_of(topology.probe(from, to).outcome)}});
+                               {"result", outcome_name(topology.probe(from, to).outcome)}});
     }
   }
   if (diagnosis.settings) json["settings"] = describe_settings(measurements, *diagnosis.settings);
