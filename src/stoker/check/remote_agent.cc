@@ -16,8 +16,7 @@ std::vector<std::string> agent_command(const std::string& program, const AgentLa
   return {program, "check", "--agent", "--timeout", std::to_string(launch.life_limit.count())};
 }
 
-}  // namespace
-
+// The command that starts the agent on a host other than this one.
 std::vector<std::string> login_command(const HostEntry& host, const AgentLaunch& launch) {
   std::vector<std::string> command = launch.rsh;
   if (command.empty()) command.emplace_back("ssh");
@@ -38,6 +37,8 @@ std::vector<std::string> login_command(const HostEntry& host, const AgentLaunch&
   command.push_back(fmt::format("sh -c '{}' {}", script, shell_word(launch.executable)));
   return command;
 }
+
+}  // namespace
 
 RemoteAgent::RemoteAgent(const HostEntry& host, bool is_here, const AgentLaunch& launch)
     : measurement_{.entry = host, .is_here = is_here},

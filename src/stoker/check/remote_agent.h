@@ -19,9 +19,6 @@ struct AgentLaunch {
   std::chrono::seconds life_limit{};
 };
 
-// The command that starts the agent on a host other than this one.
-std::vector<std::string> login_command(const HostEntry& host, const AgentLaunch& launch);
-
 // The agent on one host, as `stoker check` sees it. No call blocks. SIGPIPE must be ignored.
 class RemoteAgent {
  public:
