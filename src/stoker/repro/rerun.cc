@@ -70,20 +70,17 @@ std::string first_fact(const std::string& folder, std::string_view key) {
 }
 
 std::optional<ledger::Report> fault_of(const FinishedRun& run) {
-  ledger::Report report;
   if (!run.failure.empty()) {
-    report.cause = {"failed", fmt::format("The command {}.", run.failure),
-                    fmt::format("See its output in {}.", output_path(run)), true};
-  } else if (!read_start(run.folder)) {
-    report.cause = {"no_steps",
-                    "The command took no step that Stoker could record, so nothing was compared.",
-                    "A step is a call of a torch optimizer's step(). The job's Python must have "
-                    "Stoker installed, and must not be started with -E, -I or -S.",
-                    true};
-  } else {
-    return {};
+    return ledger::Report{.cause = {"failed", fmt::format("The command {}.", run.failure),
+                                    fmt::format("See its output in {}.", output_path(run)), true}};
   }
-  return report;
+  if (read_start(run.folder)) return {};
+  return ledger::Report{
+      .cause = {"no_steps",
+                "The command took no step that Stoker could record, so nothing was compared.",
+                "A step is a call of a torch optimizer's step(). The job's Python must have "
+                "Stoker installed, and must not be started with -E, -I or -S.",
+                true}};
 }
 
 bool is_fault(const ledger::Report& report) {
