@@ -14,13 +14,11 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 #include <string_view>
-#include <system_error>
 
 #include "stoker/base/clock.h"
 #include "stoker/base/error.h"
-#include "stoker/text/integer_in.h"
+#include "stoker/os/system_paths.h"
 #include "stoker/text/text.h"
 
 namespace stoker {
@@ -143,10 +141,7 @@ class SpawnPlan {
     }
 #else
     // closefrom needs glibc 2.34. Closing what has been closed meanwhile is no error.
-    std::error_code error;
-    for (std::filesystem::directory_iterator entry("/proc/self/fd", error), end;
-         !error && entry != end; entry.increment(error)) {
-      const int number = leading_integer(entry->path().filename().native(), 0);
+    for (const int number : numbered_entries("/proc/self/fd")) {
       if (number > 2 && !wanted.contains(number)) {
         posix_spawn_file_actions_addclose(&actions_, number);
       }

@@ -6,11 +6,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <string>
 
 #include "stoker/base/descriptor.h"
-#include "stoker/text/integer_in.h"
+#include "stoker/os/system_paths.h"
 
 namespace stoker {
 namespace {
@@ -32,18 +31,6 @@ std::string path_to_reopen(int descriptor) {
 }
 #endif
 
-std::vector<int> open_descriptors() {
-  std::vector<int> descriptors;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(kOwnDescriptors, error), end;
-       !error && entry != end; entry.increment(error)) {
-    if (const auto number = integer_in<int>(entry->path().filename().native())) {
-      descriptors.push_back(*number);
-    }
-  }
-  return descriptors;
-}
-
 void reopen_in_place(int descriptor, int flags) {
   struct stat old_file{};
   struct stat new_file{};
@@ -63,7 +50,7 @@ void reopen_in_place(int descriptor, int flags) {
 }  // namespace
 
 void unshare_file_offsets(const std::vector<int>& writable) {
-  for (const int descriptor : open_descriptors()) {
+  for (const int descriptor : numbered_entries(kOwnDescriptors)) {
     const int flags = fcntl(descriptor, F_GETFL);
     if (flags < 0) continue;
     if ((flags & O_ACCMODE) == O_RDONLY || std::ranges::count(writable, descriptor) > 0) {

@@ -1,6 +1,5 @@
 #ifdef __linux__
 
-#include <dirent.h>
 #include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -47,19 +46,6 @@ std::vector<std::string> stat_fields(pid_t id) {
   const size_t name_end = text.rfind(") ");
   if (name_end == std::string::npos) return {};
   return split_at(std::string_view(text).substr(name_end + 2), ' ');
-}
-
-std::vector<int> numbered_entries(const std::string& folder) {
-  std::vector<int> numbers;
-  DIR* listing = opendir(folder.c_str());
-  if (listing == nullptr) return numbers;
-  while (const dirent* entry = readdir(listing)) {
-    if (const uint64_t number = leading_number(entry->d_name)) {
-      numbers.push_back(static_cast<int>(number));
-    }
-  }
-  closedir(listing);
-  return numbers;
 }
 
 std::string link_target(const std::string& path) {

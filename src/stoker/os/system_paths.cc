@@ -1,10 +1,12 @@
 #include "stoker/os/system_paths.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 
 #include <array>
 
 #include "stoker/base/descriptor.h"
+#include "stoker/text/integer_in.h"
 
 namespace stoker {
 
@@ -16,6 +18,17 @@ std::string read_kernel_file(const std::string& path) {
     text.append(piece.data(), static_cast<size_t>(count));
   }
   return text;
+}
+
+std::vector<int> numbered_entries(const std::string& folder) {
+  std::vector<int> numbers;
+  DIR* listing = opendir(folder.c_str());
+  if (listing == nullptr) return numbers;
+  while (const dirent* entry = readdir(listing)) {
+    if (const auto number = integer_in<int>(entry->d_name)) numbers.push_back(*number);
+  }
+  closedir(listing);
+  return numbers;
 }
 
 bool names_a_stream(std::string_view path) {
