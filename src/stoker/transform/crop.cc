@@ -113,9 +113,7 @@ Box RandomCrop::draw(Size padded, Key key) const {
         size_.width, size_.height, padded.width, padded.height));
   }
   Random random(key);
-  const int top = random.between(0, padded.height - size_.height);
-  const int left = random.between(0, padded.width - size_.width);
-  return {left, top, size_.width, size_.height};
+  return draw_box(random, size_, padded);
 }
 
 Form RandomCrop::after(Form form) const { return after_padding(form, padding_, "RandomCrop"); }

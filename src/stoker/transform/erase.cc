@@ -38,9 +38,7 @@ std::optional<Box> RandomErasing::draw(Size image, Key key) const {
     const int height = round_half_even(std::sqrt(area * ratio));
     const int width = round_half_even(std::sqrt(area / ratio));
     if (height < image.height && width < image.width) {
-      const int top = random.between(0, image.height - height);
-      const int left = random.between(0, image.width - width);
-      return Box{left, top, width, height};
+      return draw_box(random, {width, height}, image);
     }
   }
   return std::nullopt;

@@ -73,9 +73,7 @@ Box RandomResizedCrop::draw(Size image, Key key) const {
     const int width = round_half_even(std::sqrt(area * ratio));
     const int height = round_half_even(std::sqrt(area / ratio));
     if (width > 0 && width <= image.width && height > 0 && height <= image.height) {
-      const int top = random.between(0, image.height - height);
-      const int left = random.between(0, image.width - width);
-      return {left, top, width, height};
+      return draw_box(random, {width, height}, image);
     }
   }
   // Nothing fitted: the largest central crop of an allowed ratio.

@@ -90,4 +90,11 @@ inline double draw_float(Random& random, std::pair<double, double> range) {
   return static_cast<float>(random.uniform(range.first, range.second));
 }
 
+// A box of this size at a uniform place inside the image. Like torchvision, it draws the top first.
+inline Box draw_box(Random& random, Size size, Size image) {
+  const int top = random.between(0, image.height - size.height);
+  const int left = random.between(0, image.width - size.width);
+  return {left, top, size.width, size.height};
+}
+
 }  // namespace stoker
