@@ -3,7 +3,6 @@
 #include <zlib.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,6 +11,7 @@
 #include "stoker/image/format.h"
 #include "stoker/image/pillow.h"
 #include "stoker/image/source.h"
+#include "stoker/text/integer_in.h"
 
 namespace stoker {
 namespace {
@@ -98,10 +98,9 @@ std::string from_raw_profile(std::string_view text) {
   std::erase_if(digits, [](char c) { return c == '\n' || c == ' '; });
   std::string bytes;
   for (size_t i = 0; i + 2 <= digits.size(); i += 2) {
-    uint8_t byte = 0;
-    const char* pair = digits.data() + i;
-    if (std::from_chars(pair, pair + 2, byte, 16).ptr != pair + 2) return {};
-    bytes += static_cast<char>(byte);
+    const auto byte = integer_in<uint8_t>(std::string_view(digits).substr(i, 2), 16);
+    if (!byte) return {};
+    bytes += static_cast<char>(*byte);
   }
   return bytes;
 }

@@ -126,10 +126,7 @@ DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limi
       }
       if (search.is_over(images.size())) break;
     }
-    if (error && folder.empty()) {
-      throw IoError(error.value(),
-                    fmt::format("Cannot list {}: {}.", printable(root), error.message()));
-    }
+    if (error && folder.empty()) throw IoError::cannot(error.value(), "list " + printable(root));
     if (!survey) {
       survey.emplace(files, root, in_root);
       if (survey->is_pack) return probe_pack(root, files);

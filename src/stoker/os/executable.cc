@@ -21,8 +21,8 @@ std::string executable_path() {
   std::error_code error;
   const std::filesystem::path path = std::filesystem::canonical(link, error);
   if (error) {
-    throw IoError(error.value(), "Cannot find this program's own file: " + error.message() +
-                                     ". Was it replaced while it ran, or is /proc missing?");
+    throw IoError::cannot(error.value(), "find this program's own file",
+                          "Was it replaced while it ran, or is /proc missing?");
   }
   return path.string();
 }
