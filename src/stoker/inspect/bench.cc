@@ -28,10 +28,10 @@ constexpr size_t kMostHeldImages = 256;
 constexpr size_t kMostHeldBytes = size_t{64} << 20;
 constexpr int kBatchSize = 16;
 
-[[noreturn]] void give_up(const std::string& place, const BenchOptions& options) {
+[[noreturn]] void give_up(const std::string& place, Clock::duration patience) {
   throw IoError(ETIMEDOUT,
                 fmt::format("{} gave no answer for {}. Check that its server is up and mounted.",
-                            printable(place), about_seconds(seconds_of(options.patience))));
+                            printable(place), about_seconds(seconds_of(patience))));
 }
 
 double quartile(std::vector<double> values, size_t which) {
@@ -195,7 +195,7 @@ class Bench {
         });
     for (uint64_t ended = reader_->attempts_ended; !group.wait(options_.patience);) {
       if (std::exchange(ended, reader_->attempts_ended.load()) == reader_->attempts_ended) {
-        give_up(probe_.place, options_);
+        give_up(probe_.place, options_.patience);
       }
     }
     return {threads, seconds_of(Clock::now() - started)};
@@ -294,7 +294,7 @@ class Bench {
         }
         pipeline.submit(std::move(request));
       }
-      if (!pipeline.wait(options_.patience)) give_up(probe_.place, options_);
+      if (!pipeline.wait(options_.patience)) give_up(probe_.place, options_.patience);
       try {
         pipeline.take();
       } catch (const Error&) {
@@ -328,9 +328,8 @@ DatasetProbe probe_for_bench(const std::string& path, const BenchOptions& option
     }
   });
   // A large pack's index is a long read.
-  BenchOptions longer = options;
-  longer.patience *= 2;
-  if (!thread.wait(longer.patience)) give_up(path, longer);
+  const Clock::duration patience = 2 * options.patience;
+  if (!thread.wait(patience)) give_up(path, patience);
   if (outcome->second) std::rethrow_exception(outcome->second);
   return outcome->first;
 }
