@@ -22,8 +22,7 @@ void check_pack_destination(const std::string& path, const PackShare& share = {}
                             FileSystem& files = system_files());
 
 // Throws UsageError if `path` lies within the folder `source`.
-void check_outside_source(const std::string& path, const std::string& source,
-                          FileSystem& files = system_files());
+void check_outside_source(const std::string& path, const std::string& source);
 
 // One rank's access to the folder of a pack that is being written. Until commit(), all files lie in
 // a subfolder, and each appears there by a rename. A shard's file name holds its plan: a hash of
@@ -68,9 +67,9 @@ class PackFolder {
  private:
   std::string in_work(std::string_view name) const;
   std::string stem_of(uint64_t shard) const;
+  std::string receipt_of(uint64_t shard) const;
   std::string tar_of(uint64_t shard, const FileRecord& record) const;
   bool holds(const std::string& path, const FileRecord& record) const;
-  void publish(ByteView content, const std::string& path);
   void remove_if_there(const std::string& path);
   void remove_work();
 
