@@ -56,7 +56,7 @@ class RankJournal {
     const watch::GroupRecord record{journal_.intern(name), journal_.intern(backend),
                                     on_device ? 1U : 0U};
     const watch::RankList list = watch::RankList::of(members);
-    write(EventType::kGroup, 0, watch::bytes_of(record), watch::bytes_of(std::span(list.runs)));
+    write(EventType::kGroup, 0, watch::bytes_of(record), raw_rows(list.runs));
     return groups_++;
   }
 
@@ -77,7 +77,7 @@ class RankJournal {
       const bool is_named = kind != ThreadKind::kHarmless;
       records.push_back({thread, is_named ? journal_.intern(text_of(name)) : 0, kind});
     }
-    write(EventType::kThreads, 0, watch::bytes_of(std::span<const watch::ThreadRecord>(records)));
+    write(EventType::kThreads, 0, raw_rows(records));
   }
 
   // A name that is not UTF-8 gets its own bytes back.

@@ -36,8 +36,7 @@ class ChosenRank {
 
   ProcessState state(int32_t pid) {
     const ThreadRecord threads[] = {{1}, {2, 2, static_cast<ThreadKind>(in_.below(3))}};
-    tell(EventType::kThreads, 0,
-         bytes_of(std::span<const ThreadRecord>(threads, in_.rarely() ? 2 : 1)));
+    tell(EventType::kThreads, 0, raw_rows(std::span(threads, in_.rarely() ? 2 : 1)));
     ProcessState seen{.id = {1, pid},
                       .host = in_.pick({"h1", "h1", "h\x1b"}),
                       .stale = in_.rarely() ? chosen_span(in_) : 0ms,

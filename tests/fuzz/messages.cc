@@ -206,7 +206,7 @@ void worker_frames(Input& in) {
       const uint64_t tag = in.below(2);
       std::vector<PartPlace> places(in.below(3));
       for (PartPlace& place : places) place = {in.flag() ? 1U : 0U, in.number(), in.number()};
-      const ByteView body = bytes_of(std::span<const PartPlace>(places));
+      const ByteView body = raw_rows(places);
       if (in.rarely()) put_bytes(socket, in.take(in.below(40)));
       worker.send(kind, tag, in.rarely() ? body.first(body.size() / 3) : body,
                   kind == kSegmentFrame && !in.rarely() ? make_shared_memory(400) : Descriptor());

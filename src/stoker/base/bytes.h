@@ -25,6 +25,18 @@ inline std::string_view as_text(ByteView bytes) {
 // Stored formats are little-endian, as is every platform that PyTorch trains on.
 static_assert(std::endian::native == std::endian::little);
 
+// A value as it lies in memory, which is also how Stoker's files store it.
+template <class T>
+ByteView raw_bytes(const T& value) {
+  return {reinterpret_cast<const uint8_t*>(&value), sizeof value};
+}
+
+// The elements of a vector or a span.
+template <class Rows>
+ByteView raw_rows(const Rows& rows) {
+  return {reinterpret_cast<const uint8_t*>(rows.data()), std::span(rows).size_bytes()};
+}
+
 // Reads a value from any address, aligned or not.
 template <class T>
 T load(const uint8_t* from) {

@@ -27,7 +27,7 @@ class Output {
   template <class T>
   void numbers(const std::vector<T>& values) {
     count(values.size());
-    bytes_.append({reinterpret_cast<const uint8_t*>(values.data()), values.size() * sizeof(T)});
+    bytes_.append(raw_rows(values));
   }
   ByteView view() const { return bytes_.view(); }
 

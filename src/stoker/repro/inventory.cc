@@ -29,9 +29,7 @@ std::string hash_ledger_file(const std::string& path, Sha256& all) {
 
 // Returns whether the step had any.
 bool hash_batches(const ledger::Step& step, Sha256& digest) {
-  const auto add = [&](std::span<const uint64_t> values) {
-    digest.add({reinterpret_cast<const uint8_t*>(values.data()), values.size_bytes()});
-  };
+  const auto add = [&](std::span<const uint64_t> values) { digest.add(raw_rows(values)); };
   if (step.earlier_batches > 0) add({&step.earlier_digest, 1});
   for (const ledger::Batch& batch : step.batches) {
     for (const ledger::Field& field : batch.fields) {

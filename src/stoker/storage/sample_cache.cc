@@ -9,7 +9,6 @@
 #include "stoker/base/hash.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/storage/path.h"
-#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {

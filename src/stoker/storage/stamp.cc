@@ -5,7 +5,6 @@
 #include <thread>
 
 #include "stoker/base/hash.h"
-#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 

@@ -56,7 +56,7 @@ class ActedRank {
   ProcessState state(std::optional<ThreadKind> other_thread = {}) {
     std::vector<ThreadRecord> threads{{1, 0, ThreadKind::kFree}};
     if (other_thread) threads.push_back({2, 2, *other_thread});
-    tell(EventType::kThreads, 0, bytes_of(std::span<const ThreadRecord>(threads)));
+    tell(EventType::kThreads, 0, raw_rows(threads));
     ProcessState seen{.id = {1, 100 + rank_}, .age = 20s, .is_script = true};
     seen.activity = {.idle_for = 10s, .asleep_for = 10s, .silent_for = 10s};
     tracker_.describe(seen, 10s);

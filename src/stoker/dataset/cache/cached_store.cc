@@ -6,7 +6,6 @@
 
 #include "stoker/base/hash.h"
 #include "stoker/image/format.h"
-#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {

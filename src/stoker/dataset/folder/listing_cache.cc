@@ -10,7 +10,6 @@
 #include "stoker/os/pages.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/storage/path.h"
-#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {

@@ -19,7 +19,6 @@
 #include "stoker/image/exif.h"
 #include "stoker/os/pages.h"
 #include "stoker/os/parallel.h"
-#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {

@@ -4,7 +4,6 @@
 #include <string_view>
 
 #include "stoker/dataset/store/record.h"
-#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {

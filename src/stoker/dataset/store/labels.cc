@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "stoker/base/error.h"
-#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {

@@ -4,7 +4,6 @@
 
 #include "stoker/base/error.h"
 #include "stoker/base/hash.h"
-#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 

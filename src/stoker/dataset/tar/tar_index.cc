@@ -6,7 +6,6 @@
 #include "stoker/base/error.h"
 #include "stoker/base/hash.h"
 #include "stoker/dataset/store/record.h"
-#include "stoker/storage/raw_bytes.h"
 
 namespace stoker {
 namespace {

@@ -48,9 +48,7 @@ void WorkerPort::reply(uint64_t ticket, ByteView body, std::span<const ByteView>
     in_use.push_back(segments_.at(places.back().segment).pages);
   }
   if (!places.empty()) {
-    channel_.send(
-        kPartsFrame, ticket,
-        {reinterpret_cast<const uint8_t*>(places.data()), places.size() * sizeof(PartPlace)});
+    channel_.send(kPartsFrame, ticket, raw_rows(places));
     for (const PartPlace& each : places) segments_.at(each.segment).lent = true;
   }
   work_on(0, 0);

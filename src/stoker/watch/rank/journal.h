@@ -138,14 +138,9 @@ class JournalReader {
 };
 
 template <class T>
-ByteView bytes_of(std::span<const T> values) {
-  return {reinterpret_cast<const uint8_t*>(values.data()), values.size_bytes()};
-}
-
-template <class T>
 ByteView bytes_of(const T& record) {
   static_assert(std::has_unique_object_representations_v<T>);
-  return bytes_of(std::span<const T>(&record, 1));
+  return raw_bytes(record);
 }
 
 }  // namespace stoker::watch
