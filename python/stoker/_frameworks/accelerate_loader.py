@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from accelerate.state import GradientState
 
-from stoker._base.types import Batch, Index
+from stoker._base.types import Batch
 from stoker._data.sources import is_iterable
-from stoker._frameworks.share import Share
+from stoker._frameworks.share import IndexBatches, Share
 from stoker._loader.info import BatchInfo
 from stoker._loader.iterator import Manner
 from stoker._loader.loader import DataLoader
@@ -165,25 +165,19 @@ class PreparedLoader(Share, torch.utils.data.DataLoader[Any]):  # type: ignore[m
         return True
 
 
-class _BatchSampler:
+class _BatchSampler(IndexBatches):
     """What scripts and Accelerate read from a prepared loader's batch sampler."""
 
     def __init__(self, prepared: PreparedLoader) -> None:
-        self._prepared = prepared
+        super().__init__(prepared)
         self.sampler, self.set_epoch = prepared.loader.sampler, prepared.set_epoch
         self.batch_size, self.drop_last = prepared.loader.batch_size, prepared.loader.drop_last
 
     @property
     def even_batches(self) -> bool:
         """`join_uneven_inputs` changes it for a while."""
-        return self._prepared.ranks.pad
+        return self._share.ranks.pad
 
     @even_batches.setter
     def even_batches(self, even: bool) -> None:
-        self._prepared.ranks = replace(self._prepared.ranks, pad=even)
-
-    def __len__(self) -> int:
-        return len(self._prepared)
-
-    def __iter__(self) -> Iterator[list[Index]]:
-        return self._prepared.view.next_indices()
+        self._share.ranks = replace(self._share.ranks, pad=even)

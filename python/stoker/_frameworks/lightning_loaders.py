@@ -12,7 +12,7 @@ from torch.utils.data import SequentialSampler
 from stoker._base.arguments import warn
 from stoker._base.types import Batch, Index
 from stoker._data.sources import is_iterable
-from stoker._frameworks.share import WHOLE, Share
+from stoker._frameworks.share import WHOLE, IndexBatches, Share
 from stoker._loader.info import BatchInfo
 from stoker._loader.loader import DataLoader, view_of
 from stoker._order.progress import Cursor
@@ -89,7 +89,7 @@ class PredictionLoader(LightningLoader):
         if loader.batch_sampler is not None:
             # Only in an object of this class does BasePredictionWriter look for the indices.
             overrides = importlib.import_module(f"{package}.overrides.distributed")
-            self.batch_sampler = overrides._IndexBatchSamplerWrapper(_Batches(self))  # noqa: SLF001
+            self.batch_sampler = overrides._IndexBatchSamplerWrapper(IndexBatches(self))  # noqa: SLF001
 
     def __iter__(self) -> Iterator[Batch]:
         seen: list[list[Index]] = []
@@ -100,19 +100,6 @@ class PredictionLoader(LightningLoader):
                 plain = isinstance(info.indices, list)
                 seen.append(info.indices if plain else info.indices.tolist())
             yield batch
-
-
-class _Batches:
-    """A share's batches of indices in its next pass."""
-
-    def __init__(self, share: Share) -> None:
-        self._share = share
-
-    def __len__(self) -> int:
-        return len(self._share)
-
-    def __iter__(self) -> Iterator[list[Index]]:
-        return self._share.view.next_indices()
 
 
 @dataclass

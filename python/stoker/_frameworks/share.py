@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from stoker._base.types import Batch
+from stoker._base.types import Batch, Index
 from stoker._loader.info import BatchInfo
 from stoker._loader.loader import DataLoader, view_of
 from stoker._loader.view import RankView
@@ -68,3 +68,16 @@ class Share:
 
     def preview(self, path: str | os.PathLike[str]) -> None:
         self.face.preview(path)
+
+
+class IndexBatches:
+    """A share's batches of indices in its next pass."""
+
+    def __init__(self, share: Share) -> None:
+        self._share = share
+
+    def __len__(self) -> int:
+        return len(self._share)
+
+    def __iter__(self) -> Iterator[list[Index]]:
+        return self._share.view.next_indices()

@@ -4,12 +4,11 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stoker._base.arguments import count
 from stoker._base.types import Index, Sampler
 from stoker._loader.iterator import Parts
 from stoker._loader.options import Options
+from stoker._loader.view import RankView
 from stoker._order.progress import Cursor
-from stoker._order.requests import indices_of
 from stoker._order.sampler_requests import next_inner_epoch
 
 
@@ -33,8 +32,7 @@ class _ShownSampler:
         return self._parts.face is loader
 
     def set_epoch(self, epoch: int) -> None:
-        sampler = self._parts.read_options().outer_sampler
-        self._parts.progress.set_epoch(count("epoch", epoch, most=2**63 - 1), sampler)
+        RankView(self._parts).set_epoch(epoch)
         self._shown_epoch = None
 
     def _options(self) -> Options:
@@ -60,8 +58,7 @@ class _ShownSampler:
             epoch = next_epoch + self._repeats if self._repeats else None
         if epoch is not None:
             progress.seek(Cursor(epoch, 0), self._parts.read_options().outer_sampler)
-        order = options.order()
-        return indices_of(progress.requests(order, progress.begin(order), 0, tells_last=False))
+        return progress.indices(options.order())
 
 
 class ShownSampler(_ShownSampler):

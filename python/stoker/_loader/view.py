@@ -14,7 +14,6 @@ from stoker._loader.iterator import Batches, Manner, Parts
 from stoker._loader.stats import LoaderStats, Monitor
 from stoker._order.order import Order
 from stoker._order.progress import Cursor
-from stoker._order.requests import indices_of
 from stoker._order.seed_sources import is_just_seeded
 from stoker._order.state import State
 
@@ -52,8 +51,7 @@ class RankView:
     def next_indices(self) -> Iterator[list[Index]]:
         """The next pass's batches of indices. The position stays."""
         order = self.order()
-        progress = self.progress.copy(order.sampler)
-        return indices_of(progress.requests(order, progress.begin(order), 0, tells_last=False))
+        return self.progress.copy(order.sampler).indices(order)
 
     def set_epoch(self, epoch: int) -> None:
         sampler = self.options().outer_sampler

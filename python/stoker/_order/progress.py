@@ -9,10 +9,10 @@ from typing import NamedTuple
 from stoker import _core
 from stoker._base.arguments import warn
 from stoker._base.pillow import checked_rule, current_rule
-from stoker._base.types import Sampler
+from stoker._base.types import Index, Sampler
 from stoker._order.epoch_watch import EpochWatch
 from stoker._order.order import Order
-from stoker._order.requests import ComputedRequests, Requests
+from stoker._order.requests import ComputedRequests, Requests, indices_of
 from stoker._order.sampler_requests import SamplerRequests
 from stoker._order.seed_sources import Seed
 from stoker._order.seeds import Seeds
@@ -151,6 +151,10 @@ class Progress:
 
         keys = self.seeds.own_keys(walk.sampler_key, order)
         return SamplerRequests(order, walk, keys, lead, tells_last, running_sampler)
+
+    def indices(self, order: Order) -> Iterator[list[Index]]:
+        """Begins a pass, and gives only its batches of indices. Call it on a copy."""
+        return indices_of(self.requests(order, self.begin(order), 0, tells_last=False))
 
     def stream_keys(self, order: Order, walk: _core.Walk) -> StreamKeys:
         keys = self.seeds.own_keys(walk.workers_key, order)

@@ -2,13 +2,12 @@
 
 import itertools
 import os
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stoker import _core
 from stoker._order.order import Order
-from stoker._random.marks import Markable, NumpyGenerator, TorchGenerator
+from stoker._random.marks import Markable, NumpyGenerator, TorchGenerator, default_torch_generator
 
 # An unseeded torch takes 64 random bits, and people choose smaller numbers.
 _LARGEST_CHOSEN_SEED = 2**32
@@ -80,7 +79,7 @@ def source_of(order: Order) -> GeneratorSource | None:
     """None where the environment gives the seed."""
     generator = order.generator
     if generator is None and environment.seed() is None:
-        generator = getattr(sys.modules.get("torch"), "default_generator", None)
+        generator = default_torch_generator()
     if generator is None:
         return None
     initial_seed = generator.initial_seed() % 2**64

@@ -6,7 +6,6 @@ The first 312 numbers of the key's stream (math/random.h) are the state of `rand
 
 import os
 import random
-import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from stoker import _core
 from stoker._random.albumentations import Hooks, Place, Scope
+from stoker._random.marks import default_torch_generator
 from stoker._random.turns import Turns
 
 _PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]
@@ -88,10 +88,6 @@ class _Generators:
 _generators = cache(_Generators)
 
 
-def _torch_generator() -> Any:
-    return getattr(sys.modules.get("torch"), "default_generator", None)
-
-
 def seed_library(name: str, key: int) -> None:
     """Seeds "python" or "numpy" alone."""
     if name == "python":
@@ -116,7 +112,7 @@ class _Snapshot:
 
     def add_torch(self) -> bool:
         """True if torch is newly imported."""
-        if self.torch is not None or (generator := _torch_generator()) is None:
+        if self.torch is not None or (generator := default_torch_generator()) is None:
             return False
         self._torch_state, self.torch = generator.get_state(), generator
         return True
@@ -254,11 +250,11 @@ class PrivateRngs:
         self._seed_new_torch(True)
 
     def _seed_new_torch(self, is_new: bool) -> None:
-        if is_new and (generator := _torch_generator()) is not None:
+        if is_new and (generator := default_torch_generator()) is not None:
             generator.manual_seed(self._keys.torch & _TORCH_SEED_BITS)
 
     def _has_only_drawn(self) -> bool:
-        keys, torch = self._keys, _torch_generator()
+        keys, torch = self._keys, default_torch_generator()
         numpy_words: Any = self._numpy.state["state"]["key"]
         return (
             (torch is None or torch.initial_seed() == keys.torch & _TORCH_SEED_BITS)

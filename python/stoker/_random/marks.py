@@ -109,9 +109,14 @@ class NumpyGenerator:
         return state["state"]["key"], state["state"]["pos"]
 
 
+def default_torch_generator() -> Any:
+    """None until torch is imported."""
+    return getattr(sys.modules.get("torch"), "default_generator", None)
+
+
 def global_generators() -> tuple[Markable, Markable, Markable | None]:
     """Python's, NumPy's and, if it is imported, torch's."""
-    torch = getattr(sys.modules.get("torch"), "default_generator", None)
+    torch = default_torch_generator()
     return PythonGenerator(), NumpyGenerator(), None if torch is None else TorchGenerator(torch)
 
 

@@ -44,8 +44,7 @@ class Lease:
         self._death: str | None = None
         self.size = len(group.processes)
         self.tasks: deque[_Task] = deque()
-        for worker in range(self.size):
-            group.pool.notify(worker, pickle.dumps(plan))
+        group.notify_all([plan])
 
     def notify(self, worker: int, notice: bytes) -> None:
         if self._death is None:

@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from stoker import _core
 from stoker._job.ledger.fields import storable
 from stoker._loader.loader import DataLoader, view_of
+from stoker._order.ranks import process_group
 
 Facts = dict[str, object]
 
@@ -39,13 +40,9 @@ def encoded(facts: Facts) -> dict[str, bytes]:
     return {storable(key): encode(value) for key, value in facts.items()}
 
 
-def has_group() -> bool:
-    return dist.is_available() and dist.is_initialized()
-
-
 def rank_and_size() -> tuple[int, int]:
-    if has_group():
-        return dist.get_rank(), dist.get_world_size()
+    if (group := process_group()) is not None:
+        return group
     rank, size = _core.launcher_place()
     return (rank, size) if size else (0, 1)
 
@@ -66,7 +63,7 @@ def of_process(devices: set[torch.device]) -> Facts:
     for kind, names in (("library", _LIBRARIES), ("framework", _FRAMEWORKS)):
         for name in filter(sys.modules.__contains__, names):
             facts[f"{kind}.{name}"] = getattr(sys.modules[name], "__version__", "unknown")
-    if has_group():
+    if process_group() is not None:
         facts["distributed.backend"] = dist.get_backend()
     for device in devices:
         if device.type == "cuda":

@@ -24,12 +24,12 @@ from torch.utils.hooks import unserializable_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
 from stoker._core import LedgerEnding, UsageError
-from stoker._job.ledger.facts import has_group
 from stoker._job.ledger.fields import fields_of, sample_indices
 from stoker._job.ledger.models import named, slots_of
 from stoker._job.ledger.steps import FetchedBatch, Steps
 from stoker._job.ledger.values import unobserved
 from stoker._job.loader_hooks import Observer, add_observer, loader_of
+from stoker._order.ranks import process_group
 
 _STEP_WRAPPER = Optimizer.profile_hook_step(lambda: None).__code__
 _MEETING_LIMIT = datetime.timedelta(seconds=60)
@@ -235,7 +235,7 @@ def _leave() -> NoReturn:
     """Exits at once. An exception would run `finally` blocks, which may overwrite a saved model."""
     # A rank that left at once could break the connection under a slower one's last all-reduce.
     with suppress(Exception):
-        if has_group():
+        if process_group() is not None:
             torch.distributed.barrier(async_op=True).wait(_MEETING_LIMIT)
     with suppress(Exception):
         sys.stdout.flush()
