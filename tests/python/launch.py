@@ -111,6 +111,10 @@ def _run_each(scenarios, prepare):
             results[name] = function(*arguments), None
         except Exception:
             results[name] = None, traceback.format_exc()
+    # Rank 0 serves the group's store, and a slower rank may still need that.
+    distributed = sys.modules["torch"].distributed
+    if distributed.is_initialized():
+        distributed.barrier()
     return results
 
 
