@@ -72,5 +72,6 @@ class Job:
     unit: str = "image"
     # The samples' dtype. float32 samples must be normalized.
     dtype: str = "float32"
+    largest_value: float = 3
     # More paths, each made from the prepared "folder" only if a chosen contender reads it.
     forms: dict[str, Form] = field(default_factory=dict)

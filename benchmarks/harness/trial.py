@@ -41,6 +41,7 @@ class Request:
     # Runs on after the timing, so that looking at its memory and batches disturbs no clock.
     inspect: bool
     dtype: str = "float32"
+    largest_value: float = 3
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,12 @@ def cpu_seconds() -> float:
     return seconds
 
 
-def check_batch(batch: Any, shape: tuple[int, ...], dtype: str = "float32") -> None:
+def check_batch(batch: Any, shape: tuple[int, ...], dtype: str = "float32", largest: float = 3) -> None:
     """Stops a contender that does another job than the rest."""
     images, labels = batch
     if (images.shape, images.dtype, len(labels)) != (shape, getattr(torch, dtype), shape[0]):
         sys.exit(f"expected {dtype} batches of {shape}, got {images.dtype} {tuple(images.shape)}")
-    normalized = dtype != "float32" or -3 < images.min() < 0 < images.max() < 3
+    normalized = dtype != "float32" or -largest < images.min() < 0 < images.max() < largest
     dense = images.is_contiguous() or images.is_contiguous(memory_format=torch.channels_last)
     if not dense or not normalized:
         sys.exit("expected dense, normalized batches")
@@ -80,7 +81,7 @@ def check_batch(batch: Any, shape: tuple[int, ...], dtype: str = "float32") -> N
 
 def inspect(stream: Stream, request: Request) -> None:
     deadline = time.perf_counter() + INSPECTION_SECONDS
-    check_batch(next(stream.batches), request.batch_shape, request.dtype)
+    check_batch(next(stream.batches), request.batch_shape, request.dtype, request.largest_value)
     stream.drain(deadline - time.perf_counter(), bursts=0)
 
 

@@ -17,6 +17,8 @@ void bind_position(nb::module_& module);
 void bind_walk(nb::module_& module);
 void bind_meters(nb::module_& module);
 void bind_profile(nb::module_& module);
+void bind_paths(nb::module_& module);
+void bind_pictures(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_ledger(nb::module_& module);
 

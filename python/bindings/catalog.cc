@@ -150,6 +150,7 @@ void bind_catalog(nb::module_& module) {
             return self;
           },
           "labels"_a)
+      .def("copy", [](const Catalog& self) { return self; })
       .def("dataset", &Catalog::with, "transform"_a, "exif_transpose"_a = false)
       .def("sample", sample, "index"_a, "transform"_a, "key"_a, "exif_transpose"_a = false);
 }

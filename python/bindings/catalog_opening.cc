@@ -11,6 +11,7 @@
 
 #include "arrays.h"
 #include "catalog.h"
+#include "paths.h"
 #include "progress.h"
 #include "stoker/dataset/array_store.h"
 #include "stoker/dataset/folder/image_list.h"
@@ -105,10 +106,7 @@ std::string use_cache(Catalog& catalog, const nb::bytes& folder, std::optional<u
     catalog.cache_budget = budget;
     return {};
   } catch (const IoError& error) {
-    return fmt::format(
-        "{} So nothing is cached, and each epoch reads the source. Make {} a folder that this user "
-        "may write, or choose another cache.",
-        error.what(), printable(path));
+    return cannot_cache(error, path);
   }
 }
 

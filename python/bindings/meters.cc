@@ -120,6 +120,16 @@ void bind_setup(nb::module_& module) {
       .value("tars", Setup::Data::kTars)
       .value("memory", Setup::Data::kMemory)
       .value("python", Setup::Data::kPython);
+  nb::class_<Setup::Deferred>(module, "DeferredSetup")
+      .def_rw("pixel_share", &Setup::Deferred::pixel_share)
+      .def_rw("jpeg_share", &Setup::Deferred::jpeg_share)
+      .def_rw("cache_hit_share", &Setup::Deferred::cache_hit_share)
+      .def_rw("opens_images", &Setup::Deferred::opens_images)
+      .def_rw("reads_ahead", &Setup::Deferred::reads_ahead)
+      .def_rw("is_on", &Setup::Deferred::is_on)
+      .def_rw("slowest_line", &Setup::Deferred::slowest_line)
+      .def_rw("slowest_share", &Setup::Deferred::slowest_share)
+      .def_rw("forcing_line", &Setup::Deferred::forcing_line);
   nb::class_<Setup>(module, "Setup")
       .def(nb::init<>())
       .def_rw("data", &Setup::data)
@@ -139,6 +149,7 @@ void bind_setup(nb::module_& module) {
       .def_rw("threads", &Setup::threads)
       .def_rw("python_step", &Setup::python_step)
       .def_rw("python_sampler", &Setup::python_sampler)
+      .def_rw("deferred", &Setup::deferred)
       .def_rw("workers", &Setup::workers)
       .def_rw("persistent_workers", &Setup::persistent_workers);
   module.def("remote_file_system", remote_file_system, "path"_a);

@@ -18,6 +18,8 @@ NB_MODULE(_core, module) {
   stoker::bind_walk(module);
   stoker::bind_meters(module);
   stoker::bind_profile(module);
+  stoker::bind_paths(module);
+  stoker::bind_pictures(module);
   stoker::bind_pipeline(module);
   stoker::bind_ledger(module);
 }

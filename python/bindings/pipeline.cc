@@ -12,6 +12,7 @@
 #include "arrays.h"
 #include "catalog.h"
 #include "meters.h"
+#include "pictures.h"
 #include "replacement.h"
 #include "stoker/inspect/contact_sheet.h"
 #include "waiting.h"
@@ -64,7 +65,8 @@ class PythonPipeline {
  public:
   PythonPipeline(const Dataset& dataset, const PoolHandle& pool, int threads, int prefetch,
                  std::optional<std::string_view> dtype, bool channels_last, bool stacked,
-                 bool decodes, size_t processes, const std::optional<nb::bytes>& substitutes)
+                 bool decodes, size_t processes, const std::optional<nb::bytes>& substitutes,
+                 OutputOptions::Images images)
       : dataset_(dataset) {
     PipelineOptions options{.threads = threads,
                             .prefetch = prefetch,
@@ -75,7 +77,7 @@ class PythonPipeline {
     options.read_budget /= processes;
     options.replacer = replacer_of(substitutes);
     options.output = {dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt, channels_last,
-                      stacked};
+                      stacked, images};
     pipeline_.emplace(dataset, options);
   }
 
@@ -133,7 +135,10 @@ class PythonPipeline {
     nb::list samples;
     Batch batch = pipeline_->take();
     replacements_ = std::move(batch.replacements);
-    for (Sample& sample : batch.samples) samples.append(wrap_sample(std::move(sample)));
+    for (Sample& sample : batch.samples) {
+      samples.append(sample.picture ? nb::make_tuple(wrap_picture(sample.picture), false)
+                                    : wrap_sample(std::move(sample)));
+    }
     return samples;
   }
 
@@ -198,12 +203,16 @@ void bind_pipeline(nb::module_& module) {
           },
           "owner"_a, "memory"_a.noconvert());
 
+  nb::enum_<OutputOptions::Images>(module, "Images")
+      .value("pixels", OutputOptions::Images::kPixels)
+      .value("pictures", OutputOptions::Images::kPictures)
+      .value("deferred_pictures", OutputOptions::Images::kDeferredPictures);
   nb::class_<PythonPipeline>(module, "Pipeline")
       .def(nb::init<const Dataset&, const PoolHandle&, int, int, std::optional<std::string_view>,
-                    bool, bool, bool, size_t, const std::optional<nb::bytes>&>(),
+                    bool, bool, bool, size_t, const std::optional<nb::bytes>&, OutputOptions::Images>(),
            "dataset"_a, "pool"_a, "threads"_a, "prefetch"_a, "dtype"_a = nb::none(),
            "channels_last"_a = false, "stacked"_a = true, "decodes"_a = true, "processes"_a = 1,
-           "substitutes"_a = nb::none())
+           "substitutes"_a = nb::none(), "images"_a = OutputOptions::Images::kPixels)
       .def("wants_more", &PythonPipeline::wants_more)
       .def("submit", &PythonPipeline::submit, "indices"_a, "keys"_a, "runs"_a = nb::tuple(),
            "stored"_a = nb::tuple(), "substitutes"_a = nb::tuple())

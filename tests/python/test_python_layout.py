@@ -8,7 +8,7 @@ import pytest
 
 SOURCES = Path(__file__).parents[2] / "python"
 # A part may import from those before it. The modules directly in `stoker` are its public faces.
-PARTS = ["_base", "transforms", "_data", "_random", "_order", "_execute", "_loader"]
+PARTS = ["_base", "transforms", "_data", "_random", "_order", "_defer", "_execute", "_loader"]
 MAY_IMPORT = {part: {"_core", *PARTS[: place + 1]} for place, part in enumerate(PARTS)} | {
     part: {"_core", *PARTS, part} for part in ("_frameworks", "_job")
 }

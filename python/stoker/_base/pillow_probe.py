@@ -15,7 +15,7 @@ from stoker._core import Compose, Filter, PillowRule, Size, Step
 
 # From (width, height) to (width, height). They lie on both sides of each rule's condition for
 # filtering vertically first.
-_RESIZES = [
+RESIZES = [
     ((29, 16), (11, 13)),
     ((9, 7), (14, 16)),
     ((16, 24), (12, 16)),
@@ -45,7 +45,7 @@ def _noise(library: ModuleType, size: tuple[int, int]) -> Any:
 
 
 def _resizes(library: ModuleType) -> Iterator[Case]:
-    for size, resized in _RESIZES:
+    for size, resized in RESIZES:
         image = _noise(library, size)
         for how in Filter:
             wanted = image.resize(resized, getattr(library, how.name.upper()))

@@ -56,8 +56,11 @@ class Leaf:
         return image, label if self.target_transform is None else self.target_transform(label)
 
 
-def leaf_of(dataset: Dataset, indices: Rows) -> Leaf:
-    """Only the samples of `indices` are sure to be as the dataset has them now."""
+def leaf_of(dataset: Dataset, indices: Rows, cache: Cache) -> Leaf:
+    """Only the samples of `indices` are sure to be as the dataset has them now.
+
+    `cache` is the loader's. Stoker's own datasets have chosen by the environment already.
+    """
     kind, name = type(dataset), type(dataset).__qualname__
     if isinstance(dataset, NativeDataset):
         own = ImageFolder if isinstance(dataset, ImageFolder) else NativeDataset
@@ -65,7 +68,9 @@ def leaf_of(dataset: Dataset, indices: Rows) -> Leaf:
             if getattr(kind, method, None) is not getattr(own, method, None):
                 raise NotNativeError(f"{name} overrides {method}.")
         table = dataset.core_table(rows_within(indices, len(dataset)))
-        return Leaf(dataset, table, plan(dataset.transform))
+        return Leaf(
+            dataset, table.behind(cache) if cache.is_given else table, plan(dataset.transform)
+        )
 
     library = sys.modules.get("torchvision.datasets")
     for base_name, read in _TORCHVISION.items():
@@ -73,16 +78,14 @@ def leaf_of(dataset: Dataset, indices: Rows) -> Leaf:
         if base is None or not isinstance(dataset, base):
             continue
         if not kind.__module__.startswith("torchvision.datasets."):
-            parent = next(one for one in kind.__mro__ if one.__module__.startswith("torchvision."))
             raise NotNativeError(
-                f"{name} is a subclass of torchvision's, and may compute anything. Use "
-                f"{parent.__name__} itself, with your code in its transform."
+                f"{name} is a subclass of torchvision's, and may compute anything."
             )
         if not (_is_torchvisions(kind.__getitem__) and _is_torchvisions(kind.__len__)):
             raise NotNativeError(f"{name} has been patched, and may compute anything.")
         if kind.__getitem__ is base.__getitem__ and kind.__len__ is base.__len__:
             columns = read(dataset)
-            table = table_of(dataset, columns, rows_within(indices, len(columns)))
+            table = table_of(dataset, columns, rows_within(indices, len(columns))).behind(cache)
             return Leaf(dataset, table, plan(dataset.transform), dataset.target_transform)
     raise NotNativeError(f"Stoker does not know how {name} makes its samples.")
 
@@ -158,7 +161,7 @@ def _read_folder(dataset: Dataset) -> Columns:
         map(_is_torchvisions, loaders)
     ):
         raise NotNativeError(f"It has a custom loader, {dataset.loader!r:.80}.")
-    return _TorchvisionFiles(dataset.samples, Cache.choose())
+    return _TorchvisionFiles(dataset.samples, Cache())
 
 
 def _read_cifar(dataset: Dataset) -> Columns:

@@ -1,4 +1,4 @@
-"""The datasets' `cache` and `cache_size` arguments."""
+"""The datasets' and the loader's `cache` and `cache_size` arguments."""
 
 import numbers
 import os
@@ -29,6 +29,8 @@ class Cache(NamedTuple):
     folder: bytes = b""
     """Absolute; empty for no cache."""
     budget: int | None = None
+    is_given: bool = False
+    """Whether an argument names the folder, and not the environment."""
 
     @classmethod
     def choose(cls, cache: CachePlace = None, size: CacheSize = None) -> "Cache":
@@ -44,7 +46,7 @@ class Cache(NamedTuple):
         folder = _core.chosen_cache(place)
         if not folder:
             return cls()
-        return cls(folder, _core.chosen_cache_size("" if size is None else str(size)))
+        return cls(folder, _core.chosen_cache_size("" if size is None else str(size)), bool(place))
 
     def serve(self, catalog: _core.Catalog) -> _core.Catalog:
         """Puts the cache, if there is one, in front of the catalog's images."""

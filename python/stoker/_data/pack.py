@@ -8,6 +8,7 @@ from stoker._base.arguments import count, flag, warn
 from stoker._base.progress_bar import Progress
 from stoker._base.types import Dataset
 from stoker._data.adapters import Leaf
+from stoker._data.cache import Cache
 from stoker._data.datasets import ImageFolder, PathLike, Shards
 from stoker._data.sources import resolve
 
@@ -51,7 +52,7 @@ def pack(
         raise _core.UsageError(
             f"{dataset!r:.60} is not a dataset. For a path, use ImageFolder(path) or Shards(path)."
         )
-    source = resolve(dataset)
+    source = resolve(dataset, Cache())
     if source.native is None:
         raise _core.UsageError(
             f"Only a dataset that Stoker reads natively can be packed. {source.reason} "

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker import _core
-from stoker._base.images import wrap_sample
 from stoker._base.types import Dataset, Indices, Step
 from stoker._data.adapters import Leaf, NotNativeError, leaf_of
+from stoker._data.cache import Cache
 from stoker._data.tables import Rows, as_array, pick, rows_within
 
 
@@ -39,11 +39,11 @@ class Source:
     def steps(self) -> list[Step]:
         return [step for leaf in self.leaves for step in leaf.python_steps]
 
-    def finish(self, index: int, pixels: NDArray[Any], is_tensor: bool) -> tuple[Any, Any]:
+    def finish(self, index: int, image: object) -> tuple[Any, Any]:
         """The dataset's sample, from what the native steps have made of it."""
         assert self.native is not None
         leaf, inner = self.locate(int(index) % len(self.native))
-        return leaf.finish(inner, wrap_sample(pixels, is_tensor))
+        return leaf.finish(inner, image)
 
     @cached_property
     def identity(self) -> int:
@@ -58,9 +58,9 @@ class Source:
         return int.from_bytes(digest.digest()[:8], "little")
 
 
-def resolve(dataset: Dataset) -> Source:
+def resolve(dataset: Dataset, cache: Cache) -> Source:
     try:
-        return Source(*_select(dataset, None), dataset)
+        return Source(*_select(dataset, None, cache), dataset)
     except NotNativeError as reason:
         return Source(None, [], _nowhere, dataset, str(reason))
 
@@ -102,40 +102,42 @@ class _Selection(NamedTuple):
         return _Selection(native, self.leaves, lambda index: locate(int(rows[index])))
 
 
-def _select(dataset: Dataset, indices: Rows) -> _Selection:
+def _select(dataset: Dataset, indices: Rows, cache: Cache) -> _Selection:
     """The indices are passed inwards, so that the samples that they leave out are never read."""
     kind = _wrapper_kind(dataset)
     if kind is None:
-        leaf = leaf_of(dataset, indices)
+        leaf = leaf_of(dataset, indices, cache)
         whole = _Selection(leaf.native(), [leaf], lambda index: (leaf, index))
         return whole.subset(rows_within(indices, len(whole.native)))
     try:
         rows = rows_within(indices, len(dataset))
     except _core.UsageError:
-        _select(dataset, None)  # A dataset that runs as Python raises its own errors.
+        _select(dataset, None, cache)  # A dataset that runs as Python raises its own errors.
         raise
-    return _subset(dataset, rows) if kind == "Subset" else _concatenation(dataset, rows)
+    return (
+        _subset(dataset, rows, cache) if kind == "Subset" else _concatenation(dataset, rows, cache)
+    )
 
 
-def _subset(dataset: Dataset, rows: Rows) -> _Selection:
+def _subset(dataset: Dataset, rows: Rows, cache: Cache) -> _Selection:
     chosen = pick(dataset.indices, rows)
     indices = _integers(chosen)
     if len(indices) != len(chosen):
         raise NotNativeError("The Subset's indices are not plain integers.")
-    return _select(dataset.dataset, indices)
+    return _select(dataset.dataset, indices, cache)
 
 
-def _concatenation(dataset: Dataset, rows: Rows) -> _Selection:
+def _concatenation(dataset: Dataset, rows: Rows, cache: Cache) -> _Selection:
     parts, ends = dataset.datasets, list(dataset.cumulative_sizes)
     if ends != list(itertools.accumulate(map(size_of, parts))):
         raise NotNativeError("The ConcatDataset's parts have changed size since it was made.")
     if rows is None:
-        return _joined([_select(part, None) for part in parts])
+        return _joined([_select(part, None, cache) for part in parts])
     ascending, places = np.unique(rows, return_inverse=True)
     shares = np.split(ascending, np.searchsorted(ascending, ends[:-1]))
     starts = [0, *ends[:-1]]
     selections = [
-        _select(part, share - start)
+        _select(part, share - start, cache)
         for part, share, start in zip(parts, shares, starts, strict=True)
     ]
     return _joined(selections).subset(places.astype(np.int64))

@@ -7,7 +7,7 @@ differ. So any number of subsets of one dataset share one copy, and each pays fo
 import operator
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._base.types import Dataset
+from stoker._data.cache import Cache
 from stoker._data.labels import label_array
 
 # Indices from 0 to the dataset's length, or None for all of them in order.
@@ -37,6 +38,18 @@ class Table:
     def labelled(self) -> _core.Catalog:
         """Kept, so that the labels are not copied for each subset and pass."""
         return self.catalog if self.labels is None else self.catalog.with_labels(self.labels)
+
+    def behind(self, cache: Cache) -> "Table":
+        """The same table, with a loader's cache unless it has one of its own or is in memory."""
+        if not cache.folder or self.catalog.kind() == "array" or self.catalog.cache_counts():
+            return self
+        if cache not in self._cached:
+            self._cached[cache] = replace(self, catalog=cache.serve(self.catalog.copy()))
+        return self._cached[cache]
+
+    @cached_property
+    def _cached(self) -> dict[Cache, "Table"]:
+        return {}
 
 
 class Columns(Protocol):

@@ -12,7 +12,6 @@ from stoker._base.types import Batch
 from stoker._data.adapters import Leaf
 from stoker._data.sources import Source, nested_datasets
 from stoker._order.order import Order
-from stoker.transforms._albumentations import advice
 
 
 class Text(str):
@@ -22,8 +21,13 @@ class Text(str):
         return str(self)
 
 
-def explanation(source: Source, order: Order | None, collation: str | None, workers: int) -> Text:
-    """`order` is None for an iterable dataset. `collation` is why Python does that, or None."""
+def explanation(
+    source: Source, order: Order | None, collation: str | None, workers: int, deferred: list[str]
+) -> Text:
+    """`order` is None for an iterable dataset. `collation` is why Python does that, or None.
+
+    `deferred` tells what became of the Python steps' pixel work.
+    """
     lines = list(_dataset_lines(source))
     if order is not None and order.foreign is not None:
         name = type(order.foreign).__qualname__
@@ -31,18 +35,17 @@ def explanation(source: Source, order: Order | None, collation: str | None, work
     if collation is not None:
         lines += _step("collation", collation)
     if source.is_native and collation is None:
-        summary = "Every batch is made natively, on threads, with no worker process."
+        summary, deferred = "Every batch is made natively, on threads, with no worker process.", []
     elif workers > 0:
         summary = f"Python steps run in {workers} worker process(es)."
     else:
         summary = "Python steps run in the trainer's process. Set num_workers to spread them."
-    return Text("\n".join([summary, *lines]))
+    return Text("\n".join([summary, *lines, *deferred]))
 
 
 def _dataset_lines(source: Source) -> Iterator[str]:
     if source.native is None:
         yield from _step(f"the dataset {type(source.dataset).__qualname__}", source.reason)
-        yield from _advice(list(nested_datasets(source.dataset)))
     leaves = {id(leaf.dataset): leaf for leaf in source.leaves}.values()
     if source.native is not None and len(source.native) != sum(len(one.catalog) for one in leaves):
         yield from _step(f"taking {len(source.native):,} samples from the images below")
@@ -60,17 +63,11 @@ def _leaf_lines(leaf: Leaf) -> Iterator[str]:
         yield from _step("target_transform", "It is Python code. Assign the targets instead.")
     elif not leaf.has_plain_labels:
         yield from _step("the labels", "They are not numbers, or arrays of one length.")
-    yield from _advice(leaf.plan.python)
 
 
 def _step(text: str, reason: str | None = None) -> list[str]:
     name = " ".join(text.split())
     return [f"  native  {name}"] if reason is None else [f"  Python  {name}", f"          {reason}"]
-
-
-def _advice(steps: list[Any]) -> Iterator[str]:
-    for text in dict.fromkeys(filter(None, map(advice, steps))):
-        yield f"\n{text}"
 
 
 def write_preview(batch: Batch, source: Source, path: str | os.PathLike[str]) -> None:

@@ -107,6 +107,7 @@ class Batches:
             self._ended, self._meter = True, None
             raise StopIteration
         self._delivered += 1
+        monitor.deferred.warn()
         if self._delivered == 1:
             monitor.look_at(delivery.batch)
         if self._pass is not None and (self._delivered == 2 or delivery.last):

@@ -21,6 +21,7 @@ from stoker._base.types import (
     WorkerInitFn,
 )
 from stoker._core import UsageError
+from stoker._data.cache import Cache, CachePlace, CacheSize
 from stoker._execute.devices import device_of
 from stoker._execute.output import Output, image_dtype_name
 from stoker._execute.replacing import check_policy, check_source
@@ -84,6 +85,9 @@ class DataLoader:
         output: Literal["torch", "numpy"] = "torch",
         trace: str | os.PathLike[str] | None = None,
         pillow: int | None = None,
+        defer: bool | None = None,
+        cache: CachePlace = None,
+        cache_size: CacheSize = None,
     ) -> None:
         self.dataset = dataset
         self.batch_size = None if batch_size is None else count("batch_size", batch_size, least=1)
@@ -108,6 +112,9 @@ class DataLoader:
         self.on_error, self.max_bad_share = on_error, max_bad_share
         self._output = Output(output, image_dtype_name(dtype), flag("channels_last", channels_last))
         self._trace = trace_path(trace)
+        self.__defer = None if defer is None else flag("defer", defer)
+        self.__cache = None if cache is None else Cache.choose(cache, cache_size)
+        self.__cache_size = cache_size
         self._has_seed = seed is not None
         self.__ranks = Ranks(rank, world_size, distributed=distributed)
         if not isinstance(timeout, (int, float)) or not timeout >= 0:
@@ -266,6 +273,9 @@ class DataLoader:
             on_error=self.on_error,
             max_bad_share=self.max_bad_share,
             trace=self._trace,
+            defer=self.__defer,
+            cache=self.__cache,
+            cache_size=self.__cache_size,
         )
 
 

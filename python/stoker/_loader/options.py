@@ -1,5 +1,6 @@
 """A loader's arguments, as they stand at one moment."""
 
+import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from stoker._base.arguments import count, warn
 from stoker._base.types import CollateFn, Dataset, Sampler, SeededGenerator, WorkerInitFn
 from stoker._core import UsageError
+from stoker._data.cache import Cache, CacheSize
 from stoker._data.sources import is_iterable
 from stoker._execute.output import Output
 from stoker._order.order import Order, order_of
@@ -21,6 +23,8 @@ Shuffle = bool | Literal["blocks"]
 
 # A few megabytes of photographs: a disk then spends longer reading than seeking.
 _BLOCK_SIZE = 16
+_SWITCH = dict.fromkeys(("", "1", "true", "on", "yes"), True)
+_SWITCH |= dict.fromkeys(("0", "false", "off", "no"), False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,10 @@ class Options:
     on_error: str
     max_bad_share: float | None
     trace: bytes | None
+    defer: bool | None
+    cache: Cache | None
+    """None leaves it to the environment."""
+    cache_size: CacheSize
 
     @property
     def is_batched(self) -> bool:
@@ -60,6 +68,17 @@ class Options:
     @property
     def outer_sampler(self) -> Sampler | None:
         return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+    def chosen_cache(self) -> Cache:
+        return Cache.choose(None, self.cache_size) if self.cache is None else self.cache
+
+    def defers(self) -> bool:
+        if self.defer is not None:
+            return self.defer
+        value = os.environ.get("STOKER_DEFER", "").strip().lower()
+        if value not in _SWITCH:
+            raise UsageError(f"STOKER_DEFER must be 0 or 1, not {value!r:.60}.")
+        return _SWITCH[value]
 
     def python_collation(self) -> str | None:
         """Why the core cannot stack the samples, if it cannot."""

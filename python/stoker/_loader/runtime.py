@@ -8,6 +8,9 @@ from functools import partial
 from stoker import _core
 from stoker._base.pillow import following
 from stoker._data.sources import Source, resolve, size_of
+from stoker._defer.batch import Deferral
+from stoker._defer.guesses import Recollection
+from stoker._defer.hooks import hooks
 from stoker._execute import devices
 from stoker._execute.cpus import follow_process_group
 from stoker._execute.executors import Buffers, Executor, NativeExecutor
@@ -15,6 +18,7 @@ from stoker._execute.finisher import Finisher
 from stoker._execute.passes import MapPass, StreamPass
 from stoker._execute.replacing import Reporter, candidates_of, check_policy, check_source
 from stoker._execute.workers.manager import WorkerManager
+from stoker._execute.workers.meters import Meters
 from stoker._execute.workers.recipe import Recipe, StreamPlan
 from stoker._loader.info import BatchInfo
 from stoker._loader.options import Options
@@ -36,6 +40,7 @@ class Runtime:
         self.latest_info = BatchInfo()
         self._number = next(_numbers)
         self._buffers = Buffers(prefetch)
+        self._recollection = Recollection()
         self._workers: WorkerManager | None = None
         self._monitor: Monitor | None = None
         # Both describe the pass that is under way, so that saving its state stays cheap.
@@ -63,7 +68,7 @@ class Runtime:
     def source(self, options: Options, progress: Progress) -> Source:
         """Looks at the dataset anew."""
         with following(progress.pillow):
-            return resolve(options.dataset)
+            return resolve(options.dataset, options.chosen_cache())
 
     def identify(self, options: Options, progress: Progress, anew: bool) -> DatasetIdentity:
         if anew or self._source is None or self._source.dataset is not options.dataset:
@@ -148,9 +153,14 @@ class Runtime:
             pillow=progress.pillow,
             keys_rows=progress.seeds.current(order).explicit,
             loader=self._number,
+            deferral=Deferral(options.defers(), options.chosen_cache(), self._recollection),
         )
-        if self._workers is None or not self._workers.serves(recipe, monitor.work):
-            self._workers = WorkerManager(recipe, monitor.work)
+        # Forked workers inherit both the imports and the memory.
+        if recipe.deferral.is_on and hooks.has_library and not order.is_stream:
+            self._recollection.prepare(size_of(options.dataset))
+        meters = Meters(monitor.work, monitor.deferred.tally)
+        if self._workers is None or not self._workers.serves(recipe, meters):
+            self._workers = WorkerManager(recipe, meters)
         return self._workers
 
 

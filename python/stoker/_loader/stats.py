@@ -12,6 +12,7 @@ from stoker._data.adapters import Leaf
 from stoker._data.datasets import NativeDataset
 from stoker._data.sources import Source, nested_datasets
 from stoker._execute.cache_watch import CacheWatch
+from stoker._loader.deferred_report import DeferredReport
 from stoker._loader.options import Options
 from stoker._order.order import Order
 from stoker._order.ranks import process_group
@@ -43,6 +44,9 @@ class LoaderStats:
     decode_seconds_per_sample: float
     python_seconds_per_sample: float
     cache_hit_share: float | None
+    deferred_share: float | None
+    forcing_line: str | None
+    slowest_line: str | None
 
     def __repr__(self) -> str:
         return self.message
@@ -62,6 +66,7 @@ class Monitor:
             self.work = _core.WorkMeter(self.trace, self.trace not in _traces, f"rank {rank}")
             _traces.add(self.trace)
         self.loop = _core.LoopMeter(self.work)
+        self.deferred = DeferredReport()
         self._has_warned = False
         self._order: Order
         self._caches: CacheWatch | None = None
@@ -76,6 +81,7 @@ class Monitor:
     def follow(self, source: Source, order: Order, options: Options) -> None:
         """What the pass that has begun reads, and how."""
         self.options = options
+        self.deferred.begin_pass()
         self._caches, self._order = CacheWatch(source, self.work), order
 
     def look_at(self, batch: Batch) -> None:
@@ -98,7 +104,13 @@ class Monitor:
             self._caches.update()
             self._describe_data(setup, self._caches)
             self._describe_loader(setup, self.options, self._caches.source)
-        return LoaderStats(**self.loop.stats(setup))
+            self.deferred.describe(setup, self.options)
+        return LoaderStats(
+            **self.loop.stats(setup),
+            deferred_share=self.deferred.share(),
+            forcing_line=setup.deferred.forcing_line or None,
+            slowest_line=setup.deferred.slowest_line or None,
+        )
 
     def _describe_data(self, setup: _core.Setup, caches: CacheWatch) -> None:
         source = caches.source

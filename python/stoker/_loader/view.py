@@ -9,6 +9,7 @@ from stoker import _core
 from stoker._base.arguments import count
 from stoker._base.types import Index
 from stoker._data.sources import is_iterable
+from stoker._loader.deferred_report import DeferredReport
 from stoker._loader.explain import explanation, write_preview
 from stoker._loader.iterator import Batches, Manner, Parts
 from stoker._loader.stats import LoaderStats, Monitor
@@ -72,7 +73,11 @@ class RankView:
         options = self.options()
         order = None if is_iterable(options.dataset) else options.order()
         source = self.runtime.source(options, self.progress)
-        return explanation(source, order, options.python_collation(), options.num_workers)
+        report = (
+            self.runtime.monitor(options).deferred if self.runtime.has_run else DeferredReport()
+        )
+        deferred = list(report.lines(options))
+        return explanation(source, order, options.python_collation(), options.num_workers, deferred)
 
     def stats(self) -> LoaderStats:
         options = self.options()

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace stoker {
@@ -26,6 +27,14 @@ struct Box {
   Size size() const { return {width, height}; }
   bool inside(Size size) const {
     return left >= 0 && top >= 0 && width <= size.width - left && height <= size.height - top;
+  }
+  Box moved(int across, int down) const { return {left + across, top + down, width, height}; }
+  // The pixels that both boxes have. Its width or height is 0 if there are none.
+  Box overlap(Box other) const {
+    const int x = std::max(left, other.left);
+    const int y = std::max(top, other.top);
+    return {x, y, std::max(std::min(right(), other.right()) - x, 0),
+            std::max(std::min(bottom(), other.bottom()) - y, 0)};
   }
   bool operator==(const Box&) const = default;
 };

@@ -212,24 +212,26 @@ void render_rows(const Image& image, const View& view, RowSink& sink) {
   deliver(rows, view, sink);
 }
 
-class ImageSink final : public RowSink {
- public:
-  explicit ImageSink(Image& image) : image_(image) {}
+}  // namespace
 
-  void write(const Rows& rows) override {
-    for (int c = 0; c < image_.channels(); ++c) {
-      for (int y = 0; y < rows.count; ++y) {
-        std::memcpy(image_.row(c, rows.top + y), rows.plane[y] + c * rows.plane_stride,
-                    image_.width());
-      }
+void ImageSink::write(const Rows& rows) {
+  for (int c = 0; c < image_.channels(); ++c) {
+    for (int y = 0; y < rows.count; ++y) {
+      std::memcpy(image_.row(c, rows.top + y), rows.plane[y] + c * rows.plane_stride,
+                  image_.width());
     }
   }
+}
 
- private:
-  Image& image_;
-};
-
-}  // namespace
+Box inputs_of(const View& view) {
+  if (!view.resizes()) return view.window.moved(view.crop.left, view.crop.top);
+  const Span columns = inputs_of(*weights_for(view.filter, view.crop.width, view.resized.width),
+                                 {view.window.left, view.window.right()});
+  const Span rows = inputs_of(*weights_for(view.filter, view.crop.height, view.resized.height),
+                              {view.window.top, view.window.bottom()});
+  return {view.crop.left + columns.first, view.crop.top + rows.first, columns.end - columns.first,
+          rows.end - rows.first};
+}
 
 void render(Source& source, const View& view, RowSink& sink) {
   if (source.pixels() != nullptr && !view.resizes()) {

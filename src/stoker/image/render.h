@@ -9,7 +9,8 @@ namespace stoker {
 
 // What to make of a source, in this order. Both boxes are inside their images and not empty.
 struct View {
-  static View of(Size size) { return {Box::of(size), size, Filter::kNearest, Box::of(size)}; }
+  static View of(Box box) { return {box, box.size(), Filter::kNearest, Box::of(box.size())}; }
+  static View of(Size size) { return of(Box::of(size)); }
 
   Box crop;
   Size resized;
@@ -37,6 +38,20 @@ class RowSink {
   // The rows are valid during the call.
   virtual void write(const Rows& rows) = 0;
 };
+
+// Copies rows into an image, which has the window's size.
+class ImageSink final : public RowSink {
+ public:
+  explicit ImageSink(Image& image) : image_(image) {}
+
+  void write(const Rows& rows) override;
+
+ private:
+  Image& image_;
+};
+
+// The source's pixels that reach the window. render() reads no others.
+Box inputs_of(const View& view);
 
 // Gives `sink` each row of the window once. Throws ImageError from the source.
 void render(Source& source, const View& view, RowSink& sink);

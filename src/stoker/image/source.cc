@@ -11,7 +11,9 @@ namespace {
 
 class MemorySource final : public Source {
  public:
-  MemorySource(Image image, int channels) : image_(std::move(image)), channels_(channels) {}
+  MemorySource(Image image, int channels)
+      : owned_(std::move(image)), image_(owned_), channels_(channels) {}
+  explicit MemorySource(Image& borrowed) : image_(borrowed), channels_(borrowed.channels()) {}
 
   Size size() const override { return image_.size(); }
   int channels() const override { return channels_; }
@@ -41,7 +43,8 @@ class MemorySource final : public Source {
   }
 
  private:
-  Image image_;
+  Image owned_;
+  Image& image_;
   int channels_;
 };
 
@@ -67,6 +70,10 @@ void check_pixel_count(int64_t width, int64_t height) {
 std::unique_ptr<Source> source_of(Image image, int channels) {
   ensure(channels == 3 || channels == image.channels(), "an image cannot show these channels");
   return std::make_unique<MemorySource>(std::move(image), channels);
+}
+
+std::unique_ptr<Source> source_borrowing(Image& image) {
+  return std::make_unique<MemorySource>(image);
 }
 
 void read_and_discard(Source& source) {

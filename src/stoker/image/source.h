@@ -65,6 +65,9 @@ class Source {
 // A source that shows `channels`, which is 3 or the image's own count.
 std::unique_ptr<Source> source_of(Image image, int channels);
 
+// A source that shows the image's own channels. The image must outlive it.
+std::unique_ptr<Source> source_borrowing(Image& image);
+
 // Decodes every pixel and keeps none, to find any damage. Throws ImageError.
 void read_and_discard(Source& source);
 

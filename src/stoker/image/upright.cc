@@ -8,22 +8,6 @@
 namespace stoker {
 namespace {
 
-// The stored image is mirrored first, and then its axes change places.
-struct Turn {
-  bool mirror_x;
-  bool mirror_y;
-  bool swap_axes;
-};
-
-constexpr std::array<Turn, 8> kExifTurns = {{{false, false, false},
-                                             {true, false, false},
-                                             {true, true, false},
-                                             {false, true, false},
-                                             {false, false, true},
-                                             {false, true, true},
-                                             {true, true, true},
-                                             {true, false, true}}};
-
 // Gathers a box's bands, mirrored, in an image that has a row for each column. That is how bands
 // hold them, so it only copies.
 class ColumnGatherer final : public BandSink {
@@ -41,6 +25,8 @@ class ColumnGatherer final : public BandSink {
       if (turn_.mirror_x) to = {to[box_.width - 1], -to.stride};
       if (turn_.mirror_y) {
         mirror(from, {bottom - top, box_.width}, to);
+      } else if (bottom - top == kBandRows) {  // The compiler inlines a copy of a known size.
+        for (int x = 0; x < box_.width; ++x) std::memcpy(to[x], from[x], kBandRows);
       } else {
         for (int x = 0; x < box_.width; ++x) std::memcpy(to[x], from[x], bottom - top);
       }
@@ -112,6 +98,13 @@ class TurnedSource final : public Source {
 };
 
 }  // namespace
+
+Image swap_axes(Image& image) {
+  Image columns({image.height(), image.width()}, image.channels());
+  ColumnGatherer gatherer(Box::of(image.size()), kExifTurns[0], columns);
+  source_borrowing(image)->read(Box::of(image.size()), gatherer);
+  return columns;
+}
 
 std::unique_ptr<Source> turn_upright(std::unique_ptr<Source> source, int orientation) {
   if (orientation < 2 || orientation > 8) return source;

@@ -20,6 +20,8 @@ constexpr double kTileGrowth = 1.3;
 constexpr double kTileSpeedup = 4;
 // What a shrunk photograph takes for each pixel of its short side's square.
 constexpr double kShrunkBytesPerPixel = 0.5;
+// A part of the Python steps' time that is worth naming.
+constexpr double kNotableShare = 0.3;
 
 std::string per_second(double bytes) { return about_bytes(bytes) + "/s"; }
 
@@ -57,11 +59,12 @@ class Advisor {
                          about_seconds(found_.trainer_seconds_per_batch));
     }
     return fmt::format(
-        "Python code is the limit ({} {} {} a sample, {})", python_step(),
+        "Python code is the limit ({} {} {} a sample, {}{})", python_step(),
         found_.python == Python::kAsleep ? "sleeps or waits for most of its" : "takes",
         about_seconds(found_.python_seconds_per_sample),
         setup_.workers == 0 ? "in the trainer's process"
-                            : "in " + counted(setup_.workers, "worker"));
+                            : "in " + counted(setup_.workers, "worker"),
+        python_details());
   }
 
   std::string step() const {
@@ -88,7 +91,26 @@ class Advisor {
 
   bool has_files() const { return setup_.data == Data::kFolder || setup_.data == Data::kList; }
   bool has_tiles() const { return found_.tile_share >= 0.5; }
+  const Setup::Deferred& deferred() const { return setup_.deferred; }
   std::string python_step() const { return printable(setup_.python_step); }
+
+  bool has_slow_line() const {
+    return !deferred().slowest_line.empty() && deferred().slowest_share >= kNotableShare;
+  }
+  std::string python_details() const {
+    std::string text;
+    if (has_slow_line()) {
+      text += fmt::format("; {} of it at {}", percent(deferred().slowest_share),
+                          printable(deferred().slowest_line));
+    }
+    if (deferred().pixel_share >= kNotableShare) {
+      text += fmt::format("; {} of it on deferred pixels", percent(deferred().pixel_share));
+      if (!deferred().forcing_line.empty()) {
+        text += fmt::format(", since {} needs whole images", printable(deferred().forcing_line));
+      }
+    }
+    return text;
+  }
 
   std::string on_file_system() const {
     return setup_.file_system.empty() ? "" : " on " + printable(setup_.file_system);
@@ -185,13 +207,13 @@ class Advisor {
     if (setup_.has_cache) {
       return fmt::format(
           "raise {} from {} to about {}, since the cache {} and served {} of the samples",
-          setup_.takes_cache_arguments ? "cache_size" : "STOKER_CACHE_SIZE",
+          setup_.takes_cache_arguments ? "cache_size" : "the loader's cache_size",
           about_bytes(static_cast<double>(setup_.cache_budget)), room,
           setup_.cache_is_full ? "is full" : "cannot hold them all",
           percent(found_.cache_hit_share));
     }
     return (setup_.takes_cache_arguments ? "give the dataset a cache= on a local disk"
-                                         : "set STOKER_CACHE to a folder on a local disk") +
+                                         : "give the loader a cache= on a local disk") +
            (setup_.samples > 0 ? fmt::format(" (about {} for all of it)", room) : "");
   }
 
@@ -307,15 +329,44 @@ class Advisor {
   // Workers that sleep need memory, but hardly a CPU.
   int most_sleeping_workers() const { return std::max({8 * setup_.cpus, 2 * setup_.workers, 16}); }
 
+  // Empty if the cache has all that it can give.
+  std::string cache_for_python() const {
+    if (!setup_.has_cache) return "give the loader a cache= on a local disk";
+    if (cache_is_warm()) return "";
+    if (!setup_.cache_is_full) return let_cache_fill();
+    return fmt::format(
+        "raise cache_size from {} or free space on its disk, since the cache is full and served {} "
+        "of the samples",
+        about_bytes(static_cast<double>(setup_.cache_budget)), percent(found_.cache_hit_share));
+  }
+
   std::string for_python_reads() const {
-    return "let stoker.ImageFolder or stoker.ImageList read the files, which they do far ahead and "
-           "many at once, or " +
-           more_workers(most_sleeping_workers());
+    const std::string workers = more_workers(most_sleeping_workers());
+    if (!deferred().is_on) return "turn deferring on, which reads image files ahead, or " + workers;
+    if (!deferred().opens_images) return workers + ", or copy the data to a local disk";
+    const std::string cache = cache_for_python();
+    const std::string rest = cache.empty() ? workers : cache + ", or " + workers;
+    if (deferred().reads_ahead) return rest;
+    return "keep the files' paths in a list on the dataset, so that they can be read ahead, or " +
+           rest;
+  }
+
+  std::string cheaper_python() const {
+    if (!deferred().is_on) return "turn deferring on if it works on images, or make it cheaper";
+    const std::string cache = cache_for_python();
+    const bool decodes = deferred().pixel_share >= kNotableShare && deferred().jpeg_share >= 0.5;
+    if (has_slow_line() && deferred().slowest_share >= deferred().pixel_share) {
+      return fmt::format("make {} cheaper, or move its work to the GPU",
+                         printable(deferred().slowest_line));
+    }
+    if (decodes && !cache.empty()) return cache + " (its tiles decode faster, to the same pixels)";
+    return "make it cheaper (print(loader.explain()) tells where its time goes), or give this "
+           "process more CPUs";
   }
 
   std::string for_python() const {
     if (found_.python == Python::kAsleep) return more_workers(most_sleeping_workers());
-    const std::string rewrite = "make it cheaper or native (print(loader.explain()) tells how)";
+    const std::string rewrite = cheaper_python();
     if (setup_.workers < setup_.cpus) {
       const bool suffices = hands_needed(found_.python_seconds_per_sample) <= setup_.cpus;
       return more_workers(setup_.cpus) + (suffices ? "" : ", and " + rewrite);

@@ -23,6 +23,9 @@ class Transform {
   // The release of Pillow that the step asks to follow. Without one it follows the canvas's.
   virtual std::optional<PillowRule> pillow_rule() const { return std::nullopt; }
 
+  // Whether it is a Compose of no steps.
+  virtual bool is_empty() const { return false; }
+
   // Takes all its randomness from `key`. Throws UsageError where the step does not fit the image.
   virtual void apply(Canvas& canvas, Key key) const = 0;
 };
@@ -58,6 +61,7 @@ class Compose final : public Transform {
 
   Form after(Form form) const override;
   std::optional<PillowRule> pillow_rule() const override { return rule_; }
+  bool is_empty() const override { return steps_.empty(); }
   void apply(Canvas& canvas, Key key) const override;
 
  private:

@@ -109,8 +109,8 @@ class _Worker:
             elif not isinstance(news, Hint):
                 self._port.work_on(0, STARTING)
                 self._begin(self._recipe, news)
-            elif isinstance(self._fetcher, MapFetcher) and self._fetcher.pipeline is not None:
-                self._fetcher.pipeline.expect(news.indices, (), news.certain)
+            elif isinstance(self._fetcher, MapFetcher):
+                self._fetcher.expect(news)
         except Exception as error:
             self._broken = Failure.of(error, STARTING)
         self._port.work_on(0, 0)
@@ -133,7 +133,7 @@ class _Worker:
                 self._seeding.initialize(initialize, plan.init_keys)
             self._introduce(recipe, stream_seed(plan.keys.torch, self._id))
             rngs = self._seeding.rngs_for(plan)
-            self._fetcher = StreamFetcher(recipe, self._progress, plan, rngs)
+            self._fetcher = StreamFetcher(recipe, self._progress, plan, rngs, self._meters.tally)
             return
         key = worker_seed(plan, self._id)
         self._introduce(recipe, key)
@@ -141,7 +141,7 @@ class _Worker:
             with KeyedRngs() as seed:
                 seed(key)
                 initialize(self._id)
-        self._fetcher = MapFetcher(recipe, self._progress, self._pool, seeded={})
+        self._fetcher = MapFetcher(recipe, self._progress, self._pool, {}, self._meters.tally)
 
     def _introduce(self, recipe: Recipe, seed: int) -> None:
         set_worker_info(WorkerInfo(self._id, self._count, seed, recipe.dataset))
@@ -164,13 +164,13 @@ class _Worker:
                 self._meters.python.start()
                 batch = fetcher.fetch()
                 self._progress.at(SENDING)
-                packed = _pack_batch(batch)
+                packed = _pack_batch((batch, self._meters.tally.take()))
                 self._meters.python.stop(rows)
                 self._reply(ticket, *packed)
                 return
             except Exception as error:
                 failure = Failure.of(error, self._progress.row)
-        self._reply(ticket, *pack(failure))
+        self._reply(ticket, *pack((failure, self._meters.tally.take())))
 
     def _reply(self, ticket: int, body: bytes, parts: list[memoryview]) -> None:
         """The counters follow the pickle, whose reader ignores them."""

@@ -1,18 +1,20 @@
 """Default collation: torch's own, or its like for NumPy. In a worker both fill shared memory."""
 
+import contextlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker import _core
 from stoker._base.types import CollateFn
+from stoker._defer.columns import Allocate, Columns
+from stoker._defer.current import current
 from stoker._execute.workers.recipe import Recipe
 from stoker._execute.workers.transport import LEAST_SHARED_BYTES
-
-Allocate = Callable[[int], NDArray[np.uint8]]
 
 _allocate: Allocate | None = None
 
@@ -35,6 +37,13 @@ def collator(recipe: Recipe, batched: bool) -> CollateFn:
             stackers[tensor] = module.collate_tensor_fn
 
     return with_own_stacking
+
+
+def columns_for(recipe: Recipe) -> Columns | None:
+    """None unless the samples go to torch's default collation."""
+    default = getattr(sys.modules.get("torch.utils.data"), "default_collate", None)
+    is_default = recipe.output == "torch" and recipe.collate_fn in (None, default)
+    return Columns(_batch_memory) if recipe.batched and is_default else None
 
 
 def collate_into(allocate: Allocate) -> None:
@@ -62,15 +71,31 @@ def _stack_tensors(batch: Sequence[Any], **options: object) -> Any:
     if first.is_nested or first.layout != torch.strided:
         return torch.utils.data._utils.collate.collate_tensor_fn(batch, **options)  # noqa: SLF001
     size = len(batch) * first.nbytes
-    large = size >= LEAST_SHARED_BYTES and (_allocate is not None or not first.is_contiguous())
-    if not large or not _are_plain(torch, batch):
+    if size < LEAST_SHARED_BYTES or not _are_plain(torch, batch):
         return torch.stack(batch).contiguous()
-    memory = (
-        torch.from_numpy(_allocate(size))
-        if _allocate
-        else torch.empty(size, dtype=torch.uint8, device="cpu")
-    )
-    return torch.stack(batch, out=memory.view(first.dtype).view(len(batch), *first.shape))
+    work = current.work
+    if work is not None and work.columns and (placed := work.columns.stack(batch)) is not None:
+        return placed
+    if _allocate is None and first.is_contiguous():
+        return torch.stack(batch).contiguous()
+    memory = torch.from_numpy(_batch_memory(size)).view(first.dtype).view(len(batch), *first.shape)
+    if work is not None and first.dtype is torch.float32 and not first.is_contiguous():
+        # torch is slow to reorder channels.
+        with contextlib.suppress(_core.UsageError, TypeError):
+            capsule = torch.utils.dlpack.to_dlpack
+            for row, place in zip(batch, memory.unbind(), strict=True):
+                _core.copy_to_planes(capsule(row), capsule(place), True)
+            return memory
+    return torch.stack(batch, out=memory)
+
+
+def _batch_memory(size: int) -> NDArray[np.uint8]:
+    """For torch's tensors."""
+    if _allocate is not None:
+        return _allocate(size)
+    torch = sys.modules["torch"]
+    memory: NDArray[np.uint8] = torch.empty(size, dtype=torch.uint8, device="cpu").numpy()
+    return memory
 
 
 def _are_plain(torch: ModuleType, rows: Sequence[Any]) -> bool:

@@ -10,14 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker import _core
+from stoker._base.images import wrap_sample
+from stoker._base.optional import optional_module
 from stoker._base.pillow import following
 from stoker._base.types import Batch, Index, Sample
 from stoker._data.sources import resolve
+from stoker._defer.batch import Batchwork
+from stoker._defer.tally import Tally
 from stoker._execute.executors import plain_indices
 from stoker._execute.replacing import mended
-from stoker._execute.workers.collate import collator
+from stoker._execute.workers.collate import collator, columns_for
 from stoker._execute.workers.failures import COLLATING, READING, STARTING
 from stoker._execute.workers.getitems import BatchGetter, getitems_of
+from stoker._execute.workers.lookahead import ROWS_AHEAD, Hint
 from stoker._execute.workers.recipe import Recipe
 from stoker._execute.workers.torch_threads import one_torch_thread
 from stoker._order.requests import Request
@@ -46,7 +51,12 @@ class MapFetcher:
     """One pass's batches of a map-style dataset, in the order of their requests."""
 
     def __init__(
-        self, recipe: Recipe, progress: Progress, pool: _core.BufferPool, seeded: dict[str, int]
+        self,
+        recipe: Recipe,
+        progress: Progress,
+        pool: _core.BufferPool,
+        seeded: dict[str, int],
+        tally: Tally,
     ) -> None:
         """`pool` keeps what was read ahead from pass to pass.
 
@@ -57,12 +67,16 @@ class MapFetcher:
         self._at = progress.at
         self._collate = collator(recipe, recipe.batched)
         with following(recipe.pillow):
-            self._source = resolve(recipe.dataset)
+            self._source = resolve(recipe.dataset, recipe.deferral.cache)
         getitems = getitems_of(recipe.dataset) if recipe.batched else None
         self._getter = getitems and BatchGetter(getitems, recipe.keys_rows, progress.at)
+        processes = max(1, recipe.workers)
+        self._work = Batchwork(
+            recipe.deferral, recipe.dataset, progress, processes, tally, columns_for(recipe)
+        )
         self.requests: deque[Request] = deque()
         self.pipeline = None
-        self._decoded: list[tuple[NDArray[Any], bool]] | None = None  # of the oldest request
+        self._decoded: list[tuple[Any, bool]] | None = None  # of the oldest request
         if self._source.native is not None:
             self.pipeline = _core.Pipeline(
                 self._source.native,
@@ -72,12 +86,22 @@ class MapFetcher:
                 dtype=None,
                 channels_last=False,
                 stacked=False,
-                processes=max(1, recipe.workers),
+                processes=processes,
                 substitutes=recipe.substitutes,
+                images=_images_for(recipe),
             )
 
     def wants_more(self) -> bool:
-        return not self.requests or (self.pipeline is not None and self.pipeline.wants_more())
+        if self.pipeline is not None:
+            return not self.requests or self.pipeline.wants_more()
+        rows = ROWS_AHEAD if self._work.reads_ahead else 1
+        return sum(len(request.indices) for request in self.requests) < rows
+
+    def expect(self, hint: Hint) -> None:
+        if self.pipeline is not None:
+            self.pipeline.expect(hint.indices, (), hint.certain)
+        else:
+            self._work.expect(hint.indices)
 
     def submit(self, request: Request, stored: Sequence[NDArray[np.uint8] | None] = ()) -> None:
         """`stored` holds what another process has read for it."""
@@ -85,6 +109,8 @@ class MapFetcher:
             self.pipeline.submit(
                 plain_indices(request), request.keys, request.runs, stored, request.substitutes
             )
+        else:
+            self._work.expect(request.indices)
         self.requests.append(request)
 
     def rows(self) -> int:
@@ -119,33 +145,71 @@ class MapFetcher:
         replacements = [] if self.pipeline is None else self.pipeline.replacements()
         for row, substitute, _ in replacements:
             indices[row] = substitute
-        rngs = KeyedRngs()
-        with one_torch_thread(), following(self._recipe.pillow), rngs as seed:
-            samples = self._samples(indices, request, rngs)
-            if rngs.notice_imports():  # too late to be seeded
-                samples = self._samples(indices, request, rngs)
-            self._at(COLLATING)
-            rngs.seeded_pipelines_follow(None)
-            seed(request.key)
-            batch = self._collate(samples if self._recipe.batched else samples[0])
+        rngs, work = KeyedRngs(), self._work
+        work.begin_batch(request.indices, indices)
+        with one_torch_thread(), following(self._recipe.pillow), rngs, work:
+            batch = self._collated(indices, request, rngs)
         return mended(batch, replacements)
 
-    def _samples(self, indices: list[Index], request: Request, rngs: KeyedRngs) -> Sequence[Sample]:
+    def _collated(self, indices: list[Index], request: Request, rngs: KeyedRngs) -> Batch:
+        """Nothing holds the samples once it has returned."""
+        lines = self._work.lines
+        timed = lines.rows_to_time(len(indices)) if self._work.is_deferring else range(0)
+        samples = self._samples(indices, request, rngs, timed)
+        if rngs.notice_imports():  # too late to be seeded
+            samples = self._samples(indices, request, rngs, timed)
+        self._at(COLLATING)
+        rngs.seeded_pipelines_follow(None)
+        rngs.seed(request.key)
+        if timed:
+            lines.start(len(timed) / len(indices))
+        batch = self._collate(samples if self._recipe.batched else samples[0])
+        lines.stop()
+        return batch
+
+    def _samples(
+        self, indices: list[Index], request: Request, rngs: KeyedRngs, timed: range
+    ) -> Sequence[Sample]:
         decoded, dataset, keys = self._decoded, self._recipe.dataset, request.keys.tolist()
         batch = None if self._recipe.keys_rows else (self._recipe.loader, *request.place)
+        lines = self._work.lines
         if decoded is None and self._getter is not None:
             rngs.seeded_pipelines_follow(None if batch is None else Place(*batch, row=0))
+            if timed:
+                lines.start(len(timed) / len(indices))
             together: Sequence[Sample] = self._getter.get(indices, keys, request.key, rngs)
+            lines.stop()
             return together
-        samples, at, seed = [], self._at, rngs.seed
+        samples, at, seed, seeded = [], self._at, rngs.seed, self._seeded
         for row, index in enumerate(indices):
             at(row)
             seed(keys[row])
             if batch is not None and "albumentations" in sys.modules:
                 rngs.seeded_pipelines_follow(Place(*batch, row))
-            for library, key in self._seeded.items():
-                seed_library(library, _core.child_key(key, zlib.crc32(repr(index).encode())))
+            if seeded:
+                for library, key in seeded.items():
+                    seed_library(library, _core.child_key(key, zlib.crc32(repr(index).encode())))
+            if timed and row in timed:
+                lines.start(1)
             samples.append(
-                dataset[index] if decoded is None else self._source.finish(index, *decoded[row])
+                dataset[index]
+                if decoded is None
+                else self._source.finish(index, self._image_at(decoded, row))
             )
+            if timed:
+                lines.stop()
         return samples
+
+    def _image_at(self, decoded: list[tuple[Any, bool]], row: int) -> Any:
+        pixels, is_tensor = decoded[row]
+        if not isinstance(pixels, _core.Picture):
+            return wrap_sample(pixels, is_tensor)
+        # A batch is made again after Ctrl-C, so the list keeps a picture, but no pixels of its own.
+        return self._work.image_of(pixels)
+
+
+def _images_for(recipe: Recipe) -> _core.Images:
+    """A worker is one of many, and decodes what its steps need. The trainer has threads for it."""
+    if not recipe.deferral.is_on or optional_module("PIL.Image") is None:
+        return _core.Images.pixels
+    return _core.Images.deferred_pictures if recipe.workers > 0 else _core.Images.pictures

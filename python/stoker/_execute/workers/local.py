@@ -5,6 +5,7 @@ from stoker._base.types import Batch, Indices
 from stoker._execute.executors import Reader
 from stoker._execute.workers.failures import activity, ends_a_wait
 from stoker._execute.workers.fetch import MapFetcher, Progress
+from stoker._execute.workers.meters import Meters
 from stoker._execute.workers.recipe import Recipe, StreamPlan
 from stoker._execute.workers.stream import StreamFetcher, StreamSeeding
 from stoker._order.requests import Request
@@ -12,11 +13,11 @@ from stoker._order.requests import Request
 
 class LocalExecutor:
     def __init__(
-        self, recipe: Recipe, pool: _core.BufferPool, meter: _core.WorkMeter, seeded: dict[str, int]
+        self, recipe: Recipe, pool: _core.BufferPool, meters: Meters, seeded: dict[str, int]
     ) -> None:
-        self._meter = _core.PythonMeter(meter)
+        self._meter = _core.PythonMeter(meters.work)
         self._progress = Progress()
-        self._fetcher = MapFetcher(recipe, self._progress, pool, seeded)
+        self._fetcher = MapFetcher(recipe, self._progress, pool, seeded, meters.tally)
 
     def wants_more(self) -> bool:
         return self._fetcher.wants_more()
@@ -43,11 +44,13 @@ class LocalExecutor:
 
 
 class LocalStream:
-    def __init__(self, recipe: Recipe, plan: StreamPlan, skip: int, meter: _core.WorkMeter) -> None:
-        self._meter = _core.PythonMeter(meter)
+    def __init__(self, recipe: Recipe, plan: StreamPlan, skip: int, meters: Meters) -> None:
+        self._meter = _core.PythonMeter(meters.work)
         self._progress = Progress()
         rngs = StreamSeeding(worker=0).rngs_for(plan)
-        self._fetcher: StreamFetcher | None = StreamFetcher(recipe, self._progress, plan, rngs)
+        self._fetcher: StreamFetcher | None = StreamFetcher(
+            recipe, self._progress, plan, rngs, meters.tally
+        )
         self._skip = skip
 
     def take(self, timeout: float, waits: bool = True) -> Batch:

@@ -12,7 +12,7 @@ from stoker._execute.executors import PipelineFront, Reader
 from stoker._order.requests import Request
 
 # Each worker is told of so many samples ahead: a quarter of a second of its fastest work.
-_ROWS_A_WORKER = 256
+ROWS_AHEAD = 256
 
 
 class Hint(NamedTuple):
@@ -33,7 +33,7 @@ class Hints:
         self._rows = 0  # of the requests that are not retired, and of the guesses
 
     def wants_more(self) -> bool:
-        return self._rows < _ROWS_A_WORKER * self._workers
+        return self._rows < ROWS_AHEAD * self._workers
 
     def add(self, request: Request, worker: int, waits: bool) -> None:
         self._rows += len(request.indices)

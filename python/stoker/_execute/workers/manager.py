@@ -8,6 +8,7 @@ from stoker._execute.executors import Executor, Stream
 from stoker._execute.workers.fingerprint import Fingerprint
 from stoker._execute.workers.group import WorkerGroup, context_of
 from stoker._execute.workers.local import LocalExecutor, LocalStream
+from stoker._execute.workers.meters import Meters
 from stoker._execute.workers.recipe import Recipe, StreamPlan
 from stoker._execute.workers.remote import Lease, RemoteExecutor, RemoteStream
 from stoker._execute.workers.repeats import RepeatWatch
@@ -17,26 +18,26 @@ from stoker._execute.workers.updates import Attributes, Update
 class WorkerManager:
     """Starts nothing before the first pass. Each live pass has workers of its own."""
 
-    def __init__(self, recipe: Recipe, meter: _core.WorkMeter) -> None:
-        self._recipe, self._meter = recipe, meter
+    def __init__(self, recipe: Recipe, meters: Meters) -> None:
+        self._recipe, self._meters = recipe, meters
         self._context = context_of(recipe.context)
         self._pool = _core.BufferPool(recipe.prefetch)
-        self._pool.count_in(meter)
+        self._pool.count_in(meters.work)
         self._idle: list[WorkerGroup] = []  # at most one
         # Of an iterable dataset: as the latest pass found it, and how often it needed new workers.
         self._attributes: Attributes | None = None
         self._generation = 0
         self._repeats = RepeatWatch(recipe.dataset, recipe.workers)
 
-    def serves(self, recipe: Recipe, meter: _core.WorkMeter) -> bool:
-        return recipe == self._recipe and meter is self._meter
+    def serves(self, recipe: Recipe, meters: Meters) -> bool:
+        return recipe == self._recipe and meters == self._meters
 
     def start(
         self, epoch_key: int, native: _core.Dataset | None, seeded: dict[str, int]
     ) -> Executor:
         """`seeded` has a key for each library that the script has seeded for this pass."""
         if self._recipe.workers == 0:
-            return LocalExecutor(self._recipe, self._pool, self._meter, seeded)
+            return LocalExecutor(self._recipe, self._pool, self._meters, seeded)
         recipe = self._recipe
         given = Fingerprint(recipe.dataset, recipe.collate_fn) if recipe.persistent else None
         lease = self._lease(epoch_key, given)
@@ -47,7 +48,7 @@ class WorkerManager:
     def stream(self, plan: StreamPlan, skip: int) -> Stream:
         """A pass over an iterable dataset, which makes and drops the first `skip` batches."""
         if self._recipe.workers == 0:
-            return LocalStream(self._recipe, plan, skip, self._meter)
+            return LocalStream(self._recipe, plan, skip, self._meters)
         datapipe = getattr(sys.modules.get("torch.utils.data"), "IterDataPipe", ())
         if self._recipe.workers > 1 and isinstance(self._recipe.dataset, datapipe):
             raise _core.UsageError(
@@ -77,7 +78,7 @@ class WorkerManager:
             if group is not None:
                 group.stop()
             group = WorkerGroup(self._recipe, self._context, given)
-        return Lease(group, self._give_back, plan, self._meter)
+        return Lease(group, self._give_back, plan, self._meters)
 
     def _give_back(self, group: WorkerGroup) -> None:
         if self._recipe.persistent and not self._idle:

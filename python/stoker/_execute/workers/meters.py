@@ -1,9 +1,19 @@
 """A worker's part in its loader's statistics and trace."""
 
+from typing import NamedTuple
+
 from stoker import _core
 from stoker._data.sources import resolve
+from stoker._defer.tally import Tally
 from stoker._execute.cache_watch import CacheWatch
 from stoker._execute.workers.recipe import Recipe
+
+
+class Meters(NamedTuple):
+    """Where a loader sums what all its processes have counted."""
+
+    work: _core.WorkMeter
+    tally: Tally
 
 
 class WorkerMeters:
@@ -12,6 +22,7 @@ class WorkerMeters:
         self._counts_caches = not is_forked
         self._caches: CacheWatch | None = None
         self._work = _core.WorkMeter()
+        self.tally = Tally()
         self.python = _core.PythonMeter(self._work)
 
     def begin(self, recipe: Recipe, worker: int, pool: _core.BufferPool) -> None:
@@ -21,7 +32,7 @@ class WorkerMeters:
             self.python = _core.PythonMeter(self._work)
         pool.count_in(self._work)
         if self._counts_caches:
-            self._caches = CacheWatch(resolve(recipe.dataset), self._work)
+            self._caches = CacheWatch(resolve(recipe.dataset, recipe.deferral.cache), self._work)
 
     def news(self) -> bytes:
         """What was counted since the last reply. A worker may be ended after any."""

@@ -5,6 +5,7 @@ from multiprocessing.context import BaseContext
 from typing import NamedTuple
 
 from stoker._base.types import CollateFn, Dataset, WorkerInitFn
+from stoker._defer.batch import Deferral
 from stoker._random.keyed import Keys
 
 
@@ -31,6 +32,7 @@ class Recipe:
     """Whether the loader has an explicit seed, from which alone a sample's draws must follow."""
     loader: int
     """Tells the loaders of one process apart."""
+    deferral: Deferral
 
     def __eq__(self, other: object) -> bool:
         """Datasets may be large lists, or arrays that cannot be compared."""

@@ -10,11 +10,13 @@ import numpy as np
 
 from stoker import _core
 from stoker._base.types import Batch, Indices
+from stoker._defer.tally import Tally
 from stoker._execute.executors import Reader
 from stoker._execute.finisher import NOT_READY
 from stoker._execute.workers.failures import STARTING, Failure, activity, death
 from stoker._execute.workers.group import WorkerGroup, exit_status
 from stoker._execute.workers.lookahead import Hints, Relay
+from stoker._execute.workers.meters import Meters
 from stoker._execute.workers.recipe import StreamPlan
 from stoker._execute.workers.repeats import RepeatWatch
 from stoker._order.requests import Request
@@ -34,9 +36,10 @@ class Lease:
         group: WorkerGroup,
         give_back: Callable[[WorkerGroup], None],
         plan: int | StreamPlan,
-        meter: _core.WorkMeter,
+        meters: Meters,
     ) -> None:
-        self._meter = meter
+        self._meters = meters
+        self.reads_ahead = False  # Whether a worker does, for a dataset that opens its own files.
         self._group: WorkerGroup | None = group
         self._give_back = give_back
         self._overdue = False  # The last wait was cut short, so a worker may be stuck.
@@ -102,8 +105,10 @@ class Lease:
         return self._group
 
     def _unpack(self, task: _Task, body: bytes, parts: list[Any]) -> Batch:
-        self._meter.add_news(body)
-        result = pickle.loads(body, buffers=parts)
+        self._meters.work.add_news(body)
+        result, sums = pickle.loads(body, buffers=parts)
+        self._meters.tally.merge(sums)
+        self.reads_ahead |= (Tally.READING_AHEAD, None) in sums
         if isinstance(result, Failure):
             self._failed_to_start |= result.row == STARTING
             raise result.error(task.worker, task.indices)
@@ -148,7 +153,7 @@ class RemoteExecutor:
     def wants_more(self) -> bool:
         if len(self._rows) < self._most:
             return True
-        return self._native is not None and self._ahead.wants_more()
+        return (self._native is not None or self._lease.reads_ahead) and self._ahead.wants_more()
 
     def submit(self, request: Request) -> None:
         native, first = self._native, self._submitted == 0

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from stoker import _core
 from stoker._base.pillow import following
 from stoker._base.types import Batch, Sample, WorkerInitFn
+from stoker._defer.batch import Batchwork
+from stoker._defer.tally import Tally
 from stoker._execute.workers.collate import collator
 from stoker._execute.workers.failures import COLLATING
 from stoker._execute.workers.fetch import Progress, worker_seed
@@ -57,8 +59,10 @@ class StreamFetcher:
     """One pass's batches of one replica of an iterable dataset."""
 
     def __init__(
-        self, recipe: Recipe, progress: Progress, plan: StreamPlan, rngs: PrivateRngs
+        self, recipe: Recipe, progress: Progress, plan: StreamPlan, rngs: PrivateRngs, tally: Tally
     ) -> None:
+        processes = max(1, recipe.workers)
+        self._work = Batchwork(recipe.deferral, recipe.dataset, progress, processes, tally, None)
         self._dataset, self._pillow = recipe.dataset, recipe.pillow
         self._at = progress.at
         self._plan, self._rngs = plan, rngs
@@ -74,18 +78,27 @@ class StreamFetcher:
 
     def fetch(self) -> tuple[Batch] | int:
         """The next batch in a tuple. At the end, how many items the stream has given."""
-        size = self._plan.batch_size
-        with one_torch_thread(), following(self._pillow), self._rngs:
-            try:
-                self._read(size or 1)
-            except Exception:
-                self._samples = []
-                raise
-            samples, self._samples = self._samples, []
-            if not samples or (self._plan.drop_last and len(samples) < (size or 1)):
-                return self._count
-            self._at(COLLATING)
-            return (self._collate(samples[0] if size is None else samples),)
+        with one_torch_thread(), following(self._pillow), self._rngs, self._work:
+            return self._collated()
+
+    def _collated(self) -> tuple[Batch] | int:
+        """Nothing holds the samples once it has returned."""
+        size, work = self._plan.batch_size, self._work
+        if work.is_deferring and work.lines.rows_to_time(1):
+            work.lines.start(1)
+        try:
+            self._read(size or 1)
+        except Exception:
+            self._samples = []
+            raise
+        samples, self._samples = self._samples, []
+        if not samples or (self._plan.drop_last and len(samples) < (size or 1)):
+            return self._count
+        work.tally.add(Tally.SAMPLES, None, len(samples))
+        self._at(COLLATING)
+        batch = self._collate(samples[0] if size is None else samples)
+        work.lines.stop()
+        return (batch,)
 
     def _read(self, size: int) -> None:
         while len(self._samples) < size and not self._ended:

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "stoker/dataset/store/bad_image.h"
+#include "stoker/deferred/file_picture.h"
+#include "stoker/deferred/steps.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/encode.h"
 #include "stoker/image/exif.h"
@@ -59,34 +61,55 @@ std::unique_ptr<Source> open_as_is(const Content& content) {
   return source_of(std::move(image), channels);
 }
 
-// Caches a JPEG as tiles, and decodes it from those. Any other file is cached as it is.
-std::unique_ptr<Source> open_and_cache(const Content& content) {
+// What is to become of the content's cache slot.
+struct CachedForm {
+  std::optional<Bytes> tiles;  // which the slot holds by now
+  bool wants_original = false;
+};
+
+CachedForm cache_as_tiles(const Content& content) {
   const auto [cache, index, tag] = content.cache_slot;
+  if (cache == nullptr) return {};
   // The next epoch may have read the image before this epoch's decoder filled the slot.
   Bytes tiles;
   if (cache->read_slot(index, tag, tiles)) {
-    if (format_of(tiles.view()) != Format::kTiles) return open_as_is(content);
-    return std::make_unique<OwningSource>(std::move(tiles));
+    return format_of(tiles.view()) == Format::kTiles ? CachedForm{std::move(tiles)} : CachedForm{};
   }
 
   // Asks for room for the largest tiles, or a full cache would have every miss encoded in vain.
   const size_t size = content.bytes.size();
   const bool is_jpeg = format_of(content.bytes) == Format::kJpeg;
-  if (!cache->has_room(index, is_jpeg ? 2 * size + 1024 : size)) return open_as_is(content);
+  if (!cache->has_room(index, is_jpeg ? 2 * size + 1024 : size)) return {};
+  if (!encode_tiles(content.bytes, tiles)) return {std::nullopt, true};
+  cache->fill_slot(index, tag, tiles.view(), orientation_of(content));
+  return {std::move(tiles)};
+}
 
+std::unique_ptr<Source> open_cached(const Content& content, CachedForm form) {
+  if (form.tiles) return std::make_unique<OwningSource>(std::move(*form.tiles));
   // Opening comes first, so that a file that cannot be opened is never cached.
-  const bool is_tiled = encode_tiles(content.bytes, tiles);
-  const ByteView cached = is_tiled ? tiles.view() : content.bytes;
-  std::unique_ptr<Source> source =
-      is_tiled ? std::make_unique<OwningSource>(std::move(tiles)) : open_as_is(content);
-  cache->fill_slot(index, tag, cached, orientation_of(content));
+  std::unique_ptr<Source> source = open_as_is(content);
+  const auto [cache, index, tag] = content.cache_slot;
+  if (form.wants_original) cache->fill_slot(index, tag, content.bytes, orientation_of(content));
   return source;
+}
+
+int orientation_for(const Content& content, const DecodePlan& plan) {
+  if (!plan.exif_transpose) return 1;
+  const PillowRule rule = plan.transform.pillow_rule().value_or(kDefaultPillowRule);
+  return orientation_under(rule, orientation_of(content));
+}
+
+Image stored_pixels_of(Source& source) {
+  Image* pixels = source.pixels();
+  if (pixels != nullptr) return std::move(*pixels);
+  return render(source, View::of(source.size()), source.stored_channels());
 }
 
 }  // namespace
 
 std::unique_ptr<Source> open_content(const Content& content) {
-  return content.cache_slot.cache != nullptr ? open_and_cache(content) : open_as_is(content);
+  return open_cached(content, cache_as_tiles(content));
 }
 
 int orientation_of(const Content& content) {
@@ -97,13 +120,33 @@ int orientation_of(const Content& content) {
 Canvas decode_content(const Content& content, const DecodePlan& plan) {
   std::unique_ptr<Source> source = open_content(content);
   if (plan.check_whole_file) source->check_whole_file();
-  if (plan.exif_transpose) {
-    const PillowRule rule = plan.transform.pillow_rule().value_or(kDefaultPillowRule);
-    source = turn_upright(std::move(source), orientation_under(rule, orientation_of(content)));
-  }
-  Canvas canvas(std::move(source));
+  Canvas canvas(turn_upright(std::move(source), orientation_for(content, plan)));
   plan.transform.apply(canvas, plan.key);
   return canvas;
+}
+
+PicturePtr defer_content(const Content& content, const DecodePlan& plan, const std::string& name,
+                         const std::string& hint) {
+  const auto with_libjpeg = [name, hint](ByteView file) {
+    try {
+      return stored_pixels_of(*open_image(file));
+    } catch (...) {
+      std::rethrow_exception(with_image_name(std::current_exception(), name, hint));
+    }
+  };
+  CachedForm form = cache_as_tiles(content);
+  PicturePtr picture;
+  if (content.encoding == Content::Encoding::kFile && !form.wants_original) {
+    picture = deferred::of_file(form.tiles ? std::move(*form.tiles) : Bytes(content.bytes),
+                                with_libjpeg);
+  }
+  if (picture) {
+    picture = deferred::with_channels(picture, 3);
+  } else {
+    const std::unique_ptr<Source> source = open_cached(content, {std::nullopt, form.wants_original});
+    picture = deferred::of_pixels(stored_pixels_of(*source), source->channels());
+  }
+  return deferred::turned(picture, orientation_for(content, plan));
 }
 
 std::exception_ptr with_image_name(std::exception_ptr error, const std::string& name,

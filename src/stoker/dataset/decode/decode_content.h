@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "stoker/dataset/store/content.h"
+#include "stoker/deferred/picture.h"
 #include "stoker/image/source.h"
 #include "stoker/transform/transform.h"
 
@@ -32,6 +33,11 @@ int orientation_of(const Content& content);
 // Opens the content and applies the plan. Pixels are decoded as late as possible, so the content's
 // bytes must outlive the canvas. This call and the canvas throw ImageError and UsageError.
 Canvas decode_content(const Content& content, const DecodePlan& plan);
+
+// Like decode_content() for a plan whose transform is empty, but the picture needs no bytes to
+// outlive it. Its later errors have the image's `name` and `hint`, as with_image_name() adds them.
+PicturePtr defer_content(const Content& content, const DecodePlan& plan, const std::string& name,
+                         const std::string& hint);
 
 // The errors of decoding do not say which image they are about. Returns `error` with the image's
 // `name` in its message, and with `hint` if the image is bad. Other errors come back unchanged.

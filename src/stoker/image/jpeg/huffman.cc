@@ -23,32 +23,42 @@ Step step_of(uint32_t code, int length, uint8_t symbol, bool is_positive) {
 
 }  // namespace
 
+bool is_sound(const Definition& definition, Kind kind) {
+  uint32_t code = 0;
+  int count = 0;
+  for (int length = 1; length <= kLongestCode; ++length, code <<= 1) {
+    code += definition.counts[length - 1];
+    count += definition.counts[length - 1];
+    if (code >= 1U << length) return false;  // No code is all ones.
+  }
+  if (count > 256) return false;
+  return kind == Kind::kAc ||
+         std::all_of(definition.symbols.begin(), definition.symbols.begin() + count,
+                     [](uint8_t size) { return size <= 15; });
+}
+
 template <Kind kKind>
 bool Table<kKind>::define(const Definition& definition) {
   if (is_sound_ && definition == definition_) return true;
   definition_ = definition;
-  is_sound_ = assign_codes();
+  is_sound_ = is_sound(definition, kKind);
   if (!is_sound_) return false;
+  assign_codes();
   fill_steps();
   if constexpr (kKind == Kind::kAc) fill_leaps();
   return true;
 }
 
 template <Kind kKind>
-bool Table<kKind>::assign_codes() {
+void Table<kKind>::assign_codes() {
   uint32_t code = 0;
   int count = 0;
   for (int length = 1; length <= kLongestCode; ++length, code <<= 1) {
     offsets_[length - 1] = count - static_cast<int>(code);
     code += definition_.counts[length - 1];
     count += definition_.counts[length - 1];
-    if (code >= 1U << length) return false;  // No code is all ones.
     limits_[length - 1] = code << (kLongestCode - length);
   }
-  if (count > 256) return false;
-  return kKind == Kind::kAc ||
-         std::all_of(definition_.symbols.begin(), definition_.symbols.begin() + count,
-                     [](uint8_t size) { return size <= 15; });
 }
 
 template <Kind kKind>

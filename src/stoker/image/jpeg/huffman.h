@@ -46,6 +46,9 @@ struct Definition {
 
 enum class Kind : uint8_t { kDc, kAc };
 
+// False for a code that libjpeg refuses.
+bool is_sound(const Definition& definition, Kind kind);
+
 template <Kind kKind>
 class Table {
  public:
@@ -71,7 +74,7 @@ class Table {
   Step look_further(uint64_t stream) const;
 
  private:
-  bool assign_codes();
+  void assign_codes();
   void fill_steps();
   void fill_leaps();
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <memory>
+#include <optional>
 
 namespace stoker {
 namespace {
@@ -24,14 +25,20 @@ ScanMemory& scan_memory() {
   return *memory;
 }
 
-template <class Table>
-const Table* defined(std::array<Table, NUM_HUFF_TBLS>& tables, JHUFF_TBL* const* stated,
-                     int number) {
-  if (number >= NUM_HUFF_TBLS || stated[number] == nullptr) throw IrregularJpeg();
+// Nothing if the file lacks that table.
+std::optional<huffman::Definition> definition_of(JHUFF_TBL* const* stated, int number) {
+  if (number >= NUM_HUFF_TBLS || stated[number] == nullptr) return std::nullopt;
   huffman::Definition definition;
   std::copy_n(stated[number]->bits + 1, definition.counts.size(), definition.counts.begin());
   std::copy_n(stated[number]->huffval, definition.symbols.size(), definition.symbols.begin());
-  if (!tables[number].define(definition)) throw IrregularJpeg();
+  return definition;
+}
+
+template <class Table>
+const Table* defined(std::array<Table, NUM_HUFF_TBLS>& tables, JHUFF_TBL* const* stated,
+                     int number) {
+  const std::optional<huffman::Definition> definition = definition_of(stated, number);
+  if (!definition || !tables[number].define(*definition)) throw IrregularJpeg();
   return &tables[number];
 }
 
@@ -56,6 +63,22 @@ bool JpegScan::suits(const JpegReader& reader) {
     blocks += part.h_samp_factor * part.v_samp_factor;
   }
   return blocks <= mcus::kMostBlocks;
+}
+
+bool JpegScan::is_whole(const JpegReader& reader) {
+  const jpeg_decompress_struct& info = reader.info();
+  for (const jpeg_component_info& part : std::span(info.comp_info, info.num_components)) {
+    const auto dc = definition_of(info.dc_huff_tbl_ptrs, part.dc_tbl_no);
+    const auto ac = definition_of(info.ac_huff_tbl_ptrs, part.ac_tbl_no);
+    if (!dc || !is_sound(*dc, huffman::Kind::kDc) || !ac || !is_sound(*ac, huffman::Kind::kAc)) {
+      return false;
+    }
+  }
+  for (ByteView rest = reader.after_header();; rest = rest.subspan(2)) {
+    rest = rest.subspan(mcus::find_marker(rest));
+    if (rest.size() < 2) return false;
+    if (rest[1] / 8 != kFirstRestart / 8) return rest[1] == kEndOfImage;
+  }
 }
 
 JpegScan::JpegScan(const JpegReader& reader, bool checks_all)

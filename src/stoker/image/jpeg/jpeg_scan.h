@@ -20,6 +20,9 @@ class JpegScan {
  public:
   // Whether JpegScan can read this file. The reader has read the header and no more.
   static bool suits(const JpegReader& reader);
+  // Whether a file that suits has sound tables, and a scan that ends in the end marker. libjpeg
+  // then gives pixels for it and no error, whatever the scan's bits are. Decodes nothing.
+  static bool is_whole(const JpegReader& reader);
   // With `checks_all`, it decodes the restart intervals that it could jump over.
   JpegScan(const JpegReader& reader, bool checks_all);
 

@@ -5,6 +5,8 @@
 
 #include "stoker/image/decoders.h"
 #include "stoker/image/jpeg/jpeg_reader.h"
+#include "stoker/image/jpeg/jpeg_scan.h"
+#include "stoker/image/jpeg/jpeg_tiling.h"
 #include "stoker/image/jpeg/scan_bands.h"
 #include "stoker/image/ops/shuffle.h"
 
@@ -135,7 +137,37 @@ class JpegSource final : public Source {
   bool checks_whole_file_ = false;
 };
 
+class WholeJpegSource final : public Source {
+ public:
+  explicit WholeJpegSource(ByteView file) : reader_(file) {}
+
+  bool is_whole() const {
+    return !reader_.warned() && JpegScan::suits(reader_) && tiling_of(reader_) &&
+           JpegScan::is_whole(reader_);
+  }
+
+  Size size() const override {
+    const jpeg_decompress_struct& info = reader_.info();
+    return {static_cast<int>(info.image_width), static_cast<int>(info.image_height)};
+  }
+  int stored_channels() const override { return reader_.info().num_components; }
+
+  void read(Box box, BandSink& sink) override {
+    if (!read_scan(reader_, box, false, sink).is_done) throw ImageError("has an irregular scan");
+  }
+
+ private:
+  JpegReader reader_;
+};
+
 }  // namespace
+
+std::unique_ptr<Source> open_whole_jpeg(ByteView file) try {
+  auto source = std::make_unique<WholeJpegSource>(file);
+  return source->is_whole() ? std::move(source) : nullptr;
+} catch (const ImageError&) {
+  return nullptr;
+}
 
 std::unique_ptr<Source> open_jpeg(ByteView file) { return std::make_unique<JpegSource>(file); }
 

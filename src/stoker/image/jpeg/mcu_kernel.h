@@ -39,4 +39,7 @@ struct Cursor {
 int decode(const Layout& layout, const uint8_t* bytes, size_t last_byte, Cursor& cursor, int count,
            int16_t* blocks);
 
+// The place of the first 0xff that a byte other than zero follows, or the size.
+size_t find_marker(ByteView bytes);
+
 }  // namespace stoker::mcus

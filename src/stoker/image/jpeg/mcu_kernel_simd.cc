@@ -157,6 +157,20 @@ int decode_mcus(const mcus::Layout& layout, const uint8_t* bytes, size_t last_by
                            : decode_some<true>(layout, bytes, last_byte, cursor, count, blocks);
 }
 
+size_t find_marker(ByteView bytes) {
+  const Tag<uint8_t> d;
+  size_t place = 0;
+  for (; place + kVectorBytes < bytes.size(); place += kVectorBytes) {
+    const auto escapes = hn::LoadU(d, bytes.data() + place) == hn::Set(d, 0xff);
+    const auto stuffing = hn::LoadU(d, bytes.data() + place + 1) == hn::Zero(d);
+    if (!hn::AllFalse(d, hn::AndNot(stuffing, escapes))) break;
+  }
+  for (; place + 1 < bytes.size(); ++place) {
+    if (bytes[place] == 0xff && bytes[place + 1] != 0) return place;
+  }
+  return bytes.size();
+}
+
 }  // namespace stoker::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -164,6 +178,9 @@ HWY_AFTER_NAMESPACE();
 namespace stoker {
 
 HWY_EXPORT(decode_mcus);
+HWY_EXPORT(find_marker);
+
+size_t mcus::find_marker(ByteView bytes) { return STOKER_DISPATCH(find_marker)(bytes); }
 
 int mcus::decode(const Layout& layout, const uint8_t* bytes, size_t last_byte, Cursor& cursor,
                  int count, int16_t* blocks) {

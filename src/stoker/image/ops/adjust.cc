@@ -39,6 +39,8 @@ int mean_of(const Image& grey) {
   return static_cast<int>((2 * sum + count) / (2 * count));
 }
 
+}  // namespace
+
 std::array<uint32_t, 256> histogram_of(const Image& image, int channel) {
   // Neighbours are often equal, and an addition to a counter waits for the one before it.
   constexpr size_t kTurns = 4;
@@ -56,8 +58,6 @@ std::array<uint32_t, 256> histogram_of(const Image& image, int channel) {
   }
   return counts[0];
 }
-
-}  // namespace
 
 void adjust_brightness(Image& image, double factor) { blend_with_level(image, 0, factor); }
 

@@ -2,9 +2,14 @@
 // channels in place, and gives a grey image the same values in either form.
 #pragma once
 
+#include <array>
+
 #include "stoker/image/image.h"
 
 namespace stoker {
+
+// How often each value occurs in a channel.
+std::array<uint32_t, 256> histogram_of(const Image& image, int channel);
 
 // A factor of 1 changes nothing.
 void adjust_brightness(Image& image, double factor);

@@ -22,7 +22,11 @@ void blend(const Image& base, Image& image, float factor);
 // ImageFilter.SMOOTH, which keeps the outermost pixels.
 Image smooth(const Image& image);
 
-// Converts three channels to 8-bit HSV, adds to the hue modulo 256, and converts back.
+// convert("HSV") and convert("RGB"), on three channels.
+void rgb_to_hsv(Image& image);
+void hsv_to_rgb(Image& image);
+
+// Converts three channels to HSV, adds to the hue modulo 256, and converts back, in one pass.
 void shift_hue(Image& image, uint8_t shift);
 
 }  // namespace stoker

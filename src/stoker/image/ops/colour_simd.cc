@@ -124,12 +124,10 @@ HWY_INLINE void load_hsv(const uint8_t* pixels, size_t plane, Hsv& hsv) {
   hsv[2] = most;
 }
 
-HWY_INLINE void store_shifted(const Hsv& hsv, uint8_t shift, uint8_t* pixels, size_t plane) {
+// The hue and the saturation are whole numbers up to 255.
+HWY_INLINE void store_rgb(Vector<int32_t> hue, Vector<float> saturation, Vector<float> most,
+                          uint8_t* pixels, size_t plane) {
   const Floats d;
-  const Ints ints;
-  const auto hue =
-      hn::And(hn::ConvertTo(ints, times_255(hsv[0])) + hn::Set(ints, shift), hn::Set(ints, 255));
-  const auto saturation = times_255(hsv[1]);
   // A channel keeps the value within 85 of its own place on a circle of 510, and fades over 85
   // more.
   const auto place = hn::ConvertTo(d, hue + hue);
@@ -137,12 +135,14 @@ HWY_INLINE void store_shifted(const Hsv& hsv, uint8_t shift, uint8_t* pixels, si
   for (size_t c = 0; c < 3; ++c) {
     const auto from_opposite = hn::Abs(hn::Abs(place - hn::Set(d, 170.F * c)) - hn::Set(d, 255));
     const auto fade = hn::Clamp(hn::Set(d, 170) - from_opposite, hn::Zero(d), hn::Set(d, 85));
-    const auto value = hsv[2] * (hn::Set(d, 85 * 255) - saturation * fade);
+    const auto value = most * (hn::Set(d, 85 * 255) - saturation * fade);
     store_pixels(hn::NearestInt(value * hn::Set(d, 1.F / (85 * 255))), pixels + c * plane);
   }
 }
 
-void shift_hue(Image& image, uint8_t shift) {
+// Calls `finish` with the HSV of each vector of pixels, and the place of its first channel.
+template <class Finish>
+HWY_INLINE void for_each_hsv(Image& image, const Finish& finish) {
   constexpr int kRun = 32;  // Two short loops let the CPU overlap their turns.
   const size_t plane = image.plane_stride();
   const auto [width, height] = image.size();
@@ -152,7 +152,38 @@ void shift_hue(Image& image, uint8_t shift) {
       const int count = std::min(divide_up(width - first, kPixelLanes), kRun);
       Hsv run[kRun];
       for (int i = 0; i < count; ++i) load_hsv(pixels + i * kPixelLanes, plane, run[i]);
-      for (int i = 0; i < count; ++i) store_shifted(run[i], shift, pixels + i * kPixelLanes, plane);
+      for (int i = 0; i < count; ++i) finish(run[i], pixels + i * kPixelLanes);
+    }
+  }
+}
+
+void shift_hue(Image& image, uint8_t shift) {
+  const size_t plane = image.plane_stride();
+  for_each_hsv(image, [=](const Hsv& hsv, uint8_t* pixels) HWY_ATTR {
+    const Ints d;
+    const auto hue = hn::ConvertTo(d, times_255(hsv[0])) + hn::Set(d, shift);
+    store_rgb(hn::And(hue, hn::Set(d, 255)), times_255(hsv[1]), hsv[2], pixels, plane);
+  });
+}
+
+void rgb_to_hsv(Image& image) {
+  const size_t plane = image.plane_stride();
+  for_each_hsv(image, [=](const Hsv& hsv, uint8_t* pixels) HWY_ATTR {
+    const auto hue = hn::IfThenZeroElse(hsv[1] == hn::Zero(Floats()), times_255(hsv[0]));
+    store_pixels(hn::ConvertTo(Ints(), hue), pixels);
+    store_pixels(hn::ConvertTo(Ints(), times_255(hsv[1])), pixels + plane);
+    store_pixels(hn::ConvertTo(Ints(), hsv[2]), pixels + 2 * plane);
+  });
+}
+
+void hsv_to_rgb(Image& image) {
+  const size_t plane = image.plane_stride();
+  const auto [width, height] = image.size();
+  for (int y = 0; y < height; ++y) {
+    uint8_t* const row = image.row(0, y);
+    for (uint8_t* pixels = row; pixels < row + width; pixels += kPixelLanes) {
+      store_rgb(load_ints(pixels), load_floats(pixels + plane), load_floats(pixels + 2 * plane),
+                pixels, plane);
     }
   }
 }
@@ -168,6 +199,8 @@ HWY_EXPORT(make_grey);
 HWY_EXPORT(blend);
 HWY_EXPORT(smooth_row);
 HWY_EXPORT(shift_hue);
+HWY_EXPORT(rgb_to_hsv);
+HWY_EXPORT(hsv_to_rgb);
 
 void look_up(Image& image, int channel, const ByteTable& table) {
   STOKER_DISPATCH(look_up)(image, channel, table);
@@ -199,6 +232,10 @@ Image smooth(const Image& image) {
 }
 
 void shift_hue(Image& image, uint8_t shift) { STOKER_DISPATCH(shift_hue)(image, shift); }
+
+void rgb_to_hsv(Image& image) { STOKER_DISPATCH(rgb_to_hsv)(image); }
+
+void hsv_to_rgb(Image& image) { STOKER_DISPATCH(hsv_to_rgb)(image); }
 
 }  // namespace stoker
 #endif

@@ -16,11 +16,13 @@ double sinc(double x) {
   return portable_sin(x) / x;
 }
 
-int radius_of(Filter filter) {
+double radius_of(Filter filter) {
+  if (filter == Filter::kBox) return 0.5;
   return filter == Filter::kBilinear ? 1 : filter == Filter::kBicubic ? 2 : 3;
 }
 
 double response(Filter filter, double distance) {
+  if (filter == Filter::kBox) return distance > -0.5 && distance <= 0.5 ? 1 : 0;
   const double x = std::abs(distance);
   if (x >= radius_of(filter)) return 0;
   if (filter == Filter::kBilinear) return 1 - x;

@@ -6,7 +6,7 @@
 
 namespace stoker {
 
-enum class Filter : uint8_t { kNearest, kBilinear, kBicubic, kLanczos };
+enum class Filter : uint8_t { kNearest, kBilinear, kBicubic, kLanczos, kBox };
 
 // An output is the sum of inputs times weights, rounded at this many bits and clamped to a byte.
 constexpr int kWeightBits = 22;

@@ -33,7 +33,7 @@ void transpose(ConstLines from, size_t lines, size_t bytes, Lines to);
 void split_channels(const uint8_t* pixels, int step, Size size, Lines plane, size_t plane_stride);
 
 // From one row of three planes to packed pixels.
-void join_channels(const uint8_t* row, size_t plane_stride, size_t width, uint8_t* pixels);
+void join_channels(const uint8_t* row, ptrdiff_t plane_stride, size_t width, uint8_t* pixels);
 
 // Copies each row back to front.
 void mirror(ConstLines from, Size size, Lines to);

@@ -74,7 +74,7 @@ void split_channels(const uint8_t* pixels, int step, Size size, Lines plane, siz
   }
 }
 
-void join_channels(const uint8_t* row, size_t plane_stride, size_t width, uint8_t* pixels) {
+void join_channels(const uint8_t* row, ptrdiff_t plane_stride, size_t width, uint8_t* pixels) {
   const Bytes32 d;
   size_t x = 0;
   for (; x + hn::Lanes(d) <= width; x += hn::Lanes(d)) {
@@ -82,7 +82,7 @@ void join_channels(const uint8_t* row, size_t plane_stride, size_t width, uint8_
                           hn::LoadU(d, row + 2 * plane_stride + x), d, pixels + 3 * x);
   }
   for (; x < width; ++x) {
-    for (size_t c = 0; c < 3; ++c) pixels[3 * x + c] = row[c * plane_stride + x];
+    for (int c = 0; c < 3; ++c) pixels[3 * x + c] = (row + c * plane_stride)[x];
   }
 }
 
@@ -118,7 +118,7 @@ void split_channels(const uint8_t* pixels, int step, Size size, Lines plane, siz
   STOKER_DISPATCH(split_channels)(pixels, step, size, plane, plane_stride);
 }
 
-void join_channels(const uint8_t* row, size_t plane_stride, size_t width, uint8_t* pixels) {
+void join_channels(const uint8_t* row, ptrdiff_t plane_stride, size_t width, uint8_t* pixels) {
   STOKER_DISPATCH(join_channels)(row, plane_stride, width, pixels);
 }
 

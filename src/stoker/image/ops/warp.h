@@ -23,7 +23,7 @@ struct AffineMap {
 struct Warp {
   AffineMap map;  // finite
   Size size;      // of the result
-  Filter filter;  // not kLanczos
+  Filter filter;  // kNearest, kBilinear or kBicubic
   Colour fill;    // for points outside the source
 };
 

@@ -7,7 +7,12 @@ void DecodeJob::process(size_t row, DecoderContext& context) {
   try {
     const std::optional<Row> input = fetch(row, context);
     if (!input || stacker_.lacks_memory()) return;
-    Canvas canvas = decode_content(input->content, input->plan);
+    const auto& [content, plan] = *input;
+    if (stacker_.options().images == OutputOptions::Images::kDeferredPictures &&
+        plan.transform.is_empty() && !plan.check_whole_file) {
+      return stacker_.add(row, defer_content(content, plan, name(row), repair_hint(row)));
+    }
+    Canvas canvas = decode_content(content, plan);
     stacker_.add(row, canvas);
     return;
   } catch (...) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "stoker/base/bytes.h"
+#include "stoker/deferred/picture.h"
 #include "stoker/transform/canvas.h"
 
 namespace stoker {
@@ -15,10 +16,11 @@ struct Sample {
     return sample;
   }
 
-  Bytes pixels;
-  Shape shape;
+  Bytes pixels = {};
+  Shape shape = {};
   DType dtype = DType::kUint8;
   bool is_tensor = false;
+  PicturePtr picture = nullptr;  // in place of all the above, if OutputOptions asks for it
 };
 
 }  // namespace stoker

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "stoker/deferred/steps.h"
 #include "stoker/storage/byte_count.h"
 #include "stoker/storage/out_of_resources.h"
 
@@ -49,6 +50,10 @@ void Stacker::allocate(const Layout& layout) {
 }
 
 void Stacker::add(size_t row, Canvas& canvas) {
+  if (options_.images != OutputOptions::Images::kPixels && !canvas.is_tensor()) {
+    const int channels = canvas.shape().channels;
+    return add(row, deferred::of_pixels(std::move(canvas.stored_pixels()), channels));
+  }
   if (!options_.stacked) {
     samples_[row] = Sample::of(canvas);
     return;

@@ -19,6 +19,15 @@ struct OutputOptions {
   bool channels_last = false;
   // If false, each sample keeps its own buffer, shape and type, for steps that follow in Python.
   bool stacked = true;
+
+  // What a sample that is not stacked, and is no tensor, comes as.
+  enum class Images : uint8_t {
+    kPixels,
+    kPictures,
+    // Pictures that are not even decoded, unless a step or a check needs their pixels.
+    kDeferredPictures,
+  };
+  Images images = Images::kPixels;
 };
 
 // Writes the rows of one batch straight into its buffer, from any threads and in any order. The
@@ -29,8 +38,12 @@ class Stacker {
   Stacker(size_t rows, const OutputOptions& options, BufferPool& pool)
       : rows_(rows), options_(options), pool_(pool), samples_(options.stacked ? 0 : rows) {}
 
+  const OutputOptions& options() const { return options_; }
+
   // Throws what the canvas throws; the row must then be failed, or added anew.
   void add(size_t row, Canvas& canvas);
+  // For an output that is not stacked.
+  void add(size_t row, PicturePtr picture) { samples_[row] = {.picture = std::move(picture)}; }
   void fail(size_t row, std::exception_ptr error);
   // True once the batch is certain to fail for want of memory. Later rows may then be left out.
   bool lacks_memory() const { return lacks_memory_.load(std::memory_order_relaxed); }

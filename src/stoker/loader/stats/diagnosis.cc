@@ -51,6 +51,7 @@ void describe_work(const WorkCounters& work, const Setup& setup, Findings& found
     found.seconds_per_read = ratio(work.python.storage_seconds, work.python_samples);
     found.bytes_per_sample = ratio(work.python.bytes_read, work.python_samples);
     found.read_bytes_per_second = found.bytes_per_sample * found.samples_per_second;
+    found.cache_hit_share = setup.deferred.cache_hit_share;
     return;
   }
   found.bytes_per_sample = ratio(work.decoded_bytes, work.decoded);

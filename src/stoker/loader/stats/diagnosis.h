@@ -48,8 +48,23 @@ struct Setup {
   int workers = 0;
   bool persistent_workers = false;
 
-  // False for torchvision's datasets, whose cache only the environment sets.
+  // False for torchvision's datasets, whose cache the loader or the environment sets.
   bool takes_cache_arguments = true;
+
+  // What deferring has seen of the Python steps.
+  struct Deferred {
+    double pixel_share = 0;     // of their time, spent on pixels in the core
+    double jpeg_share = 0;      // of the samples: JPEGs that were decoded, and not from tiles
+    double cache_hit_share = 0;
+    bool opens_images = false;  // whether the dataset opens image files by their paths
+    bool reads_ahead = false;   // whether most of those were read ahead
+    bool is_on = true;
+    // Places in the user's code, such as "train.py:41 (GaussianBlur)". Empty if there is none.
+    std::string slowest_line = {};
+    double slowest_share = 0;       // of their time
+    std::string forcing_line = {};  // needs all pixels of most files
+  };
+  Deferred deferred = {};
 };
 
 // A verdict with the figures behind it. A figure that was not measured is 0.

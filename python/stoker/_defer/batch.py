@@ -1,0 +1,201 @@
+"""Deferring for one pass in one process, batch by batch."""
+
+import importlib
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from stoker import _core
+from stoker._base.types import Dataset, Index, Indices
+from stoker._data.cache import Cache
+from stoker._defer.columns import Columns
+from stoker._defer.current import current
+from stoker._defer.guesses import Guesser, Recollection
+from stoker._defer.hooks import hooks
+from stoker._defer.lines import LineTimer, caller
+from stoker._defer.read_ahead import ReadAhead
+from stoker._defer.tally import Forcing, Tally
+
+_NO_ROW = -100
+
+
+@dataclass(frozen=True)
+class Deferral:
+    """A loader's settings."""
+
+    is_on: bool
+    cache: Cache
+    recollection: Recollection
+
+
+class HasRow(Protocol):
+    row: int
+    """Of the sample that is being made. Negative for work on the whole batch."""
+
+
+class _LateCache:
+    """Opens the cache when it is first called. None if there is none, or it cannot be used."""
+
+    def __init__(self, cache: Cache, tally: Tally) -> None:
+        self._cache, self._tally = cache, tally
+        self._opened: _core.OpenCache | str | None = None
+
+    def __call__(self) -> _core.OpenCache | None:
+        if self._opened is None and self._cache.folder:
+            self._opened = _core.OpenCache.open(self._cache.folder, self._cache.budget)
+            if isinstance(self._opened, str):
+                self._tally.add(Tally.WARNINGS, self._opened)
+        return None if isinstance(self._opened, str) else self._opened
+
+
+class Batchwork:
+    """`with work:` surrounds all of the user's code for one batch.
+
+    The loader does nothing here for each sample, since most datasets have no images. The stand-ins
+    notice when the row has changed.
+    """
+
+    def __init__(
+        self,
+        deferral: Deferral,
+        dataset: Dataset,
+        progress: HasRow,
+        processes: int,
+        tally: Tally,
+        columns: Columns | None,
+    ) -> None:
+        self.tally, self.columns, self.lines = tally, columns, LineTimer(tally)
+        self._deferral, self._progress = deferral, progress
+        guesser = Guesser(dataset, deferral.recollection)
+        self._cache = _LateCache(deferral.cache, tally)
+        self._ahead = ReadAhead(guesser, self._cache, processes, tally)
+        self._row = _NO_ROW
+        self._has_encoded = False  # in the current sample
+        # The images that got a stand-in, and where the current sample's begin.
+        self._images: list[weakref.ref[Any]] = []
+        self._first_of_sample = 0
+        self._outer: Batchwork | None = None
+        self.is_deferring = False
+
+    @property
+    def reads_ahead(self) -> bool:
+        return self._ahead.is_on
+
+    def expect(self, indices: Indices) -> None:
+        self._ahead.expect(indices)
+
+    def begin_batch(self, indices: Indices, rows: Sequence[Index]) -> None:
+        """For a map-style dataset. `rows` are the indices as the dataset gets them."""
+        self.tally.add(Tally.SAMPLES, None, len(rows))
+        self._ahead.begin_batch(indices, rows)
+        if self.columns is not None:
+            self.columns.begin_batch(len(rows))
+
+    def image_of(self, picture: _core.Picture) -> Any:
+        """A Pillow image of what the core has read for Python steps."""
+        image = importlib.import_module("stoker._defer.pillow").image_of(picture, self.is_deferring)
+        self.tally.add(Tally.IMAGES, Tally.NATIVE)
+        return image
+
+    def __enter__(self) -> None:
+        self._outer, current.work = current.work, None
+        self.is_deferring = self._deferral.is_on and hooks.has_library and _pillow_bears_it(self)
+        if self.is_deferring:
+            hooks.enter()
+            current.work = self
+
+    def __exit__(self, *_: object) -> None:
+        self.lines.discard()
+        current.work = None
+        try:
+            if self.is_deferring:
+                self._end_batch()
+                # After Ctrl-C in the line above the hooks stay, since an image may yet need them.
+                hooks.leave()
+        finally:
+            current.work = self._outer
+
+    # The stand-ins call the methods below.
+
+    def row(self) -> int:
+        return self._progress.row
+
+    def notice_sample(self) -> None:
+        if self._progress.row != self._row:
+            self._end_sample(sheds=True)
+            self._row = self._progress.row
+
+    def content(self, path: object) -> bytes | None:
+        """An image file's bytes, if they were read ahead or cached."""
+        self.notice_sample()
+        return self._ahead.content(path)
+
+    def track(self, image: object) -> None:
+        self.notice_sample()
+        self._images.append(weakref.ref(image))
+
+    def note_forcing(self, is_whole: bool) -> None:
+        self.tally.add(Tally.FORCINGS, Forcing(*caller(sys._getframe(1)), is_whole))
+
+    def note_encoding(self) -> None:
+        """A JPEG that the sample makes for itself, as an augmentation, is never seen again."""
+        self.notice_sample()
+        self._has_encoded = True
+
+    def open_jpeg(
+        self, data: bytes, decode: Callable[[bytes], _core.Picture] | None
+    ) -> _core.Picture | None:
+        cache = None if self._has_encoded else self._cache()
+        picture, was_cached = _core.Picture.of_jpeg(data, cache, decode)
+        if picture is not None:
+            self.tally.add(Tally.IMAGES, Tally.CACHED if was_cached else Tally.DEFERRED)
+            if cache is not None and not was_cached and not cache.has_room(2 * len(data)):
+                self.tally.add(Tally.FULL_CACHE, cache.budget)
+        return picture
+
+    def _end_sample(self, sheds: bool) -> None:
+        self._ahead.end_sample(self._row)
+        self._has_encoded = False
+        first, images = self._first_of_sample, self._images
+        alive = [image for reference in images[first:] if (image := reference()) is not None]
+        images[first:] = map(weakref.ref, alive)
+        self._first_of_sample = len(images)
+        for image in alive if sheds else ():
+            sys.modules["stoker._defer.pillow"].shed(image)
+
+    def _end_batch(self) -> None:
+        """Images that outlive the batch become ordinary ones."""
+        self._end_sample(sheds=False)
+        self._row = _NO_ROW
+        for reference in self._images:
+            if (image := reference()) is not None:
+                sys.modules["stoker._defer.pillow"].release(image)
+        self._images, self._first_of_sample = [], 0
+        if self.columns is not None:
+            self.columns.end_batch()
+
+
+_trials: list[bool] = []
+
+
+def _pillow_bears_it(work: Batchwork) -> bool:
+    """A release of Pillow that Stoker does not know gets one trial, with and without stand-ins."""
+    pillow = sys.modules.get("stoker._defer.pillow")
+    if pillow is None or not pillow.needs_trial():
+        return True
+    if not _trials:
+        sums = work.tally.take()
+        hooks.enter()
+        try:
+            wanted, current.work = pillow.trial(), work
+            _trials.append(pillow.trial() == wanted)
+        except Exception:
+            _trials.append(False)
+        finally:
+            current.work, work.tally.sums = None, sums
+            hooks.leave()
+    if not _trials[0]:
+        work.tally.add(Tally.DISTRUSTED, "all of this release of Pillow")
+    return _trials[0]
