@@ -22,7 +22,16 @@ class Runner:
     def trial(self, contender: Contender, workers: int | None, inspect: bool) -> Trial:
         shape = (self.job.batch_size, *self.job.sample_shape)
         data = self.data.paths[contender.data]
-        request = Request(contender, data, shape, workers, self.seconds, inspect, self.job.dtype, self.job.largest_value)
+        request = Request(
+            contender,
+            data,
+            shape,
+            workers,
+            self.seconds,
+            inspect,
+            self.job.dtype,
+            self.job.largest_value,
+        )
         trial = run_trial(request)
         setting = f"{workers} workers" if workers else ""
         print(

@@ -68,7 +68,9 @@ def cpu_seconds() -> float:
     return seconds
 
 
-def check_batch(batch: Any, shape: tuple[int, ...], dtype: str = "float32", largest: float = 3) -> None:
+def check_batch(
+    batch: Any, shape: tuple[int, ...], dtype: str = "float32", largest: float = 3
+) -> None:
     """Stops a contender that does another job than the rest."""
     images, labels = batch
     if (images.shape, images.dtype, len(labels)) != (shape, getattr(torch, dtype), shape[0]):

@@ -151,7 +151,9 @@ def _albumentations() -> Any:
     # The workers fill the cores already.
     cv2.setNumThreads(0)
     geometry = [A.RandomResizedCrop((SIZE, SIZE)), A.HorizontalFlip()]
-    return A.Compose([*geometry, A.RandomBrightnessContrast(), A.Normalize(MEAN, STD), ToTensorV2()])
+    return A.Compose(
+        [*geometry, A.RandomBrightnessContrast(), A.Normalize(MEAN, STD), ToTensorV2()]
+    )
 
 
 def opencv(folder: Path) -> Files:

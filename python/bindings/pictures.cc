@@ -32,6 +32,10 @@ struct PictureHandle {
   PicturePtr picture;
 };
 
+struct MakerHandle {
+  PictureMaker make;
+};
+
 thread_local Clock::duration time_on_pixels{};
 
 // A picture's decoder may need the GIL while it holds the picture's lock. So nothing that locks a
@@ -87,7 +91,7 @@ nb::tuple of_jpeg(const nb::bytes& file, const CacheHandle* cache, nb::handle de
   compute([&] {
     opened = deferred::of_jpeg(bytes, cache == nullptr ? nullptr : cache->cache.get(), other);
   });
-  return nb::make_tuple(opened.picture ? wrap_picture(opened.picture) : nb::none(),
+  return nb::make_tuple(opened.picture ? nb::cast(PictureHandle{opened.picture}) : nb::none(),
                         opened.was_cached);
 }
 
@@ -220,6 +224,10 @@ void bind_values(nb::class_<PictureHandle>& type) {
            })
       .def("to_hsv", [](Self self) { return handle_of(deferred::to_hsv(self.picture)); })
       .def("from_hsv", [](Self self) { return handle_of(deferred::from_hsv(self.picture)); })
+      .def("hue_shifted",
+           [](Self self, uint8_t shift) {
+             return handle_of(deferred::hue_shifted(self.picture, shift));
+           })
       .def("channel",
            [](Self self, int number) {
              return handle_of(deferred::channel_of(self.picture, number));
@@ -251,7 +259,7 @@ void bind_values(nb::class_<PictureHandle>& type) {
 
 }  // namespace
 
-nb::object wrap_picture(PicturePtr picture) { return nb::cast(PictureHandle{std::move(picture)}); }
+nb::object wrap_picture(PictureMaker make) { return nb::cast(MakerHandle{std::move(make)}); }
 
 void bind_pictures(nb::module_& module) {
   using Self = const PictureHandle&;
@@ -278,6 +286,9 @@ void bind_pictures(nb::module_& module) {
       .def("write", write_tensor);
   bind_geometry(type);
   bind_values(type);
+  nb::class_<MakerHandle>(module, "PictureMaker").def("make", [](const MakerHandle& self) {
+    return PictureHandle{self.make()};
+  });
 
   module.def("scale_bytes", scale_bytes);
   module.def("normalize", normalize);

@@ -5,7 +5,7 @@
 
 namespace stoker {
 
-// A picture as Python's _core.Picture.
-nb::object wrap_picture(PicturePtr picture);
+// As Python's _core.PictureMaker.
+nb::object wrap_picture(PictureMaker make);
 
 }  // namespace stoker

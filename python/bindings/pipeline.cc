@@ -136,7 +136,7 @@ class PythonPipeline {
     Batch batch = pipeline_->take();
     replacements_ = std::move(batch.replacements);
     for (Sample& sample : batch.samples) {
-      samples.append(sample.picture ? nb::make_tuple(wrap_picture(sample.picture), false)
+      samples.append(sample.picture ? nb::make_tuple(wrap_picture(std::move(sample.picture)), false)
                                     : wrap_sample(std::move(sample)));
     }
     return samples;

@@ -20,7 +20,6 @@ import stoker
 from stoker import transforms as T
 from stoker._base.images import wrap_sample
 from stoker._data.plan import plan
-from stoker.transforms._albumentations import advice
 
 # Or importing it asks the internet for its latest version.
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
@@ -201,12 +200,11 @@ def test_planning_imports_only_pillow_and_only_to_find_its_rule():
     script = """
         import sys
         from stoker import transforms as T
-        from stoker.transforms._albumentations import advice
         from stoker._base.pillow import following
         from stoker._data.plan import plan
         steps = [T.RandAugment(), T.ToImage(), T.ToDtype("float32"), T.Resize(3), print]
         with following(13):
-            assert len(plan(T.Compose(steps)).python) == 2 and advice(print) is None
+            assert len(plan(T.Compose(steps)).python) == 2
         assert not {"torch", "torchvision", "albumentations", "PIL"} & set(sys.modules)
         assert len(plan(T.Compose(steps)).python) == 2
         assert not {"torch", "torchvision", "albumentations"} & set(sys.modules)
@@ -224,79 +222,3 @@ def test_an_albumentations_pipeline_is_a_step():
     assert_same(carry_out(planned), wanted)
     assert_same(transform(IMAGE), wanted)
     assert_same(pickle.loads(pickle.dumps(adapter))(V.CenterCrop(20)(IMAGE)), wanted)
-
-
-def follow(text, **names):
-    assert "Pillow's rather than OpenCV's" in text
-    exec(textwrap.dedent(text.partition("\n\n")[2]), names)
-    return plan(names["transform"])
-
-
-@pytest.mark.parametrize(
-    "first",
-    [
-        A.RandomResizedCrop((20, 30), scale=(1, 1), ratio=(1.25, 1.25), interpolation=2),
-        A.Resize(20, 30),
-        A.SmallestMaxSize(20),
-        A.LongestMaxSize(30),
-        A.CenterCrop(20, 30),
-        A.RandomCrop(40, 50),
-    ],
-    ids=lambda step: type(step).__name__,
-)
-def test_advice_can_be_pasted(first):
-    pipeline = A.Compose([first, A.HorizontalFlip(p=1), A.InvertImg(p=1)])
-    planned = follow(advice(plan(pipeline).python[0]), pipeline=pipeline)
-    assert [step.native for step in planned.steps] == [True, True, False]
-    got, wanted = carry_out(planned), pipeline(image=np.asarray(IMAGE))["image"]
-    assert got.shape == wanted.shape
-    assert np.median(np.abs(got.astype(int) - wanted)) <= 3
-
-
-def test_advice_makes_a_plain_pipeline_wholly_native():
-    pipeline = A.Compose([A.CenterCrop(20, 30), A.Normalize(), A.ToTensorV2()])
-    planned = follow(advice(pipeline))
-    assert planned.python == []
-    torch.testing.assert_close(carry_out(planned), pipeline(image=np.asarray(IMAGE))["image"])
-
-
-AUGMENT = A.Compose([A.Resize(8, 8), A.Blur()])
-
-
-class Wrapper:
-    def __init__(self, pipeline):
-        self.inner = pipeline
-
-    def __call__(self, image):
-        return self.inner(image=np.array(image))["image"]
-
-
-def test_advice_finds_a_pipeline_where_people_keep_it():
-    local = AUGMENT
-    for step, name in [
-        (lambda image: AUGMENT(image=image), "AUGMENT"),
-        (V.Lambda(lambda image: local(image=image)), "local"),
-        (Wrapper(AUGMENT), "pipeline"),
-        (Wrapper(AUGMENT).__call__, "pipeline"),
-        (functools.partial(lambda image, inner: inner(image=image), inner=AUGMENT), "pipeline"),
-    ]:
-        assert carry_out(follow(advice(step), **{name: AUGMENT})).shape == (8, 8, 3)
-
-
-def test_advice_says_that_a_wrapper_goes_too():
-    assert "wrapper and all" in advice(Wrapper(AUGMENT))
-    assert "wrapper" not in advice(plan(AUGMENT).python[0])
-
-
-def test_no_advice_where_it_would_change_the_augmentation():
-    other = A.Compose([A.Resize(9, 9)])
-    for step in [
-        V.Resize(3),
-        A.Compose([A.HorizontalFlip(), A.Blur(), A.Resize(8, 8)]),
-        A.Compose([A.Resize(8, 8, p=0.5)]),
-        A.Compose([A.Resize(8, 8)], p=0.5),
-        A.Compose([A.RandomCrop(8, 8, pad_if_needed=True)]),
-        A.Compose([A.Resize(8, 8)], bbox_params=A.BboxParams("coco")),
-        lambda image: (AUGMENT(image=image), other(image=image)),
-    ]:
-        assert advice(step) is None

@@ -25,6 +25,10 @@ class Plan:
         self.python = python
 
     @property
+    def is_all_python(self) -> bool:
+        return self._native_count == 0
+
+    @property
     def steps(self) -> list[PlannedStep]:
         """Made on demand, since `dataset[i]` plans for each sample."""
         native, python = self._steps[: self._native_count], self._steps[self._native_count :]

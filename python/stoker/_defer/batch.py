@@ -93,9 +93,11 @@ class Batchwork:
         if self.columns is not None:
             self.columns.begin_batch(len(rows))
 
-    def image_of(self, picture: _core.Picture) -> Any:
+    def image_of(self, picture: _core.Picture, is_whole_file: bool) -> Any:
         """A Pillow image of what the core has read for Python steps."""
-        image = importlib.import_module("stoker._defer.pillow").image_of(picture, self.is_deferring)
+        image = importlib.import_module("stoker._defer.pillow").image_of(
+            picture, is_whole_file, self.is_deferring
+        )
         self.tally.add(Tally.IMAGES, Tally.NATIVE)
         return image
 

@@ -16,6 +16,7 @@ _Key = tuple[int, tuple[int, ...]]
 _LEAST_BYTES = 256 << 10
 # A larger column would leave the CPU's caches before it is read.
 _MOST_CACHED_BYTES = 4 << 20
+_MOST_BLOCKS = 64
 
 
 class _Column:
@@ -28,6 +29,30 @@ class _Column:
         return row not in self.lent or self.lent[row]() is None
 
 
+class Recycler:
+    """Gives memory for batches again once they are dropped. New pages cost more than the pixels."""
+
+    def __init__(self) -> None:
+        # Each block, with the array that lives as long as anything uses it.
+        self._blocks: list[tuple[NDArray[np.uint8], weakref.ref[Any]]] = []
+
+    def __call__(self, size: int) -> NDArray[np.uint8]:
+        idle = [block for block, user in self._blocks if user() is None and len(block) == size]
+        if idle:
+            block = idle[0]
+        else:
+            torch = sys.modules["torch"]
+            block = torch.empty(size, dtype=torch.uint8, device="cpu").numpy()
+        lent = np.frombuffer(memoryview(block), np.uint8)
+        others = [entry for entry in self._blocks if entry[0] is not block]
+        # Where none has fitted, the idle blocks are of sizes that have gone out of use.
+        others = [
+            entry for entry in others[-_MOST_BLOCKS:] if len(idle) > 0 or entry[1]() is not None
+        ]
+        self._blocks = [*others, (block, weakref.ref(lent))]
+        return lent
+
+
 class Columns:
     """For the default collation, which changes no sample and keeps none.
 
@@ -37,7 +62,7 @@ class Columns:
     """
 
     def __init__(self, allocate: Allocate) -> None:
-        self._allocate = allocate
+        self.allocate = allocate
         self._expected: set[_Key] = set()
         self._has_given_up = False
         self._rows = self._row = 0
@@ -116,6 +141,6 @@ class Columns:
 
     def _column(self, key: _Key) -> _Column:
         if key not in self._columns:
-            values = self._allocate(self._bytes_of(key)).view(np.float32)
+            values = self.allocate(self._bytes_of(key)).view(np.float32)
             self._columns[key] = _Column(values.reshape(self._rows, *key[1]))
         return self._columns[key]

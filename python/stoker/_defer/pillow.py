@@ -74,9 +74,9 @@ def trial() -> list[bytes]:
     return [image.tobytes(), mask.tobytes(), bytes(mask.getpalette() or ())]
 
 
-def image_of(picture: Picture, is_deferring: bool) -> Image.Image:
+def image_of(picture: Picture, is_whole_file: bool, is_deferring: bool) -> Image.Image:
     image: Any = Image.Image()
-    core = StandIn("RGB" if picture.channels == 3 else "L", picture, is_whole_file=True)
+    core = StandIn("RGB" if picture.channels == 3 else "L", picture, is_whole_file)
     vars(image).update(_mode=core.mode, _size=core.size)
     image.im = core if is_deferring and _HAS_CORE_PROPERTY else core.force()
     return image  # type: ignore[no-any-return]
@@ -111,6 +111,9 @@ def _im_property(original: property) -> property:
         is_stand_in = type(core) is StandIn
         if current.work is not None:
             caller = sys._getframe(1)
+            # Before Python 3.12, merge() has a frame for its list.
+            if caller.f_code.co_name == "<listcomp>" and caller.f_globals is _IMAGE_GLOBALS:
+                caller = caller.f_back or caller
             wraps = _IS_WRAPPED.get(caller.f_code.co_name)
             if wraps is not None and (wraps or is_stand_in) and _is_pillows(caller):
                 if not is_stand_in:

@@ -41,7 +41,7 @@ class ReadAhead:
         self._indices: Sequence[Index] = ()  # of the current batch
         self._opened: list[bytes] = []  # by the current sample
         self._meter = _core.BlockMeter()
-        self._blocked_samples, self._patience = 0, 1
+        self._blocked_samples, self._patience = 0, 2
         self._refreshed = 0.0
 
     @property
@@ -66,6 +66,7 @@ class ReadAhead:
         """What the file holds now. None if the caller must read it."""
         name = os.fsencode(path)
         if not self._opened:
+            self._cache()  # Opening it blocks, which is not the storage's fault.
             self._meter.start()
         self._opened.append(name)
         content = None if self._reader is None else self._take(self._reader, name)
@@ -78,11 +79,13 @@ class ReadAhead:
             return
         opened, self._opened = self._opened, []
         has_blocked, was_on = self._meter.stop() > 0, self.is_on
-        if self._reader is None and has_blocked:
-            self._blocked_samples += 1
+        if self._reader is None:
+            # One sample may block by chance, and a whole batch is many.
+            weight = 1 if row >= 0 else len(opened)
+            self._blocked_samples = max(self._blocked_samples + (weight if has_blocked else -1), 0)
             if self._blocked_samples >= self._patience:
                 self._reader = _core.PathReader(self._cache(), self._processes)
-        elif self._reader is not None and not self._reader.is_useful():
+        elif not self._reader.is_useful():
             # The samples may block on something else.
             self._reader, self._blocked_samples = None, 0
             self._patience = 8 * max(self._patience, 32)

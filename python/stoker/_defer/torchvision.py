@@ -1,4 +1,4 @@
-"""Where deferring enters torchvision: the functions that make and normalize float tensors.
+"""Where deferring enters torchvision: where it takes pixels out of Pillow, or normalizes.
 
 The tensors are ordinary ones, with their values in place when the call returns.
 """
@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch.utils.dlpack import to_dlpack
@@ -27,11 +28,13 @@ Function = Callable[..., torch.Tensor]
 
 
 def patches() -> list[Patch]:
+    from torchvision.transforms import _functional_pil as pillow_kernels
     from torchvision.transforms import _functional_tensor as kernels
     from torchvision.transforms import functional
 
     return [
         Patch(functional, "to_tensor", _taken_over("to_tensor", _to_tensor, _try_to_tensor)),
+        Patch(pillow_kernels, "adjust_hue", _taken_over("hue", _adjust_hue, _try_hue)),
         Patch(kernels, "normalize", _taken_over("normalize", _normalize, _try_normalize)),
         Patch(kernels, "convert_image_dtype", _taken_over("to float", _divide, _try_divide)),
     ]
@@ -46,7 +49,8 @@ def v2_patches() -> list[Patch]:
         (functional.normalize, "normalize", _normalize, _try_normalize),
         (functional.to_dtype, "to float", _multiply, _try_multiply),
     ]
-    return [
+    hue = _taken_over("hue", _adjust_hue, _try_hue)
+    return [Patch(_KERNEL_REGISTRY[functional.adjust_hue], Image.Image, hue)] + [
         Patch(_KERNEL_REGISTRY[function], kind, _taken_over(name, step, trial, kind))
         for function, name, step, trial in steps
         for kind in (torch.Tensor, ImageTensor)
@@ -102,13 +106,25 @@ def _taken_over(
     return make
 
 
+def _picture_in(image: Any) -> _core.Picture:
+    require(isinstance(image, Image.Image) and type(image).__module__.startswith("PIL."))
+    image.load()
+    core = pillow.core_of(image)
+    require(core.mode == image.mode and image.mode in CHANNELS)
+    return (type(core) is StandIn and core.picture) or picture_of(image.im)
+
+
+def _adjust_hue(img: Any, hue_factor: float) -> Any:
+    """torchvision's takes a detour through NumPy, which would need the pixels."""
+    require(type(hue_factor) is float and -0.5 <= hue_factor <= 0.5)
+    require(getattr(img, "mode", None) == "RGB")
+    picture = _picture_in(img).hue_shifted(int(hue_factor * 255) % 256)
+    return pillow.image_of(picture, False, current.work is not None)
+
+
 def _to_tensor(pic: Any) -> torch.Tensor:
-    require(isinstance(pic, Image.Image) and type(pic).__module__.startswith("PIL."))
     require(torch.get_default_dtype() is torch.float32)
-    pic.load()
-    core = pillow.core_of(pic)
-    require(core.mode == pic.mode and pic.mode in CHANNELS)
-    picture = (type(core) is StandIn and core.picture) or picture_of(pic.im)
+    picture = _picture_in(pic)
     width, height = picture.size
     tensor, streams = _new_floats((picture.channels, height, width))
     picture.write(to_dlpack(tensor), streams)
@@ -174,8 +190,19 @@ def _every_byte() -> list[torch.Tensor]:
     return [values.view(3, 16, 17), values.view(16, 17, 3).permute(2, 0, 1)]
 
 
+def _noise() -> Image.Image:
+    return Image.frombytes("RGB", (40, 32), bytes_of(noise("RGB", (40, 32))))
+
+
 def _try_to_tensor(function: Function) -> list[torch.Tensor]:
-    return [function(Image.frombytes("RGB", (40, 32), bytes_of(noise("RGB", (40, 32)))))]
+    return [function(_noise())]
+
+
+def _try_hue(function: Callable[..., Any]) -> list[torch.Tensor]:
+    image = _noise()
+    image.info["note"] = "which the result does not inherit"
+    results = [function(image, hue_factor=turn) for turn in (-0.5, -0.0731, 0.002, 0.31)]
+    return [torch.from_numpy(np.append(one, len(one.info))) for one in results]
 
 
 def _try_normalize(function: Function) -> list[torch.Tensor]:

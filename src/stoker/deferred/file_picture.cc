@@ -11,16 +11,20 @@
 namespace stoker::deferred {
 namespace {
 
+using SharedBytes = std::shared_ptr<const Bytes>;
+
+SharedBytes shared(Bytes bytes) { return std::make_shared<const Bytes>(std::move(bytes)); }
+
 // How many views this thread has taken of the latest file. The next will probably get as many.
 thread_local int views_of_latest_file = 0;
 
 class FilePicture final : public Picture {
  public:
   // The source reads `file`.
-  FilePicture(Bytes file, std::unique_ptr<Source> source, OtherDecoder other)
+  FilePicture(SharedBytes file, std::unique_ptr<Source> source, OtherDecoder other)
       : Picture({source->size(), source->stored_channels(), source->stored_channels()}, {}),
         // A crop needs nearly all of a JPEG's Huffman decoding, but only its own tiles.
-        most_separate_views_(format_of(file.view()) == stoker::Format::kTiles ? 2 : 1),
+        most_separate_views_(format_of(file->view()) == stoker::Format::kTiles ? 2 : 1),
         file_(std::move(file)),
         source_(std::move(source)),
         other_(std::move(other)) {}
@@ -47,7 +51,7 @@ class FilePicture final : public Picture {
     return stoker::render(*source_borrowing(image), View::of(box), image.channels());
   }
 
-  size_t own_bytes() const override { return file_.size(); }
+  size_t own_bytes() const override { return file_->size(); }
 
   Image part(Box box) { return stoker::render(*source_, View::of(box), format().channels); }
 
@@ -61,11 +65,11 @@ class FilePicture final : public Picture {
 
   Image by_other_decoder() const {
     if (!other_) throw ImageError("has an irregular scan");
-    return other_(file_.view());
+    return other_(file_->view());
   }
 
   const int most_separate_views_;
-  Bytes file_;
+  SharedBytes file_;
   std::unique_ptr<Source> source_;
   OtherDecoder other_;
   int views_ = 0;
@@ -73,10 +77,10 @@ class FilePicture final : public Picture {
 
 }  // namespace
 
-PicturePtr of_file(Bytes file, OtherDecoder other) {
-  const Format format = format_of(file.view());
-  std::unique_ptr<Source> source = format == Format::kTiles  ? open_tiles(file.view())
-                                   : format == Format::kJpeg ? open_whole_jpeg(file.view())
+PicturePtr of_file(SharedBytes file, OtherDecoder other) {
+  const Format format = format_of(file->view());
+  std::unique_ptr<Source> source = format == Format::kTiles  ? open_tiles(file->view())
+                                   : format == Format::kJpeg ? open_whole_jpeg(file->view())
                                                              : nullptr;
   if (!source) return nullptr;
   return std::make_shared<FilePicture>(std::move(file), std::move(source), std::move(other));
@@ -88,16 +92,16 @@ OpenedJpeg of_jpeg(ByteView file, SampleCache* cache, OtherDecoder other) {
   const uint64_t tag = hash64(raw_bytes(std::array<uint64_t, 2>{key, file.size()}));
   Bytes tiles;
   if (cache != nullptr && cache->read(cache->find(key), tag, tiles)) {
-    return {of_file(std::move(tiles), std::move(other)), true};
+    return {of_file(shared(std::move(tiles)), std::move(other)), true};
   }
   // Asks for room for the largest tiles, or a full cache would have every miss encoded in vain.
   const bool fills = cache != nullptr && cache->has_room(key, 2 * file.size() + 1024);
   if (!fills) {
-    if (PicturePtr picture = of_file(Bytes(file), other)) return {std::move(picture)};
+    if (PicturePtr picture = of_file(shared(Bytes(file)), other)) return {std::move(picture)};
   }
-  if (!encode_tiles(file, tiles)) return {fills ? of_file(Bytes(file), std::move(other)) : nullptr};
+  if (!encode_tiles(file, tiles)) return {fills ? of_file(shared(Bytes(file)), std::move(other)) : nullptr};
   if (fills) cache->put(key, tag, tiles.view(), 0);
-  return {of_file(std::move(tiles), std::move(other))};
+  return {of_file(shared(std::move(tiles)), std::move(other))};
 }
 
 }  // namespace stoker::deferred

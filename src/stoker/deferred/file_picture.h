@@ -13,7 +13,7 @@ using OtherDecoder = std::function<Image(ByteView file)>;
 
 // A picture of tiles, or of a JPEG that open_whole_jpeg() takes; null for any other file. It shows
 // the file's own channels. Without `other`, an irregular scan throws ImageError.
-PicturePtr of_file(Bytes file, OtherDecoder other);
+PicturePtr of_file(std::shared_ptr<const Bytes> file, OtherDecoder other);
 
 struct OpenedJpeg {
   PicturePtr picture;  // null if the file may be damaged, or is of a kind that only libjpeg reads

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -14,6 +15,8 @@ namespace stoker {
 
 class Picture;
 using PicturePtr = std::shared_ptr<Picture>;
+// Gives the same picture each time, but holds none of the pixels that its users compute.
+using PictureMaker = std::function<PicturePtr()>;
 
 // A picture never changes, so any number of others may build on it, and any thread may call it.
 //

@@ -34,6 +34,8 @@ PicturePtr with_channels(const PicturePtr& picture, int channels);
 // convert between "RGB" and "HSV"
 PicturePtr to_hsv(const PicturePtr& picture);
 PicturePtr from_hsv(const PicturePtr& picture);
+// torchvision's adjust_hue: to HSV, a shift of the hue modulo 256, and back.
+PicturePtr hue_shifted(const PicturePtr& picture, uint8_t shift);
 // getchannel
 PicturePtr channel_of(const PicturePtr& picture, int channel);
 // Image.merge, of three pictures of one channel.

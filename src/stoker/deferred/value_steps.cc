@@ -56,6 +56,12 @@ PicturePtr from_hsv(const PicturePtr& picture) {
   return changed(picture, 3, hsv_to_rgb);
 }
 
+PicturePtr hue_shifted(const PicturePtr& picture, uint8_t shift) {
+  require(picture->format().channels == 3);
+  if (picture->format().stored_channels == 1) return picture;
+  return changed(picture, 3, [=](Image& image) { shift_hue(image, shift); });
+}
+
 PicturePtr channel_of(const PicturePtr& picture, int channel) {
   require(channel >= 0 && channel < picture->format().channels);
   if (picture->format().stored_channels == 1) return with_channels(picture, 1);

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._base.types import CollateFn
-from stoker._defer.columns import Allocate, Columns
+from stoker._defer.columns import Allocate, Columns, Recycler
 from stoker._defer.current import current
 from stoker._execute.workers.recipe import Recipe
 from stoker._execute.workers.transport import LEAST_SHARED_BYTES
@@ -43,7 +43,7 @@ def columns_for(recipe: Recipe) -> Columns | None:
     """None unless the samples go to torch's default collation."""
     default = getattr(sys.modules.get("torch.utils.data"), "default_collate", None)
     is_default = recipe.output == "torch" and recipe.collate_fn in (None, default)
-    return Columns(_batch_memory) if recipe.batched and is_default else None
+    return Columns(_allocate or Recycler()) if recipe.batched and is_default else None
 
 
 def collate_into(allocate: Allocate) -> None:
@@ -78,7 +78,13 @@ def _stack_tensors(batch: Sequence[Any], **options: object) -> Any:
         return placed
     if _allocate is None and first.is_contiguous():
         return torch.stack(batch).contiguous()
-    memory = torch.from_numpy(_batch_memory(size)).view(first.dtype).view(len(batch), *first.shape)
+    allocate = work.columns.allocate if work is not None and work.columns else _allocate
+    memory = (
+        torch.from_numpy(allocate(size))
+        if allocate
+        else torch.empty(size, dtype=torch.uint8, device="cpu")
+    )
+    memory = memory.view(first.dtype).view(len(batch), *first.shape)
     if work is not None and first.dtype is torch.float32 and not first.is_contiguous():
         # torch is slow to reorder channels.
         with contextlib.suppress(_core.UsageError, TypeError):
@@ -87,15 +93,6 @@ def _stack_tensors(batch: Sequence[Any], **options: object) -> Any:
                 _core.copy_to_planes(capsule(row), capsule(place), True)
             return memory
     return torch.stack(batch, out=memory)
-
-
-def _batch_memory(size: int) -> NDArray[np.uint8]:
-    """For torch's tensors."""
-    if _allocate is not None:
-        return _allocate(size)
-    torch = sys.modules["torch"]
-    memory: NDArray[np.uint8] = torch.empty(size, dtype=torch.uint8, device="cpu").numpy()
-    return memory
 
 
 def _are_plain(torch: ModuleType, rows: Sequence[Any]) -> bool:

@@ -68,6 +68,7 @@ class MapFetcher:
         self._collate = collator(recipe, recipe.batched)
         with following(recipe.pillow):
             self._source = resolve(recipe.dataset, recipe.deferral.cache)
+        self._has_no_native_step = all(leaf.plan.is_all_python for leaf in self._source.leaves)
         getitems = getitems_of(recipe.dataset) if recipe.batched else None
         self._getter = getitems and BatchGetter(getitems, recipe.keys_rows, progress.at)
         processes = max(1, recipe.workers)
@@ -202,10 +203,9 @@ class MapFetcher:
 
     def _image_at(self, decoded: list[tuple[Any, bool]], row: int) -> Any:
         pixels, is_tensor = decoded[row]
-        if not isinstance(pixels, _core.Picture):
-            return wrap_sample(pixels, is_tensor)
-        # A batch is made again after Ctrl-C, so the list keeps a picture, but no pixels of its own.
-        return self._work.image_of(pixels)
+        if isinstance(pixels, _core.PictureMaker):
+            return self._work.image_of(pixels.make(), self._has_no_native_step)
+        return wrap_sample(pixels, is_tensor)
 
 
 def _images_for(recipe: Recipe) -> _core.Images:

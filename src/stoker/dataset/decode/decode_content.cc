@@ -125,7 +125,7 @@ Canvas decode_content(const Content& content, const DecodePlan& plan) {
   return canvas;
 }
 
-PicturePtr defer_content(const Content& content, const DecodePlan& plan, const std::string& name,
+PictureMaker defer_content(const Content& content, const DecodePlan& plan, const std::string& name,
                          const std::string& hint) {
   const auto with_libjpeg = [name, hint](ByteView file) {
     try {
@@ -134,19 +134,22 @@ PicturePtr defer_content(const Content& content, const DecodePlan& plan, const s
       std::rethrow_exception(with_image_name(std::current_exception(), name, hint));
     }
   };
+  const int orientation = orientation_for(content, plan);
   CachedForm form = cache_as_tiles(content);
-  PicturePtr picture;
   if (content.encoding == Content::Encoding::kFile && !form.wants_original) {
-    picture = deferred::of_file(form.tiles ? std::move(*form.tiles) : Bytes(content.bytes),
-                                with_libjpeg);
+    const auto file =
+        std::make_shared<const Bytes>(form.tiles ? std::move(*form.tiles) : Bytes(content.bytes));
+    if (PicturePtr first = deferred::of_file(file, with_libjpeg)) {
+      return [=]() mutable {
+        const PicturePtr picture =
+            first ? std::exchange(first, nullptr) : deferred::of_file(file, with_libjpeg);
+        return deferred::turned(deferred::with_channels(picture, 3), orientation);
+      };
+    }
   }
-  if (picture) {
-    picture = deferred::with_channels(picture, 3);
-  } else {
-    const std::unique_ptr<Source> source = open_cached(content, {std::nullopt, form.wants_original});
-    picture = deferred::of_pixels(stored_pixels_of(*source), source->channels());
-  }
-  return deferred::turned(picture, orientation_for(content, plan));
+  const std::unique_ptr<Source> source = open_cached(content, {std::nullopt, form.wants_original});
+  const PicturePtr decoded = deferred::of_pixels(stored_pixels_of(*source), source->channels());
+  return [=] { return deferred::turned(decoded, orientation); };
 }
 
 std::exception_ptr with_image_name(std::exception_ptr error, const std::string& name,

@@ -20,7 +20,7 @@ struct Sample {
   Shape shape = {};
   DType dtype = DType::kUint8;
   bool is_tensor = false;
-  PicturePtr picture = nullptr;  // in place of all the above, if OutputOptions asks for it
+  PictureMaker picture = nullptr;  // in place of all the above, if OutputOptions asks for it
 };
 
 }  // namespace stoker

@@ -43,7 +43,7 @@ class Stacker {
   // Throws what the canvas throws; the row must then be failed, or added anew.
   void add(size_t row, Canvas& canvas);
   // For an output that is not stacked.
-  void add(size_t row, PicturePtr picture) { samples_[row] = {.picture = std::move(picture)}; }
+  void add(size_t row, PictureMaker picture) { samples_[row] = {.picture = std::move(picture)}; }
   void fail(size_t row, std::exception_ptr error);
   // True once the batch is certain to fail for want of memory. Later rows may then be left out.
   bool lacks_memory() const { return lacks_memory_.load(std::memory_order_relaxed); }
