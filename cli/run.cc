@@ -9,6 +9,7 @@
 #include "commands.h"
 #include "record_options.h"
 #include "stoker/base/error.h"
+#include "stoker/profile/feed_report.h"
 #include "stoker/profile/profile_report.h"
 #include "stoker/watch/hosts/join_hosts.h"
 #include "stoker/watch/supervisor/supervisor.h"
@@ -73,6 +74,8 @@ void add_run(CLI::App& app) {
   command->add_flag("--warn-only", limits.warn_only, "Never end the job, even on proof")
       ->excludes("--stall-timeout")
       ->excludes("--exit-timeout");
+  CLI::Option* feed = command->add_flag("--feed")->description(
+      "Speed up torch's own data loaders, with the very batches that they gave before");
   const auto trace = std::make_shared<std::string>("stoker-profile.json");
   CLI::Option* profile =
       command->add_flag("--profile")
@@ -90,11 +93,13 @@ void add_run(CLI::App& app) {
   command->footer(
       "Examples:\n"
       "  stoker run -- torchrun --nproc-per-node 4 train.py\n"
+      "  stoker run --feed -- python train.py\n"
       "  stoker run --record monday --deterministic -- python train.py\n"
       "  mpirun -np 3 stoker run --report hang.json -- python train.py\n\n"
       "Exit status: the job's own, and never 0 if Stoker has ended its ranks;\n"
       "126 or 127 if the command cannot start; 2 for wrong usage.");
-  command->callback([coordinator, options, recording, profile, trace] {
+  command->callback([coordinator, options, recording, feed, profile, trace] {
+    if (*feed) profile::add_feed(*options);
     if (*profile) profile::add_profile(*options, *trace);
     run_job(*options, *recording, *coordinator);
   });

@@ -149,6 +149,7 @@ void bind_setup(nb::module_& module) {
       .def_rw("threads", &Setup::threads)
       .def_rw("python_step", &Setup::python_step)
       .def_rw("python_sampler", &Setup::python_sampler)
+      .def_rw("is_torchs", &Setup::is_torchs)
       .def_rw("deferred", &Setup::deferred)
       .def_rw("workers", &Setup::workers)
       .def_rw("persistent_workers", &Setup::persistent_workers);

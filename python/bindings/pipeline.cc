@@ -209,7 +209,8 @@ void bind_pipeline(nb::module_& module) {
       .value("deferred_pictures", OutputOptions::Images::kDeferredPictures);
   nb::class_<PythonPipeline>(module, "Pipeline")
       .def(nb::init<const Dataset&, const PoolHandle&, int, int, std::optional<std::string_view>,
-                    bool, bool, bool, size_t, const std::optional<nb::bytes>&, OutputOptions::Images>(),
+                    bool, bool, bool, size_t, const std::optional<nb::bytes>&,
+                    OutputOptions::Images>(),
            "dataset"_a, "pool"_a, "threads"_a, "prefetch"_a, "dtype"_a = nb::none(),
            "channels_last"_a = false, "stacked"_a = true, "decodes"_a = true, "processes"_a = 1,
            "substitutes"_a = nb::none(), "images"_a = OutputOptions::Images::kPixels)

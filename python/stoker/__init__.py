@@ -12,6 +12,7 @@ from stoker._data.datasets import ImageArray, ImageFolder, ImageList, Shards
 from stoker._data.pack import PackReport, pack
 from stoker._frameworks.hooks import adapt_frameworks as _adapt_frameworks
 from stoker._job.deterministic import deterministic, rng_state, set_rng_state
+from stoker._job.feed import feed
 from stoker._loader.info import BatchInfo
 from stoker._loader.loader import DataLoader
 from stoker._loader.stats import LoaderStats
@@ -31,6 +32,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "deterministic",
+    "feed",
     "get_worker_info",
     "pack",
     "rng_state",

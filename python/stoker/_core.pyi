@@ -364,6 +364,7 @@ class DeferredSetup:
 
 class Setup:
     deferred: DeferredSetup
+    is_torchs: bool
     data: Data
     file_system: str
     samples: int

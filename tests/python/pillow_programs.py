@@ -30,10 +30,20 @@ def described(value):
     if isinstance(value, Image.Image):
         facts = type(value), value.mode, value.size, value.format, value.readonly
         facts += (digest(value.tobytes()), value.getpalette(), sorted(map(str, value.info)))
-        return (*facts, type(value.im), getattr(value, "tile", None), getattr(value, "fp", 0) is None)
+        return (
+            *facts,
+            type(value.im),
+            getattr(value, "tile", None),
+            getattr(value, "fp", 0) is None,
+        )
     if isinstance(value, torch.Tensor):
-        strides = [step for step, side in zip(value.stride(), value.shape, strict=True) if side > 1]
-        return type(value), value.dtype, value.shape, strides, digest(value.numpy().tobytes())
+        return (
+            type(value),
+            value.dtype,
+            value.shape,
+            value.stride(),
+            digest(value.numpy().tobytes()),
+        )
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.flags.writeable, digest(value.tobytes())
     if isinstance(value, (list, tuple)):
@@ -222,9 +232,13 @@ CALLS = {
         lambda r, a, b: r.choice([copy.copy, copy.deepcopy, Image.Image.copy])(a),
         lambda r, a, b: pickle.loads(pickle.dumps(a)),
         lambda r, a, b: Image.merge(a.mode, a.split()[::-1]),
-        lambda r, a, b: Image.merge("HSV", [a.convert("L"), b.convert("L").resize(a.size)] * 2)
-        if r.random() < 0.2
-        else Image.merge("RGB", [a.convert("L"), b.convert("L").resize(a.size), a.getchannel(0)]),
+        lambda r, a, b: (
+            Image.merge("HSV", [a.convert("L"), b.convert("L").resize(a.size)] * 2)
+            if r.random() < 0.2
+            else Image.merge(
+                "RGB", [a.convert("L"), b.convert("L").resize(a.size), a.getchannel(0)]
+            )
+        ),
         lambda r, a, b: a.getchannel(r.choice([0, 1, 2, 5, -1, "R"])),
         lambda r, a, b: Image.blend(a, r.choice([b, b.convert(a.mode).resize(a.size)]), r.random()),
         lambda r, a, b: Image.composite(a, a.transpose(0), b.convert("L").resize(a.size)),

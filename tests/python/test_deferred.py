@@ -241,7 +241,9 @@ def test_a_users_try_skips_the_same_files(photos, tmp_path, monkeypatch, loads_t
             return f"{stage}: {error!r}"
         return str(USUAL(image).sum())
 
-    got, wanted = (next(iter(loader_of(Files(tmp_path, load), 6, defer=on))) for on in (True, False))
+    got, wanted = (
+        next(iter(loader_of(Files(tmp_path, load), 6, defer=on))) for on in (True, False)
+    )
     assert got == wanted
     assert [text.partition(":")[0] for text in got[2:5]] == ["open"] * 3
     assert got[1].startswith("convert") != loads_truncated
@@ -350,4 +352,6 @@ def test_the_loader_names_the_lines_that_force_pixels_and_take_the_time(photos):
     assert stats.forcing_line == f"test_deferred.py:{line + 2} (ImageDraw.Draw)"
     assert stats.slowest_line == f"test_deferred.py:{line + 3}"
     assert f"at test_deferred.py:{line + 3}" in stats.cause
-    assert f"test_deferred.py:{line + 2} needed the whole image for ImageDraw.Draw, 16 times" in text
+    assert (
+        f"test_deferred.py:{line + 2} needed the whole image for ImageDraw.Draw, 16 times" in text
+    )

@@ -85,7 +85,9 @@ SHAPES = {
         lambda index: [f"/data/{NAMES[index]}", f"/masks/{NAMES[index][:-4]}_m.png"],
     ),
     "subsets and parts": (
-        Subset(ConcatDataset([Subset(holding(names=NAMES), range(10, 40)), NAMES]), range(69, 0, -1)),
+        Subset(
+            ConcatDataset([Subset(holding(names=NAMES), range(10, 40)), NAMES]), range(69, 0, -1)
+        ),
         lambda index: plain(39 - index),
     ),
 }
@@ -235,7 +237,9 @@ assert epoch(mount, cache=cache) == epoch(source, defer=False)
 
 
 @pytest.mark.skipif(
-    not (SLOWFS.exists() and os.access("/dev/fuse", os.W_OK) and Path("/usr/include/fuse3").exists()),
+    not (
+        SLOWFS.exists() and os.access("/dev/fuse", os.W_OK) and Path("/usr/include/fuse3").exists()
+    ),
     reason="needs ../shared/tools/slowfs.sh and FUSE",
 )
 def test_the_cache_spares_slow_storage_and_notices_a_change(tmp_path):

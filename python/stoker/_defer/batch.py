@@ -1,6 +1,7 @@
 """Deferring for one pass in one process, batch by batch."""
 
 import importlib
+import os
 import sys
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from typing import Any, Protocol
 from stoker import _core
 from stoker._base.types import Dataset, Index, Indices
 from stoker._data.cache import Cache
+from stoker._data.sources import is_iterable, size_of
 from stoker._defer.columns import Columns
 from stoker._defer.current import current
 from stoker._defer.guesses import Guesser, Recollection
@@ -19,6 +21,10 @@ from stoker._defer.read_ahead import ReadAhead
 from stoker._defer.tally import Forcing, Tally
 
 _NO_ROW = -100
+_SWITCH = dict.fromkeys(("", "1", "true", "on", "yes"), True)
+_SWITCH |= dict.fromkeys(("0", "false", "off", "no"), False)
+# After so many batches in a row with no image, only one in so many gets the stand-ins.
+_IDLE_BATCHES, _WATCHED_ONE_IN = 8, 32
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,18 @@ class Deferral:
     is_on: bool
     cache: Cache
     recollection: Recollection
+
+    def prepare(self, dataset: Dataset) -> None:
+        """Before workers are forked, which inherit both the imports and the memory."""
+        if self.is_on and hooks.has_library and not is_iterable(dataset):
+            self.recollection.prepare(size_of(dataset))
+
+
+def defers_by_default() -> bool:
+    value = os.environ.get("STOKER_DEFER", "").strip().lower()
+    if value not in _SWITCH:
+        raise _core.UsageError(f"STOKER_DEFER must be 0 or 1, not {value!r:.60}.")
+    return _SWITCH[value]
 
 
 class HasRow(Protocol):
@@ -77,6 +95,7 @@ class Batchwork:
         self._images: list[weakref.ref[Any]] = []
         self._first_of_sample = 0
         self._outer: Batchwork | None = None
+        self._idle_batches = 0
         self.is_deferring = False
 
     @property
@@ -89,6 +108,7 @@ class Batchwork:
     def begin_batch(self, indices: Indices, rows: Sequence[Index]) -> None:
         """For a map-style dataset. `rows` are the indices as the dataset gets them."""
         self.tally.add(Tally.SAMPLES, None, len(rows))
+        self._ahead.expect(indices)
         self._ahead.begin_batch(indices, rows)
         if self.columns is not None:
             self.columns.begin_batch(len(rows))
@@ -99,11 +119,14 @@ class Batchwork:
             picture, is_whole_file, self.is_deferring
         )
         self.tally.add(Tally.IMAGES, Tally.NATIVE)
+        self._idle_batches = 0
         return image
 
     def __enter__(self) -> None:
         self._outer, current.work = current.work, None
-        self.is_deferring = self._deferral.is_on and hooks.has_library and _pillow_bears_it(self)
+        idle, self._idle_batches = self._idle_batches, self._idle_batches + 1
+        is_due = self._deferral.is_on and (idle < _IDLE_BATCHES or idle % _WATCHED_ONE_IN == 0)
+        self.is_deferring = is_due and hooks.has_library and _pillow_bears_it(self)
         if self.is_deferring:
             hooks.enter()
             current.work = self
@@ -127,7 +150,7 @@ class Batchwork:
     def notice_sample(self) -> None:
         if self._progress.row != self._row:
             self._end_sample(sheds=True)
-            self._row = self._progress.row
+            self._row, self._idle_batches = self._progress.row, 0
 
     def content(self, path: object) -> bytes | None:
         """An image file's bytes, if they were read ahead or cached."""

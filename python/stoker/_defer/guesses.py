@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from stoker import _core
 from stoker._base.types import Dataset, Index
 from stoker._defer.lookups import Lookup, lookups
@@ -131,7 +133,7 @@ class Guesser:
         self._rules: dict[int, _Rules] = {}  # by the id of a dataset inside Subset and the like
 
     def guess(self, index: Index) -> list[bytes]:
-        if type(index) is not int or (place := self._locate(index)) is None:
+        if (index := _number(index)) is None or (place := self._locate(index)) is None:
             return []
         memory = self._recollection.memory
         if memory is not None and index >= 0 and (paths := memory.recall(index)):
@@ -140,7 +142,7 @@ class Guesser:
 
     def teach(self, index: Index, paths: list[bytes]) -> bool:
         """True if the guesses have changed for other samples too."""
-        if type(index) is not int or (place := self._locate(index)) is None:
+        if (index := _number(index)) is None or (place := self._locate(index)) is None:
             return False
         rules, inner = place
         guessed = rules.guess(inner)
@@ -177,6 +179,10 @@ class Guesser:
         if id(dataset) not in self._rules:
             self._rules[id(dataset)] = _Rules(dataset)
         return self._rules[id(dataset)], index
+
+
+def _number(index: Index) -> int | None:
+    return int(index) if isinstance(index, (int, np.integer)) and abs(index) < 2**63 else None
 
 
 def _folders_in_columns(rows: list[list[bytes]]) -> int:

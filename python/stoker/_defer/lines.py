@@ -21,6 +21,8 @@ _UNTIMED, _ALL_TIMED = 2, 10
 _TIMED_SHARE = 0.005
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Where the loaders call the user's code.
+_CALLERS = (f"{_PACKAGE}_execute", f"{_PACKAGE}_job")
 
 
 @functools.cache
@@ -40,7 +42,7 @@ def _name_of(code: CodeType) -> str:
 def caller(frame: FrameType | None) -> tuple[str, str]:
     """The function of Pillow's that was called from outside, and the user's line that led there."""
     call, outside = "Pillow", None
-    while frame is not None and not frame.f_code.co_filename.endswith(("fetch.py", "stream.py")):
+    while frame is not None and not frame.f_code.co_filename.startswith(_CALLERS):
         module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
         if module.startswith("PIL.") and outside is None:
             name = _name_of(frame.f_code)

@@ -96,6 +96,7 @@ def _taken_over(
                 except (CannotRecordError, _core.UsageError, TypeError):
                     pass
                 else:
+                    work.notice_sample()
                     work.tally.add(Tally.STEPS, name)
                     return result
             return original(*arguments, **options)
@@ -126,7 +127,11 @@ def _to_tensor(pic: Any) -> torch.Tensor:
     require(torch.get_default_dtype() is torch.float32)
     picture = _picture_in(pic)
     width, height = picture.size
+    # The stride of an axis of length 1 is arbitrary, and yet torch chooses kernels by it.
+    require(width > 1 and height > 1)
     tensor, streams = _new_floats((picture.channels, height, width))
+    if picture.channels == 1:
+        tensor.as_strided_(tensor.shape, (1, width, 1))
     picture.write(to_dlpack(tensor), streams)
     return tensor
 
@@ -179,15 +184,21 @@ def _new_floats(shape: tuple[int, ...]) -> tuple[torch.Tensor, bool]:
 
 
 def _floats_like(tensor: torch.Tensor) -> tuple[torch.Tensor, bool]:
-    if tensor.is_contiguous():
-        return _new_floats(tuple(tensor.shape))
-    return torch.empty_like(tensor, dtype=torch.float32), False
+    require(min(tensor.shape[1:]) > 1)
+    if not tensor.is_contiguous():
+        return torch.empty_like(tensor, dtype=torch.float32), False
+    result, streams = _new_floats(tuple(tensor.shape))
+    if len(tensor) == 1:
+        require(tensor.stride(0) in (1, tensor.numel()))
+        result.as_strided_(tensor.shape, tensor.stride())
+    return result, streams
 
 
 def _every_byte() -> list[torch.Tensor]:
-    """In both layouts."""
+    """In each layout."""
     values = (torch.arange(3 * 272, device="cpu") % 256).to(torch.uint8)
-    return [values.view(3, 16, 17), values.view(16, 17, 3).permute(2, 0, 1)]
+    planes = [values.view(channels, -1, 17) for channels in (3, 1)]
+    return planes + [values.view(-1, 17, channels).permute(2, 0, 1) for channels in (3, 1)]
 
 
 def _noise() -> Image.Image:
@@ -195,7 +206,7 @@ def _noise() -> Image.Image:
 
 
 def _try_to_tensor(function: Function) -> list[torch.Tensor]:
-    return [function(_noise())]
+    return [function(_noise()), function(_noise().getchannel(0))]
 
 
 def _try_hue(function: Callable[..., Any]) -> list[torch.Tensor]:
@@ -207,7 +218,10 @@ def _try_hue(function: Callable[..., Any]) -> list[torch.Tensor]:
 
 def _try_normalize(function: Function) -> list[torch.Tensor]:
     mean, std = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-    return [function(values.float() / 255, mean=mean, std=std) for values in _every_byte()]
+    return [
+        function(values.float() / 255, mean=mean[: len(values)], std=std[: len(values)])
+        for values in _every_byte()
+    ]
 
 
 def _try_divide(function: Function) -> list[torch.Tensor]:

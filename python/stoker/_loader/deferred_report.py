@@ -1,13 +1,12 @@
 """What a loader's statistics and its explanation say about deferred images."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from stoker import _core
 from stoker._base.arguments import warn
 from stoker._defer.tally import Tally
-from stoker._loader.options import Options
 
 # A pass with fewer samples so far is reported together with the one before it.
 _ENOUGH_SAMPLES = 64
@@ -28,24 +27,24 @@ class DeferredReport:
         self.tally.take()
         self._keys_seen = 0
 
-    def warn(self) -> None:
+    def warn(self, say: Callable[[str], None] = warn) -> None:
         """Of a cache that cannot be used, once for all workers."""
         if len(self.tally.sums) > self._keys_seen:
             self._keys_seen = len(self.tally.sums)
             for text in self.tally.of(Tally.WARNINGS).keys() - self._warned:
                 self._warned.add(text)
-                warn(text)
+                say(text)
 
     def share(self) -> float | None:
         """Of the decoded images, those that the core took. None if there were none."""
         images = self._recent().of(Tally.IMAGES)
         return sum(images[one] for one in _BY_THE_CORE) / images.total() if images else None
 
-    def describe(self, setup: _core.Setup, options: Options) -> None:
+    def describe(self, setup: _core.Setup, is_on: bool, has_cache: bool) -> None:
         tally, facts = self._recent(), setup.deferred
         images, paths = tally.of(Tally.IMAGES), tally.of(Tally.PATHS)
         seconds = tally.of(Tally.SECONDS)
-        facts.is_on = options.defers()
+        facts.is_on = is_on
         facts.opens_images, facts.reads_ahead = bool(paths), paths[True] > paths[False]
         facts.pixel_share = seconds[Tally.PIXELS] / (seconds.total() or 1)
         facts.jpeg_share = images[Tally.DEFERRED] / max(tally.get(Tally.SAMPLES), 1)
@@ -56,15 +55,15 @@ class DeferredReport:
                 facts.forcing_line = _printable(f"{forcing.line} ({forcing.call})")
                 break
         jpegs = images[Tally.CACHED] + images[Tally.DEFERRED]
-        if setup.data == _core.Data.python and jpegs and options.chosen_cache().folder:
+        if setup.data == _core.Data.python and jpegs and has_cache:
             setup.has_cache, facts.cache_hit_share = True, images[Tally.CACHED] / jpegs
             for budget in tally.of(Tally.FULL_CACHE):
                 setup.cache_is_full, setup.cache_budget = True, budget
 
-    def lines(self, options: Options) -> Iterator[str]:
+    def lines(self, is_on: bool) -> Iterator[str]:
         """For `explain()`."""
         tally = self._recent()
-        if not options.defers():
+        if not is_on:
             yield "Deferring is off, so the Python steps do all their own pixel work and reading."
         elif not (samples := int(tally.get(Tally.SAMPLES))):
             yield "Their pixel work is deferred to the core. Ask again after a few batches."

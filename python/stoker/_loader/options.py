@@ -1,6 +1,5 @@
 """A loader's arguments, as they stand at one moment."""
 
-import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from stoker._base.types import CollateFn, Dataset, Sampler, SeededGenerator, Wor
 from stoker._core import UsageError
 from stoker._data.cache import Cache, CacheSize
 from stoker._data.sources import is_iterable
+from stoker._defer.batch import defers_by_default
 from stoker._execute.output import Output
 from stoker._order.order import Order, order_of
 from stoker._order.ranks import Ranks
@@ -23,8 +23,6 @@ Shuffle = bool | Literal["blocks"]
 
 # A few megabytes of photographs: a disk then spends longer reading than seeking.
 _BLOCK_SIZE = 16
-_SWITCH = dict.fromkeys(("", "1", "true", "on", "yes"), True)
-_SWITCH |= dict.fromkeys(("0", "false", "off", "no"), False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,12 +71,7 @@ class Options:
         return Cache.choose(None, self.cache_size) if self.cache is None else self.cache
 
     def defers(self) -> bool:
-        if self.defer is not None:
-            return self.defer
-        value = os.environ.get("STOKER_DEFER", "").strip().lower()
-        if value not in _SWITCH:
-            raise UsageError(f"STOKER_DEFER must be 0 or 1, not {value!r:.60}.")
-        return _SWITCH[value]
+        return defers_by_default() if self.defer is None else self.defer
 
     def python_collation(self) -> str | None:
         """Why the core cannot stack the samples, if it cannot."""

@@ -10,7 +10,6 @@ from stoker._base.pillow import following
 from stoker._data.sources import Source, resolve, size_of
 from stoker._defer.batch import Deferral
 from stoker._defer.guesses import Recollection
-from stoker._defer.hooks import hooks
 from stoker._execute import devices
 from stoker._execute.cpus import follow_process_group
 from stoker._execute.executors import Buffers, Executor, NativeExecutor
@@ -155,9 +154,7 @@ class Runtime:
             loader=self._number,
             deferral=Deferral(options.defers(), options.chosen_cache(), self._recollection),
         )
-        # Forked workers inherit both the imports and the memory.
-        if recipe.deferral.is_on and hooks.has_library and not order.is_stream:
-            self._recollection.prepare(size_of(options.dataset))
+        recipe.deferral.prepare(options.dataset)
         meters = Meters(monitor.work, monitor.deferred.tally)
         if self._workers is None or not self._workers.serves(recipe, meters):
             self._workers = WorkerManager(recipe, meters)

@@ -104,13 +104,10 @@ class Monitor:
             self._caches.update()
             self._describe_data(setup, self._caches)
             self._describe_loader(setup, self.options, self._caches.source)
-            self.deferred.describe(setup, self.options)
-        return LoaderStats(
-            **self.loop.stats(setup),
-            deferred_share=self.deferred.share(),
-            forcing_line=setup.deferred.forcing_line or None,
-            slowest_line=setup.deferred.slowest_line or None,
-        )
+            self.deferred.describe(
+                setup, self.options.defers(), bool(self.options.chosen_cache().folder)
+            )
+        return stats_of(self.loop, setup, self.deferred)
 
     def _describe_data(self, setup: _core.Setup, caches: CacheWatch) -> None:
         source = caches.source
@@ -148,6 +145,15 @@ class Monitor:
         setup.workers, setup.persistent_workers = options.num_workers, options.persistent_workers
         if setup.workers > 0:
             setup.threads = max(1, setup.threads // setup.workers) * setup.workers
+
+
+def stats_of(loop: _core.LoopMeter, setup: _core.Setup, deferred: DeferredReport) -> LoaderStats:
+    return LoaderStats(
+        **loop.stats(setup),
+        deferred_share=deferred.share(),
+        forcing_line=setup.deferred.forcing_line or None,
+        slowest_line=setup.deferred.slowest_line or None,
+    )
 
 
 def trace_path(trace: object) -> bytes | None:

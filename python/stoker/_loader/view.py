@@ -76,7 +76,7 @@ class RankView:
         report = (
             self.runtime.monitor(options).deferred if self.runtime.has_run else DeferredReport()
         )
-        deferred = list(report.lines(options))
+        deferred = list(report.lines(options.defers()))
         return explanation(source, order, options.python_collation(), options.num_workers, deferred)
 
     def stats(self) -> LoaderStats:

@@ -99,7 +99,8 @@ OpenedJpeg of_jpeg(ByteView file, SampleCache* cache, OtherDecoder other) {
   if (!fills) {
     if (PicturePtr picture = of_file(shared(Bytes(file)), other)) return {std::move(picture)};
   }
-  if (!encode_tiles(file, tiles)) return {fills ? of_file(shared(Bytes(file)), std::move(other)) : nullptr};
+  if (!encode_tiles(file, tiles))
+    return {fills ? of_file(shared(Bytes(file)), std::move(other)) : nullptr};
   if (fills) cache->put(key, tag, tiles.view(), 0);
   return {of_file(shared(std::move(tiles)), std::move(other))};
 }

@@ -36,12 +36,13 @@ class Advisor {
       case Limit::kModel:
         return "the model is the limit";
       case Limit::kStorageLatency:
-        return fmt::format("storage latency is the limit ({} {}{}{})",
+        return fmt::format("storage latency is the limit ({} {}{}{}{})",
                            about_seconds(found_.seconds_per_read),
                            setup_.data == Data::kPython ? "a sample in " + python_step()
                            : has_files()                ? "for each file"
                                                         : "for each request",
-                           on_file_system(), reads_at_once());
+                           on_file_system(), reads_at_once(),
+                           setup_.data == Data::kPython ? python_details() : "");
       case Limit::kStorageBandwidth:
         return fmt::format("storage bandwidth is the limit ({}{}, at {} a sample)",
                            per_second(found_.link_bytes_per_second), on_file_system(),
@@ -331,12 +332,16 @@ class Advisor {
 
   // Empty if the cache has all that it can give.
   std::string cache_for_python() const {
-    if (!setup_.has_cache) return "give the loader a cache= on a local disk";
+    if (!setup_.has_cache) {
+      return setup_.is_torchs ? "set STOKER_CACHE to a folder on a local disk"
+                              : "give the loader a cache= on a local disk";
+    }
     if (cache_is_warm()) return "";
     if (!setup_.cache_is_full) return let_cache_fill();
     return fmt::format(
-        "raise cache_size from {} or free space on its disk, since the cache is full and served {} "
-        "of the samples",
+        "raise {} from {} or free space on its disk, since the cache is full and served {} of the "
+        "samples",
+        setup_.is_torchs ? "STOKER_CACHE_SIZE" : "cache_size",
         about_bytes(static_cast<double>(setup_.cache_budget)), percent(found_.cache_hit_share));
   }
 
@@ -360,8 +365,9 @@ class Advisor {
                          printable(deferred().slowest_line));
     }
     if (decodes && !cache.empty()) return cache + " (its tiles decode faster, to the same pixels)";
-    return "make it cheaper (print(loader.explain()) tells where its time goes), or give this "
-           "process more CPUs";
+    return fmt::format(
+        "make it cheaper{}, or give this process more CPUs",
+        setup_.is_torchs ? "" : " (print(loader.explain()) tells where its time goes)");
   }
 
   std::string for_python() const {

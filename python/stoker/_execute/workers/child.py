@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 from collections import deque
+from collections.abc import Iterator
 
 from stoker import _core
 from stoker._base.types import Batch
@@ -30,6 +31,15 @@ from stoker._random.keyed import KeyedRngs
 
 def main(end: socket.socket, trainer: int, worker: int, count: int, recipe: Recipe | None) -> None:
     """A worker that is not forked gets its recipe as the first notice."""
+    with life_of_a_worker(trainer):
+        # The only worker of a stream may read on where the last epoch's has stopped.
+        if recipe is not None and (count > 1 or not is_iterable(recipe.dataset)):
+            unshare_offsets(recipe.dataset)
+        _Worker(_core.WorkerPort(end.detach()), worker, count, recipe).serve()
+
+
+@contextlib.contextmanager
+def life_of_a_worker(trainer: int) -> Iterator[None]:
     _core.keep_freed_memory()
     _core.end_with(trainer)
     # The trainer answers Ctrl-C, and a handler that it installed is not meant for a worker.
@@ -40,10 +50,7 @@ def main(end: socket.socket, trainer: int, worker: int, count: int, recipe: Reci
     faulthandler.enable(2)
     # Collecting the trainer's objects would copy their pages and run their finalizers.
     gc.freeze()
-    # The only worker of a stream may read on where the last epoch's has stopped.
-    if recipe is not None and (count > 1 or not is_iterable(recipe.dataset)):
-        unshare_offsets(recipe.dataset)
-    _Worker(_core.WorkerPort(end.detach()), worker, count, recipe).serve()
+    yield
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()

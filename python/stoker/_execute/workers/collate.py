@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -21,7 +21,13 @@ _allocate: Allocate | None = None
 
 def collator(recipe: Recipe, batched: bool) -> CollateFn:
     """The user's collate_fn or the default. Call it only within `KeyedRngs`, which is a lock."""
-    collate = recipe.collate_fn or _default_collator(recipe.output, batched)
+    return stacking_by(
+        recipe.collate_fn or _default_collator(recipe.output, batched), _stack_tensors
+    )
+
+
+def stacking_by(collate: CollateFn, stack: Callable[..., Any]) -> CollateFn:
+    """While `collate` runs, torch's default collation stacks tensors by `stack`."""
 
     def with_own_stacking(samples: object) -> Any:
         module = sys.modules.get("torch.utils.data._utils.collate")
@@ -31,7 +37,7 @@ def collator(recipe: Recipe, batched: bool) -> CollateFn:
         if stackers[tensor] is not module.collate_tensor_fn:
             return collate(samples)
         try:
-            stackers[tensor] = _stack_tensors
+            stackers[tensor] = stack
             return collate(samples)
         finally:
             stackers[tensor] = module.collate_tensor_fn
@@ -39,11 +45,10 @@ def collator(recipe: Recipe, batched: bool) -> CollateFn:
     return with_own_stacking
 
 
-def columns_for(recipe: Recipe) -> Columns | None:
+def columns_for(collate_fn: CollateFn | None) -> Columns | None:
     """None unless the samples go to torch's default collation."""
     default = getattr(sys.modules.get("torch.utils.data"), "default_collate", None)
-    is_default = recipe.output == "torch" and recipe.collate_fn in (None, default)
-    return Columns(_allocate or Recycler()) if recipe.batched and is_default else None
+    return Columns(_allocate or Recycler()) if collate_fn in (None, default) else None
 
 
 def collate_into(allocate: Allocate) -> None:
@@ -65,19 +70,44 @@ def _default_collator(output: str, batched: bool) -> CollateFn:
     return default_collate if batched else default_convert
 
 
+def stack_as_torch_does(batch: Sequence[Any], **options: object) -> Any:
+    """With torch's very strides and dtypes, which are other in a worker than outside."""
+    torch = sys.modules["torch"]
+    is_alike = _allocate is not None or (
+        batch[0].layout == torch.strided and batch[0].is_contiguous()
+    )
+    stacked = _stack_large(torch, batch) if is_alike else None
+    if stacked is None:
+        return torch.utils.data._utils.collate.collate_tensor_fn(batch, **options)  # noqa: SLF001
+    return stacked
+
+
 def _stack_tensors(batch: Sequence[Any], **options: object) -> Any:
-    """torch's gives other strides and dtypes in a worker than outside. This is the same in both."""
+    """The same in a worker as outside."""
     torch, first = sys.modules["torch"], batch[0]
     if first.is_nested or first.layout != torch.strided:
         return torch.utils.data._utils.collate.collate_tensor_fn(batch, **options)  # noqa: SLF001
+    stacked = _stack_large(torch, batch)
+    return torch.stack(batch).contiguous() if stacked is None else stacked
+
+
+def _stack_large(torch: ModuleType, batch: Sequence[Any]) -> Any:
+    """A contiguous tensor, or None where torch.stack would do as well."""
+    first, work = batch[0], current.work
+    if first.is_nested or first.layout != torch.strided:
+        return None
     size = len(batch) * first.nbytes
-    if size < LEAST_SHARED_BYTES or not _are_plain(torch, batch):
-        return torch.stack(batch).contiguous()
-    work = current.work
+    if size < LEAST_SHARED_BYTES:
+        return None
+    has_columns = work is not None and work.columns is not None
+    if (_allocate is None and not has_columns and first.is_contiguous()) or not _are_plain(
+        torch, batch
+    ):
+        return None
     if work is not None and work.columns and (placed := work.columns.stack(batch)) is not None:
         return placed
     if _allocate is None and first.is_contiguous():
-        return torch.stack(batch).contiguous()
+        return None
     allocate = work.columns.allocate if work is not None and work.columns else _allocate
     memory = (
         torch.from_numpy(allocate(size))

@@ -72,9 +72,9 @@ class MapFetcher:
         getitems = getitems_of(recipe.dataset) if recipe.batched else None
         self._getter = getitems and BatchGetter(getitems, recipe.keys_rows, progress.at)
         processes = max(1, recipe.workers)
-        self._work = Batchwork(
-            recipe.deferral, recipe.dataset, progress, processes, tally, columns_for(recipe)
-        )
+        stacks = recipe.batched and recipe.output == "torch"
+        columns = columns_for(recipe.collate_fn) if stacks else None
+        self._work = Batchwork(recipe.deferral, recipe.dataset, progress, processes, tally, columns)
         self.requests: deque[Request] = deque()
         self.pipeline = None
         self._decoded: list[tuple[Any, bool]] | None = None  # of the oldest request

@@ -13,7 +13,7 @@ import signal
 import socket
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -47,14 +47,8 @@ def context_of(choice: object) -> Any:
 class WorkerGroup:
     """Its workers end at stop(), when it is collected, or when this process exits."""
 
-    def __init__(self, recipe: Recipe, context: object, given: object) -> None:
+    def __init__(self, given: object = None) -> None:
         """`given` stands for all that the workers hold copies of."""
-        count = recipe.workers
-        if multiprocessing.current_process().daemon:
-            raise _core.UsageError(
-                "A daemonic process, such as one of a Pool, cannot have workers. Pass "
-                "num_workers=0."
-            )
         self._given = given
         self.owner = os.getpid()
         self.pool = _core.WorkerPool()
@@ -64,19 +58,34 @@ class WorkerGroup:
             self, _stop, (self.pool, self.processes), exitpriority=20
         )
         _wait_for_workers_at_exit(self.owner)
+
+    @classmethod
+    def serving(cls, recipe: Recipe, context: Any, given: object) -> "WorkerGroup":
+        if multiprocessing.current_process().daemon:
+            raise _core.UsageError(
+                "A daemonic process, such as one of a Pool, cannot have workers. Pass "
+                "num_workers=0."
+            )
+        group, count, context = cls(given), recipe.workers, context or multiprocessing.get_context()
+        method = context.get_start_method()
         try:
             for worker in range(count):
-                self._start(context or multiprocessing.get_context(), recipe, worker, count)
+                parcel = None if method == "fork" else _Parcel(recipe, method)
+                arguments = worker, count, parcel or recipe
+                group.start(context, child.main, arguments, f"stoker-worker-{worker}")
+                if parcel is not None:
+                    group.pool.notify(worker, parcel.pickled)
         except BaseException as error:
-            self.stop()
+            group.stop()
             if isinstance(error, OSError) and error.errno in _SHORTAGES:
                 raise OSError(
                     error.errno,
-                    f"Cannot start more than {len(self.processes)} of {count} workers: "
+                    f"Cannot start more than {len(group.processes)} of {count} workers: "
                     f"{os.strerror(error.errno)}. Lower num_workers, or raise the limit (see "
                     "ulimit -a).",
                 ) from None
             raise
+        return group
 
     def can_serve(self, given: object) -> bool:
         is_ours = self.owner == os.getpid() and self.stop.still_active()
@@ -87,23 +96,20 @@ class WorkerGroup:
             for worker in range(len(self.processes)):
                 self.pool.notify(worker, notice)
 
-    def _start(self, context: Any, recipe: Recipe, worker: int, count: int) -> None:
-        method = context.get_start_method()
-        parcel = None if method == "fork" else _Parcel(recipe, method)
+    def start(
+        self, context: Any, main: Callable[..., None], arguments: Sequence[object], name: str | None
+    ) -> BaseProcess:
+        """Adds a worker. `main` gets its end of the socket, this process's id and the arguments."""
         ours, theirs = socket.socketpair()
-        with ours, theirs, _without_ctrl_c(method):
-            process = context.Process(
-                target=child.main,
-                args=(theirs, self.owner, worker, count, parcel or recipe),
-                name=f"stoker-worker-{worker}",
-                daemon=True,
+        with ours, theirs, _without_ctrl_c(context.get_start_method()):
+            process: BaseProcess = context.Process(
+                target=main, args=(theirs, self.owner, *arguments), name=name, daemon=True
             )
             process.start()
             _processes.add(process)
             self.processes.append(process)
             self.pool.adopt(process.pid, ours.detach())
-        if parcel is not None:
-            self.pool.notify(worker, parcel.pickled)
+        return process
 
 
 class _Parcel:

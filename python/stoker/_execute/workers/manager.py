@@ -77,7 +77,7 @@ class WorkerManager:
         else:
             if group is not None:
                 group.stop()
-            group = WorkerGroup(self._recipe, self._context, given)
+            group = WorkerGroup.serving(self._recipe, self._context, given)
         return Lease(group, self._give_back, plan, self._meters)
 
     def _give_back(self, group: WorkerGroup) -> None:

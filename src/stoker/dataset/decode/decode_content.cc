@@ -126,7 +126,7 @@ Canvas decode_content(const Content& content, const DecodePlan& plan) {
 }
 
 PictureMaker defer_content(const Content& content, const DecodePlan& plan, const std::string& name,
-                         const std::string& hint) {
+                           const std::string& hint) {
   const auto with_libjpeg = [name, hint](ByteView file) {
     try {
       return stored_pixels_of(*open_image(file));

@@ -37,7 +37,7 @@ Canvas decode_content(const Content& content, const DecodePlan& plan);
 // Like decode_content() for a plan whose transform is empty, but the picture needs no bytes to
 // outlive it. Its later errors have the image's `name` and `hint`, as with_image_name() adds them.
 PictureMaker defer_content(const Content& content, const DecodePlan& plan, const std::string& name,
-                         const std::string& hint);
+                           const std::string& hint);
 
 // The errors of decoding do not say which image they are about. Returns `error` with the image's
 // `name` in its message, and with `hint` if the image is bad. Other errors come back unchanged.

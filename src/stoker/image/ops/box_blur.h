@@ -8,7 +8,8 @@
 
 namespace stoker {
 
-// One pass along one axis. A box of a fractional radius takes a part of the next pixel on each side.
+// One pass along one axis. A box of a fractional radius takes a part of the next pixel on each
+// side.
 struct BlurBox {
   // Nothing for a radius that is negative, or too large for the kernel.
   static std::optional<BlurBox> of_radius(float radius);

@@ -46,7 +46,9 @@ struct PathReader::Request {
 };
 
 PathReader::PathReader(Options options, ReadOnlyFileSystem& files)
-    : options_(std::move(options)), files_(files), most_readers_(affordable_threads(kMostReaders)) {}
+    : options_(std::move(options)),
+      files_(files),
+      most_readers_(affordable_threads(kMostReaders)) {}
 
 void PathReader::expect(std::string path, uint64_t batch) {
   const auto request = std::make_shared<Request>(Request{std::move(path), batch});
@@ -156,7 +158,8 @@ void PathReader::read_one(BlockMeter& meter, std::unique_lock<std::mutex>& lock)
 
   policy_.record(blocked);
   if (file) usual_size_ = (7 * usual_size_ + file->bytes.size()) / 8;
-  needless_in_a_row_ = file && (blocked.count() > 0 || file->was_cached) ? 0 : needless_in_a_row_ + 1;
+  needless_in_a_row_ =
+      file && (blocked.count() > 0 || file->was_cached) ? 0 : needless_in_a_row_ + 1;
   release(*request);
   charge(*request, file ? file->bytes.size() : 0);
   request->file = std::move(file);

@@ -59,6 +59,7 @@ class PathReader : public std::enable_shared_from_this<PathReader> {
   // False once many reads in a row have neither waited for storage nor come from the cache.
   bool is_useful() const;
   void cancel();
+  const ThreadGroup& threads() const { return threads_; }
 
  private:
   using RequestPtr = std::shared_ptr<Request>;

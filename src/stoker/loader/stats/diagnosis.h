@@ -47,14 +47,15 @@ struct Setup {
   std::string python_sampler = {};
   int workers = 0;
   bool persistent_workers = false;
+  bool is_torchs = false;  // whether it is torch's own loader, which stoker.feed() serves
 
   // False for torchvision's datasets, whose cache the loader or the environment sets.
   bool takes_cache_arguments = true;
 
   // What deferring has seen of the Python steps.
   struct Deferred {
-    double pixel_share = 0;     // of their time, spent on pixels in the core
-    double jpeg_share = 0;      // of the samples: JPEGs that were decoded, and not from tiles
+    double pixel_share = 0;  // of their time, spent on pixels in the core
+    double jpeg_share = 0;   // of the samples: JPEGs that were decoded, and not from tiles
     double cache_hit_share = 0;
     bool opens_images = false;  // whether the dataset opens image files by their paths
     bool reads_ahead = false;   // whether most of those were read ahead

@@ -76,15 +76,14 @@ uint64_t WorkerPool::submit(size_t worker, ByteView task) {
 }
 
 bool WorkerPool::wait(std::chrono::nanoseconds limit) {
-  const std::lock_guard lock(mutex_);
-  check_running();
-  ensure(!awaited_.empty(), "no task was submitted");
-  const WorkerLink& oldest = links_[awaited_.front()];
   const Clock::time_point deadline = Clock::now() + limit;
   std::vector<pollfd> interests;
   for (;;) {
+    std::unique_lock lock(mutex_);
+    check_running();
+    ensure(!awaited_.empty(), "no task was submitted");
     for (WorkerLink& each : links_) each.exchange();
-    if (oldest.has_reply() || find_death()) return true;
+    if (links_[awaited_.front()].has_reply() || find_death()) return true;
 
     const std::chrono::nanoseconds left = deadline - Clock::now();
     if (left <= 0s) return false;
@@ -93,6 +92,8 @@ bool WorkerPool::wait(std::chrono::nanoseconds limit) {
       interests.push_back(each.channel().interest());
       interests.push_back(each.process().interest());
     }
+    // Another thread may submit meanwhile. If it stops the pool, this wait at worst runs out.
+    lock.unlock();
     wait_for_events(interests, std::min(left, kLookInterval));
   }
 }
