@@ -14,7 +14,7 @@ from benchmarks.harness.runner import run_job
 from benchmarks.jobs import all_jobs
 
 ROOT = Path(__file__).resolve().parents[1]
-HEADLINE_JOB = "imagenet"
+CHARTED_JOB = "imagenet"
 
 
 def parse_options(parser: argparse.ArgumentParser, jobs: list[Job]) -> argparse.Namespace:
@@ -85,9 +85,9 @@ def main() -> None:
     from benchmarks.harness import chart
 
     chart.draw(results, options.output / "results.svg")
-    headline = [job for job in results["jobs"] if job["name"] == HEADLINE_JOB]
-    if headline and options.update_docs:
-        chart.draw(results | {"jobs": headline}, report.DOCS / "headline.svg")
+    charted = [job for job in results["jobs"] if job["name"] == CHARTED_JOB]
+    if charted and options.update_docs:
+        chart.draw(results | {"jobs": charted}, report.DOCS / "benchmarks" / "rivals.svg")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from benchmarks.harness.machine import usable_cores
 from benchmarks.harness.steady import Stream, measure
 from benchmarks.harness.torch_stream import torch_stream
 
+SCRIPT = Path(__file__).resolve().parents[1] / "examples" / "own_dataset.py"
 BATCH_SIZE = 64
 SAMPLE_BYTES = 3 * 224 * 224 * 4
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -96,6 +97,30 @@ def stoker_datasets(folder: Path, pack: Path, transform: Any) -> dict[str, Any]:
     }
 
 
+def run_script(folder: Path, workers: int, before: list[str]) -> tuple[float, str]:
+    """Its images a second, and the hash of its weights."""
+    options = [f"--batch-size={BATCH_SIZE}", f"--workers={workers}"]
+    command = [*before, sys.executable, str(SCRIPT), str(folder), *options]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(done.stderr)
+    rate, *_, weights = done.stdout.split()
+    return float(rate), weights
+
+
+def compare_training(folder: Path, workers: int) -> None:
+    print(f"\nAn unedited script with its own Dataset (examples/{SCRIPT.name}), {workers} workers")
+    baseline, wanted = run_script(folder, workers, [])
+    print(f"  {'python':30}{baseline:8,.0f} images/s{'':7} weights {wanted}")
+    feeding = [sys.executable, "-m", "stoker", "run", "--feed", "--"]
+    rate, weights = run_script(folder, workers, feeding)
+    label = "stoker run --feed -- python"
+    print(f"  {label:30}{rate:8,.0f} images/s {rate / baseline:5.1f}× weights {weights}")
+    if weights != wanted:
+        sys.exit("  THE WEIGHTS DIFFER. This is a bug in Stoker: please report it.")
+    print("  The weights are equal, bit for bit")
+
+
 def compare_speed(folder: Path, pack: Path, workers: int, seconds: float) -> None:
     print(f"\nRandomResizedCrop(224), flip, normalize; batch {BATCH_SIZE}; {usable_cores()} cores")
     dataset = torchvision.datasets.ImageFolder(folder, training_transform(transforms))
@@ -152,6 +177,7 @@ def main(arguments: list[str] | None = None) -> None:
         link_images(areas, folder, options.images)
         write_pack(folder, pack)
         workers = torch_workers()
+        compare_training(folder, workers)
         compare_speed(folder, pack, workers, options.seconds)
         compare_pixels(folder, pack, workers, list(areas))
 

@@ -10,6 +10,7 @@ from benchmarks.harness.report import label_of
 
 # The chart has no background, so each colour has to show on a white page and on a black one.
 STOKER_COLOUR, RIVAL_COLOUR, TEXT_COLOUR = "#e8590c", "#99a1aa", "#757d87"
+STEP_COLOURS = ("#f7a05c", STOKER_COLOUR, "#a63c06")
 # The salt makes equal results give equal files.
 STYLE = {
     "font.size": 11,
@@ -51,4 +52,30 @@ def draw(results: dict[str, Any], path: Path) -> None:
         panels[-1].annotate(
             note, (0, 0), (0, -6), "axes fraction", "offset points", va="top", size=9.5
         )
+        figure.savefig(path, transparent=True, metadata={"Date": None})
+
+
+def draw_ratios(results: dict[str, Any], path: Path) -> None:
+    """One panel, in which each job has a bar for each contender after its first."""
+    jobs, machine = results["jobs"], results["machine"]
+    with matplotlib.rc_context(STYLE):
+        figure = Figure((8.6, 0.55 * len(jobs) + 0.8), layout="constrained")
+        axes = figure.subplots()
+        for place, job in enumerate(jobs):
+            baseline, *rows = job["contenders"]
+            style: dict[str, Any] = {"va": "center", "textcoords": "offset points"}
+            axes.annotate(job["title"].replace("`", ""), (0, -place), (-6, 0), ha="right", **style)
+            for number, row in enumerate(rows):
+                ratio = row["images_per_second"] / baseline["images_per_second"]
+                height = -place + 0.28 * ((len(rows) - 1) / 2 - number)
+                label = row["label"].replace("`", "") if place == 0 else None
+                axes.barh(height, ratio, 0.25, color=STEP_COLOURS[number], label=label)
+                axes.annotate(f"{ratio:.1f}×", (ratio, height), (3, 0), size=9, **style)
+        axes.set_ylim(0.5 - len(jobs), 0.5)
+        axes.set_axis_off()
+        axes.legend(loc="center right", frameon=False)
+        title = (
+            f"Speed against torch's loader, on {machine['cores']} cores of {machine['processor']}"
+        )
+        figure.suptitle(title, size=11, weight="bold")
         figure.savefig(path, transparent=True, metadata={"Date": None})

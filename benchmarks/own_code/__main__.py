@@ -34,6 +34,11 @@ def main() -> None:
     table = report.table(header, 1, map(row_of, results["jobs"]))
     rounds = f"Medians of {results['rounds']} rounds of at least {results['seconds']:g} s."
     report.publish_table("own code", f"{table}\n\n{rounds}", options.update_docs, versions=True)
+    if options.update_docs:
+        # Imported late, so that matplotlib is no part of the trials' memory.
+        from benchmarks.harness import chart
+
+        chart.draw_ratios(results, report.DOCS / "headline.svg")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,12 @@ from benchmarks.jobs.photos import SIZE
 from benchmarks.own_code.loaders import LOADER, RECIPE
 from benchmarks.own_code.recipes import MASK_SIZE, mask_of
 
-LOADERS = {"torch": "torch DataLoader", "stoker": "Stoker in place", "cached": "Stoker, warm cache"}
+LOADERS = {
+    "torch": "torch",
+    "fed": "`--feed`",
+    "stoker": "`stoker.DataLoader`",
+    "cached": "with a warm cache",
+}
 
 
 def write_masks(folder: Path) -> None:
@@ -77,17 +82,18 @@ def job(
 
 
 JOBS = [
-    job("own_class", "Own class: open, crop, flip, normalize"),
-    job("upright_v2", "The same with `BytesIO`, `exif_transpose`, and v2's resize then crop"),
-    job("timm_rand_augment", "timm's `create_transform` with RandAugment and erasing", "timm"),
+    job("image_folder", "torchvision's `ImageFolder`: crop, flip, normalize"),
+    job("own_class", "The same in an own `Dataset`"),
+    job("upright_v2", "`BytesIO`, `exif_transpose`, v2's resize and crop"),
+    job("timm_rand_augment", "timm with RandAugment and erasing", "timm"),
     job("two_views", "Two views with jitter and blur"),
     job("ten_views", "DINO's ten views"),
     job("image_and_mask", "Image and mask", side=MASK_SIZE),
-    job("hugging_face", "Hugging Face `datasets` with `with_transform`", "datasets"),
+    job("hugging_face", "Hugging Face `with_transform`", "datasets"),
     job("opencv", "`cv2.imread` and albumentations", "albumentations"),
     job(
         "folder_and_lambda",
-        "`ImageFolder` and albumentations in a lambda, on large photographs",
+        "albumentations in a lambda, large photographs",
         "albumentations",
         "large",
     ),

@@ -41,6 +41,10 @@ def _usual() -> T.Compose:
     return T.Compose([T.RandomResizedCrop(SIZE), T.RandomHorizontalFlip(), *_ending()])
 
 
+def image_folder(folder: Path) -> Any:
+    return datasets.ImageFolder(folder, _usual())
+
+
 def own_class(folder: Path) -> Files:
     transform = _usual()
     return Files(folder, lambda path: transform(Image.open(path).convert("RGB")))

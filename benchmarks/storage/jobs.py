@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.harness.data import copy_jpegs, total_size, write_pack
 from benchmarks.harness.job import Contender, Form, Job, Prepared
 from benchmarks.jobs.photos import PILLOW, SIZE
+from benchmarks.own_code.jobs import contender
 from benchmarks.storage.mount import Link
 
 # Whole batches, and so many that a name is seldom looked up again while the kernel remembers it.
@@ -87,6 +88,12 @@ CACHED = ours("stoker-cached", "Stoker from a full cache", "cached", "folder")
 # The only one that does not read through the mount.
 LOCAL = ours("stoker-local", "Stoker from a local pack", "shards", "pack")
 
+OWN_CLASS = (
+    replace(contender("own_class", "torch"), label="torch DataLoader", workers=WORKERS),
+    replace(contender("own_class", "fed"), label="torch with --feed", workers=WORKERS),
+    replace(contender("own_class", "stoker"), label="Stoker"),
+)
+
 CASES = (
     Case(
         Job(
@@ -98,6 +105,18 @@ CASES = (
             sample_shape=(3, SIZE, SIZE),
             contenders=(TORCH, WEBDATASET, FOLDER, TARS, PACK, BLOCKS, FILLING, CACHED, LOCAL),
             forms=FORMS,
+        ),
+        Link(latency_ms=5, megabytes_per_second=1000),
+    ),
+    Case(
+        Job(
+            name="own-class",
+            title="An own Dataset at 5 ms a request",
+            source="imagenet",
+            prepare=partial(prepare, count=FILES),
+            batch_size=BATCH_SIZE,
+            sample_shape=(3, SIZE, SIZE),
+            contenders=OWN_CLASS,
         ),
         Link(latency_ms=5, megabytes_per_second=1000),
     ),

@@ -62,8 +62,10 @@ class PythonPass {
     return is_starved(loop_->recent());
   }
 
-  void deliver(uint64_t samples) {
-    pass_.deliver(asked_, time_asleep - asleep_before_, meter_now(), samples);
+  // `has_slept` says that the whole wait was for another thread, which this one cannot tell.
+  void deliver(uint64_t samples, bool has_slept) {
+    const Clock::time_point now = meter_now();
+    pass_.deliver(asked_, has_slept ? now - asked_ : time_asleep - asleep_before_, now, samples);
   }
 
  private:
@@ -233,7 +235,7 @@ void bind_meters(nb::module_& module) {
           [](PythonPass* self, const LoopHandle& loop) { new (self) PythonPass(loop.loop); },
           "loop"_a)
       .def("ask", &PythonPass::ask)
-      .def("deliver", &PythonPass::deliver, "samples"_a);
+      .def("deliver", &PythonPass::deliver, "samples"_a, "has_slept"_a = false);
 }
 
 }  // namespace stoker

@@ -25,7 +25,9 @@ from pathlib import Path
 
 import psutil
 
-MODES = ["native", "fork", "spawn", "stuck"]
+MODES = ["native", "fork", "spawn", "stuck", "fed"]
+# In the mode `fed`, torch's own loader has the stuck workers, under stoker.feed().
+STUCK = ("stuck", "fed")
 SCRATCH = "STOKER_TEST_RUN_FOLDER"
 GRACE = 5
 BATCH, STEPS = 64, 2
@@ -70,7 +72,7 @@ def fit(mode, spawned_workers):
 
     class AwaitsTheHang(L.Callback):
         def on_train_batch_end(self, *_):
-            while mode == "stuck" and not marker.exists():
+            while mode in STUCK and not marker.exists():
                 time.sleep(0.01)
 
     train, validation = (example.cifar10(None, train) for train in (True, False))
@@ -78,16 +80,19 @@ def fit(mode, spawned_workers):
     if mode == "baseline":
         make_loader, settings = example.torch.utils.data.DataLoader, {"batch_size": BATCH}
     elif mode != "native":
-        train = InPython(train, marker if mode == "stuck" else None)
+        train = InPython(train, marker if mode in STUCK else None)
         validation = InPython(validation)
         settings["multiprocessing_context"] = "spawn" if mode == "spawn" else "fork"
+    if mode == "fed":
+        importlib.import_module("stoker").feed()
+        make_loader = example.torch.utils.data.DataLoader
     if mode == "spawn":
         settings["num_workers"] = spawned_workers
-    train = make_loader(train, shuffle=mode != "stuck", **settings)
+    train = make_loader(train, shuffle=mode not in STUCK, **settings)
     validation = make_loader(validation, **settings)
     trainer = L.Trainer(
         accelerator="cpu",
-        max_epochs=1 if mode == "stuck" else 2,
+        max_epochs=1 if mode in STUCK else 2,
         limit_train_batches=STEPS,
         limit_val_batches=STEPS,
         default_root_dir=scratch,
@@ -167,7 +172,7 @@ def main(options):
         result = watch(pid, scratch)
         shutil.rmtree(scratch)
         print(json.dumps({"mode": mode, **result}), flush=True)
-        limit = options.limit + (GRACE if mode == "stuck" else 0)
+        limit = options.limit + (GRACE if mode in STUCK else 0)
         failed |= not result["clean"] or result["seconds"] > limit
     sys.exit(failed)
 

@@ -13,12 +13,15 @@ from PIL import Image
 import stoker
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "demo"
+RUN_SCRIPT = demo.run_script
 QUICKLY = ["--images", "8", "--seconds", "0.01"]
 
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(demo, "BATCH_SIZE", 4)
+    # Each run of the script imports torch anew, so only one test has them.
+    monkeypatch.setattr(demo, "run_script", lambda *_: (1, "equal"))
 
 
 def save_noise(path, size=(60, 40)):
@@ -30,12 +33,21 @@ def snapshot(folder):
     return {path: path.stat().st_mtime_ns for path in (folder, *folder.rglob("*"))}
 
 
-def test_without_a_folder_it_draws_images(capsys):
+def test_without_a_folder_it_draws_images(capsys, monkeypatch):
+    monkeypatch.setattr(demo, "run_script", RUN_SCRIPT)
     demo.main(QUICKLY)
     output = capsys.readouterr().out
     rates = re.findall(r"^  (torch|Stoker).* ([\d,]+) images/s", output, re.MULTILINE)
     assert [name for name, _ in rates] == ["torch", "Stoker", "Stoker"]
     assert "equal, bit for bit, in all 8 images" in output
+    stock, fed = re.findall(r"images/s.* weights ([0-9a-f]{16})$", output, re.MULTILINE)
+    assert stock == fed
+
+
+def test_weights_that_differ_fail_it(monkeypatch):
+    monkeypatch.setattr(demo, "run_script", lambda folder, workers, before: (1, str(before)))
+    with pytest.raises(SystemExit, match="WEIGHTS DIFFER"):
+        demo.main(QUICKLY)
 
 
 def test_drawings_have_imagenets_bytes_a_pixel(tmp_path):

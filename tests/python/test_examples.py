@@ -15,7 +15,7 @@ from pathlib import Path
 import drawn
 import numpy as np
 import pytest
-from fit_and_exit import MODES
+from fit_and_exit import MODES, STUCK
 from launch import OFFLINE, TIMEOUT, free_port, run_ranks
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -136,6 +136,7 @@ def test_the_lightning_examples_shape_exits_promptly_and_leaves_nothing(exits, m
     assert result["clean"]
     assert result["handlers"] < 4
     assert result["seconds"] < 15
-    assert result["stuck"] == (mode == "stuck")
-    assert result["children"] >= {"native": 0, "fork": 28, "spawn": 4, "stuck": 14}[mode]
+    assert result["stuck"] == (mode in STUCK)
+    # Lightning ends the workers of torch's loader itself, as `fit` ends.
+    assert result["children"] >= {"fork": 28, "spawn": 4, "stuck": 14}.get(mode, 0)
     assert result["children"] == 0 or mode != "native"

@@ -163,6 +163,8 @@ def story(number, paths):
 
 def compare(numbers, folder):
     warnings.simplefilter("ignore")
+    # Stock torch often waits this long for a worker of a pass that was left early.
+    data._utils.MP_STATUS_CHECK_INTERVAL = 0.3
     paths = sorted(folder.glob("*/*"))
     stock = [story(number, paths) for number in numbers]
     stoker.feed()
@@ -262,7 +264,7 @@ def pinning():
     accelerator.current_accelerator = lambda *_, **__: torch.device("cuda")
     accelerator.current_device_index = torch.cuda.current_device = lambda: 0
     accelerator.set_device_index = torch.cuda.set_device = lambda _: None
-    pin_memory.pin_memory = lambda batch, device=None: -batch
+    pin_memory.pin_memory = lambda batch, device=None: batch if batch is None else -batch
     passes = []
     for persistent in (False, True):
         options = {"num_workers": 2, "pin_memory": True, "persistent_workers": persistent}

@@ -28,10 +28,11 @@ def job(name: str, title: str, kind: str, script: str, needs: str) -> Job:
     stoker = replace(
         torch, name="stoker", label="Stoker", rival=False, environment={LOADER: "stoker"}
     )
+    fed = replace(torch, name="fed", label="torch with --feed", environment={LOADER: "fed"})
     # Such samples can be quicker to make than to send, though the trainer then waits for them.
     alone = [
         replace(one, name=f"{one.name}-alone", label=f"{one.label}, no workers", workers=0)
-        for one in (torch, stoker)
+        for one in (torch, fed, stoker)
     ]
     return Job(
         name=name,
@@ -42,7 +43,7 @@ def job(name: str, title: str, kind: str, script: str, needs: str) -> Job:
         sample_shape=(LENGTH,),
         dtype="int64",
         unit="sequence",
-        contenders=(torch, stoker, *alone),
+        contenders=(torch, fed, stoker, *alone),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+import stoker
 from benchmarks.harness.steady import Stream
 from benchmarks.harness.stoker_stream import stoker_stream
 from benchmarks.harness.torch_stream import torch_stream
@@ -31,6 +32,8 @@ class Tokens(torch.utils.data.Dataset):
 
 
 def stream_of(dataset: Any, batch_size: int, workers: int | None) -> Stream:
+    if os.environ.get(LOADER) == "fed":
+        stoker.feed()
     make = stoker_stream if os.environ.get(LOADER) == "stoker" else torch_stream
     dicts = make(dataset, batch_size, workers)
     return replace(dicts, batches=((batch["input_ids"], batch["label"]) for batch in dicts.batches))

@@ -77,7 +77,7 @@ def size_of(dataset: Dataset) -> int:
     """0 for a dataset without a length."""
     try:
         return len(dataset)
-    except TypeError:
+    except (TypeError, NotImplementedError):
         return 0
 
 

@@ -43,7 +43,7 @@ class Recycler:
         else:
             torch = sys.modules["torch"]
             block = torch.empty(size, dtype=torch.uint8, device="cpu").numpy()
-        lent = np.frombuffer(memoryview(block), np.uint8)
+        lent = np.frombuffer(block.data, np.uint8)
         others = [entry for entry in self._blocks if entry[0] is not block]
         # Where none has fitted, the idle blocks are of sizes that have gone out of use.
         others = [

@@ -75,7 +75,9 @@ class _Rules:
         paths = []
         for rule in self._rules:
             with contextlib.suppress(Exception):
-                parts = (one if type(one) is str else one.form(one.lookup(index)) for one in rule)
+                parts = (
+                    one if isinstance(one, str) else one.form(one.lookup(index)) for one in rule
+                )
                 paths.append(os.fsencode("".join(parts)))
         return paths
 
@@ -182,7 +184,7 @@ class Guesser:
 
 
 def _number(index: Index) -> int | None:
-    return int(index) if isinstance(index, (int, np.integer)) and abs(index) < 2**63 else None
+    return int(index) if isinstance(index, (int, np.integer)) and abs(int(index)) < 2**63 else None
 
 
 def _folders_in_columns(rows: list[list[bytes]]) -> int:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -98,7 +98,7 @@ class ReadAhead:
             return len(opened) <= _MOST_PATHS and self._guesser.teach(indices[row], opened)
         return self._guesser.teach_batch(indices, opened)
 
-    def _guess(self, indices: Indices) -> int:
+    def _guess(self, indices: Iterable[Index]) -> int:
         self._numbers += 1
         if (reader := self._reader) is not None:
             for index in indices.tolist() if isinstance(indices, np.ndarray) else indices:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from stoker import _core
 from stoker._defer import pillow
@@ -45,7 +45,7 @@ def v2_patches() -> list[Patch]:
     from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
     from torchvision.tv_tensors import Image as ImageTensor
 
-    steps = [
+    steps: list[tuple[Function, str, Function, Callable[..., bool]]] = [
         (functional.normalize, "normalize", _normalize, _try_normalize),
         (functional.to_dtype, "to float", _multiply, _try_multiply),
     ]

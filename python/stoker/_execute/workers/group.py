@@ -108,6 +108,7 @@ class WorkerGroup:
             process.start()
             _processes.add(process)
             self.processes.append(process)
+            assert process.pid is not None
             self.pool.adopt(process.pid, ours.detach())
         return process
 

@@ -1,4 +1,4 @@
-"""The statistics of the loaders that `stoker.feed()` serves, and what is said of them at the end."""
+"""The statistics of the loaders that `stoker.feed()` serves, and the report at the end."""
 
 import atexit
 import contextlib
@@ -66,8 +66,8 @@ class Account:
         self._latest = time.monotonic()
         return _core.PassMeter(self._loop)
 
-    def deliver(self, meter: _core.PassMeter) -> None:
-        meter.deliver(self.key[3])
+    def deliver(self, meter: _core.PassMeter, through_thread: bool) -> None:
+        meter.deliver(self.key[3], through_thread)
         now = time.monotonic()
         self.seconds, self._latest = self.seconds + now - self._latest, now
         self._report.warn(accounts.say)
@@ -99,6 +99,8 @@ class _Accounts:
     def __init__(self) -> None:
         self._is_supervised = False
         self._said: set[str] = set()
+        self._due: float
+        self._rank: int | None
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
         atexit.register(self._finish)
@@ -137,7 +139,7 @@ class _Accounts:
     def _start_afresh(self) -> None:
         self._by_key: dict[Key, Account] = {}
         self._due = time.monotonic() + _PUBLISH_SECONDS
-        self._rank: int | None = None
+        self._rank = None
 
     def _summaries(self) -> list[dict[str, Any]]:
         torch_data = sys.modules["torch.utils.data"]

@@ -1,4 +1,4 @@
-"""What torch's loader takes for a multiprocessing context, in front of a group of Stoker's workers."""
+"""A group of Stoker's workers, which torch's loader takes for a multiprocessing context."""
 
 import os
 import pickle
@@ -20,23 +20,23 @@ _LOOK_SECONDS = 0.05
 
 
 class Context:
-    """For one iterator. torch asks for the queue of results first, and then for one for each worker."""
+    """For one iterator. torch asks for the queue of results first, then for each worker's."""
 
     def __init__(self, real: Any, count: int, account: Account) -> None:
         self._real, self._count, self._account = real, count, account
         self._group = WorkerGroup()
         self._results: _Results | None = None
 
-    def Queue(self) -> "_Results | _Tasks":  # noqa: N802
+    def Queue(self) -> "_Results | _Tasks":
         if self._results is None:
             self._results = _Results(self._group, self._account)
             return self._results
         return _Tasks(self._results, len(self._group.processes))
 
-    def Event(self) -> threading.Event:  # noqa: N802
+    def Event(self) -> threading.Event:
         return threading.Event()
 
-    def Process(self, target: Callable[..., None], args: tuple[object, ...]) -> "_Process":  # noqa: N802
+    def Process(self, target: Callable[..., None], args: tuple[object, ...]) -> "_Process":
         roles = {_Tasks: worker.Role.TASKS, _Results: worker.Role.RESULTS}
         roles[threading.Event] = worker.Role.END
         arguments = target, [roles.get(type(one), one) for one in args]
@@ -89,7 +89,7 @@ class _Queue:
 
 
 class _Results(_Queue):
-    """Gives the workers' answers in the order of the tasks. torch may ask from its pinning thread."""
+    """The workers' answers, in the order of the tasks. torch may ask from its pinning thread."""
 
     def __init__(self, group: WorkerGroup, account: Account) -> None:
         self._group, self._account = group, account

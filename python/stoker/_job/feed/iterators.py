@@ -115,7 +115,7 @@ def _with_workers(initialize: Initialize, iterator: Any, loader: Any, account: A
         vars(loader)[_CONTEXT] = own
         # torch would take a worker that Stoker has to kill at the end for a crash.
         if getattr(iterator, "_worker_pids_set", False):
-            _utils.signal_handling._remove_worker_pids(id(iterator))  # noqa: SLF001
+            _utils.signal_handling._remove_worker_pids(id(iterator))  # type: ignore[attr-defined]  # noqa: SLF001
             vars(iterator)["_worker_pids_set"] = False
 
 
@@ -123,7 +123,7 @@ def _timed(kind: Any) -> Callable[[Any], Any]:
     """The base class is asked at each call, since the ledger may wrap it at any time."""
     own, base = vars(kind).get("__next__"), kind.__mro__[1]
 
-    def __next__(iterator: Any) -> Any:  # noqa: N807
+    def __next__(iterator: Any) -> Any:
         fetch, state = own or base.__next__, vars(iterator)
         if (account := state.get(_ACCOUNT)) is None:
             return fetch(iterator)
@@ -132,7 +132,7 @@ def _timed(kind: Any) -> Callable[[Any], Any]:
         meter = state[_METER]
         meter.ask()
         batch = fetch(iterator)
-        account.deliver(meter)
+        account.deliver(meter, "_pin_memory_thread" in state)
         return batch
 
     return __next__
