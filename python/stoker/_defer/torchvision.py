@@ -45,7 +45,7 @@ def v2_patches() -> list[Patch]:
     from torchvision.transforms.v2.functional._utils import _KERNEL_REGISTRY
     from torchvision.tv_tensors import Image as ImageTensor
 
-    steps: list[tuple[Function, str, Function, Callable[..., bool]]] = [
+    steps: list[tuple[Function, str, Function, Callable[[Function], list[torch.Tensor]]]] = [
         (functional.normalize, "normalize", _normalize, _try_normalize),
         (functional.to_dtype, "to float", _multiply, _try_multiply),
     ]
