@@ -122,6 +122,37 @@ class TestRandomness:
         monkeypatch.setattr(shared, "twisters", _rng._PortableTwisters(shared.numpy))
         assert epochs(load(dataset, workers=0, collate_fn=list)) == expected
 
+    @pytest.mark.parametrize("count", [1, 3, 16, 17, 40])
+    def test_expected_keys_leave_the_states_that_the_libraries_would(self, count):
+        assert _rng._torch_twister(torch.default_generator) is not None
+        chooser = random.Random(count)
+        keys = [chooser.getrandbits(64) for _ in range(count)]
+        disturbances = [
+            lambda: None,
+            lambda: (torch.rand(700), np.random.rand(700)),
+            lambda: (torch.randn(1), np.random.randn(), random.gauss(0, 1)),
+            lambda: torch.empty(1).log_normal_(),
+            lambda: np.random.set_state((*np.random.get_state()[:3], 1, 0.5)),
+            lambda: np.random.set_bit_generator(np.random.PCG64(1)),
+            lambda: torch.manual_seed(5),
+            lambda: seed(5),
+            lambda: list(load(Calls(all_draws), workers=0)),
+        ]
+        rngs = _rng.KeyedRngs()
+        with rngs as seed:
+            for disturb in disturbances:
+                rngs.expect(keys)
+                for key in keys:
+                    seed(key)
+                    twin = torch.Generator().manual_seed(key % 2**63)
+                    assert torch.get_rng_state().equal(twin.get_state())
+                    python, numpy = _core.twister_words(key)
+                    assert random.getstate() == (3, (*python, 0), None)
+                    _, words, *rest = np.random.get_state()
+                    assert (words.tolist(), rest) == (numpy, [0, 0, 0.0])
+                    if chooser.random() < 0.5:
+                        disturb()
+
     def test_sums_do_not_depend_on_the_trainers_threads(self):
         threads = torch.get_num_threads()
         torch.set_num_threads(4)

@@ -6,7 +6,8 @@ The first 312 numbers of the key's stream (math/random.h) are the state of `rand
 
 import os
 import random
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ from stoker._random.turns import Turns
 _PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]
 # torch's seeds fit an int64, and a sample may carry one.
 _TORCH_SEED_BITS = 2**63 - 1
+# The size of the state that `_core.TorchTwister` knows. Another size may mean more to reset.
+_TORCH_STATE_BYTES = 5056
 
 
 class Keys(NamedTuple):
@@ -49,6 +52,7 @@ class _PortableTwisters:
         _PYTHON.setstate((3, (*python, 0), None))
         words = np.array(numpy, np.uint32)
         self._numpy.state = {"bit_generator": "MT19937", "state": {"key": words, "pos": 0}}
+        set_bit_generator(self._numpy)
 
     def untouched(self) -> bool:
         return bool(_PYTHON.getstate()[1][-1] == self._numpy.state["state"]["pos"] == 0)
@@ -86,6 +90,26 @@ class _Generators:
 
 
 _generators = cache(_Generators)
+
+
+@cache
+def _torch_twister(generator: Any) -> _core.TorchTwister | None:
+    """None unless, on a new generator, it leaves the states that `manual_seed` leaves."""
+    torch = sys.modules["torch"]
+    trial, twin = torch.Generator("cpu"), torch.Generator("cpu")
+    if generator.device != trial.device or len(trial.get_state()) != _TORCH_STATE_BYTES:
+        return None
+    if (twister := _core.TorchTwister.open(trial)) is None:
+        return None
+    seeds = range(2**40, 2**40 + 3)
+    twister.expect(seeds)
+    # Only the last of these draws leaves a spare normal deviate.
+    for seed, draw in zip(seeds, (torch.rand, torch.rand, torch.randn), strict=True):
+        draw(1, generator=trial, dtype=torch.float64, device="cpu")
+        twister.seed(seed)
+        if not trial.get_state().equal(twin.manual_seed(seed).get_state()):
+            return None
+    return _core.TorchTwister.open(generator)
 
 
 def seed_library(name: str, key: int) -> None:
@@ -139,7 +163,7 @@ class KeyedRngs:
         self._turns.take(self)
         try:
             self.outer = _Snapshot(shared)
-            self._torch = self.outer.torch
+            self._follow_torch()
             shared.albumentations.install()
         except BaseException:
             self._turns.leave(self)
@@ -163,12 +187,16 @@ class KeyedRngs:
         """`key` is below 2**64."""
         key, shared = int(key), self._shared
         shared.twisters.seed(key)
-        # Both libraries keep a spare normal deviate, which these two lines drop.
-        _PYTHON.gauss_next = None
-        set_bit_generator(shared.numpy)
+        _PYTHON.gauss_next = None  # a spare normal deviate
         shared.albumentations.scope = None
-        if self._torch is not None:
-            self._torch.manual_seed(key & _TORCH_SEED_BITS)
+        if self._seed_torch is not None:
+            self._seed_torch(key & _TORCH_SEED_BITS)
+
+    def expect(self, keys: Sequence[int]) -> None:
+        """Makes `seed` quicker for these keys, in this order. It changes no generator."""
+        if self._torch is not None and (twister := _torch_twister(self._torch)) is not None:
+            twister.expect(keys)
+            self._seed_torch = twister.seed
 
     def seeded_pipelines_follow(self, place: Place | None) -> None:
         """With a place, albumentations' pipelines that have a `seed` follow that, and no key."""
@@ -189,12 +217,16 @@ class KeyedRngs:
     def notice_imports(self) -> bool:
         """Takes in libraries that were imported within the context. True if there were any."""
         found = self._shared.albumentations.install() | self.outer.add_torch()
-        self._torch = self.outer.torch
+        self._follow_torch()
         return found
 
     def snapshot(self) -> _Snapshot:
         self._turns.wait_for_borrowers()
         return _Snapshot(self._shared)
+
+    def _follow_torch(self) -> None:
+        torch = self._torch = self.outer.torch
+        self._seed_torch = None if torch is None else torch.manual_seed
 
 
 class PrivateRngs:

@@ -181,6 +181,7 @@ class MapFetcher:
             lines.stop()
             return together
         samples, at, seed, seeded = [], self._at, rngs.seed, self._seeded
+        rngs.expect(keys)
         for row, index in enumerate(indices):
             at(row)
             seed(keys[row])
