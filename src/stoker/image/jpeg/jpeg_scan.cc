@@ -141,6 +141,9 @@ void JpegScan::fill_window() {
   std::memmove(window_, window_ + used, filled_ - used);
   filled_ -= used;
   cursor_.bit %= 8;
+  const mcus::Copied copied = mcus::unstuff(rest_, {window_ + filled_, kWindowBytes - filled_});
+  rest_ = rest_.subspan(copied.read);
+  filled_ += copied.written;
   while (filled_ < kWindowBytes) {
     const size_t plain = find_escape(rest_.first(std::min(rest_.size(), kWindowBytes - filled_)));
     std::memcpy(window_ + filled_, rest_.data(), plain);

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "stoker/image/jpeg/huffman.h"
 
@@ -38,6 +39,16 @@ struct Cursor {
 // the cursor moves. Returns how many it did.
 int decode(const Layout& layout, const uint8_t* bytes, size_t last_byte, Cursor& cursor, int count,
            int16_t* blocks);
+
+struct Copied {
+  size_t read = 0;
+  size_t written = 0;
+};
+
+// Copies a scan's bytes without the zero that follows each 0xff. Stops within a vector of a
+// marker or the end of either span, and never between a 0xff and its zero. It writes anything to
+// the rest of `to`.
+Copied unstuff(ByteView from, std::span<uint8_t> to);
 
 // The place of the first 0xff that a byte other than zero follows, or the size.
 size_t find_marker(ByteView bytes);

@@ -157,6 +157,26 @@ int decode_mcus(const mcus::Layout& layout, const uint8_t* bytes, size_t last_by
                            : decode_some<true>(layout, bytes, last_byte, cursor, count, blocks);
 }
 
+mcus::Copied unstuff(ByteView from, std::span<uint8_t> to) {
+  const Tag<uint8_t> d;
+  size_t read = 0;
+  size_t written = 0;
+  while (read + kVectorBytes < from.size() && written + kVectorBytes <= to.size()) {
+    const auto bytes = hn::LoadU(d, &from[read]);
+    hn::StoreU(bytes, d, &to[written]);
+    const intptr_t escape = hn::FindFirstTrue(d, bytes == hn::Set(d, 0xff));
+    if (HWY_LIKELY(escape < 0)) {
+      read += kVectorBytes;
+      written += kVectorBytes;
+    } else {
+      if (from[read + escape + 1] != 0) break;
+      read += escape + 2;
+      written += escape + 1;
+    }
+  }
+  return {read, written};
+}
+
 size_t find_marker(ByteView bytes) {
   const Tag<uint8_t> d;
   size_t place = 0;
@@ -178,7 +198,12 @@ HWY_AFTER_NAMESPACE();
 namespace stoker {
 
 HWY_EXPORT(decode_mcus);
+HWY_EXPORT(unstuff);
 HWY_EXPORT(find_marker);
+
+mcus::Copied mcus::unstuff(ByteView from, std::span<uint8_t> to) {
+  return STOKER_DISPATCH(unstuff)(from, to);
+}
 
 size_t mcus::find_marker(ByteView bytes) { return STOKER_DISPATCH(find_marker)(bytes); }
 
