@@ -1,6 +1,8 @@
 #include "stoker/image/jpeg/huffman.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
 namespace stoker::huffman {
 namespace {
@@ -14,11 +16,30 @@ Step step_of(uint32_t code, int length, uint8_t symbol, bool is_positive) {
   if (size > kLargestSize) return {};
   const bool ends_block = kKind == Kind::kAc && size == 0 && run != 15;
   const auto bits = static_cast<uint8_t>(length + size);
+  // The sign multiplies, since a branch on it could not be predicted.
+  const uint32_t bias = static_cast<uint32_t>(!is_positive) * (1 - (1U << size));
   return {.bits = bits,
           .advance = static_cast<uint8_t>(ends_block ? Step::kEndOfBlock : run + 1),
           .first_run = static_cast<uint8_t>(ends_block ? 0 : run),
           .first_bits = bits,
-          .addend = static_cast<uint16_t>((is_positive ? 0 : 1 - (1U << size)) - (code << size))};
+          .addend = static_cast<uint16_t>(bias - (code << size))};
+}
+
+// Writes kLeapsAtOnce leaps, each of `first` and then one of `rests`. A rest is left out if the
+// places would add up to kEndOfBlock. A leap's bytes add as one number, since neither overflows.
+void join_leaps(Leap first, const Leap* rests, Leap* to) {
+  constexpr auto kPlaces = std::bit_cast<uint16_t>(Leap{0, Step::kEndOfBlock - 1});
+  constexpr auto kEnd = std::bit_cast<uint16_t>(Leap{0, Step::kEndOfBlock});
+  const auto start = std::bit_cast<uint16_t>(first);
+  std::array<uint16_t, kLeapsAtOnce> leaps{};
+  std::memcpy(leaps.data(), rests, sizeof leaps);
+  // GCC would otherwise unroll this loop in full, and then not vectorize it.
+#pragma GCC unroll 2
+  for (uint16_t& leap : leaps) {
+    const auto overflow = static_cast<uint16_t>((start + (leap & kPlaces)) & kEnd);
+    leap = static_cast<uint16_t>(start + (overflow == 0 ? leap : 0));
+  }
+  std::memcpy(static_cast<void*>(to), leaps.data(), sizeof leaps);
 }
 
 }  // namespace
@@ -108,41 +129,42 @@ void Table<kKind>::fill_steps() {
 // The leaps of a look are a first symbol plus the leaps of a look that is so much shorter.
 template <Kind kKind>
 void Table<kKind>::fill_leaps() {
-  std::array<Leap, size_t{1} << kLeapBits> shorter{};  // a look of n bits starts at 2 ^ n
+  // The leaps of each shorter look, repeated to make at least kLeapsAtOnce, and then the spare
+  // ones.
+  std::array<Leap, (size_t{1} << kLeapBits) + 2 * kLeapsAtOnce * kLeapBits> shorter{};
+  const auto leaps_of = [&](int width) {
+    return width == kLeapBits ? leaps_.data()
+                              : &shorter[(size_t{1} << width) + 2 * kLeapsAtOnce * width];
+  };
   for (int width = 1; width <= kLeapBits; ++width) {
-    Leap* const begin = width == kLeapBits ? leaps_.data() : &shorter[size_t{1} << width];
+    const Leap none = {0, width == kLeapBits ? Step::kLongCode : uint8_t{0}};
+    Leap* const begin = leaps_of(width);
     Leap* to = begin;
     for (int length = 1, index = 0; length <= width; ++length) {
       const size_t count = size_t{1} << (width - length);
       for (int i = 0; i < definition_.counts[length - 1]; ++i, to += count) {
-        const Step first = step_of<kKind>(0, length, definition_.symbols[index++], true);
-        if (first.advance == Step::kLongCode) {
-          std::fill_n(to, count, Leap{});
-        } else if (first.advance == Step::kEndOfBlock || first.bits >= width) {
-          std::fill_n(to, count, Leap{first.bits, first.advance});
-        } else {
-          const size_t rests = size_t{1} << (width - first.bits);
-          for (size_t rest = 0; rest < rests; ++rest) {
-            const Leap more = shorter[rests + rest];
-            // The places must not add up to kEndOfBlock.
-            const bool fits = first.advance + more.advance % Step::kEndOfBlock < Step::kEndOfBlock;
-            to[rest] = {static_cast<uint8_t>(first.bits + (fits ? more.bits : 0)),
-                        static_cast<uint8_t>(first.advance + (fits ? more.advance : 0))};
-          }
-          for (size_t done = rests; done < count; done *= 2) std::copy_n(to, done, to + done);
+        const Step step = step_of<kKind>(0, length, definition_.symbols[index++], true);
+        const Leap first = step.advance == Step::kLongCode ? none : Leap{step.bits, step.advance};
+        const int left = step.advance < Step::kEndOfBlock ? std::max(width - step.bits, 0) : 0;
+        const Leap* const rests = leaps_of(left);
+        for (size_t done = 0; done < count; done += kLeapsAtOnce) {
+          join_leaps(first, rests + done % (size_t{1} << left), to + done);
         }
       }
     }
-    std::fill(to, begin + (size_t{1} << width), Leap{});
+    const size_t looks = size_t{1} << width;
+    std::fill(to, begin + looks, none);
+    for (size_t look = looks; look < kLeapsAtOnce; ++look) begin[look] = begin[look - looks];
   }
-  for (Leap& leap : leaps_) leap.advance = leap.advance == 0 ? Step::kLongCode : leap.advance;
 }
 
 template <Kind kKind>
 Step Table<kKind>::look_further(uint64_t stream) const {
   const auto next = static_cast<uint32_t>(stream >> (64 - kLongestCode));
-  int length = 1;
-  for (const uint32_t limit : limits_) length += next >= limit ? 1 : 0;
+  // A look fails on a shorter code only if its value is too large.
+  if (next < limits_[kLookBits - 2]) return {};
+  int length = kLookBits;
+  for (int i = kLookBits - 1; i < kLongestCode; ++i) length += next >= limits_[i] ? 1 : 0;
   if (length > kLongestCode) return {};
   const uint32_t code = next >> (kLongestCode - length);
   return step_of<kKind>(code, length, definition_.symbols[offsets_[length - 1] + code],

@@ -36,6 +36,9 @@ struct Leap {
   uint8_t advance = 0;  // as a Step's
 };
 
+// Leaps are made this many at a time, so a table of them has as many to spare at its end.
+constexpr size_t kLeapsAtOnce = 16;
+
 // A code as a file states it.
 struct Definition {
   std::array<uint8_t, kLongestCode> counts{};  // of codes of each length, from 1
@@ -69,8 +72,8 @@ class Table {
     return leaps_[stream >> (64 - kLeapBits)];
   }
 
-  // The first symbol, however long. Gives kLongCode for bits that are no code, or none of a file
-  // of 8-bit samples.
+  // The first symbol, where look() gave kLongCode. Gives kLongCode again for bits that are no code,
+  // or none of a file of 8-bit samples.
   Step look_further(uint64_t stream) const;
 
  private:
@@ -79,7 +82,7 @@ class Table {
   void fill_leaps();
 
   std::array<Step, size_t{1} << kLookBits> steps_{};
-  std::array<Leap, size_t{1} << kLeapBits> leaps_{};
+  std::array<Leap, (size_t{1} << kLeapBits) + kLeapsAtOnce> leaps_{};
   Definition definition_;
   bool is_sound_ = false;
   // For each length from 1, the 16 bits from which codes are longer, and what turns a code into
