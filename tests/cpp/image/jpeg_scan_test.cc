@@ -1,10 +1,12 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
 #include "stoker/image/decode.h"
 #include "stoker/image/jpeg/huffman.h"
+#include "stoker/image/jpeg/mcu_kernel.h"
 #include "stoker/image/jpeg/scan_bands.h"
 #include "stoker/image/jpeg/tile_encoder.h"
 #include "stoker/image/render.h"
@@ -119,6 +121,93 @@ TEST_P(OwnScan, EqualsLibjpegUpToTheBoundOnBlocksAndBeyond) {
   }
   EXPECT_GT(within, 6);
   EXPECT_LT(within, 20);
+}
+
+TEST_P(OwnScan, UnstuffsUpToAMarkerOrEitherEnd) {
+  Random random(Key(23));
+  for (int round = 0; round < 400; ++round) {
+    SCOPED_TRACE(round);
+    const double escapes = round % 2 == 0 ? 0.02 : random.uniform();
+    std::vector<uint8_t> plain(random.below(600));
+    std::vector<uint8_t> stuffed;
+    for (uint8_t& byte : plain) {
+      byte = random.chance(escapes) ? 0xff : random.below(3);
+      stuffed.push_back(byte);
+      if (byte == 0xff) stuffed.push_back(0);
+    }
+    if (round % 3 != 0) stuffed.push_back(0xff);
+    if (round % 3 == 1) stuffed.resize(stuffed.size() + 200, 0xd9);
+    std::vector<uint8_t> window(random.below(800));
+
+    const auto [read, written] = mcus::unstuff(stuffed, window);
+    const size_t most = std::min(plain.size(), window.size());
+    ASSERT_LE(written, most);
+    ASSERT_GE(written + 64, most);
+    plain.resize(written);
+    window.resize(written);
+    ASSERT_EQ(window, plain);
+    ASSERT_EQ(read, written + std::ranges::count(plain, 0xff));
+  }
+}
+
+// A sound code of any symbols, with codes of any lengths.
+huffman::Definition random_code(Random& random) {
+  huffman::Definition definition;
+  int unused = 1;
+  for (uint8_t& count : definition.counts) {
+    unused *= 2;
+    count = random.between(0, std::min(unused - 1, 16));
+    unused -= count;
+  }
+  for (uint8_t& symbol : definition.symbols) symbol = random.chance(0.1) ? 0 : random.below(256);
+  return definition;
+}
+
+// The first symbol, found by trying each code. No bits if a file of 8-bit samples has no such code.
+huffman::Leap first_symbol(const huffman::Definition& definition, uint64_t stream) {
+  uint64_t code = 0;
+  for (int length = 1, index = 0; length <= huffman::kLongestCode; ++length, code <<= 1) {
+    for (int i = 0; i < definition.counts[length - 1]; ++i, ++code, ++index) {
+      const int run = definition.symbols[index] >> 4;
+      const int size = definition.symbols[index] & 15;
+      if (code != stream >> (64 - length) || size > huffman::kLargestSize) continue;
+      const int advance = size == 0 && run != 15 ? huffman::Step::kEndOfBlock : run + 1;
+      return {static_cast<uint8_t>(length + size), static_cast<uint8_t>(advance)};
+    }
+  }
+  return {0, huffman::Step::kLongCode};
+}
+
+TEST(HuffmanTable, LeapsOverWholeSymbolsAndFindsLongCodes) {
+  using huffman::Step;
+  constexpr int kBits = huffman::AcTable::kLeapBits;
+  Random random(Key(24));
+  const auto table = std::make_unique<huffman::AcTable>();
+  for (int round = 0; round < 40; ++round) {
+    const huffman::Definition definition = random_code(random);
+    ASSERT_TRUE(table->define(definition));
+    for (uint64_t look = 0; look < 1 << kBits; ++look) {
+      const uint64_t stream = look << (64 - kBits) | random.bits() >> kBits;
+      if (table->look(stream).advance == Step::kLongCode) {
+        ASSERT_EQ(table->look_further(stream).bits, first_symbol(definition, stream).bits);
+        ASSERT_EQ(table->look_further(stream).advance, first_symbol(definition, stream).advance);
+      }
+      const huffman::Leap leap = table->leap(stream);
+      if (leap.advance == Step::kLongCode) {
+        ASSERT_EQ(table->look(stream).advance, Step::kLongCode);
+        continue;
+      }
+      int bits = 0;
+      int advance = 0;
+      do {
+        const huffman::Leap symbol = first_symbol(definition, stream << bits);
+        bits += symbol.bits;
+        advance += symbol.advance;
+      } while (bits < leap.bits && advance < Step::kEndOfBlock);
+      ASSERT_EQ(bits, leap.bits);
+      ASSERT_EQ(advance, leap.advance);
+    }
+  }
 }
 
 TEST(HuffmanTable, RefusesCodesThatLibjpegRefuses) {
