@@ -54,8 +54,9 @@ class PythonPass {
   explicit PythonPass(const std::shared_ptr<LoopMeter>& loop) : loop_(loop), pass_(loop) {}
 
   // True if the loader is starved, which it looks at only now and then.
-  bool ask() {
-    asked_ = meter_now();
+  bool ask(double seconds_ago) {
+    asked_ = meter_now() -
+             std::chrono::round<Clock::duration>(std::chrono::duration<double>(seconds_ago));
     asleep_before_ = time_asleep;
     if (asked_ < next_look_) return false;
     next_look_ = asked_ + kCheckStarvationEvery;
@@ -151,6 +152,7 @@ void bind_setup(nb::module_& module) {
       .def_rw("threads", &Setup::threads)
       .def_rw("python_step", &Setup::python_step)
       .def_rw("python_sampler", &Setup::python_sampler)
+      .def_rw("is_stream", &Setup::is_stream)
       .def_rw("is_torchs", &Setup::is_torchs)
       .def_rw("deferred", &Setup::deferred)
       .def_rw("workers", &Setup::workers)
@@ -234,7 +236,7 @@ void bind_meters(nb::module_& module) {
           "__init__",
           [](PythonPass* self, const LoopHandle& loop) { new (self) PythonPass(loop.loop); },
           "loop"_a)
-      .def("ask", &PythonPass::ask)
+      .def("ask", &PythonPass::ask, "seconds_ago"_a = 0)
       .def("deliver", &PythonPass::deliver, "samples"_a, "has_slept"_a = false);
 }
 

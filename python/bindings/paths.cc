@@ -46,7 +46,7 @@ class PythonPathReader {
 
   PathReader& reader() const { return *reader_; }
 
-  // The bytes, and the size and the times of their file.
+  // The bytes, the size and the times of their file, and whether a wait for storage was spared.
   nb::object take(const nb::bytes& path) {
     const auto request = reader_->claim(std::string(view_of(path)));
     if (!request) return nb::none();
@@ -58,7 +58,8 @@ class PythonPathReader {
     count_borrowed_read(file->bytes.size());
     const FileStamp& stamp = file->stamp;
     return nb::make_tuple(python_bytes(as_text(file->bytes.view())),
-                          nb::make_tuple(stamp.size, stamp.modified, stamp.changed));
+                          nb::make_tuple(stamp.size, stamp.modified, stamp.changed),
+                          file->was_expected || file->was_cached);
   }
 
  private:
@@ -91,7 +92,7 @@ void bind_paths(nb::module_& module) {
            })
       .def("forget_before", [](Reader self, uint64_t batch) { self.reader().forget_before(batch); })
       .def("take", &PythonPathReader::take)
-      .def("refresh_statuses", [](Reader self) { self.reader().refresh_statuses(); })
+      .def("begin", [](Reader self, uint64_t batch) { self.reader().begin(batch); })
       .def("is_useful", [](Reader self) { return self.reader().is_useful(); });
 
   nb::class_<PathMemory>(module, "PathMemory")

@@ -364,6 +364,7 @@ class DeferredSetup:
 
 class Setup:
     deferred: DeferredSetup
+    is_stream: bool
     is_torchs: bool
     data: Data
     file_system: str
@@ -416,7 +417,7 @@ class LoopMeter:
 
 class PassMeter:
     def __init__(self, loop: LoopMeter) -> None: ...
-    def ask(self) -> bool:
+    def ask(self, seconds_ago: float = 0) -> bool:
         """True, now and then, if the loader is starved."""
     def deliver(self, samples: int, has_slept: bool = False) -> None: ...
 
@@ -656,10 +657,10 @@ class PathReader:
     def __init__(self, cache: OpenCache | None, processes: int) -> None: ...
     def expect(self, path: bytes, batch: int, /) -> None: ...
     def forget_before(self, batch: int, /) -> None: ...
-    def take(self, path: bytes, /) -> tuple[bytes, tuple[int, int, int]] | None:
-        """The bytes, and their file's size, modification time and change time."""
+    def take(self, path: bytes, /) -> tuple[bytes, tuple[int, int, int], bool] | None:
+        """The bytes; their file's size and two times; and whether it was expected or cached."""
 
-    def refresh_statuses(self) -> None: ...
+    def begin(self, batch: int, /) -> None: ...
     def is_useful(self) -> bool: ...
 
 class PathMemory:

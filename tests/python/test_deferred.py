@@ -10,6 +10,7 @@ import time
 
 import cv2
 import numpy as np
+import psutil
 import pytest
 import torch
 from pictures import draw_folder, draw_image
@@ -355,3 +356,43 @@ def test_the_loader_names_the_lines_that_force_pixels_and_take_the_time(photos):
     assert (
         f"test_deferred.py:{line + 2} needed the whole image for ImageDraw.Draw, 16 times" in text
     )
+
+
+def under_vmap(path):
+    return torch.vmap(V.Normalize(MEAN, STD))(usual(path)[None])
+
+
+def compiled(path):
+    steps = v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)])
+    pixels = v2.functional.pil_to_tensor(Image.open(path).convert("RGB"))
+    return torch.compile(steps, fullgraph=True, backend="eager")(pixels)
+
+
+def pixel_by_pixel(path):
+    image = Image.open(path).convert("RGB").resize((60, 50))
+    other = image.transpose(0)
+    for place in np.ndindex(image.size):
+        image.putpixel(place, image.getpixel(place)[::-1])
+    return V.ToTensor()(image) - V.ToTensor()(other)
+
+
+def version_after_normalizing(path):
+    return V.Normalize(MEAN, STD, inplace=True)(usual(path))._version > 0
+
+
+@pytest.mark.parametrize("load", [under_vmap, compiled, pixel_by_pixel, version_after_normalizing])
+def test_unusual_ways_with_tensors_and_pixels(photos, load):
+    dataset = torch.utils.data.Subset(Files(photos, load), range(8))
+    assert_equal_batches(list(loader_of(dataset)), list(loader_of(dataset, defer=False)))
+
+
+def test_the_small_frames_of_a_clip_do_not_hold_their_sources():
+    frame, resident = np.zeros((1000, 1000, 3), np.uint8), psutil.Process().memory_info
+
+    def clip(_):
+        before = resident().rss
+        frames = [Image.fromarray(frame).resize((32, 32)) for _ in range(150)]
+        return len(frames) and resident().rss - before
+
+    dataset = type("Clips", (), {"__len__": lambda _: 1, "__getitem__": lambda _, i: clip(i)})()
+    assert next(iter(loader_of(dataset))).item() < 50 * frame.nbytes

@@ -11,6 +11,7 @@ import signal
 import time
 import warnings
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -143,10 +144,14 @@ def story(number, paths):
         seed(number)
     choose = random.Random(number).choice
     loader, seen = random_loader(choose, paths), []
+    # How far stock torch has run such a stream when a pass is left depends on the workers' timing.
+    is_racy = (
+        type(loader.dataset) is Stream and loader.persistent_workers and loader.num_workers > 1
+    )
     for _ in range(3):
         iterator = iter(loader)
         seen.append(type(iterator).__name__)
-        for step in range(choose([0, 2, 99, 99])):
+        for step in range(choose([0, 99 if is_racy else 2, 99, 99])):
             vars(loader.sampler).update(step=step) if type(loader.sampler) is Steered else None
             try:
                 seen.append(described(next(iterator)))
@@ -198,7 +203,7 @@ def run_fed(function, *arguments):
 
 def worker_facts(samples):
     """Whether the worker is Stoker's, and what it shares with the trainer."""
-    return signal.getsignal(signal.SIGINT) is signal.SIG_IGN, samples[0].item()
+    return signal.getsignal(signal.SIGINT).__module__.startswith("stoker"), samples[0].item()
 
 
 def under_spawn():
@@ -219,6 +224,71 @@ def under_spawn():
 
 def test_spawned_workers_share_the_datasets_tensors_as_torchs_do():
     assert run_fed(under_spawn) == [[(True, 0)], [(True, 1)]]
+
+
+class Odd(data.Dataset):
+    """Its samples and its indices share memory with what the worker or the trainer keeps."""
+
+    def __init__(self):
+        self.series, self.bank = torch.rand(4, 5000), torch.zeros(6, 2).share_memory_()
+        self.targets = [torch.ones(2) for _ in range(6)]
+
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        window = self.series[:, index : index + 35]
+        return window, self.bank[index], self.targets[index], np.arange(9, dtype=">f4")
+
+
+def as_it_is(sample):
+    return sample
+
+
+def sharing_story():
+    torch.manual_seed(0)
+    dataset, seen = Odd(), []
+    options = {"num_workers": 1, "persistent_workers": True, "collate_fn": as_it_is}
+    loader = data.DataLoader(dataset, None, sampler=torch.randperm(6), **options)
+    for _ in range(3):
+        for sample in loader:
+            sample[1].add_(1)
+            sample[2].mul_(2)
+            seen.append((described(sample), sample[3].flags.owndata))
+    return seen, dataset.bank.tolist()
+
+
+def sharing_stories():
+    stock = sharing_story()
+    stoker.feed()
+    return stock, sharing_story()
+
+
+def test_memory_that_torch_would_share_is_shared():
+    [(stock, ours)] = run_ranks(None, sharing_stories)
+    assert ours == stock
+    assert stock[1] == [[3, 3]] * 6
+
+
+class Module:
+    """Its loader can be reached from the collate_fn, as in a LightningDataModule."""
+
+    def __init__(self, context):
+        options = {"num_workers": 1, "multiprocessing_context": context}
+        self.loader = data.DataLoader(range(4), 2, collate_fn=self.collate, **options)
+
+    def collate(self, samples):
+        return sum(samples)
+
+
+def from_threads_and_under_spawn():
+    loader = Module("fork").loader
+    with ThreadPoolExecutor(3) as pool:
+        return [*pool.map(list, [loader] * 3), list(Module("spawn").loader)]
+
+
+def test_the_loader_itself_is_never_changed():
+    assert run_fed(from_threads_and_under_spawn) == [[1, 5]] * 4
 
 
 class Troubled(data.Dataset):

@@ -41,6 +41,16 @@ class Row:
     label: int
 
 
+@dataclass(slots=True)
+class Slotted:
+    name: str
+
+
+class OfGlobals:
+    def __getitem__(self, index):
+        return NAMES[index]
+
+
 class Untouchable(list):
     def __getitem__(self, index):
         raise AssertionError("the user's code must not run")
@@ -79,6 +89,13 @@ SHAPES = {
         plain,
     ),
     "padded ids": (holding(ids=np.array(IDS)), lambda index: [f"/data/{IDS[index]:012}.jpg"]),
+    "ids in a tensor": (holding(ids=torch.tensor(IDS)), lambda index: [f"/data/{IDS[index]}.jpg"]),
+    "slots": (holding(rows=list(map(Slotted, NAMES))), plain),
+    "a global list": (OfGlobals(), plain),
+    "pandas by label": (
+        holding(frame=pd.DataFrame({"name": NAMES[::-1]}, range(COUNT)[::-1])),
+        plain,
+    ),
     "the index": (holding(), lambda index: [f"frames/{index + 1:05}.png"]),
     "image and mask": (
         holding(names=NAMES),
@@ -152,6 +169,7 @@ def read_ahead_count(loader):
         (lambda path: cv2.imread(path), 0),
         (lambda path: torchvision.io.decode_image(path).numpy(), 0),
         (through_descriptor, 0),
+        (lambda path: cv2.imdecode(np.fromfile(path, dtype=np.uint8), 1), 0),
     ],
 )
 def test_each_way_of_reading_is_served(files, read, workers):
@@ -209,7 +227,7 @@ def test_a_file_that_is_gone_raises_as_ever(files):
 
 
 ON_SLOW_STORAGE = """
-import glob, os, sys, zlib
+import glob, os, sys, time, zlib
 import numpy as np, stoker
 from PIL import Image
 
@@ -233,6 +251,13 @@ for _ in range(3):
 changed = os.path.join(source, Files.names[17])
 Image.open(changed).transpose(0).save(changed)
 assert epoch(mount, cache=cache) == epoch(source, defer=False)
+
+# Another host rewrites a file that has been read ahead.
+batches = iter(stoker.DataLoader(Files(mount), 8, output="numpy"))
+next(batches), next(batches), time.sleep(0.3)
+changed = os.path.join(source, Files.names[30])
+Image.open(changed).transpose(0).save(changed)
+assert (np.concatenate(list(batches))[14] == Files(source)[30]).all()
 """
 
 
@@ -248,4 +273,5 @@ def test_the_cache_spares_slow_storage_and_notices_a_change(tmp_path):
     done = subprocess.run([SLOWFS, source, mount, *command], capture_output=True, timeout=200)
     assert done.returncode == 0, done.stderr.decode()
     size = sum(path.stat().st_size for path in source.glob("*/*"))
-    assert size <= json.loads(done.stdout.splitlines()[-1])["bytes"] < 1.5 * size
+    # One pass fills the cache, and the last one has none.
+    assert 2 * size <= json.loads(done.stdout.splitlines()[-1])["bytes"] < 2.5 * size

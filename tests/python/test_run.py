@@ -121,6 +121,13 @@ def test_python_starts_as_it_would_have(tmp_path):
     assert (watched.stdout, watched.stderr) == (subprocess.check_output(probe, env=variables), b"")
 
 
+def test_a_wrapper_may_replace_pythonpath():
+    probe = python("import sys; print('_stoker_agent' in sys.modules, sys.path)")
+    command = ["env", "PYTHONPATH=.", *probe]
+    plain = subprocess.check_output(command)
+    assert stoker_run("--", *command).stdout == plain.replace(b"False", b"True")
+
+
 def test_a_python_without_stoker_runs_and_is_told_of(tmp_path):
     (tmp_path / "torch.py").write_text("answer = 42")
     script = "import sys; sys.modules['stoker'] = None; import torch; print(torch.answer)"

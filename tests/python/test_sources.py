@@ -109,7 +109,7 @@ def grey(path):
     [
         (
             lambda _: cifar(Brighter),
-            "Brighter is a subclass of torchvision's, and may compute anything. Use CIFAR10 itself",
+            "Brighter is a subclass of torchvision's, and may compute anything",
         ),
         (lambda _: data.Subset(Relabelled(IMAGES, range(30), EVALUATE), [4, 2]), "__getitem__"),
         (

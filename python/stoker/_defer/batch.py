@@ -13,7 +13,7 @@ from stoker._base.types import Dataset, Index, Indices
 from stoker._data.cache import Cache
 from stoker._data.sources import is_iterable, size_of
 from stoker._defer.columns import Columns
-from stoker._defer.current import current
+from stoker._defer.current import Work, current
 from stoker._defer.guesses import Guesser, Recollection
 from stoker._defer.hooks import hooks
 from stoker._defer.lines import LineTimer, caller
@@ -25,6 +25,10 @@ _SWITCH = dict.fromkeys(("", "1", "true", "on", "yes"), True)
 _SWITCH |= dict.fromkeys(("0", "false", "off", "no"), False)
 # After so many batches in a row with no image, only one in so many gets the stand-ins.
 _IDLE_BATCHES, _WATCHED_ONE_IN = 8, 32
+# Once a sample has taken in this many bytes of pixels, its small images let go of their sources.
+_MOST_HELD_BYTES = 16 << 20
+# With more calls of getpixel or putpixel a sample, the hooks would cost more than they save.
+_MOST_PIXEL_CALLS = 1000
 
 
 @dataclass(frozen=True)
@@ -94,8 +98,9 @@ class Batchwork:
         # The images that got a stand-in, and where the current sample's begin.
         self._images: list[weakref.ref[Any]] = []
         self._first_of_sample = 0
-        self._outer: Batchwork | None = None
-        self._idle_batches = 0
+        self._outer: Work | None = None
+        self._idle_batches = self._held_bytes = self._pixel_calls = 0
+        self._has_hooks = False
         self.is_deferring = False
 
     @property
@@ -116,7 +121,7 @@ class Batchwork:
     def image_of(self, picture: _core.Picture, is_whole_file: bool) -> Any:
         """A Pillow image of what the core has read for Python steps."""
         image = importlib.import_module("stoker._defer.pillow").image_of(
-            picture, is_whole_file, self.is_deferring
+            picture, is_whole_file, self._has_hooks
         )
         self.tally.add(Tally.IMAGES, Tally.NATIVE)
         self._idle_batches = 0
@@ -129,16 +134,18 @@ class Batchwork:
         self.is_deferring = is_due and hooks.has_library and _pillow_bears_it(self)
         if self.is_deferring:
             hooks.enter()
-            current.work = self
+            current.work, self._has_hooks, self._pixel_calls = self, True, 0
+        elif self._deferral.is_on and not is_due:
+            self.tally.add(Tally.UNWATCHED)
 
     def __exit__(self, *_: object) -> None:
         self.lines.discard()
         current.work = None
         try:
             if self.is_deferring:
-                self._end_batch()
-                # After Ctrl-C in the line above the hooks stay, since an image may yet need them.
-                hooks.leave()
+                self._end_deferring()
+                if self.columns is not None:
+                    self.columns.end_batch()
         finally:
             current.work = self._outer
 
@@ -161,6 +168,21 @@ class Batchwork:
         self.notice_sample()
         self._images.append(weakref.ref(image))
 
+    def make_room(self, size: int) -> None:
+        """Call it before taking in that many bytes of pixels, and never under a picture's lock."""
+        self.notice_sample()
+        if self._held_bytes > _MOST_HELD_BYTES:
+            _shed(self._living_images())
+            self._held_bytes = 0
+        self._held_bytes += size
+
+    def note_pixel(self) -> None:
+        """A loop over single pixels ends the deferring for the rest of its batch."""
+        self._pixel_calls += 1
+        if self._pixel_calls > _MOST_PIXEL_CALLS * max(self._progress.row + 1, 1):
+            current.work = None
+            self._end_deferring()
+
     def note_forcing(self, is_whole: bool) -> None:
         self.tally.add(Tally.FORCINGS, Forcing(*caller(sys._getframe(1)), is_whole))
 
@@ -175,31 +197,44 @@ class Batchwork:
         cache = None if self._has_encoded else self._cache()
         picture, was_cached = _core.Picture.of_jpeg(data, cache, decode)
         if picture is not None:
+            self.make_room(picture.size[0] * picture.size[1] * picture.channels)
             self.tally.add(Tally.IMAGES, Tally.CACHED if was_cached else Tally.DEFERRED)
             if cache is not None and not was_cached and not cache.has_room(2 * len(data)):
                 self.tally.add(Tally.FULL_CACHE, cache.budget)
         return picture
 
-    def _end_sample(self, sheds: bool) -> None:
-        self._ahead.end_sample(self._row)
-        self._has_encoded = False
+    def _living_images(self) -> list[Any]:
+        """Of the current sample."""
         first, images = self._first_of_sample, self._images
         alive = [image for reference in images[first:] if (image := reference()) is not None]
         images[first:] = map(weakref.ref, alive)
-        self._first_of_sample = len(images)
-        for image in alive if sheds else ():
-            sys.modules["stoker._defer.pillow"].shed(image)
+        return alive
 
-    def _end_batch(self) -> None:
-        """Images that outlive the batch become ordinary ones."""
+    def _end_sample(self, sheds: bool) -> None:
+        self._ahead.end_sample(self._row)
+        self._has_encoded, self._held_bytes = False, 0
+        alive = self._living_images()
+        self._first_of_sample = len(self._images)
+        _shed(alive if sheds else ())
+
+    def _end_deferring(self) -> None:
+        """Images that outlive it become ordinary ones."""
+        if not self._has_hooks:
+            return
         self._end_sample(sheds=False)
         self._row = _NO_ROW
         for reference in self._images:
             if (image := reference()) is not None:
                 sys.modules["stoker._defer.pillow"].release(image)
         self._images, self._first_of_sample = [], 0
-        if self.columns is not None:
-            self.columns.end_batch()
+        # After Ctrl-C in the lines above the hooks stay, since an image may yet need them.
+        self._has_hooks = False
+        hooks.leave()
+
+
+def _shed(images: Sequence[Any]) -> None:
+    for image in images:
+        sys.modules["stoker._defer.pillow"].shed(image)
 
 
 _trials: list[bool] = []

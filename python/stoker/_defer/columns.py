@@ -1,5 +1,6 @@
 """Has the core write a sample's last tensor straight into its place in the batch."""
 
+import mmap
 import sys
 import weakref
 from collections import Counter
@@ -38,11 +39,8 @@ class Recycler:
 
     def __call__(self, size: int) -> NDArray[np.uint8]:
         idle = [block for block, user in self._blocks if user() is None and len(block) == size]
-        if idle:
-            block = idle[0]
-        else:
-            torch = sys.modules["torch"]
-            block = torch.empty(size, dtype=torch.uint8, device="cpu").numpy()
+        # From malloc, the blocks of one pass after another would fragment the heap.
+        block = idle[0] if idle else np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
         lent = np.frombuffer(block.data, np.uint8)
         others = [entry for entry in self._blocks if entry[0] is not block]
         # Where none has fitted, the idle blocks are of sizes that have gone out of use.

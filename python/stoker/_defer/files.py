@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import BuiltinFunctionType
 from typing import Any
 
+import numpy as np
+
 from stoker._defer.current import current
 from stoker._defer.patches import Builtin, Patch
 
@@ -20,7 +22,11 @@ _CHUNK = 256 << 10
 
 def patches() -> list[Patch]:
     """pathlib calls `io.open`."""
-    return [Patch(builtins, "open", _opening), Patch(io, "open", _opening)]
+    return [
+        Patch(builtins, "open", _opening),
+        Patch(io, "open", _opening),
+        Patch(np, "fromfile", _reading_array),
+    ]
 
 
 def is_image_path(path: Any) -> bool:
@@ -90,6 +96,26 @@ def _opening(original: Callable[..., Any]) -> Callable[..., Any]:
     return Builtin(open_file, original)
 
 
+def _reading_array(original: Callable[..., Any]) -> Builtin:
+    """NumPy reads through the file's descriptor, which would fetch the file again."""
+
+    def fromfile(*arguments: Any, **options: Any) -> Any:
+        given = [*arguments, *options.values()]
+        is_plain = len(given) == 2 and options.keys() <= {"dtype"} and is_image_path(given[0])
+        if (work := current.work) is None or not is_plain:
+            return original(*arguments, **options)
+        if (given[1] is np.uint8 or given[1] == "uint8") and (content := work.content(given[0])):
+            return np.frombuffer(content, np.uint8).copy()
+        # Or NumPy's own call of open() would count as a second file.
+        current.work = None
+        try:
+            return original(*arguments, **options)
+        finally:
+            current.work = work
+
+    return Builtin(fromfile, original)
+
+
 def _reads_bytes(
     path: object = None,
     /,
@@ -99,4 +125,4 @@ def _reads_bytes(
     **rest: object,
 ) -> bool:
     is_plain = not rest and all(argument is None for argument in more)
-    return mode == "rb" and is_plain and buffering in (-1, 0) and path is not None
+    return mode == "rb" and is_plain and buffering == -1 and path is not None

@@ -1,16 +1,17 @@
 """The values that a dataset's own lists and tables hold for an index.
 
-Only the containers of Python, NumPy, pandas and pyarrow are looked into, so none of the user's code
-runs.
+Only the containers of Python, NumPy, torch, pandas and pyarrow are looked into, so none of the
+user's code runs.
 """
 
+import contextlib
 import functools
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
-from types import FunctionType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ def _leaves(
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, PurePath) or (type(value) is bytes and len(value) < 4096):
+    if isinstance(value, (PurePath, os.DirEntry)) or (type(value) is bytes and len(value) < 4096):
         return os.fsdecode(value)
     return int(value) if type(value) is float and value.is_integer() else value
 
@@ -85,6 +86,9 @@ def _contents(value: Any) -> Any:
     try:
         return object.__getattribute__(value, "__dict__")
     except AttributeError:
+        slots = [one for one in vars(type(value)).values() if type(one) is MemberDescriptorType]
+        with contextlib.suppress(AttributeError):  # for a slot that is not set
+            return {slot.__name__: slot.__get__(value) for slot in slots}
         return ()
 
 
@@ -116,6 +120,9 @@ def _item(contents: Any, key: Any) -> Any:
 def _tables(dataset: object) -> Iterator[Step]:
     """A function from a key to an entry, for each container that the dataset holds."""
     waiting, seen = deque([(dataset, 0)]), {id(dataset)}
+    if type(method := getattr(type(dataset), "__getitem__", None)) is FunctionType:
+        named = (method.__globals__.get(name) for name in method.__code__.co_names)
+        waiting += [(value, _OBJECT_DEPTH) for value in named if value is not None]
     while waiting and len(seen) < _MOST_OBJECTS:
         value, depth = waiting.popleft()
         if columns := _columns(value):
@@ -135,12 +142,16 @@ def _tables(dataset: object) -> Iterator[Step]:
 def _columns(value: Any) -> list[Step]:
     """Of an array or a table."""
     pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+    if type(value) is getattr(sys.modules.get("torch"), "Tensor", None):
+        with contextlib.suppress(TypeError, RuntimeError):  # not a plain one on the CPU
+            value = value.numpy()
     if isinstance(value, np.ndarray):
         is_table = type(value) is np.ndarray and value.ndim in (1, 2)
         return [functools.partial(_entry, value) if is_table else _nothing]
     if pandas is not None and isinstance(value, pandas.DataFrame):
         columns = [column for _, column in value.iloc[:, :_MOST_FIELDS].items()]
-        return [functools.partial(_entry, one.array) for one in columns] or [_nothing]
+        entries: list[Step] = [functools.partial(_entry, one.array) for one in columns]
+        return [*entries, functools.partial(_position, value.index)]
     if pandas is not None and isinstance(value, (pandas.Series, pandas.Index)):
         return [functools.partial(_entry, value.array)]
     if arrow is not None and isinstance(value, (arrow.Table, arrow.ChunkedArray, arrow.Array)):
@@ -153,6 +164,11 @@ def _entry(array: Any, key: Any) -> Any:
     if type(key) is not int:
         raise TypeError
     return _plain(array[key])
+
+
+def _position(index: Any, label: Any) -> Any:
+    """For `frame.loc[label]`."""
+    return _plain(index.get_loc(label))
 
 
 def _arrow_entry(array: Any, key: Any) -> Any:

@@ -24,6 +24,7 @@ Pixels = NDArray[np.uint8]
 _UNCHANGED, _GREY, _BGR, _IGNORE_ORIENTATION, _RGB = -1, 0, 1, 128, 256
 _LARGEST_FILE = 64 << 20
 _APP1, _START_OF_SCAN = 0xE1, 0xDA
+_FRAMES = (0xC0, 0xC1, 0xC2)
 
 
 def patches() -> list[Patch]:
@@ -53,7 +54,10 @@ class _Decoder:
         pixels, obstacle = None, "files for OpenCV that are no JPEGs"
         if data.startswith(b"\xff\xd8\xff"):
             obstacle = "unusual or damaged JPEGs, or unusual flags of OpenCV"
-            if type(flags) is int and self._trusts.get(flags):
+            # OpenCV's grey is a colour JPEG's own luma.
+            if flags in (_GREY, _IGNORE_ORIENTATION) and not _is_grey(data):
+                obstacle = "colour JPEGs as grey"
+            elif type(flags) is int and self._trusts.get(flags):
                 pixels = self._pixels(work.open_jpeg(data, None), data, flags)
         if pixels is None:
             work.tally.add(Tally.IMAGES, obstacle)
@@ -61,7 +65,6 @@ class _Decoder:
 
     def _pixels(self, picture: _core.Picture | None, data: bytes, flags: int) -> Pixels | None:
         colours = flags if flags == _UNCHANGED else flags & ~_IGNORE_ORIENTATION
-        # OpenCV's grey is a colour JPEG's own luma.
         if picture is None or (colours == _GREY and picture.channels == 3):
             return None
         if flags != _UNCHANGED and not flags & _IGNORE_ORIENTATION:
@@ -121,6 +124,10 @@ def _segments(data: bytes) -> Iterator[bytes]:
         if head[1] == _START_OF_SCAN:
             return
         start = end
+
+
+def _is_grey(data: bytes) -> bool:
+    return any(one[1] in _FRAMES and one[9:10] == b"\1" for one in _segments(data))
 
 
 def _reading(decoder: _Decoder, original: Callable[..., Any]) -> Builtin:

@@ -29,6 +29,7 @@ _KEEPING |= {"thumbnail", "getpalette", "exif_transpose"}
 _WRAPPING = {"convert", "resize", "filter", "histogram", "paste", "__transformer", "blend", "merge"}
 _IS_WRAPPED = dict.fromkeys(_KEEPING, False) | dict.fromkeys(_WRAPPING, True)
 _MODULES = ("PIL.Image", "PIL.ImageOps")
+_OF_ONE_PIXEL = ("getpixel", "putpixel")
 _JPEG_MODULES = ("PIL.JpegImagePlugin", "PIL.MpoImagePlugin")
 # The releases whose functions of those names were read.
 _KNOWN_RELEASES = ("11", "12", "13")
@@ -150,6 +151,9 @@ def _loading(original: Callable[..., Any]) -> Callable[..., Any]:
     def load(image: Any) -> Any:
         core = image._im  # noqa: SLF001
         if type(core) is not StandIn or core.real is not None:
+            work = current.work
+            if work is not None and sys._getframe(1).f_code.co_name in _OF_ONE_PIXEL:
+                work.note_pixel()
             return original(image)
         if not _drops_result(sys._getframe(1)):
             core.force()
@@ -201,10 +205,14 @@ def _loading_file(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def load(image: Any) -> Any:
-        if image.tile and (work := current.work) is not None:
+        if (work := current.work) is None:
+            return original(image)
+        if image.tile:
             work.notice_sample()
             if (obstacle := _defer_file(image, decode)) is not None:
                 work.tally.add(Tally.IMAGES, obstacle)
+        elif sys._getframe(1).f_code.co_name in _OF_ONE_PIXEL:
+            work.note_pixel()
         return original(image)
 
     return load

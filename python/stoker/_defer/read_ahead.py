@@ -1,7 +1,6 @@
 """Reads a dataset's image files before it opens them, wherever storage makes it wait."""
 
 import os
-import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -12,9 +11,6 @@ from stoker._base.types import Index, Indices
 from stoker._defer.guesses import Guesser
 from stoker._defer.tally import Tally
 
-# A status that takes longer has come from a server.
-_SLOW_STATUS_SECONDS = 300e-6
-_REFRESH_SECONDS = 0.25
 # A sample that opens more files than this is not read ahead.
 _MOST_PATHS = 256
 
@@ -42,7 +38,6 @@ class ReadAhead:
         self._opened: list[bytes] = []  # by the current sample
         self._meter = _core.BlockMeter()
         self._blocked_samples, self._patience = 0, 2
-        self._refreshed = 0.0
 
     @property
     def is_on(self) -> bool:
@@ -58,7 +53,7 @@ class ReadAhead:
         while key in self._upcoming:
             number, _ = self._upcoming.pop(next(iter(self._upcoming)))
             if self._reader is not None:
-                self._reader.forget_before(number)
+                self._reader.begin(number)
         if self._reader is not None:
             self._tally.add(Tally.READING_AHEAD)
 
@@ -69,8 +64,8 @@ class ReadAhead:
             self._cache()  # Opening it blocks, which is not the storage's fault.
             self._meter.start()
         self._opened.append(name)
-        content = None if self._reader is None else self._take(self._reader, name)
-        self._tally.add(Tally.PATHS, content is not None)
+        content, was_early = self._take(name) or (None, False)
+        self._tally.add(Tally.PATHS, was_early)
         return content
 
     def end_sample(self, row: int) -> None:
@@ -112,22 +107,18 @@ class ReadAhead:
         for key, (_, indices) in self._upcoming.items():
             self._upcoming[key] = self._guess(indices), indices
 
-    def _take(self, reader: _core.PathReader, name: bytes) -> bytes | None:
-        if b"\0" in name or (file := reader.take(_absolute(name))) is None:
+    def _take(self, name: bytes) -> tuple[bytes, bool] | None:
+        reader = self._reader
+        if reader is None or b"\0" in name or (file := reader.take(_absolute(name))) is None:
             return None
-        content, stamp = file
-        # The file may have changed since it was read, even by this very sample.
-        started = time.monotonic()
+        content, stamp, was_early = file
+        # This host may have changed the file since the batch began, even in this very sample.
         try:
             now = os.stat(name)
         except OSError:
             return None
-        if time.monotonic() - started > _SLOW_STATUS_SECONDS and started > self._refreshed:
-            self._refreshed = started + _REFRESH_SECONDS
-            reader.refresh_statuses()
-        if stamp != (now.st_size, now.st_mtime_ns, now.st_ctime_ns):
-            return None
-        return content
+        is_current = stamp == (now.st_size, now.st_mtime_ns, now.st_ctime_ns)
+        return (content, was_early) if is_current else None
 
 
 def _key_of(indices: Indices) -> Hashable:

@@ -17,6 +17,8 @@ from stoker._defer.tally import Tally
 
 # Copying a smaller image from Pillow would cost more than the core saves.
 _LEAST_ADOPTED_PIXELS = 1024
+# Pillow cuts many small tiles out of one image more cheaply.
+_MOST_CROPS = 16
 # The EXIF orientation that asks for each of Image.Transpose.
 _ORIENTATIONS = {0: 2, 1: 4, 2: 8, 3: 3, 4: 6, 5: 5, 6: 7}
 _AFFINE = 0
@@ -28,6 +30,12 @@ class CannotRecordError(ValueError):
 
 def real_of(value: Any) -> Any:
     return value.force() if type(value) is StandIn else value
+
+
+def adopt(real: ImagingCore) -> Picture:
+    if (work := current.work) is not None:
+        work.make_room(real.size[0] * real.size[1] * real.bands)
+    return picture_of(real)
 
 
 def recorded(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -62,14 +70,24 @@ class StandIn:
     One that is made around Pillow's core lives for one call, which may copy that core's pixels.
     """
 
-    __slots__ = ("bands", "colour", "is_whole_file", "mode", "palette", "picture", "real", "size")
+    __slots__ = (
+        "bands",
+        "colour",
+        "crops",
+        "is_whole_file",
+        "mode",
+        "palette",
+        "picture",
+        "real",
+        "size",
+    )
     readonly = 0
 
     def __init__(self, mode: str, picture: Picture, is_whole_file: bool = False) -> None:
         self.mode, self.size, self.bands = mode, picture.size, CHANNELS[mode]
         self.picture: Picture | None = picture
         self.real: ImagingCore = None
-        self.is_whole_file = is_whole_file
+        self.is_whole_file, self.crops = is_whole_file, 0
         # Of mode P: a core of one pixel, which keeps the palette.
         self.palette: ImagingCore = None
         # Of an image from Image.new that nothing has changed.
@@ -80,7 +98,7 @@ class StandIn:
         self = cls.__new__(cls)
         self.mode, self.size, self.bands, self.real = real.mode, real.size, real.bands, real
         self.picture = self.palette = self.colour = None
-        self.is_whole_file = False
+        self.is_whole_file, self.crops = False, 0
         return self
 
     def force(self) -> ImagingCore:
@@ -120,7 +138,7 @@ class StandIn:
         if self.picture is not None:
             return self.picture
         require(self.mode in CHANNELS and self.size[0] * self.size[1] >= _LEAST_ADOPTED_PIXELS)
-        return picture_of(self.real)
+        return adopt(self.real)
 
     def followed_by(self, picture: Picture, mode: str | None = None) -> "StandIn":
         result = StandIn(mode or self.mode, picture)
@@ -139,6 +157,8 @@ class StandIn:
     @recorded("crop")
     def crop(self, box: tuple[int, int, int, int]) -> "StandIn":
         left, top, right, bottom = box
+        self.crops += 1
+        require(self.crops <= _MOST_CROPS)
         return self.followed_by(self.own().cropped(left, top, right - left, bottom - top))
 
     @recorded("resize")
@@ -250,8 +270,10 @@ def filled(mode: str, size: tuple[int, int], pixel: ImagingCore) -> StandIn | No
     value = pixel.getpixel((0, 0))
     colour = (value,) * 3 if mode == "L" else value
     try:
+        if size[0] * size[1] < _LEAST_ADOPTED_PIXELS:
+            return None
         result = StandIn(mode, Picture.filled(size, CHANNELS[mode], colour))
-    except (UsageError, TypeError):
+    except (UsageError, TypeError, LookupError):
         return None
     result.colour = colour
     return result
@@ -265,5 +287,5 @@ def blend(first: StandIn, second: StandIn, share: float) -> StandIn:
 def merge(mode: str, *bands: StandIn) -> StandIn:
     require(CHANNELS.get(mode) == len(bands) == 3 and all(band.mode == "L" for band in bands))
     require(any(band.picture for band in bands))
-    first, second, third = (band.picture or picture_of(band.real) for band in bands)
+    first, second, third = (band.picture or adopt(band.real) for band in bands)
     return StandIn(mode, first.merged(second, third))

@@ -25,6 +25,8 @@ class Tally:
     PATHS = "paths"
     # How many batches had read-ahead turned on.
     READING_AHEAD = "reading ahead"
+    # How many batches ran without stand-ins, because many before them had no image.
+    UNWATCHED = "unwatched"
     STEPS = "steps"
     FORCINGS = "forcings"
     # Kinds of steps that are left to their library, because its pixels are not the core's.

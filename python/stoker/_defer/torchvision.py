@@ -16,11 +16,11 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from stoker import _core
 from stoker._defer import pillow
 from stoker._defer.current import current
-from stoker._defer.exchange import CHANNELS, bytes_of, picture_of
+from stoker._defer.exchange import CHANNELS, bytes_of
 from stoker._defer.files import is_image_path
 from stoker._defer.patches import Patch
 from stoker._defer.pillow_trust import noise
-from stoker._defer.stand_in import CannotRecordError, StandIn, require
+from stoker._defer.stand_in import CannotRecordError, StandIn, adopt, require
 from stoker._defer.tally import Tally
 from stoker._defer.trust import Trust
 
@@ -90,7 +90,7 @@ def _taken_over(
 
         @functools.wraps(original)
         def call(*arguments: Any, **options: Any) -> torch.Tensor:
-            if (work := current.work) is not None and is_trusted:
+            if not _is_traced() and (work := current.work) is not None and is_trusted:
                 try:
                     result = ours(*arguments, **options)
                 except (CannotRecordError, _core.UsageError, TypeError):
@@ -107,12 +107,17 @@ def _taken_over(
     return make
 
 
+def _is_traced() -> bool:
+    """Under torch.compile or torch.vmap, tensors have no memory of their own."""
+    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()  # noqa: SLF001
+
+
 def _picture_in(image: Any) -> _core.Picture:
     require(isinstance(image, Image.Image) and type(image).__module__.startswith("PIL."))
     image.load()
     core = pillow.core_of(image)
     require(core.mode == image.mode and image.mode in CHANNELS)
-    return (type(core) is StandIn and core.picture) or picture_of(image.im)
+    return (type(core) is StandIn and core.picture) or adopt(image.im)
 
 
 def _adjust_hue(img: Any, hue_factor: float) -> Any:
@@ -138,8 +143,11 @@ def _to_tensor(pic: Any) -> torch.Tensor:
 
 def _normalize(tensor: torch.Tensor, mean: Any, std: Any, inplace: bool = False) -> torch.Tensor:
     _require_plain(tensor, torch.float32)
+    require(not (inplace and tensor.is_inference()))
     result, streams = (tensor, False) if inplace else _floats_like(tensor)
     _core.normalize(to_dlpack(tensor), to_dlpack(result), _numbers(mean), _numbers(std), streams)
+    if inplace:
+        torch.autograd.graph.increment_version(tensor)
     return result
 
 

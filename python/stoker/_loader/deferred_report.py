@@ -93,11 +93,13 @@ def _findings(tally: Tally) -> Iterator[str]:
         yield f"Deferred to the core: {', '.join(steps)}."
     elif not images:
         yield "Nothing was deferred: no image was decoded by Pillow, cv2.imread or cv2.imdecode."
+    if unwatched := int(tally.get(Tally.UNWATCHED)):
+        yield f"Stoker did not look into {unwatched:,} batches, since many before had no image."
     for name in tally.of(Tally.DISTRUSTED):
         yield f"Not deferred, since the installed library gives other pixels than Stoker: {name}."
     for (call, line, is_whole), count in tally.of(Tally.FORCINGS).most_common(_MOST_NAMED):
         what = "the whole image" if is_whole else "pixels"
-        cost = " A crop before it would decode less." if is_whole else ""
+        cost = " A crop before it would decode less." if is_whole and "fit" not in call else ""
         yield f"{line or 'The loader'} needed {what} for {call}, {count:,} times.{cost}"
     if paths[True]:
         yield f"{paths[True]:,} of {paths.total():,} image files came from the read-ahead."

@@ -10,7 +10,7 @@ from stoker._base.arguments import warn
 from stoker._base.types import Batch
 from stoker._data.adapters import Leaf
 from stoker._data.datasets import NativeDataset
-from stoker._data.sources import Source, nested_datasets
+from stoker._data.sources import Source, is_iterable, nested_datasets
 from stoker._execute.cache_watch import CacheWatch
 from stoker._loader.deferred_report import DeferredReport
 from stoker._loader.options import Options
@@ -142,6 +142,7 @@ class Monitor:
         if source.is_native and options.python_collation() is None:
             return
         setup.python_step = _python_step(source, options)
+        setup.is_stream = is_iterable(source.dataset)
         setup.workers, setup.persistent_workers = options.num_workers, options.persistent_workers
         if setup.workers > 0:
             setup.threads = max(1, setup.threads // setup.workers) * setup.workers

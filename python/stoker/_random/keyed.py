@@ -157,6 +157,8 @@ class KeyedRngs:
     Threads take turns.
     """
 
+    _seed_torch: Callable[[int], object] | None
+
     def __enter__(self) -> Callable[[int], None]:
         shared = self._shared = _generators()
         self._turns = shared.turns

@@ -351,7 +351,7 @@ class Advisor {
     if (!deferred().opens_images) return workers + ", or copy the data to a local disk";
     const std::string cache = cache_for_python();
     const std::string rest = cache.empty() ? workers : cache + ", or " + workers;
-    if (deferred().reads_ahead) return rest;
+    if (deferred().reads_ahead || setup_.is_stream) return rest;
     return "keep the files' paths in a list on the dataset, so that they can be read ahead, or " +
            rest;
   }

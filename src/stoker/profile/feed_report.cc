@@ -59,7 +59,10 @@ watch::Appendix report_feed(const watch::Snapshot& snapshot) {
     const FedLoader*& kept = hungriest[loader.key];
     if (kept == nullptr || loader.waited > kept->waited) kept = &loader;
   }
-  std::string text;
+  const bool has_fed = std::ranges::any_of(snapshot.processes, [](const watch::ProcessState& one) {
+    return one.notes.contains("feed");
+  });
+  std::string text = has_fed ? "" : "stoker: --feed has served no loader of torch's in this job.\n";
   for (const FedLoader& loader : loaders) {
     if (hungriest.at(loader.key) != &loader) continue;
     const std::string rank = loader.rank < 0 ? "" : fmt::format(" on rank {}", loader.rank);

@@ -67,12 +67,27 @@ TEST_F(PathReaderTest, EachExpectedFileIsReadOnceWhateverTheOrderOfItsUse) {
   for (int i = 0; i < 100; ++i) folder_.write(std::to_string(i), std::to_string(i * i));
   for (int i = 0; i < 100; ++i) reader_->expect(folder_.path(std::to_string(i)), i / 10);
   reader_->expect(folder_.path("missing"), 10);
-  reader_->refresh_statuses();
+  reader_->begin(0);
   for (int i = 99; i >= 0; --i) EXPECT_EQ(take(std::to_string(i)), std::to_string(i * i));
   EXPECT_EQ(take("missing"), "failed");
   EXPECT_EQ(take("5"), "unexpected");
   EXPECT_EQ(files_.opens, 101);
   EXPECT_TRUE(reader_->is_useful());
+}
+
+TEST_F(PathReaderTest, AFileThatChangesBeforeItsBatchIsReadAgain) {
+  start();
+  for (const char* name : {"changed", "same", "last"}) {
+    folder_.write(name, "first");
+    reader_->expect(folder_.path(name), 1);
+  }
+  while (files_.opens < 3) std::this_thread::sleep_for(1ms);
+  EXPECT_EQ(take("last"), "first");
+  folder_.write("changed", "the second");
+  reader_->begin(1);
+  EXPECT_EQ(take("changed"), "the second");
+  EXPECT_EQ(take("same"), "first");
+  EXPECT_LE(files_.opens, 4);
 }
 
 TEST_F(PathReaderTest, WrongGuessesThatHangHoldUpNoFileAndAreForgotten) {

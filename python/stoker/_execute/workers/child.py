@@ -1,10 +1,8 @@
 """The life of a worker process."""
 
-import atexit
 import contextlib
 import faulthandler
 import gc
-import os
 import pickle
 import signal
 import socket
@@ -43,7 +41,9 @@ def life_of_a_worker(trainer: int) -> Iterator[None]:
     _core.keep_freed_memory()
     _core.end_with(trainer)
     # The trainer answers Ctrl-C, and a handler that it installed is not meant for a worker.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # SIG_IGN would pass on to the programs that the dataset starts.
+    signal.signal(signal.SIGINT, _carry_on)
+    signal.siginterrupt(signal.SIGINT, False)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.set_wakeup_fd(-1)
@@ -54,8 +54,10 @@ def life_of_a_worker(trainer: int) -> Iterator[None]:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
-    # As a forked worker ends. A spawned one would spend a second on unloading torch.
-    atexit.register(os._exit, 0)
+
+
+def _carry_on(*_: object) -> None:
+    pass
 
 
 class _Unwanted(BaseException):

@@ -6,15 +6,18 @@ import json
 import multiprocessing.util
 import os
 import sys
+import threading
 import time
+import traceback
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from stoker import _core
 from stoker._data.cache import Cache
-from stoker._data.sources import is_iterable, nested_datasets, size_of
+from stoker._data.sources import is_iterable, size_of
 from stoker._defer.batch import Deferral, defers_by_default
 from stoker._defer.guesses import Recollection
+from stoker._defer.lines import caller
 from stoker._defer.tally import Tally
 from stoker._execute.workers.meters import Meters
 from stoker._job.watch.agent import agent, note
@@ -27,30 +30,56 @@ _MOST_ACCOUNTS = 64
 # A loader has mattered if its passes took this share of the time of the longest loader's.
 _LEAST_SHARE = 0.05
 
-# The dataset's class, its length, the workers and the batch size.
-Key = tuple[str, int, int, int]
+
+class Key(NamedTuple):
+    dataset: str
+    size: int
+    workers: int
+    batch_size: int
+    """0 if the loader does not tell."""
+    line: str
+    """The user's, at which a pass begins."""
+    is_persistent: bool
+    is_stream: bool
+    sampler: str
+    collate_fn: str
+    """This and `sampler` are empty if they are torch's own."""
 
 
 class Account:
     """For all loaders with one key, since some scripts build theirs anew for each epoch."""
 
-    def __init__(self, key: Key, is_persistent: bool) -> None:
-        self.key, self._is_persistent = key, is_persistent
+    def __init__(self, key: Key) -> None:
+        self.key = key
         self._report = DeferredReport()
         self.meters = Meters(_core.WorkMeter(), self._report.tally)
         self._loop = _core.LoopMeter(self.meters.work)
         self.deferral = Deferral(False, Cache(), Recollection())
         self.seconds = 0.0  # from each pass's first request to its latest batch
-        self._latest = 0.0
+        self._latest = self._counted = 0.0
+        self._is_in_background = False
 
     @classmethod
     def of(cls, loader: Any) -> "Account":
-        *_, innermost = nested_datasets(dataset := loader.dataset)
-        size = 0 if is_iterable(dataset) else size_of(dataset)
+        dataset = named = loader.dataset
+        while type(named) is sys.modules["torch.utils.data"].Subset:
+            named = named.dataset
         batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
-        batch_size = batch_size if type(batch_size) is int else 1
-        key = type(innermost).__name__, size, loader.num_workers, batch_size
-        return cls(key, bool(loader.persistent_workers))
+        frames = (frame for frame, _ in traceback.walk_stack(None))
+        outside = next(one for one in frames if one.f_globals.get("__package__") != __package__)
+        return cls(
+            Key(
+                type(named).__name__,
+                0 if is_iterable(dataset) else size_of(dataset),
+                loader.num_workers,
+                batch_size if type(batch_size) is int else 0,
+                caller(outside)[1],
+                bool(loader.persistent_workers),
+                is_iterable(dataset),
+                _own_name(loader.batch_sampler) or _own_name(loader.sampler),
+                _own_name(loader.collate_fn),
+            )
+        )
 
     def follow(self, loader: Any) -> None:
         """Takes up the environment as it is now."""
@@ -63,11 +92,14 @@ class Account:
 
     def begin_pass(self) -> _core.PassMeter:
         self._report.begin_pass()
-        self._latest = time.monotonic()
+        self._latest, self._counted = time.monotonic(), 0
+        self._is_in_background = threading.current_thread() is not threading.main_thread()
         return _core.PassMeter(self._loop)
 
     def deliver(self, meter: _core.PassMeter, through_thread: bool) -> None:
-        meter.deliver(self.key[3], through_thread)
+        made, counted = self.meters.tally.get(Tally.SAMPLES), self._counted
+        self._counted = made
+        meter.deliver(self.key.batch_size or int(made - counted), through_thread)
         now = time.monotonic()
         self.seconds, self._latest = self.seconds + now - self._latest, now
         self._report.warn(accounts.say)
@@ -75,22 +107,36 @@ class Account:
 
     def summary(self) -> dict[str, Any] | None:
         """None if it has given too few batches to tell."""
-        name, _, workers, batch_size = self.key
-        name = name.encode(errors="backslashreplace").decode()
-        setup, deferral = _core.Setup(), self.deferral
-        setup.data, setup.is_torchs, setup.python_step = (
-            _core.Data.python,
-            True,
-            f"the dataset {name}",
-        )
-        setup.workers, setup.persistent_workers = workers, self._is_persistent
-        setup.batch_size, setup.cpus = min(batch_size, 2**31 - 1), _core.rank_cpus()
+        key, setup, deferral = self.key, _core.Setup(), self.deferral
+        name = _printable(key.dataset)
+        collating = f" with collate_fn={_printable(key.collate_fn)}" if key.collate_fn else ""
+        setup.data, setup.python_step = _core.Data.python, f"the dataset {name}{collating}"
+        setup.is_torchs, setup.is_stream = True, key.is_stream
+        setup.python_sampler = _printable(key.sampler)
+        setup.workers, setup.persistent_workers = key.workers, key.is_persistent
+        setup.batch_size, setup.cpus = min(key.batch_size, 2**31 - 1), _core.rank_cpus()
         self._report.describe(setup, deferral.is_on, bool(deferral.cache.folder))
         stats = asdict(stats_of(self._loop, setup, self._report))
         if stats["limit"] == "unknown":
             return None
-        facts = {"dataset": name, "dataset_size": self.key[1], "workers": workers}
+        if self._is_in_background:
+            stats["message"] = (
+                "Another thread reads it, so Stoker cannot tell whether the trainer waited. If it "
+                f"did, {stats['cause']}: {stats['advice']}."
+            )
+        facts = {"dataset": name, "dataset_size": key.size, "workers": key.workers}
         return facts | stats | {"findings": list(self._report.lines(deferral.is_on))}
+
+
+def _own_name(value: Any) -> str:
+    """Of a function or an object. Empty for torch's own, and for a plain container."""
+    named = value if hasattr(value, "__qualname__") else type(value)
+    package = str(getattr(named, "__module__", "")).partition(".")[0]
+    return "" if package in ("torch", "builtins", "numpy") else str(named.__qualname__)
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 class _Accounts:
@@ -110,7 +156,13 @@ class _Accounts:
 
     def of(self, loader: Any) -> Account:
         account = Account.of(loader)
+        # A loader inside a worker's dataset is not the trainer's.
+        if sys.modules["torch.utils.data"].get_worker_info() is not None:
+            account.follow(loader)
+            return account
         if not self._by_key:
+            if self._is_supervised:
+                note("feed", "[]")
             # Children of multiprocessing skip atexit.
             multiprocessing.util.Finalize(None, self._finish, exitpriority=30)
             self._rank = (group := process_group()) and group.rank
@@ -142,8 +194,7 @@ class _Accounts:
         self._rank = None
 
     def _summaries(self) -> list[dict[str, Any]]:
-        torch_data = sys.modules["torch.utils.data"]
-        own = [] if torch_data.get_worker_info() else list(self._by_key.values())
+        own = list(self._by_key.values())
         least = _LEAST_SHARE * max((account.seconds for account in own), default=0)
         return [one for account in own if account.seconds >= least and (one := account.summary())]
 

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
 
 from stoker import _core
@@ -14,6 +15,7 @@ from stoker._execute.workers.failures import death
 from stoker._execute.workers.group import WorkerGroup, exit_status
 from stoker._job.feed import worker
 from stoker._job.feed.accounts import Account
+from stoker._job.feed.parcel import open_parcel
 
 # How soon a wait notices what another thread has put.
 _LOOK_SECONDS = 0.05
@@ -26,6 +28,7 @@ class Context:
         self._real, self._count, self._account = real, count, account
         self._group = WorkerGroup()
         self._results: _Results | None = None
+        self._is_over = threading.Event()
 
     def Queue(self) -> "_Results | _Tasks":
         if self._results is None:
@@ -34,7 +37,7 @@ class Context:
         return _Tasks(self._results, len(self._group.processes))
 
     def Event(self) -> threading.Event:
-        return threading.Event()
+        return self._is_over
 
     def Process(self, target: Callable[..., None], args: tuple[object, ...]) -> "_Process":
         roles = {_Tasks: worker.Role.TASKS, _Results: worker.Role.RESULTS}
@@ -43,7 +46,9 @@ class Context:
         settings = self._account.deferral, self._count
         group, real = self._group, self._real
         return _Process(
-            group, lambda: group.start(real, worker.main, (*arguments, *settings), None)
+            group,
+            self._is_over,
+            lambda: group.start(real, worker.main, (*arguments, *settings), None),
         )
 
     def stop(self) -> None:
@@ -53,8 +58,10 @@ class Context:
 class _Process:
     """A group's workers end together, and are killed if they take too long."""
 
-    def __init__(self, group: WorkerGroup, start: Callable[[], BaseProcess]) -> None:
-        self._group = group
+    def __init__(
+        self, group: WorkerGroup, is_over: threading.Event, start: Callable[[], BaseProcess]
+    ) -> None:
+        self._group, self._is_over = group, is_over
         self._start: Callable[[], BaseProcess] | None = start
         self.daemon = True
 
@@ -67,12 +74,19 @@ class _Process:
         assert start is not None
         self._process = start()
 
+    @property
+    def exitcode(self) -> int | None:
+        """The core reaps the workers that it has stopped."""
+        return self._process.exitcode if self._group.stop.still_active() else 0
+
     def is_alive(self) -> bool:
         is_running = self._group.owner == os.getpid() and self._group.stop.still_active()
         return bool(is_running and self._process.is_alive())
 
     def join(self, timeout: float | None = None) -> None:
-        if self._group.owner == os.getpid() and self._group.stop.still_active():
+        if not self._is_over.is_set():
+            self._process.join(timeout)
+        elif self._group.owner == os.getpid() and self._group.stop.still_active():
             self._group.stop()
             _core.WorkerPool.wait_for_stopped()
 
@@ -81,6 +95,14 @@ class _Process:
 
 
 class _Queue:
+    """Nothing waits in it: tasks go straight to their workers, and answers are fetched in turn."""
+
+    def qsize(self) -> int:
+        return 0
+
+    def empty(self) -> bool:
+        return True
+
     def cancel_join_thread(self) -> None:
         pass
 
@@ -97,7 +119,7 @@ class _Results(_Queue):
         self._own: queue.SimpleQueue[object] = queue.SimpleQueue()
 
     def submit(self, worker: int, task: object) -> None:
-        self._group.pool.submit(worker, pickle.dumps(task))
+        self._group.pool.submit(worker, bytes(ForkingPickler.dumps(task)))
         self._awaited.release()
 
     def put(self, item: object) -> None:
@@ -106,10 +128,9 @@ class _Results(_Queue):
         self._awaited.release()
 
     def get(self, timeout: float) -> Any:
-        deadline = time.monotonic() + timeout
-        while self._awaited.acquire(timeout=max(deadline - time.monotonic(), 0)):
+        while self._awaited.acquire(timeout=timeout):
             try:
-                reply = self._wait(deadline)
+                reply = self._wait(timeout)
             except BaseException:
                 self._awaited.release()
                 raise
@@ -117,20 +138,25 @@ class _Results(_Queue):
                 return self._own.get()
             body, parts = reply
             self._account.meters.work.add_news(body)
-            answers, sums = pickle.loads(body, buffers=parts)
+            answer, sums = pickle.loads(body, buffers=parts)
             self._account.meters.tally.merge(sums)
-            if answers:
-                return answers[0]
+            if answer:
+                return open_parcel(answer)
         raise queue.Empty
 
-    def _wait(self, deadline: float) -> tuple[bytes, list[Any]] | None:
-        """None if there is an item of torch's own."""
-        pool = self._group.pool
+    def _wait(self, timeout: float) -> tuple[bytes, list[Any]] | None:
+        """None if there is an item of torch's own. As in torch, any answer restarts the clock."""
+        pool, deadline = self._group.pool, time.monotonic() + timeout
+        tickets: list[int] = []
         while self._own.empty():
             left = min(max(deadline - time.monotonic(), 1e-6), _LOOK_SECONDS)
             try:
                 if pool.wait(left):
                     return pool.take() or self._raise_for_death()
+                earlier = tickets
+                tickets = [pool.place_of(one)[0] for one in range(len(self._group.processes))]
+                if any(old not in (0, new) for old, new in zip(earlier, tickets, strict=False)):
+                    deadline = time.monotonic() + timeout
             except _core.UsageError:  # The process is exiting, and has stopped its workers.
                 time.sleep(left)
             if time.monotonic() >= deadline:

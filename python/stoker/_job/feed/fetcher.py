@@ -40,6 +40,12 @@ class Fetcher:
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("_torchs"), name)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._torchs, name, value)
+
     def expect(self, indices: object) -> None:
         """Says which batch comes after those expected so far."""
         if self._is_map and self._is_batched and type(indices) is list:

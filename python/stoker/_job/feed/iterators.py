@@ -6,6 +6,9 @@ Stoker replaces only the processes and queues that it asks for, and surrounds it
 
 import functools
 import multiprocessing
+import sys
+import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +24,7 @@ from stoker._job.feed.fetcher import Fetcher
 # The releases of torch whose loaders were read. Any other gets a trial.
 _KNOWN_RELEASES = {(2, minor) for minor in range(6, 17)}
 _CONTEXT = "_DataLoader__multiprocessing_context"
-_ACCOUNT, _METER = "_stoker_account", "_stoker_meter"
+_ACCOUNT, _METER, _START = "_stoker_account", "_stoker_meter", "_stoker_start_seconds"
 
 Initialize = Callable[..., None]
 
@@ -33,10 +36,31 @@ def install() -> None:
     if base is None or single is None or multiple is None:
         accounts.leave_alone("every loader", f"Stoker cannot follow torch {torch.__version__}")
         return
+    DataLoader.multiprocessing_context = _lending(vars(DataLoader)["multiprocessing_context"])  # type: ignore[method-assign, assignment]
     base.__init__ = _noticing_others(base.__init__, kinds)
     for kind, serve in ((single, _without_workers), (multiple, _with_workers)):
         kind.__init__ = _serving(kind, kind.__init__, serve)
         kind.__next__ = _timed(kind)
+
+
+class _Loan(threading.local):
+    """The context that this thread's new iterator gets in place of its loader's own."""
+
+    loader: object = None
+    context: Context | None = None
+
+
+_loan = _Loan()
+
+
+def _lending(own: property) -> property:
+    """The loader itself never changes, since it may be pickled or used by another thread."""
+
+    def context_of(loader: Any) -> Any:
+        is_torchs = sys._getframe(1).f_globals is vars(dataloader)
+        return _loan.context if loader is _loan.loader and is_torchs else own.__get__(loader)
+
+    return own.getter(context_of)
 
 
 def _noticing_others(initialize: Initialize, known: list[Any]) -> Initialize:
@@ -58,8 +82,9 @@ def _serving(
         account = _account_of(loader) if is_plain else None
         if account is None:
             return initialize(iterator, loader, *arguments, **options)
+        started = time.monotonic()
         serve(initialize, iterator, loader, account)
-        vars(iterator)[_ACCOUNT] = account
+        vars(iterator).update({_ACCOUNT: account, _START: time.monotonic() - started})
 
     return initialize_and_serve
 
@@ -103,16 +128,16 @@ def _without_workers(initialize: Initialize, iterator: Any, loader: Any, account
 
 
 def _with_workers(initialize: Initialize, iterator: Any, loader: Any, account: Account) -> None:
-    own = vars(loader)[_CONTEXT]
-    context = Context(own or multiprocessing.get_context(), loader.num_workers, account)
-    vars(loader)[_CONTEXT] = context
+    own = loader.multiprocessing_context or multiprocessing.get_context()
+    context, outer = Context(own, loader.num_workers, account), (_loan.loader, _loan.context)
+    _loan.loader, _loan.context = loader, context
     try:
         initialize(iterator, loader)
     except BaseException:
         context.stop()
         raise
     finally:
-        vars(loader)[_CONTEXT] = own
+        _loan.loader, _loan.context = outer
         # torch would take a worker that Stoker has to kill at the end for a crash.
         if getattr(iterator, "_worker_pids_set", False):
             _utils.signal_handling._remove_worker_pids(id(iterator))  # type: ignore[attr-defined]  # noqa: SLF001
@@ -130,7 +155,7 @@ def _timed(kind: Any) -> Callable[[Any], Any]:
         if _METER not in state or state.get("_num_yielded") == 0:
             state[_METER] = account.begin_pass()
         meter = state[_METER]
-        meter.ask()
+        meter.ask(state.pop(_START, 0))
         batch = fetch(iterator)
         account.deliver(meter, "_pin_memory_thread" in state)
         return batch

@@ -21,6 +21,7 @@ from stoker._execute.workers.fetch import Progress
 from stoker._execute.workers.meters import Meters
 from stoker._execute.workers.transport import pack
 from stoker._job.feed.fetcher import Fetcher
+from stoker._job.feed.parcel import Parcel
 
 
 class Role(enum.Enum):
@@ -56,6 +57,7 @@ class _Link:
         self._waiting: deque[tuple[int, Any]] = deque()
         self._fetcher: Fetcher | None = None
         self._ticket = 0  # of the task that is still to be answered
+        self._answer: Parcel | None = None
         self._has_ended = False
 
     def surrounding(self, create: Callable[..., Any]) -> Callable[..., Any]:
@@ -72,7 +74,7 @@ class _Link:
 
     def get(self, timeout: float | None = None) -> Any:
         if self._ticket:
-            self._reply(*self._pack(()))
+            self._reply()
         # The read-ahead gets every task that has arrived.
         while not self._waiting or self._port.has_message():
             if (message := self._port.receive()) is None:
@@ -85,12 +87,12 @@ class _Link:
         return task if self._port.work_on(self._ticket, READING) else self._end()
 
     def put(self, result: tuple[object, object]) -> None:
+        """The reply goes out at the loop's next get(), by when the loop has dropped the batch."""
         try:
-            packed = self._pack((result,))
+            self._answer = Parcel(result)
         except Exception:
             failure = ExceptionWrapper(where="while a DataLoader worker pickled its batch")  # type: ignore[no-untyped-call]
-            packed = self._pack(((result[0], failure),))
-        self._reply(*packed)
+            self._answer = Parcel((result[0], failure))
 
     def is_set(self) -> bool:
         return self._has_ended
@@ -105,9 +107,7 @@ class _Link:
         self._port.work_on(0, 0)
         self._has_ended = True
 
-    def _pack(self, answers: tuple[object, ...]) -> tuple[bytes, list[memoryview]]:
-        return pack((answers, self._meters.tally.take()), keeps_layout=True)
-
-    def _reply(self, body: bytes, parts: list[memoryview]) -> None:
-        ticket, self._ticket = self._ticket, 0
+    def _reply(self) -> None:
+        ticket, answer, self._ticket, self._answer = self._ticket, self._answer, 0, None
+        body, parts = pack((answer and answer.seal(), self._meters.tally.take()))
         self._port.reply(ticket, body + self._meters.work.news(), parts)

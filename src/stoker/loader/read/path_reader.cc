@@ -41,7 +41,8 @@ struct PathReader::Request {
   State state = State::kWaiting;
   bool is_claimed = false;
   bool is_dropped = false;
-  size_t charge = 0;  // its part of held_bytes_
+  uint64_t read_in = 0;  // the batch that had begun when it was last read or checked
+  size_t charge = 0;     // its part of held_bytes_
   std::optional<File> file = {};
 };
 
@@ -67,6 +68,16 @@ void PathReader::forget_before(uint64_t batch) {
   wake_readers();
 }
 
+void PathReader::begin(uint64_t batch) {
+  forget_before(batch);
+  const std::lock_guard lock(mutex_);
+  batch_ = batch;
+  const auto end = std::ranges::find_if(expected_, [&](auto& one) { return one->batch > batch; });
+  std::for_each(std::make_reverse_iterator(end), expected_.rend(),
+                [&](const RequestPtr& request) { check_again(request); });
+  wake_readers();
+}
+
 std::shared_ptr<PathReader::Request> PathReader::claim(const std::string& path) {
   const std::lock_guard lock(mutex_);
   const auto found =
@@ -76,6 +87,7 @@ std::shared_ptr<PathReader::Request> PathReader::claim(const std::string& path) 
   if (found != expected_.end()) expected_.erase(found);
   request->is_claimed = true;
   release(*request);
+  check_again(request);
   if (request->state == Request::State::kWaiting) unread_.push_front(request);
   wake_readers();
   // With no thread to be had, the caller reads by itself.
@@ -89,16 +101,8 @@ bool PathReader::wait(const Request& request, std::chrono::nanoseconds limit) {
 }
 
 std::optional<PathReader::File> PathReader::take(Request& request) {
+  if (request.file) request.file->was_expected = request.batch > 0;
   return std::move(request.file);
-}
-
-void PathReader::refresh_statuses() {
-  const std::lock_guard lock(mutex_);
-  to_refresh_.clear();
-  for (const RequestPtr& request : expected_) {
-    if (request->state == Request::State::kFinished) to_refresh_.push_back(request->path);
-  }
-  wake_readers();
 }
 
 bool PathReader::is_useful() const {
@@ -115,56 +119,55 @@ void PathReader::cancel() {
 void PathReader::run_reader() {
   BlockMeter meter;
   std::unique_lock lock(mutex_);
-  while (readable_.wait_for(lock, kReaderIdleLimit, [&] { return cancelled_ || has_work(); }) &&
+  while (readable_.wait_for(lock, kReaderIdleLimit, [&] { return cancelled_ || is_readable(); }) &&
          !cancelled_) {
     ++busy_readers_;
-    if (!is_readable() || (!to_refresh_.empty() && !unread_.front()->is_claimed)) {
-      refresh_one(lock);
-    } else {
-      read_one(meter, lock);
-    }
+    read_one(meter, lock);
     --busy_readers_;
   }
   --readers_;
-}
-
-void PathReader::refresh_one(std::unique_lock<std::mutex>& lock) {
-  const std::string path = std::move(to_refresh_.front());
-  to_refresh_.pop_front();
-  wake_readers();
-  lock.unlock();
-  try {
-    files_.status(path);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the file's user will meet it
-  }
-  lock.lock();
 }
 
 void PathReader::read_one(BlockMeter& meter, std::unique_lock<std::mutex>& lock) {
   const RequestPtr request = std::move(unread_.front());
   unread_.pop_front();
   request->state = Request::State::kReading;
-  charge(*request, usual_size_);
+  request->read_in = batch_;
+  std::optional<File> file = std::exchange(request->file, std::nullopt);
+  if (!file) charge(*request, usual_size_);
   wake_readers();
 
   lock.unlock();
   Clock::duration blocked{};
-  std::optional<File> file;
+  bool is_unchanged = false;
   try {
-    file = read(request->path, meter, blocked);
+    std::optional<File> earlier = std::exchange(file, std::nullopt);
+    is_unchanged =
+        earlier && hash_of(files_.current_status(request->path).stamp) == hash_of(earlier->stamp);
+    file = is_unchanged ? std::move(earlier) : read(request->path, meter, blocked);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the file's user will meet it
   }
   lock.lock();
 
-  policy_.record(blocked);
-  if (file) usual_size_ = (7 * usual_size_ + file->bytes.size()) / 8;
-  needless_in_a_row_ =
-      file && (blocked.count() > 0 || file->was_cached) ? 0 : needless_in_a_row_ + 1;
+  if (!is_unchanged) {
+    policy_.record(blocked);
+    if (file) usual_size_ = (7 * usual_size_ + file->bytes.size()) / 8;
+    needless_in_a_row_ =
+        file && (blocked.count() > 0 || file->was_cached) ? 0 : needless_in_a_row_ + 1;
+  }
   release(*request);
   charge(*request, file ? file->bytes.size() : 0);
   request->file = std::move(file);
   request->state = Request::State::kFinished;
+  if (request->is_claimed || request->batch <= batch_) check_again(request);
   if (request->is_claimed) finished_.notify_all();
+}
+
+void PathReader::check_again(const RequestPtr& request) {
+  if (request->state != Request::State::kFinished || !request->file || request->read_in == batch_)
+    return;
+  request->state = Request::State::kWaiting;
+  unread_.push_front(request);
 }
 
 std::optional<PathReader::File> PathReader::read(const std::string& path, BlockMeter& meter,
@@ -201,10 +204,9 @@ bool PathReader::is_readable() {
   }
   if (unread_.empty()) return false;
   const size_t budget = std::max(policy_.bytes_ahead() / options_.processes, kLeastBytesAhead);
-  return unread_.front()->is_claimed || held_bytes_ < budget;
+  // A check takes no more memory.
+  return unread_.front()->is_claimed || unread_.front()->file || held_bytes_ < budget;
 }
-
-bool PathReader::has_work() { return is_readable() || !to_refresh_.empty(); }
 
 void PathReader::charge(Request& request, size_t bytes) {
   if (request.is_claimed || request.is_dropped) return;
@@ -216,7 +218,7 @@ void PathReader::release(Request& request) { held_bytes_ -= std::exchange(reques
 
 // Each reader that finds work wakes the next.
 void PathReader::wake_readers() {
-  if (cancelled_ || !has_work()) return;
+  if (cancelled_ || !is_readable()) return;
   if (readers_ > busy_readers_) return readable_.notify_one();
   // The readers may all be stuck on wrong guesses.
   const bool is_urgent = !unread_.empty() && unread_.front()->is_claimed;

@@ -31,6 +31,7 @@ class PathReader : public std::enable_shared_from_this<PathReader> {
     // Any later change to the file changes its stamp, which the user of the bytes must compare.
     FileStamp stamp;
     bool was_cached = false;
+    bool was_expected = false;
   };
 
   struct Request;
@@ -39,10 +40,14 @@ class PathReader : public std::enable_shared_from_this<PathReader> {
   PathReader(Options options, ReadOnlyFileSystem& files);
 
   // Says that the absolute path will probably be taken, after those expected so far, for the batch
-  // of that number. The numbers never decrease.
+  // of that number. The numbers start at 1, and never decrease.
   void expect(std::string path, uint64_t batch);
   // Drops what was expected for the batches before this one.
   void forget_before(uint64_t batch);
+
+  // Says that the work on this batch begins. No file is given out as it was before this moment:
+  // what has been read is checked against its server first, many files at a time.
+  void begin(uint64_t batch);
 
   // Puts a file first in line. Null if it was not expected and no cache may have it.
   std::shared_ptr<Request> claim(const std::string& path);
@@ -51,10 +56,6 @@ class PathReader : public std::enable_shared_from_this<PathReader> {
   // The result of a finished request. Nothing after any error, and for a file that is too large or
   // has only just changed.
   static std::optional<File> take(Request& request);
-
-  // Asks for the status of each file that waits to be claimed. A network file system then knows it
-  // again, and the comparison of stamps takes no round trip.
-  void refresh_statuses();
 
   // False once many reads in a row have neither waited for storage nor come from the cache.
   bool is_useful() const;
@@ -67,11 +68,10 @@ class PathReader : public std::enable_shared_from_this<PathReader> {
   void run_reader();
   std::optional<File> read(const std::string& path, BlockMeter& meter,
                            Clock::duration& blocked) const;
-  // The methods below need mutex_. The first two release it while they wait for storage.
-  void refresh_one(std::unique_lock<std::mutex>& lock);
+  // The methods below need mutex_. The first releases it while it waits for storage.
   void read_one(BlockMeter& meter, std::unique_lock<std::mutex>& lock);
   bool is_readable();
-  bool has_work();
+  void check_again(const RequestPtr& request);
   void charge(Request& request, size_t bytes);
   void release(Request& request);
   void wake_readers();
@@ -87,7 +87,7 @@ class PathReader : public std::enable_shared_from_this<PathReader> {
   // All guarded by mutex_.
   std::deque<RequestPtr> expected_;  // and not yet claimed
   std::deque<RequestPtr> unread_;    // may hold requests that have begun or were dropped
-  std::deque<std::string> to_refresh_;
+  uint64_t batch_ = 0;               // the latest that has begun
   ReadPolicy policy_{false};
   size_t held_bytes_ = 0;
   size_t usual_size_ = size_t{128} << 10;

@@ -47,6 +47,7 @@ struct Setup {
   std::string python_sampler = {};
   int workers = 0;
   bool persistent_workers = false;
+  bool is_stream = false;  // an iterable dataset
   bool is_torchs = false;  // whether it is torch's own loader, which stoker.feed() serves
 
   // False for torchvision's datasets, whose cache the loader or the environment sets.

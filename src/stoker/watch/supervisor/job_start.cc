@@ -54,6 +54,7 @@ ChildOptions job_start(const RunOptions& options, const std::string& address) {
   const std::string path =
       given != child.environment.end() ? given->second.value_or("") : own_variable("PYTHONPATH");
   child.environment["PYTHONPATH"] = path.empty() ? folder : folder + ":" + path;
+  child.environment["STOKER_SITE"] = folder;
   child.environment["STOKER_FEATURES"] = features_of(options);
   child.environment["STOKER_RUN"] = address;
   return child;
