@@ -25,7 +25,7 @@ VerticalFilter::VerticalFilter(const View& view, size_t row_bytes, Bytes& buffer
 }
 
 Lines VerticalFilter::add_band(int top) {
-  const std::vector<Span>& spans = weights_->spans;
+  const std::span<const Span> spans = weights_->spans;
   const int first = std::min(spans[next_output_].first, top);
   if (first < top && first > first_row_) {
     std::memmove(rows_, row(first), (top - first) * row_bytes_);

@@ -82,7 +82,7 @@ void append_terms(std::vector<Tap>& taps, int form, std::vector<int32_t>& terms)
   }
 }
 
-bool fill_terms(const std::vector<int32_t>& all, Weights& weights) {
+bool fill_terms(const std::vector<int32_t>& all, WeightTables& weights) {
   weights.terms.clear();
   weights.starts.assign(1, 0);
   std::vector<Tap> taps;
@@ -103,8 +103,8 @@ bool fill_terms(const std::vector<int32_t>& all, Weights& weights) {
 
 }  // namespace
 
-Weights arrange(Taps taps, bool split) {
-  Weights weights;
+WeightTables arrange(Taps taps, bool split) {
+  WeightTables weights;
   weights.spans = std::move(taps.spans);
   for (const Span span : weights.spans) {
     weights.longest_span = std::max(weights.longest_span, span.end - span.first);

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "stoker/image/ops/filter.h"
@@ -37,14 +38,25 @@ struct Weights {
   }
 
   int form = kCopy;
+  std::span<const Span> spans{};
+  int longest_span = 0;
+  std::span<const int32_t> terms{};
+  std::span<const uint32_t> starts{};  // output i has the words from starts[i] to starts[i + 1]
+};
+
+// Weights that own their tables.
+struct WeightTables {
+  Weights view() const { return {form, spans, longest_span, terms, starts}; }
+
+  int form = Weights::kCopy;
   std::vector<Span> spans;
   int longest_span = 0;
   std::vector<int32_t> terms;
-  std::vector<uint32_t> starts;  // output i has the words from starts[i] to starts[i + 1]
+  std::vector<uint32_t> starts;
 };
 
 // With `split`, in the first radix that fits, if any does.
-Weights arrange(Taps taps, bool split);
+WeightTables arrange(Taps taps, bool split);
 
 // The weights for the SIMD target in use. Any thread may call this; common sizes are kept.
 std::shared_ptr<const Weights> weights_for(Filter filter, int from, int to);
