@@ -13,7 +13,9 @@ import pytest
 from lab import executable, in_lab
 
 # What the agent learns of a Python, without the time that one takes to start.
-PYTHON = '#!/bin/sh\necho python 3.11.9; echo torch "${TORCH:-2.9.0}"\n'
+PYTHON = (
+    '#!/bin/sh\necho python 3.11.9; echo torch "${TORCH:-2.9.0}"; echo package ${PACKAGE-present}\n'
+)
 SSH = r"""#!/bin/sh
 printf '%s\n' "$*" >>"$0.log"
 while [ $# -gt 2 ]; do shift; done
@@ -22,6 +24,9 @@ case $1 in
   127.0.1.1) echo "me@$1: Permission denied (publickey)." >&2; exit 255 ;;
   127.0.1.2) exec /bin/sh -c "$(printf %s "$2" | sed "s|[^ ]*$|/not/there|")" ;;
   127.0.1.3) echo $$ >"$0.pid"; exec sleep 600 ;;
+  127.0.1.6) export PACKAGE= ;;
+  127.0.1.7) printf '%s\n' "Host key for $1 has changed and you have requested strict checking." \
+    "Host key verification failed." >&2; exit 255 ;;
   127.0.1.4) export TORCH=2.8.0 ;;
   127.0.1.5) printf 'stoker-check:{"protocol": 99, "stoker": "9.0\\u001b[2J"}\n'; exec cat ;;
 esac
@@ -90,6 +95,14 @@ def test_each_failed_host_gets_its_own_cause(loopback):
     assert "not installed" in by_host["127.0.1.2"]["message"]
     assert "Install torch 2.9.0 on 127.0.1.4" in by_host["127.0.1.4"]["fix"]
     assert "Stoker 9.0\\x1b[2J" in by_host["127.0.1.5"]["message"]
+
+
+def test_a_python_without_stoker_and_a_changed_key_get_their_fixes(loopback):
+    report = loopback.report("-H", "127.0.0.1,127.0.1.6,127.0.1.7")
+    fixes = {problem["hosts"][0]: problem["fix"] for problem in report["problems"]}
+    assert fixes.keys() == {"127.0.1.6", "127.0.1.7"}
+    assert f"for {loopback.folder}/python on 127.0.1.6" in fixes["127.0.1.6"]
+    assert "`ssh-keygen -R 127.0.1.7`" in fixes["127.0.1.7"]
 
 
 def test_a_login_that_hangs_is_given_up(loopback):

@@ -42,7 +42,7 @@ class Agent {
         std::chrono::duration<double>(order.seconds));
     switch (order.step) {
       case Order::Step::kFindVersions:
-        versions_.emplace(order.python, order.python_is_fallback);
+        versions_.emplace(order.python, order.may_fall_back);
         break;
       case Order::Step::kListen:
         responder_.emplace(order.on_loopback ? std::optional(IpAddress::loopback()) : std::nullopt,

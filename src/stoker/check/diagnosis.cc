@@ -38,6 +38,11 @@ void add_notes(Case& subject) {
         "On {} the host's own name was not resolved in time, so gloo's address is not known.",
         subject.names(unresolved)));
   }
+  const auto lacks_package = [&](size_t host) { return subject.host(host).facts.lacks_package; };
+  if (!topology.answered().empty() && std::ranges::all_of(topology.answered(), lacks_package)) {
+    notes.emplace_back(
+        "The job's Python has Stoker on no host, so `stoker run` would not see its calls.");
+  }
   if (!unversioned.empty()) {
     notes.push_back(fmt::format("On {} the versions were not read in time. Try a longer --timeout.",
                                 subject.names(unversioned)));

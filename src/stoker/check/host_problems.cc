@@ -21,6 +21,15 @@ std::string login_fix(const Measurements& measurements, const HostMeasurement& h
   std::vector<std::string> words = measurements.rsh;
   std::ranges::transform(words, words.begin(), pasteable);
   const std::string rsh = words.empty() ? "ssh" : joined(words, " ");
+  if (says("has changed")) {
+    const std::string known = host.entry.ssh_port == 0
+                                  ? host.entry.name
+                                  : fmt::format("[{}]:{}", host.entry.name, host.entry.ssh_port);
+    return fmt::format(
+        "If you know why its key has changed, such as a new install, forget the old one with "
+        "`ssh-keygen -R {}`. Then run `{} {}` once, and check and accept the new key.",
+        pasteable(known), rsh, login);
+  }
   if (says("Host key verification failed")) {
     return fmt::format("Run `{} {}` once, and check and accept the host's key.", rsh, login);
   }
@@ -118,11 +127,33 @@ void compare_versions(Case& subject, const std::string& key, std::string_view ti
               fmt::format("{} differs: {}.", title, joined(parts, "; ")), fix);
 }
 
+// A job whose Python lacks Stoker on every host is taken not to use it.
+void find_missing_package(Case& subject) {
+  HostSet lacking;
+  bool is_anywhere = false;
+  for (const size_t host : subject.topology.answered()) {
+    const HostFacts& facts = subject.host(host).facts;
+    if (facts.python_path.empty() || subject.host(host).entry.slots == 0) continue;
+    if (facts.lacks_package) lacking.insert(host);
+    is_anywhere = is_anywhere || !facts.lacks_package;
+  }
+  if (lacking.empty() || !is_anywhere) return;
+  const std::string python = pasteable(subject.host(*lacking.begin()).facts.python_path);
+  subject.add(
+      ProblemKind::kVersionMismatch, lacking,
+      fmt::format("The job's Python lacks Stoker on {}, so its ranks there would go unwatched.",
+                  subject.names(lacking)),
+      fmt::format(
+          "Install Stoker {} for {} on {}. If the job uses another Python, name it with --python.",
+          subject.measurements.own_version, python, subject.name(*lacking.begin())));
+}
+
 }  // namespace
 
 void find_host_problems(Case& subject) {
   find_silent_hosts(subject);
   compare_versions(subject, "stoker", "Stoker");
+  find_missing_package(subject);
   compare_versions(subject, "python", "Python");
   compare_versions(subject, "torch", "torch");
   compare_versions(subject, "mpi", "MPI");

@@ -43,6 +43,7 @@ struct HostFacts {
   // By "stoker", "python", "torch" and "mpi". Empty if not installed; absent if not known.
   std::map<std::string, std::string> versions;
   std::string python_path;
+  bool lacks_package = false;  // whether that Python cannot import stoker
   std::vector<ProbeResult> probes;
 };
 

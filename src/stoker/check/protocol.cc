@@ -64,6 +64,7 @@ Json json_of(const HostFacts& facts) {
   Json json = {{"hostname", printable(facts.hostname)},
                {"versions", Json::object()},
                {"python", json_of_path(facts.python_path)},
+               {"lacks_package", facts.lacks_package},
                {"gloo", printable(facts.gloo_interfaces)},
                {"mpi", printable(facts.mpi_interfaces)},
                {"interfaces", Json::array()},
@@ -90,6 +91,7 @@ HostFacts facts_of(const Json& json) {
   HostFacts facts;
   facts.hostname = text_of(json.at("hostname"));
   facts.python_path = path_of(json.at("python"));
+  facts.lacks_package = json.value("lacks_package", false);
   facts.gloo_interfaces = text_of(json.at("gloo"));
   facts.mpi_interfaces = text_of(json.at("mpi"));
   for (const auto& [name, version] : json.at("versions").items()) {
@@ -120,7 +122,7 @@ std::string to_line(const Order& order) {
   Json json = {{"step", order.step},
                {"seconds", order.seconds},
                {"python", json_of_path(order.python)},
-               {"fallback", order.python_is_fallback},
+               {"fallback", order.may_fall_back},
                {"ticket", order.ticket},
                {"loopback", order.on_loopback},
                {"targets", Json::array()}};

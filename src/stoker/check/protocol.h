@@ -22,7 +22,7 @@ struct Order {
   double seconds = 0;  // that the step may take
 
   std::string python{};
-  bool python_is_fallback = false;  // for a host whose own Python has no torch
+  bool may_fall_back = false;  // to the host's own Python, if `python` has no torch there
 
   std::string ticket{};
   bool on_loopback = false;  // all hosts are one machine

@@ -38,14 +38,20 @@ std::string hosts_option(const Measurements& measurements, const std::vector<siz
   return fmt::format("-np {} {}-H {}", ranks, file, joined(items, ","));
 }
 
-// By its whole path where all hosts have the same, since a login's PATH may lead to another.
-std::string python_of(const Measurements& measurements, const std::vector<size_t>& hosts) {
-  std::vector<std::string> paths;
+using HostsByPython = std::vector<std::pair<std::string, std::vector<size_t>>>;
+
+// Each Python by the whole path that was checked, since a login's PATH may lead to another. A host
+// that has not told is taken to be like the one before it.
+HostsByPython by_python(const Measurements& measurements, const std::vector<size_t>& hosts) {
+  HostsByPython parts;
   for (const size_t host : hosts) {
-    const std::string& path = measurements.hosts[host].facts.python_path;
-    if (!path.empty()) add_once(paths, path);
+    std::string path = measurements.hosts[host].facts.python_path;
+    if (path.empty()) path = parts.empty() ? "python3" : parts.back().first;
+    auto part = std::ranges::find(parts, path, &HostsByPython::value_type::first);
+    if (part == parts.end()) part = parts.insert(part, {path, {}});
+    part->second.push_back(host);
   }
-  return paths.size() == 1 ? pasteable(paths[0]) : "python3";
+  return parts;
 }
 
 std::string mpirun_line(const Measurements& measurements, const Settings& settings) {
@@ -56,11 +62,13 @@ std::string mpirun_line(const Measurements& measurements, const Settings& settin
   }
   std::vector<std::string> programs;
   for (const Settings::Group& group : settings.groups) {
-    const std::string hosts = hosts_option(measurements, group.hosts);
-    if (hosts.empty()) continue;
-    programs.push_back(fmt::format(
-        "{} -x {} -x {} -x MASTER_ADDR={} -x MASTER_PORT=29500 {} train.py", hosts, group.gloo,
-        group.nccl, settings.master_address, python_of(measurements, group.hosts)));
+    for (const auto& [python, places] : by_python(measurements, group.hosts)) {
+      const std::string hosts = hosts_option(measurements, places);
+      if (hosts.empty()) continue;
+      programs.push_back(
+          fmt::format("{} -x {} -x {} -x MASTER_ADDR={} -x MASTER_PORT=29500 {} train.py", hosts,
+                      group.gloo, group.nccl, settings.master_address, pasteable(python)));
+    }
   }
   return fmt::format("{}{} {}", line, settings.open_mpi, joined(programs, " : "));
 }

@@ -63,10 +63,10 @@ class Survey {
 
   void start(size_t i, bool is_here) {
     agents_[i] = std::make_unique<RemoteAgent>(options_.hosts[i], is_here, launch_);
-    const bool is_fallback = options_.python.empty();
+    const bool may_fall_back = options_.python.empty();
     agents_[i]->send({.step = Order::Step::kFindVersions,
-                      .python = is_fallback ? python_on_path() : options_.python,
-                      .python_is_fallback = is_fallback});
+                      .python = may_fall_back ? python_on_path() : options_.python,
+                      .may_fall_back = may_fall_back});
   }
 
   // mpirun needs no login to its own host, whatever the list calls it.

@@ -13,6 +13,9 @@ constexpr const char* kPythonScript = R"python(
 import sys
 print("python", sys.version.split()[0])
 import importlib.util, os, re
+package = importlib.util.find_spec("stoker")
+if package and package.origin:
+    print("package present")
 spec = importlib.util.find_spec("torch")
 if spec and spec.origin:
     try:
@@ -87,11 +90,11 @@ std::string python_on_path() {
   return "";
 }
 
-VersionFinder::VersionFinder(std::string python, bool is_fallback)
+VersionFinder::VersionFinder(const std::string& python, bool may_fall_back)
     : mpi_(std::make_unique<Question>(std::vector<std::string>{"mpirun", "--version"})) {
-  const std::string first = is_fallback ? python_on_path() : python;
-  if (python != first && access(python.c_str(), X_OK) == 0) fallback_ = std::move(python);
-  ask_python(first);
+  if (std::string other = python_on_path(); may_fall_back && other != python)
+    fallback_ = std::move(other);
+  ask_python(python);
 }
 
 VersionFinder::~VersionFinder() = default;
@@ -113,6 +116,8 @@ bool VersionFinder::advance(HostFacts& facts) {
     }
     facts.versions["python"] = value_after("python", python_->lines);
     facts.versions["torch"] = torch;
+    facts.lacks_package =
+        !facts.versions["python"].empty() && value_after("package", python_->lines).empty();
     facts.python_path = python_->program;
     python_.reset();
   }

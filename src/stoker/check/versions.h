@@ -16,9 +16,9 @@ std::string python_on_path();
 // Asks this host's Python and mpirun for their versions, side by side. torch is not imported.
 class VersionFinder {
  public:
-  // Asks the interpreter `python`. If `is_fallback`, it asks the Python on PATH first, and `python`
-  // only if that has no torch.
-  VersionFinder(std::string python, bool is_fallback);
+  // Asks the interpreter `python`. If that has no torch, and `may_fall_back`, it asks the Python on
+  // PATH.
+  VersionFinder(const std::string& python, bool may_fall_back);
   ~VersionFinder();
 
   // Adds the versions that have come to `facts`. Returns true once all have come.
