@@ -350,7 +350,7 @@ class Advisor {
     if (!deferred().is_on) return "turn deferring on, which reads image files ahead, or " + workers;
     if (!deferred().opens_images) return workers + ", or copy the data to a local disk";
     const std::string cache = cache_for_python();
-    const std::string rest = cache.empty() ? workers : cache + ", or " + workers;
+    std::string rest = cache.empty() ? workers : cache + ", or " + workers;
     if (deferred().reads_ahead || setup_.is_stream) return rest;
     return "keep the files' paths in a list on the dataset, so that they can be read ahead, or " +
            rest;
@@ -414,9 +414,15 @@ std::string next_step(const Findings& found, const Setup& setup) {
 std::string summary_of(const Findings& found, const Setup& setup) {
   const std::string rest = fmt::format("{}: {}.", cause_of(found, setup), next_step(found, setup));
   if (found.limit == Limit::kUnknown) return "So far " + rest;
-  return fmt::format("The trainer waited for data {} of the time, at {} samples a second, {} {}",
+  const std::string outage =
+      found.outage_seconds == 0
+          ? ""
+          : fmt::format(
+                " This leaves out a single wait of {}, as when storage is away for a while.",
+                about_seconds(found.outage_seconds));
+  return fmt::format("The trainer waited for data {} of the time, at {} samples a second, {} {}{}",
                      percent(found.waited), about(found.samples_per_second),
-                     found.limit == Limit::kModel ? "so" : "because", rest);
+                     found.limit == Limit::kModel ? "so" : "because", rest, outage);
 }
 
 }  // namespace stoker

@@ -134,7 +134,8 @@ struct PlayedLoop {
 // Plays an epoch of 100 batches, each of 10 reads at once, to the meters that a pipeline uses. Each
 // read takes `latency` after its turn on a link that they share. One read went first, alone.
 Findings findings_of_epoch(Clock::duration latency, Clock::duration time_on_link,
-                           Clock::duration decoding, Clock::duration step = {}) {
+                           Clock::duration decoding, Clock::duration step = {},
+                           Clock::duration outage = {}) {
   PlayedLoop run;
   WorkMeter& work = *run.loop->work();
   DecodeMeter decoder(work);
@@ -150,7 +151,7 @@ Findings findings_of_epoch(Clock::duration latency, Clock::duration time_on_link
   read_at_once(1);
   PassMeter meter(run.loop);
   for (int batch = 0; batch < 100; ++batch) {
-    const Clock::duration stall = read_at_once(10);
+    const Clock::duration stall = read_at_once(10) + (batch == 50 ? outage : Clock::duration());
     const Clock::duration wait = stall + 10 * decoding;
     decoder.stall(stall);
     for (int row = 0; row < 10; ++row) decoder.count(as_bytes(file));
@@ -180,6 +181,14 @@ TEST(Stats, BlameDecodingOrElseTheModel) {
   EXPECT_NEAR(found.decode_seconds_per_sample, 0.003, 1e-9);
   EXPECT_EQ(found.samples, 1000);
   EXPECT_EQ(findings_of_epoch(0ms, 0ms, 3ms, 60s).limit, Limit::kModel);
+}
+
+TEST(Stats, DoNotTakeOneOutageForLatency) {
+  const Findings found = findings_of_epoch(1ms, 0ms, 0ms, 50ms, 40s);
+  EXPECT_EQ(found.limit, Limit::kModel);
+  EXPECT_NEAR(found.pause_seconds, 40, 0.01);
+  EXPECT_EQ(findings_of_epoch(1ms, 0ms, 3ms, 0ms, 40s).limit, Limit::kDecoding);
+  EXPECT_EQ(findings_of_epoch(100ms, 0ms, 1ms, 0ms, 40s).limit, Limit::kStorageLatency);
 }
 
 TEST(Stats, LeaveOutStartUpAndTheTimeBetweenPasses) {
@@ -280,11 +289,11 @@ TEST_F(Advice, IsOneSentenceWithFigures) {
             "for all of it).");
 }
 
-TEST_F(Advice, NamesTheVariablesForADatasetWithoutCacheArguments) {
+TEST_F(Advice, NamesTheLoadersArgumentsForADatasetWithoutCacheArguments) {
   setup.takes_cache_arguments = false;
-  EXPECT_THAT(next(Limit::kStorageLatency), HasSubstr("or set STOKER_CACHE to a folder on a"));
+  EXPECT_THAT(next(Limit::kStorageLatency), HasSubstr("or give the loader a cache= on a"));
   setup.has_cache = setup.cache_is_full = true;
-  EXPECT_THAT(next(Limit::kStorageLatency), HasSubstr("or raise STOKER_CACHE_SIZE from"));
+  EXPECT_THAT(next(Limit::kStorageLatency), HasSubstr("or raise the loader's cache_size from"));
 }
 
 TEST_F(Advice, NeverRepeatsWhatIsDoneAlready) {

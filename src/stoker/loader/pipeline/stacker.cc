@@ -52,7 +52,7 @@ void Stacker::allocate(const Layout& layout) {
 void Stacker::add(size_t row, Canvas& canvas) {
   if (options_.images != OutputOptions::Images::kPixels && !canvas.is_tensor()) {
     const int channels = canvas.shape().channels;
-    const PicturePtr picture = deferred::of_pixels(std::move(canvas.stored_pixels()), channels);
+    PicturePtr picture = deferred::of_pixels(std::move(canvas.stored_pixels()), channels);
     return add(row, [picture] { return picture; });
   }
   if (!options_.stacked) {

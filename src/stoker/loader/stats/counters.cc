@@ -1,5 +1,7 @@
 #include "stoker/loader/stats/counters.h"
 
+#include <algorithm>
+
 namespace stoker {
 
 WorkCounters combine(const WorkCounters& a, const WorkCounters& b, double factor) {
@@ -18,6 +20,7 @@ LoopCounters& LoopCounters::operator+=(const LoopCounters& more) {
   steps += more.steps;
   steady_samples += more.steady_samples;
   wait_seconds += more.wait_seconds;
+  longest_wait = std::max(longest_wait, more.longest_wait);
   asleep_seconds += more.asleep_seconds;
   return *this;
 }

@@ -62,6 +62,7 @@ struct LoopCounters {
   StepTimes steps;
   double steady_samples = 0;
   double wait_seconds = 0;
+  double longest_wait = 0;
   double asleep_seconds = 0;  // the part of wait_seconds spent waiting for threads and workers
 
   LoopCounters& operator+=(const LoopCounters& more);

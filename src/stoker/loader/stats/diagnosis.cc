@@ -19,6 +19,32 @@ constexpr double kQueued = 2.5;
 // Smaller requests cost a server more in their number than in their bytes.
 constexpr double kSmallRequest = 8e3;
 
+// A single wait that outweighs all the others, as when a file server is away, tells nothing of what
+// limits the run. Takes it out of the counters, and returns its seconds.
+double take_outage(Counters& counters, const Setup& setup) {
+  LoopCounters& loop = counters.loop;
+  const double outage = loop.longest_wait;
+  const double others = loop.wait_seconds - outage;
+  const double usual = ratio(others + loop.steps.seconds(), loop.steps.count());
+  if (loop.steps.count() < 16 || outage < std::max({2.0, 30 * usual, 2 * others})) return 0;
+  const auto lessen = [outage](double& seconds, int hands) {
+    seconds = std::max(0.0, seconds - outage * std::max(hands, 1));
+  };
+  loop.wait_seconds = others;
+  lessen(loop.asleep_seconds, 1);
+  WorkCounters& work = counters.work;
+  lessen(work.stall_seconds, setup.threads);
+  if (setup.data != Setup::Data::kPython) {
+    lessen(work.python_idle_seconds, setup.workers);
+  } else if (work.python.blocked_seconds >= outage / 2) {
+    const double blocked = work.python.blocked_seconds;
+    lessen(work.python.blocked_seconds, setup.workers);
+    lessen(work.python.storage_seconds, setup.workers);
+    work.python.seconds -= blocked - work.python.blocked_seconds;
+  }
+  return outage;
+}
+
 void describe_loop(const LoopCounters& loop, Findings& found) {
   const double steps = loop.steps.count();
   found.model_seconds = loop.steps.without_pauses(loop.wait_seconds).seconds;
@@ -125,9 +151,11 @@ std::string_view name_of(Limit limit) {
   return kNames[static_cast<size_t>(limit)];
 }
 
-Findings diagnose(const Counters& counters, const Setup& setup) {
+Findings diagnose(Counters counters, const Setup& setup) {
   Findings found;
+  found.outage_seconds = take_outage(counters, setup);
   describe_loop(counters.loop, found);
+  found.pause_seconds += found.outage_seconds;
   describe_work(counters.work, setup, found);
   if (counters.loop.steps.count() == 0) return found;
   found.limit = Limit::kModel;
@@ -138,7 +166,8 @@ Findings diagnose(const Counters& counters, const Setup& setup) {
   return found;
 }
 
-bool is_starved(const Counters& counters) {
+bool is_starved(Counters counters) {
+  take_outage(counters, {});
   if (counters.run_seconds < 10 || counters.loop.steps.count() < 16) return false;
   Findings found;
   describe_loop(counters.loop, found);

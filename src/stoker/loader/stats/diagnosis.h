@@ -82,6 +82,7 @@ struct Findings {
   double model_seconds = 0;
   double startup_seconds = 0;
   double pause_seconds = 0;
+  double outage_seconds = 0;  // one wait that is unlike all others, and a part of pause_seconds
   double batches = 0;
   double samples = 0;
   double samples_per_second = 0;
@@ -105,9 +106,9 @@ struct Findings {
   double reads_at_once = 0;
 };
 
-Findings diagnose(const Counters& counters, const Setup& setup);
+Findings diagnose(Counters counters, const Setup& setup);
 
 // Whether to warn the user: a real model has waited for data much of the time, in a long run.
-bool is_starved(const Counters& counters);
+bool is_starved(Counters counters);
 
 }  // namespace stoker

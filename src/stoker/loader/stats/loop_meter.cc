@@ -1,5 +1,6 @@
 #include "stoker/loader/stats/loop_meter.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace stoker {
@@ -52,6 +53,7 @@ void PassMeter::deliver(Clock::time_point asked, std::chrono::nanoseconds asleep
     counters.steps.add({.seconds = seconds_of(asked - delivered_)});
     counters.steady_samples += static_cast<double>(samples);
     counters.wait_seconds += wait;
+    counters.longest_wait = std::max(counters.longest_wait, wait);
     loop_->run_seconds_ += seconds_of(now - delivered_);
     counters.asleep_seconds += seconds_of(asleep);
   }
