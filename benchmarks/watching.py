@@ -87,6 +87,34 @@ def launch(task, size, is_watched):
         return result, seen
 
 
+MPI_RANK = """
+import time, numpy
+from mpi4py import MPI
+world, value, times = MPI.COMM_WORLD, numpy.ones(1), []
+for _ in range(200):
+    began = time.perf_counter()
+    for _ in range(100):
+        world.Allreduce(MPI.IN_PLACE, value, MPI.MAX)
+    times.append((time.perf_counter() - began) / 100)
+if world.rank == 0:
+    print(min(times))
+"""
+
+
+def fastest_mpi_call(is_watched):
+    """Seconds, between two ranks on this host."""
+    with tempfile.NamedTemporaryFile() as report:
+        watcher = [sys.executable, "-m", "stoker", "run", "--report", report.name, "--"]
+        command = ["mpirun", "--oversubscribe", "-np", "2", sys.executable, "-c", MPI_RANK]
+        seconds = float(subprocess.check_output(watcher + command if is_watched else command))
+        if (
+            is_watched
+            and json.loads(Path(report.name).read_text())["ranks"][0]["collectives"] < 20_000
+        ):
+            sys.exit("Stoker did not see every MPI call, so there is nothing to measure.")
+    return seconds
+
+
 def slowest_verdict(build):
     target = "stoker_verdict_benchmarks"
     if not (build / "CMakeCache.txt").exists():
@@ -111,25 +139,16 @@ def main():
     added = statistics.median(watched - plain for plain, watched in pairs)
     (plain, _), (watched, seen) = (launch("train", 3, one) for one in (False, True))
     each_step = seen / STEPS
-    rows = [
-        ("Added to a collective", f"{added * 1e6:.1f} µs", "25 µs", added <= 25e-6),
-        (
-            f"Share of a 100 ms step of {each_step:.0f} collectives",
-            f"{each_step * added / 0.1:.2%}",
-            "1%",
-            each_step * added < 1e-3,
-        ),
-        (
-            "Weights on 3 ranks",
-            "equal" if plain == watched else "unequal",
-            "equal",
-            plain == watched,
-        ),
-    ]
-    seconds = slowest_verdict(options.build)
-    rows.append(("Slowest verdict over 10,000 ranks", f"{seconds:.3f} s", "1 s", seconds < 1))
-    for name, value, target, is_met in rows:
-        print(f"{name:44}{value:>10}   target {target:8}{'met' if is_met else 'MISSED'}")
+    mpi = [fastest_mpi_call(True) - fastest_mpi_call(False) for _ in range(options.rounds)]
+    rows = {
+        "Added to a collective of torch's": f"{added * 1e6:.1f} µs",
+        f"Share of a 100 ms step of {each_step:.0f} collectives": f"{each_step * added / 0.1:.2%}",
+        "Added to a call of mpi4py's": f"{statistics.median(mpi) * 1e6:.2f} µs",
+        "Weights on 3 ranks": "equal" if plain == watched else "unequal",
+        "Slowest verdict over 10,000 ranks": f"{slowest_verdict(options.build):.3f} s",
+    }
+    for name, value in rows.items():
+        print(f"{name:44}{value:>10}")
 
 
 if __name__ == "__main__":

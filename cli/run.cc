@@ -9,8 +9,11 @@
 #include "commands.h"
 #include "record_options.h"
 #include "stoker/base/error.h"
+#include "stoker/net/network.h"
+#include "stoker/os/launcher.h"
 #include "stoker/profile/feed_report.h"
 #include "stoker/profile/profile_report.h"
+#include "stoker/text/text.h"
 #include "stoker/watch/hosts/join_hosts.h"
 #include "stoker/watch/supervisor/supervisor.h"
 
@@ -40,7 +43,9 @@ void run_job(watch::RunOptions options, const ledger::JobSettings& recording,
   try {
     result = watch::supervise(options);
   } catch (const watch::CannotStart& error) {
-    fmt::print(stderr, "stoker: {}\n", error.what());
+    const std::string host =
+        launcher_rank(own_variable) ? "on " + printable(host_name()) + ": " : "";
+    fmt::print(stderr, "stoker: {}{}\n", host, error.what());
     throw CLI::RuntimeError(error.error_number() == ENOENT ? kNotFound : kNotExecutable);
   }
   if (result.status.ok()) warn_if_unrecorded(recording);

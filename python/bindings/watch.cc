@@ -1,19 +1,21 @@
 // A rank's journal, for `stoker run`.
-#include <fmt/format.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <map>
-#include <unordered_map>
+#include <memory>
 
 #include "bindings.h"
 #include "stoker/base/environment.h"
 #include "stoker/base/error.h"
+#include "stoker/math/random.h"
 #include "stoker/os/cpu_count.h"
 #include "stoker/os/launcher.h"
+#include "stoker/text/text.h"
+#include "stoker/watch/mpi/interposer.h"
 #include "stoker/watch/rank/journal.h"
 
 namespace stoker {
@@ -23,16 +25,10 @@ using namespace nb::literals;
 using watch::EventType;
 using watch::ThreadKind;
 
-// The GIL guards it. No method lets go of the GIL, but `name_file` may.
+// The GIL guards it.
 class RankJournal {
  public:
-  // `name_file` gives a path's name for the user, and its merit: 0 for a file never to name, and
-  // kUsersOwn for one of the user's.
-  explicit RankJournal(nb::callable name_file)
-      : name_file_(std::move(name_file)),
-        main_thread_(nb::cast<uint64_t>(
-            nb::module_::import_("threading").attr("main_thread")().attr("ident"))) {}
-
+  const std::shared_ptr<watch::Journal>& shared() const { return shared_; }
   int descriptor() const { return journal_.memory().number(); }
   // A forked process shares the memory, and must leave it alone.
   void disown() { is_ours_ = false; }
@@ -43,8 +39,10 @@ class RankJournal {
   void beat() { journal_.beat(); }
   uint64_t latest_call() { return journal_.latest_call(); }
 
-  void join(const nb::str& world, int32_t rank, int32_t size) {
-    write(EventType::kJoin, site(), watch::bytes_of(Place{rank, size}), as_bytes(text_of(world)));
+  uint32_t intern(const nb::str& text) { return is_ours_ ? journal_.intern(text_of(text)) : 0; }
+
+  void join(const nb::str& world, int32_t rank, int32_t size, uint32_t site) {
+    write(EventType::kJoin, site, watch::bytes_of(Place{rank, size}), as_bytes(text_of(world)));
   }
   void joined(int32_t rank, int32_t size, std::string_view framework) {
     groups_ = 0;
@@ -61,9 +59,10 @@ class RankJournal {
   }
 
   uint64_t call(uint32_t group, uint32_t kind, int64_t elements, std::string_view dtype,
-                int32_t peer, int32_t tag, int32_t reduce_op, uint64_t stream) {
-    return journal_.call({elements, stream, group, kind, journal_.intern(dtype), site(), peer, tag,
-                          reduce_op, on_main_thread()});
+                int32_t peer, int32_t tag, int32_t reduce_op, uint64_t stream,
+                std::pair<uint32_t, uint32_t> origin) {
+    return journal_.call({elements, stream, group, kind, journal_.intern(dtype), origin.first, peer,
+                          tag, reduce_op, on_main_thread(), origin.second});
   }
 
   void wait(uint64_t operation, bool is_timed) {
@@ -91,55 +90,52 @@ class RankJournal {
   }
 
  private:
-  static constexpr int kUsersOwn = 2;
-  static constexpr size_t kMostCodes = 1 << 16;
-
-  struct Code {
-    nb::object owner;  // so that no other takes its address
-    std::string file;
-    int merit = 0;
-    std::map<int, uint32_t> sites{};
-  };
-
   uint32_t on_main_thread() const { return PyThread_get_thread_ident() == main_thread_ ? 1 : 0; }
 
-  Code* code_of(PyFrameObject* frame) {
-    nb::object owner = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-    const PyObject* key = owner.ptr();
-    if (const auto found = codes_.find(key); found != codes_.end()) return &found->second;
-    if (codes_.size() >= kMostCodes) return nullptr;
-    const nb::object named = name_file_(owner.attr("co_filename"));
-    Code code{std::move(owner), text_of(named[0]), nb::cast<int>(named[1])};
-    return &codes_.emplace(key, std::move(code)).first->second;
-  }
-
-  // The innermost line of the user's, or else of a library's.
-  uint32_t site() {
-    Code* best = nullptr;
-    int line = 0;
-    nb::object held = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
-    while (held.is_valid() && (best == nullptr || best->merit < kUsersOwn)) {
-      auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
-      Code* code = code_of(frame);
-      if (code != nullptr && code->merit > (best == nullptr ? 0 : best->merit)) {
-        best = code;
-        line = PyFrame_GetLineNumber(frame);
-      }
-      held = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(frame)));
-    }
-    if (best == nullptr) return 0;
-    uint32_t& text = best->sites[line];
-    if (text == 0) text = journal_.intern(fmt::format("{}:{}", best->file, line));
-    return text;
-  }
-
-  watch::Journal journal_;
-  nb::callable name_file_;
-  const uint64_t main_thread_;
+  const std::shared_ptr<watch::Journal> shared_ = std::make_shared<watch::Journal>();
+  watch::Journal& journal_ = *shared_;
+  const uint64_t main_thread_ =
+      nb::cast<uint64_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   bool is_ours_ = true;
   uint32_t groups_ = 0;
-  std::unordered_map<const PyObject*, Code> codes_;
 };
+
+// Equal for two stacks that stand at the same instructions of the same code objects.
+uint64_t stack_key(nb::handle innermost) {
+  uint64_t key = 0;
+  for (nb::object held = nb::borrow(innermost); held.is_valid() && PyFrame_Check(held.ptr());) {
+    auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
+    const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+#if PY_VERSION_HEX >= 0x030b0000
+    const int instruction = PyFrame_GetLasti(frame);
+#else
+    const int instruction = frame->f_lasti;
+#endif
+    key = Key(key).child(reinterpret_cast<uintptr_t>(code.ptr())).child(instruction).bits();
+    held = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(frame)));
+  }
+  return key;
+}
+
+void bind_mpi(nb::module_& module) {
+  using watch::mpi::Recorder;
+  nb::class_<Recorder>(module, "MpiRecorder")
+      .def_static(
+          "interpose",
+          [](const nb::bytes& client, const RankJournal& journal) -> Recorder& {
+            return watch::mpi::interpose(client.c_str(), journal.shared());
+          },
+          nb::rv_policy::reference)
+      .def("has_joined", &Recorder::has_joined)
+      .def("distrust", &Recorder::distrust)
+      .def("stop", &Recorder::stop)
+      .def("take_remarks", [](Recorder& self) {
+        watch::mpi::look_for_other_callers();
+        std::vector<std::string> remarks = self.take_remarks();
+        for (std::string& remark : remarks) remark = printable(remark);
+        return remarks;
+      });
+}
 
 std::pair<int32_t, int32_t> pair_of(std::optional<Place> place) {
   return place ? std::pair(place->rank, place->world_size) : std::pair(-1, 0);
@@ -154,6 +150,13 @@ void bind_watch(nb::module_& module) {
   module.def("broken_torch_place", [] { return broken_torch_place(own_variable); });
   module.def("note_process_group", note_process_group, "size"_a);
 
+  module.def("stack_key", stack_key, "frame"_a.none());
+  nb::enum_<watch::Purpose>(module, "Purpose", nb::is_arithmetic())
+      .value("OTHER", watch::Purpose::kOther)
+      .value("GRADIENTS", watch::Purpose::kGradients)
+      .value("BUFFERS", watch::Purpose::kBuffers)
+      .value("LOGGED_VALUE", watch::Purpose::kLoggedValue)
+      .value("SET_ELEMENT", watch::Purpose::kSetElement);
   nb::enum_<ThreadKind>(module, "ThreadKind")
       .value("HARMLESS", ThreadKind::kHarmless)
       .value("FREE", ThreadKind::kFree)
@@ -161,7 +164,7 @@ void bind_watch(nb::module_& module) {
 
   using Self = RankJournal;
   nb::class_<Self>(module, "Journal")
-      .def(nb::init<nb::callable>(), "name_file"_a)
+      .def(nb::init<>())
       .def_static(
           "kind_named",
           [](std::string_view name) { return static_cast<int>(watch::op_named(name).value()); })
@@ -169,6 +172,15 @@ void bind_watch(nb::module_& module) {
       .def("disown", &Self::disown)
       .def("beat", &Self::beat)
       .def("latest_call", &Self::latest_call)
+      .def("intern", &Self::intern)
+      .def("batch",
+           [](Self& self, uint32_t site, uint32_t position, bool is_last) {
+             self.write(EventType::kBatch, site,
+                        watch::bytes_of(watch::BatchRecord{position, is_last ? 1U : 0U}));
+           })
+      .def("backward",
+           [](Self& self, bool is_local) { self.write(EventType::kBackward, is_local ? 1 : 0); })
+      .def("new_group", [](Self& self) { self.write(EventType::kNewGroup); })
       .def("join", &Self::join)
       .def("joined", &Self::joined)
       .def("leave", [](Self& self) { self.write(EventType::kLeave); })
@@ -190,15 +202,19 @@ void bind_watch(nb::module_& module) {
            [](Self& self, uint64_t operation, bool has_failed) {
              self.write(has_failed ? EventType::kFail : EventType::kDone, operation);
            })
-      .def("backlog",
-           [](Self& self, uint32_t group, uint64_t latest, uint32_t count) {
-             self.write(EventType::kBacklog, 0,
-                        watch::bytes_of(watch::BacklogRecord{latest, group, count}));
-           })
+      .def(
+          "backlog",
+          [](Self& self, uint32_t group, uint64_t latest, std::optional<uint32_t> count) {
+            self.write(EventType::kBacklog, 0,
+                       watch::bytes_of(watch::BacklogRecord{
+                           latest, group, count.value_or(watch::BacklogRecord::kUnknown)}));
+          },
+          "group"_a, "latest"_a, "count"_a.none())
       .def("threads", &Self::threads)
       .def("go_blind", [](Self& self, const nb::str& reason) {
         self.write(EventType::kBlind, 0, as_bytes(Self::text_of(reason)));
       });
+  bind_mpi(module);
 }
 
 }  // namespace stoker

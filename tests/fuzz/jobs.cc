@@ -68,7 +68,7 @@ class ChosenRank {
  private:
   void act() {
     if (in_.below(4) == 3) {
-      const auto type = static_cast<EventType>(in_.below(19));
+      const auto type = static_cast<EventType>(in_.below(22));
       const BacklogRecord body{calls_, 0, in_.flag() ? 1U : 0U};
       return tell(type, calls_ - in_.below(2), bytes_of(body));
     }

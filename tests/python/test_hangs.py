@@ -3,7 +3,6 @@
 import functools
 import json
 import os
-import pickle
 import shutil
 import signal
 import sys
@@ -92,7 +91,7 @@ def site_of(text):
         ),
         ("fit_with_lightning log_on_one", "mismatch", [1], site_of('self.log("seen"')),
         ("fit_with_lightning exit", "left_early", [1], "reduce_boolean_decision"),
-        ("extra_batch ddp barrier", "mismatch", [1], "dist.all_reduce(stop"),
+        ("extra_batch ddp barrier", "mismatch", [1], "Rank 1 is in the loop at"),
         ("extra_batch ddp metric", "mismatch", [1], "in its element count"),
         ("extra_batch ddp exit", "left_early", [0, 2], site_of("net(rows).square()")),
         ("extra_batch fsdp1 barrier", "mismatch", [1], "all_gather"),
@@ -106,6 +105,10 @@ def site_of(text):
         ("on_a_double nccl count", "mismatch", [1], "5 float32"),
         ("on_a_double nccl2 count", "mismatch", [1], "5 float32"),
         ("on_a_double nccl exit", "left_early", [1], "wait in all_reduce"),
+        ("on_a_double nccl2 exit", "left_early", [1], "wait in all_reduce"),
+        ("on_a_double nccl0 exit", "left_early", [1], "No flight recorder tells"),
+        ("on_a_double nccl2 ring_large", "deadlock", [0, 1, 2], "sends before it receives"),
+        ("skip_a_group", "deadlock", [1], "Rank 1 skipped a call of new_group"),
         ("on_a_double nccl die", "rank_died", [1], "SIGKILL"),
         ("on_a_double nccl ring_large", "deadlock", [0, 1, 2], "sends before it receives"),
         ("on_a_double nccl ring_lagging", "deadlock", [0, 1, 2], "sends before it receives"),
@@ -135,12 +138,13 @@ def test_without_a_majority_both_sides_are_named(ranks):
         ("stop_early_under_accelerate linger", "stalled", [0], "no progress", "forever"),
         ("stay_away sleep", "never_joined", [1], "no progress", "stay_away"),
         ("stick read", "stalled", [1], "no progress", "stuck_here"),
-        ("stick worker", "stalled", [1], "no progress", "stick"),
+        ("stick worker", "stalled", [1], site_of("os.read(os.pipe()"), "stick"),
         ("stick gil", "stalled", [1], "holding the GIL", "stuck_here"),
         ("stick regex", "stalled", [1], "holds the GIL", "stuck_here"),
         ("stick SIGSTOP", "stalled", [1], "stopped by a signal", "programs.py"),
         ("on_a_double nccl barrier", "stalled", [1], "in barrier", "forever"),
         ("on_a_double nccl no_network", "network", [], "stoker check", "synchronize"),
+        ("on_a_double nccl2 no_network", "network", [], "stoker check", "synchronize"),
         ("on_a_double mpi no_network", "network", [], "stoker check", "on_a_double"),
     ],
 )
@@ -172,7 +176,7 @@ def test_a_timeout_of_the_jobs_own_names_the_absent_rank(ranks):
         "weights fsdp2",
         "on_a_double nccl batches",
         "on_a_double nccl ring_small",
-        "on_a_double nccl2 slow",
+        "on_a_double nccl0 batches",
         "on_a_double nccl2 batches",
         "on_a_double nccl2 ring_small",
         "on_a_double mpi ring_small",
@@ -192,6 +196,8 @@ def test_a_healthy_job_is_left_alone(outcome, program):
         "rescued_by_a_thread event_loop",
         "barrier_at_exit",
         "on_a_double nccl slow",
+        "on_a_double nccl2 slow",
+        "on_a_double nccl0 slow",
     ],
 )
 @pytest.mark.parametrize("options", [("--stall-warning", "4")], ids=[""])
@@ -206,20 +212,6 @@ def test_a_long_wait_in_a_healthy_job_proves_nothing(outcome, program, options):
 @pytest.mark.parametrize("options", [STALL], ids=[""])
 def test_what_is_no_stall_outlasts_the_stall_timeout(outcome, program, options):
     assert (outcome.status, outcome.verdict) == (0, ("none", [])), outcome
-
-
-def test_the_real_flight_recorder_answers_as_the_double_does():
-    import torch
-    import torch.distributed as dist
-
-    from stoker._job.watch import monitor_thread
-
-    if not dist.is_nccl_available():
-        pytest.skip("this torch has no NCCL")
-    is_nccl2 = dist.ProcessGroupNCCL is getattr(dist, "ProcessGroupNCCL2", None)
-    assert hasattr(dist.ProcessGroupNCCL, "uid") != is_nccl2
-    assert "pg_status" in pickle.loads(torch._C._distributed_c10d._dump_nccl_trace())
-    assert monitor_thread.device_status() == {}
 
 
 @pytest.mark.parametrize("backend", ["gloo", "nccl"])

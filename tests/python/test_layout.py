@@ -39,6 +39,7 @@ NAMESPACES = {
     "repro": "stoker::repro",
     "watch": "stoker::watch",
     "watch/hosts": "stoker::watch::hosts",
+    "watch/mpi": "stoker::watch::mpi",
 }
 KNOWS_THE_PLATFORM = {"base", "os", "net", "metrics"}
 NOT_IN_THE_CORE = {"Python.h", "nanobind", "pybind11", "torch", "ATen", "c10"}

@@ -134,7 +134,8 @@ def test_a_python_without_stoker_runs_and_is_told_of(tmp_path):
     outcome = run(tmp_path, python(script))
     assert outcome.status == 0
     assert "42\n" in outcome.output
-    assert "stoker: " in outcome.output
+    assert "Stoker is not installed in" in outcome.output
+    assert "Stoker is not installed in" in outcome.report["unseen"][0]
 
 
 def test_a_script_may_close_all_descriptors(tmp_path):
@@ -205,6 +206,26 @@ def test_an_exit_hang_ends_with_the_scripts_status(tmp_path, holder):
 def test_every_kind_of_end_keeps_its_status(tmp_path, end, status):
     outcome = run(tmp_path, python(PRELUDE + HOLDERS['thread "mailer"'] + "\n" + end), *EXIT)
     assert (outcome.status, outcome.report["verdict"]) == (status, "exit_hang"), outcome
+
+
+@pytest.mark.parametrize(
+    ("end", "status"),
+    [
+        ("raise SystemExit(int('3'))", 3),
+        ("exit('A message')", 1),
+        ("try: sys.exit(4)\nexcept SystemExit as error: error.code = error.code + 1", 0),
+    ],
+)
+def test_a_process_that_must_be_killed_keeps_its_status(tmp_path, end, status):
+    outcome = run(tmp_path, python(PRELUDE + HOLDERS["native code"] + "\n" + end), *EXIT)
+    assert (outcome.status, outcome.report["verdict"]) == (status, "exit_hang"), outcome
+
+
+def test_a_job_in_which_nothing_is_seen_is_told_so(tmp_path):
+    with Job(tmp_path, ["sleep", "600"], ["--stall-warning", "1"]) as job:
+        job.wait_for("a hang would go unnoticed")
+        job.process.terminate()
+        assert "cannot tell whether any hung" in job.finish().report["message"]
 
 
 def test_an_exception_counts_even_if_it_is_false(tmp_path):

@@ -117,12 +117,15 @@ def start_waiting(*options, **variables):
     return run
 
 
-def test_without_a_secret_a_host_says_that_it_is_watched_alone():
-    run = start_waiting("--coordinator", "127.0.0.1")
-    errors = run.communicate(timeout=120)[1]
-    assert run.returncode == 0
-    assert "watched alone" in errors
-    assert "STOKER_TOKEN" in errors
+def test_hosts_that_share_a_home_need_no_token(tmp_path):
+    def node(rank, options=""):
+        place = f"RANK={rank} WORLD_SIZE=2 MASTER_ADDR=h1 MASTER_PORT=29500"
+        run = f"timeout 400 {STOKER} run {options} -- {PYTHON} job.py ring"
+        return f"XDG_STATE_HOME={tmp_path} {place} {run}"
+
+    script = f"$RSH h2 {shlex.quote(node(1))} & {node(0, '--report report.json')}"
+    assert verdict_in_lab(tmp_path, script) == ("deadlock", [0, 1])
+    assert (tmp_path / "stoker" / "hosts-key").stat().st_mode & 0o077 == 0
 
 
 def connect_once_open(port, run):

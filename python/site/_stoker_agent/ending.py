@@ -84,6 +84,23 @@ def _script_is_over() -> None:
     supervisor.send("over", supervisor.exit_code, int(takes_signal))
 
 
+def _watch_exit_code() -> None:
+    """Python gives no hook the SystemExit that ends a script, but it reads that one's `code`."""
+    import gc
+
+    own = vars(SystemExit)["code"]
+
+    def read(error: SystemExit) -> object:
+        global _last_exit_code
+        code = own.__get__(error)
+        if sys._getframe().f_back is None and not supervisor.exit_code:
+            _last_exit_code = int(code) if isinstance(code, int) else int(code is not None)
+        return code
+
+    # A built-in class refuses setattr, so this takes the dict behind its vars().
+    gc.get_referents(vars(SystemExit))[0]["code"] = property(read, own.__set__, own.__delete__)
+
+
 def watch_exit() -> None:
     """Tells the supervisor of each stage of the exit.
 
@@ -111,10 +128,11 @@ def watch_exit() -> None:
         tell()
 
     def exit(status: str | int | None = None, /) -> NoReturn:
-        global _last_exit_code
-        if threading.current_thread() is threading.main_thread():
-            _last_exit_code = int(status) if isinstance(status, int) else int(status is not None)
-        exit_with(status)
+        # Before Python 3.12, only catching the exception makes an object of it.
+        try:
+            exit_with(status)
+        except SystemExit:
+            raise
 
     def finish() -> None:
         supervisor.send("final")
@@ -125,4 +143,5 @@ def watch_exit() -> None:
     exit.__doc__, exit.__module__, exit.__qualname__ = exit_with.__doc__, "sys", "exit"
     threading._shutdown = _shutdown  # type: ignore[attr-defined]  # noqa: SLF001
     sys.exit = exit
+    _watch_exit_code()
     atexit.register(finish)

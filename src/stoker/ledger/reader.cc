@@ -12,7 +12,7 @@
 #include "stoker/base/error.h"
 #include "stoker/ledger/folder.h"
 #include "stoker/ledger/seal.h"
-#include "stoker/ledger/user_key.h"
+#include "stoker/os/user_key.h"
 #include "stoker/text/text.h"
 
 namespace stoker::ledger {
@@ -48,7 +48,7 @@ void read_into(Bytes& buffer, const std::string& path, uint64_t offset, size_t s
 void add_facts(ByteView payload, Facts& facts) {
   Facts added;
   decode_facts(payload, added);
-  seal_facts(added, user_key);
+  seal_facts(added, ledger_key);
   for (auto& [key, value] : added) facts[key] = std::move(value);
 }
 

@@ -10,8 +10,8 @@
 #include "stoker/base/error.h"
 #include "stoker/ledger/folder.h"
 #include "stoker/ledger/seal.h"
-#include "stoker/ledger/user_key.h"
 #include "stoker/math/random.h"
+#include "stoker/os/user_key.h"
 
 namespace stoker::ledger {
 namespace {
@@ -97,7 +97,7 @@ std::shared_ptr<const Names> Writer::share(std::vector<std::string> names) {
 }
 
 void Writer::finish_step(uint32_t optimizer, bool full) {
-  seal_facts(changed_facts_, user_key);
+  seal_facts(changed_facts_, ledger_key);
   if (!changed_facts_.empty()) encoder_.facts(std::exchange(changed_facts_, {}));
   step_.optimizer = optimizer;
   step_.full = full;

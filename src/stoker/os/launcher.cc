@@ -193,6 +193,10 @@ JobHosts job_hosts(const Lookup& variable) {
   return launch;
 }
 
+std::vector<std::string> names_passed_on(const std::string& name) {
+  return {"OMPI_" + name, "SLURM_" + name};
+}
+
 bool has_several_hosts_allotted(const Lookup& variable) {
   return number_in(variable, "SLURM_JOB_NUM_NODES") > 1 || number_in(variable, "PBS_NUM_NODES") > 1;
 }

@@ -89,6 +89,10 @@ struct JobHosts {
 
 JobHosts job_hosts(const Lookup& variable);
 
+// Forms of a variable's name, of which every launcher passes at least one to its ranks. Open MPI
+// passes only those that start with OMPI_, and `srun --export` only those that start with SLURM_.
+std::vector<std::string> names_passed_on(const std::string& name);
+
 // Whether Slurm or PBS has allotted several hosts to the job.
 bool has_several_hosts_allotted(const Lookup& variable);
 

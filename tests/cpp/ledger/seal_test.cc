@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "stoker/ledger/setup.h"
-#include "stoker/ledger/user_key.h"
+#include "stoker/os/user_key.h"
 #include "stoker/text/secrets.h"
 #include "stoker/text/strings.h"
 #include "support/temp_dir.h"

@@ -205,7 +205,8 @@ Lookup lookup_in(Variables variables) {
 }
 
 MeetingPlan plan_for(const char* command, Variables variables) {
-  return plan_meeting(split_command(command), lookup_in(std::move(variables)), "");
+  return plan_meeting(split_command(command), lookup_in(std::move(variables)), "",
+                      [] { return "at home"; });
 }
 
 TEST(Meeting, IsNotHeldOnOneHost) {
@@ -237,8 +238,10 @@ TEST(Meeting, FollowsTheLauncher) {
   EXPECT_EQ(meeting("accelerate launch --num_machines 2 --main_process_ip h8 a.py").hosts[0], "h8");
 
   Variables slurm = {{"SLURM_STEP_NUM_NODES", "3"}, {"SLURM_STEP_NODELIST", "n[08-09],m"}};
-  EXPECT_NE(plan_for("python", slurm).why_alone.find("STOKER_TOKEN"), std::string::npos);
+  const Meeting by_home = plan_for("python", slurm).meeting.value();
+  EXPECT_NE(by_home.how_to_share.find("export STOKER_TOKEN="), std::string::npos);
   slurm["STOKER_TOKEN"] = "t";
+  EXPECT_NE(plan_for("python", slurm).meeting.value().key, by_home.key);
   EXPECT_EQ(plan_for("python", slurm).meeting.value().hosts[0], "n08");
 
   const MeetingPlan mpi =
@@ -261,6 +264,11 @@ TEST(RemoteRanks, AreSupervisedOnlyWhereTheProgramIsCertain) {
             "./a env");
   EXPECT_EQ(programs("mpirun --new-flag /v/bin/python3.11 ./a.py"), "/v/bin/python3.11");
   EXPECT_EQ(programs("srun -N 2 --gres=gpu:1 -l python a.py"), "python");
+  EXPECT_EQ(programs("srun -n4 -luJ python -K --partition test --exclusive train -x"), "train");
+  EXPECT_EQ(programs("srun --plugin-flag --plugin-option 7 --plugin-flag sh a.sh"), "sh");
+  EXPECT_EQ(programs("srun -n 1 -- ./a : --mem 4G b"), "./a b");
+  EXPECT_EQ(programs("srun --plugin-flag no-such-program argument"), "");
+  EXPECT_EQ(programs("srun --multi-prog tasks.conf"), "");
   EXPECT_EQ(programs("mpirun --new-flag ./a ./b"), "");
   EXPECT_EQ(programs("mpirun --path /v/bin python a.py"), "");
   EXPECT_EQ(programs("mpirun -np 2 /v/stoker run -- python a.py"), "");
@@ -271,6 +279,7 @@ TEST(RemoteRanks, AreSupervisedOnlyWhereTheProgramIsCertain) {
   EXPECT_TRUE(reaches("mpirun -H localhost,elsewhere.invalid python a.py"));
   EXPECT_FALSE(reaches("mpirun -H localhost:4 python a.py --host elsewhere.invalid"));
   EXPECT_FALSE(reaches("mpirun -np 4 python a.py"));
+  EXPECT_TRUE(reaches("srun -n 4 python a.py"));
 }
 
 TEST(RemoteRanks, GetTheUsersLimits) {

@@ -12,6 +12,7 @@
 #include "stoker/watch/rank/rank_tracker.h"
 #include "stoker/watch/supervisor/report.h"
 #include "stoker/watch/supervisor/verdict_policy.h"
+#include "stoker/watch/verdict/blind_spots.h"
 
 namespace stoker::watch {
 namespace {
@@ -264,6 +265,52 @@ TEST(Verdict, WhatNcclMayHaveEndedIsNoStall) {
     one.post(rank == 0 ? OpKind::kSend : OpKind::kRecv, 1 - rank);
   };
   EXPECT_EQ(verdict_on(acted(2, exchange, true), kImpatient), Told("none", {}));
+}
+
+TEST(Verdict, WithoutARecorderOnlyTheCountsTellWhatIsPending) {
+  const auto with_calls = [](int of_first) {
+    const auto act = [&](ActedRank& one, int32_t rank) {
+      for (int call = 0; call < (rank == 0 ? of_first : 100); ++call) {
+        one.tell(EventType::kSyncReturn, one.post(OpKind::kAllReduce));
+      }
+      one.tell(EventType::kBacklog, 0, bytes_of(BacklogRecord{100, 0, BacklogRecord::kUnknown}));
+    };
+    Snapshot snapshot = acted(3, act, true);
+    drop_unproved_waits(snapshot);
+    return snapshot;
+  };
+  EXPECT_EQ(verdict_on(with_calls(100), kImpatient), Told("none", {}));
+  Snapshot snapshot = with_calls(99);
+  EXPECT_EQ(verdict_on(snapshot, kImpatient), Told("stalled", {0}));
+  end_process(snapshot.processes[0], 5s);
+  EXPECT_EQ(verdict_on(snapshot), Told("left_early", {0}));
+}
+
+TEST(Verdict, AnUnwatchedRankIsNamedButNeverBlamed) {
+  for (const Role role : {Role::kJoining, Role::kMember}) {
+    Snapshot snapshot = all_but_first_in_barrier();
+    for (ProcessState& process : snapshot.processes) process.role = role;
+    ProcessState& unwatched = snapshot.processes[0];
+    unwatched = {
+        .id = unwatched.id, .age = 20s, .rank = 0, .world_size = 3, .blind = std::string(kNoAgent)};
+    end_process(unwatched, 5s);
+    const Finding finding = judge(snapshot, kImpatient).at(0);
+    EXPECT_EQ(told(finding), Told("stalled", {0}));
+    EXPECT_FALSE(finding.is_proof);
+    EXPECT_TRUE(blind_spots(snapshot, 1min).empty());
+    EXPECT_TRUE(blind_spots(snapshot, 10s).at(0).starts_with("Rank 0 runs no Python"));
+  }
+}
+
+TEST(Verdict, AWorkerThatIsAtWorkGetsTenTimesTheLimit) {
+  const auto is_ended = [](Millis waited, Millis idle) {
+    ProcessState trainer{.is_script = true, .loading_for = waited};
+    trainer.workers = {{.activity = {.idle_for = 1h}}, {.activity = {.idle_for = idle}}};
+    return judge({{trainer}}, kImpatient).at(0).ends_job;
+  };
+  EXPECT_TRUE(is_ended(5s, 5s));
+  EXPECT_FALSE(is_ended(49s, 0s));
+  EXPECT_TRUE(is_ended(50s, 0s));
 }
 
 TEST(Verdict, RestartedRanksAreNotComparedWithOldOnes) {

@@ -10,7 +10,10 @@ NCCL, as in ProcessGroupNCCL.cpp since torch 2.8, once its communicators exist:
 - Collectives and messages are numbered apart. The flight recorder holds the number that was last
   enqueued and the one that was last seen to end, which need not be the highest.
 
-"nccl2" is the same without a `uid`, as the class that goes by the name "nccl" is in torch 2.16.
+"nccl2" is the class that goes by the name "nccl" since torch 2.15. It has no `uid`, and gives a
+Work for every call. A hook records it, with one series of numbers, of which it holds the highest
+that has ended. "nccl0" is one whose recorder is off. test_recorders.py holds these to the real
+classes.
 
 MPI: collectives run on a worker thread, and a small send is buffered and so complete at once.
 """
@@ -18,6 +21,7 @@ MPI: collectives run on a worker thread, and a small send is buffered and so com
 import _thread
 import collections
 import contextlib
+import os
 import pickle
 import queue
 import threading
@@ -36,6 +40,7 @@ status = {"last_enqueued_collective": -1, "last_completed_collective": -1}
 numbers = collections.Counter()
 # The open batch, if any: what its messages post, and what they need.
 batches = []
+hooked = False
 
 
 class Stream(queue.Queue):
@@ -73,8 +78,9 @@ def wait(work, *_):
 
 
 def enqueue(posts, needs, is_message, stream):
-    numbers[is_message] += 1
-    number = status["last_enqueued_collective"] = numbers[is_message]
+    series = is_message and not hooked
+    numbers[series] += 1
+    number = status["last_enqueued_collective"] = numbers[series]
     turn, end = threading.Event(), threading.Event()
 
     def kernel():
@@ -82,7 +88,9 @@ def enqueue(posts, needs, is_message, stream):
         for name in posts:
             Path(name).touch()
         wait(Work(needs))
-        status["last_completed_collective"] = number
+        status["last_completed_collective"] = (
+            max(number, status["last_completed_collective"]) if hooked else number
+        )
         end.set()
 
     streams["current"].put(turn.set)
@@ -108,7 +116,9 @@ def register(name, moves, lag=0):
     """A recv takes `lag` seconds before it is enqueued, as a first one does to connect."""
     counts = collections.Counter()
     works = []
-    has_uid, name = name == "nccl", name.removesuffix("2")
+    global hooked
+    has_uid, hooked, is_recorded = name == "nccl", name == "nccl2", name != "nccl0"
+    name = name.rstrip("02")
 
     def post(key, peers, stream, is_buffered=False, ends=True):
         """`key` is equal on all of `peers`."""
@@ -125,7 +135,8 @@ def register(name, moves, lag=0):
         else:
             Path(posts).touch()
             works.append(Work(needs))
-        return dist.Work.boxed(None if name == "nccl" and stream == "current" else works[-1])
+        is_null = name == "nccl" and stream == "current" and not hooked
+        return dist.Work.boxed(None if is_null else works[-1])
 
     def all_reduce(tensors, *_):
         everyone = range(dist.get_world_size())
@@ -153,6 +164,12 @@ def register(name, moves, lag=0):
     if has_uid:
         dist.ProcessGroupGloo.uid = 0
         native._dump_nccl_trace = lambda *_: pickle.dumps({"pg_status": {"0": status}})
+    entries = [{"pg_id": 7, "process_group": ("0", "default_pg"), "op_id": 1}]
+    if hooked:
+        trace = {"pg_status": {"7": status}, "entries": entries}
+        native._dump_fr_trace = lambda *_: pickle.dumps(trace)
+    if not is_recorded:
+        os.environ["TORCH_FR_BUFFER_SIZE"] = "0"
 
     # Gloo forms the group, which then goes by the double's name.
     initialize = dist.init_process_group
@@ -160,5 +177,7 @@ def register(name, moves, lag=0):
     def init_process_group(_backend, **options):
         initialize("gloo", **options)
         c10d._world.pg_backend_config[dist.group.WORLD] = f"cpu:{name}"
+        if hooked:
+            c10d._world.pg_flight_recorder_hooks.setdefault(dist.group.WORLD)
 
     dist.init_process_group = init_process_group

@@ -183,6 +183,13 @@ def cross_groups(through):
     dist.barrier()
 
 
+def skip_a_group():
+    join()
+    if rank != ODD:
+        dist.new_group([0, 1, 2])
+    dist.all_reduce(torch.ones(2))
+
+
 def stay_away(how):
     if rank == ODD and how == "sleep":
         forever()
@@ -301,9 +308,7 @@ def on_a_double(backend, how):
             return
         if rank == ODD and how == "die":
             os.kill(os.getpid(), signal.SIGKILL)
-        if rank == ODD and how == "slow" and backend == "nccl2":
-            time.sleep(LONG)  # Stoker cannot see this backend's waits, so no warning would come.
-        elif rank == ODD and how == "slow":
+        if rank == ODD and how == "slow":
             wait_for_a_warning()
         dist.all_reduce(torch.ones(5 if rank == ODD and how == "count" else 2))
     doubles.synchronize()

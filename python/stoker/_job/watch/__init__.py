@@ -11,7 +11,12 @@ def start() -> None:
 
     from stoker._job.watch.agent import agent
 
-    if agent.supervisor.is_open() and torch.distributed.is_available():
-        from stoker._job.watch.membership import install
+    if not agent.supervisor.is_open():
+        return
+    from stoker._job.watch import workers
 
-        install()
+    workers.install()
+    if torch.distributed.is_available():
+        from stoker._job.watch import membership
+
+        membership.install()

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +15,7 @@ from torch._ops import OpOverload
 from torch.distributed import distributed_c10d as c10d
 
 from stoker import _core
-from stoker._job.watch.agent import observers
+from stoker._job.watch.agent import agent, observers
 from stoker._job.watch.rank import GroupBackend, Rank
 
 _numel = torch.Tensor.numel
@@ -91,6 +92,14 @@ def _reduce_op_of_caller() -> int:
     return _REDUCE_OPS.get(id(caller.f_locals.get("op")), -1)
 
 
+def _caller() -> FrameType | None:
+    """The frame that has called the kernel. On a GPU, a backward pass runs on a thread that has
+    none, while the main thread waits for it.
+    """
+    frame = sys._getframe(2).f_back
+    return frame or agent.innermost_frames().get(threading.main_thread().ident or 0)
+
+
 def _can_read_reduce_ops() -> bool:
     return bool(torch.classes.c10d.ReduceOp()._has_method("op"))  # noqa: SLF001
 
@@ -161,6 +170,7 @@ def _kernel(operator: OpOverload, details: _Operator) -> Callable[..., object]:
             arguments[tag_at] if tag_at >= 0 and not backend.on_device else 0,
             reduce_op,
             stream or 0,
+            rank.origins.of(_caller()),
         )
         if kind == "barrier":  # NCCL enqueues it, and then waits inside the call.
             backend.enqueued = operation
@@ -268,14 +278,15 @@ def _watch_waits() -> Callable[..., bool]:
     return wait
 
 
-def hide_from_dynamo(function: Callable[..., object]) -> None:
-    """Keeps torch.compile from compiling `function`, and what it calls, after a graph break."""
+def hide_from_dynamo(function: Callable[..., object], with_callees: bool = True) -> None:
+    """Keeps torch.compile from compiling `function` after a graph break."""
     frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)  # noqa: SLF001
     if frames is None:
         return
     if hasattr(frames, "set_code_exec_strategy"):
-        skip = frames._FrameAction.SKIP  # noqa: SLF001
-        strategy = frames._FrameExecStrategy(skip, skip)  # noqa: SLF001
+        actions = frames._FrameAction  # noqa: SLF001
+        for_callees = actions.SKIP if with_callees else actions.DEFAULT
+        strategy = frames._FrameExecStrategy(actions.SKIP, for_callees)  # noqa: SLF001
         frames.set_code_exec_strategy(function.__code__, strategy)
     elif hasattr(frames, "skip_code"):
         frames.skip_code(function.__code__)

@@ -17,16 +17,19 @@ from torch._C._distributed_c10d import Store
 from torch.distributed import distributed_c10d as c10d
 
 from stoker import _core
-from stoker._job.watch import c10d_hooks, monitor_thread
+from stoker._job.watch import c10d_hooks, mpi, progress, recorders
 from stoker._job.watch.agent import agent
+from stoker._job.watch.monitor import Monitor
 from stoker._job.watch.rank import Rank
 
 # The arguments of a call to torch.distributed, by name.
 Arguments = dict[str, Any]
 
+# Each before those that it is built on.
 _FRAMEWORKS = {
     "lightning": "lightning",
     "pytorch_lightning": "lightning",
+    "transformers": "transformers",
     "accelerate": "accelerate",
 }
 
@@ -35,9 +38,8 @@ _joins: collections.Counter[str] = collections.Counter()
 
 
 def _this_rank() -> Rank | None:
-    if Rank.current is None and agent.supervisor.open():
-        Rank.current = Rank()
-        monitor_thread.start(Rank.current)
+    if Rank.current is None and (monitor := Monitor.get()) is not None:
+        Rank.current = Rank(monitor)
     return Rank.current
 
 
@@ -49,7 +51,7 @@ def _guarded() -> Iterator[None]:
         if Rank.current is not None:
             Rank.current.go_blind(error)
         else:
-            agent.supervisor.send("say", f"A rank goes unwatched: {error!r}")
+            agent.supervisor.send("blind", repr(error))
 
 
 def _meeting_place(arguments: Arguments) -> str:
@@ -79,22 +81,26 @@ def _framework() -> str:
     callers = [
         frame.f_globals.get("__name__", "") for frame in agent.frames_from(inspect.currentframe())
     ]
-    packages = (name.partition(".")[0] for name in callers)
-    return next((_FRAMEWORKS[package] for package in packages if package in _FRAMEWORKS), "")
+    packages = {name.partition(".")[0] for name in callers}
+    return next((name for package, name in _FRAMEWORKS.items() if package in packages), "")
 
 
 @contextlib.contextmanager
 def _joining(arguments: Arguments) -> Iterator[None]:
-    rank, world, is_claimed = None, "", False
+    rank, world, site, is_claimed = None, "", 0, False
     with _guarded():
         if not dist.is_initialized() and arguments.get("backend") != "fake":
             rank = _this_rank()
         if rank is not None:
+            mpi.yield_to_torch()
+            if arguments.get("backend") not in ("gloo", "mpi"):
+                recorders.turn_on()
+            site = rank.origins.of(inspect.currentframe())[0]
             place = "mpi" if arguments.get("backend") == "mpi" else _meeting_place(arguments)
             world = f"{place} {_joins[place]}"
             number, size = _claimed_place(arguments)
             if is_claimed := 0 <= number < size:
-                rank.journal.join(world, number, size)
+                rank.journal.join(world, number, size, site)
     try:
         yield
     except BaseException:
@@ -106,10 +112,11 @@ def _joining(arguments: Arguments) -> Iterator[None]:
     with _guarded():
         _joins[place] += 1
         if not is_claimed:
-            rank.journal.join(world, dist.get_rank(), dist.get_world_size())
+            rank.journal.join(world, dist.get_rank(), dist.get_world_size(), site)
         rank.journal.joined(dist.get_rank(), dist.get_world_size(), _framework())
         try:
             c10d_hooks.install()
+            progress.install()
         except Exception as error:
             rank.go_blind(f"Stoker does not know torch {torch.__version__} ({error!r})")
         else:
@@ -134,8 +141,8 @@ def _waiting(kind: str, name: str, members: list[int] | None) -> Iterator[None]:
         is_member = rank is not None and rank.world is not None
         if rank is not None and is_member and (members is None or dist.get_rank() in members):
             group = rank.wait_group(name, kind, members or range(dist.get_world_size()))
-            number = _core.Journal.kind_named(kind)
-            operation = rank.journal.call(group, number, -1, "", -1, 0, -1, 0)
+            number, origin = _core.Journal.kind_named(kind), rank.origins.of(sys._getframe(1))
+            operation = rank.journal.call(group, number, -1, "", -1, 0, -1, 0, origin)
     if rank is None or operation is None:
         yield
         return
@@ -149,6 +156,8 @@ def _waiting(kind: str, name: str, members: list[int] | None) -> Iterator[None]:
 
 def _making_group(arguments: Arguments) -> contextlib.AbstractContextManager[None]:
     members = list(arguments.get("global_ranks_in_group") or ())
+    if Rank.current is not None and Rank.current.world is not None:
+        Rank.current.journal.new_group()
     return _waiting("new_group", str(arguments.get("group_name")), members)
 
 
@@ -197,7 +206,6 @@ _inherited: list[Rank | None] = []
 
 def _after_fork() -> None:
     if Rank.current is not None:
-        Rank.current.journal.disown()
         _inherited.append(Rank.current)
     Rank.current = None
     _joins.clear()

@@ -4,23 +4,21 @@ import dataclasses
 import threading
 import time
 import weakref
-from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from stoker import _core
-from stoker._job.watch.agent import agent, observers
+from stoker._job.watch.agent import observers
+from stoker._job.watch.monitor import Monitor, tell_unseen
+from stoker._job.watch.origins import Origins
+from stoker._job.watch.recorders import Recorder, recorder_of
 
 _HOST_BACKENDS = ("gloo", "mpi")
-# The backends whose operations NCCL's flight recorder counts. Only ProcessGroupNCCL has the `uid`
-# by which the recorder knows a group; other classes that register as "nccl" lack it.
-_RECORDED_BACKENDS = ("nccl", "nccl-legacy")
 # A Work holds its tensors, so one that never says that it is complete must not stay for ever.
 _MOST_HELD = 256
-_LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[2]}/")
+# A recorder may lack a group's first operation for a look or two.
+_MOST_BLANK_LOOKS = 8
 
 
 @dataclasses.dataclass
@@ -31,8 +29,9 @@ class GroupBackend:
     number: int
     name: str
     on_device: bool
-    # The group's number in NCCL's flight recorder.
-    recorder_id: int | None = None
+    recorder: Recorder | None = None
+    # How many looks in a row its recorder has not answered.
+    blank_looks: int = 0
     has_collectives: bool = False
     has_messages: bool = False
     is_busy: bool = False
@@ -53,20 +52,12 @@ def ranks_of(group: dist.ProcessGroup | None) -> dict[int, int] | None:
     return c10d._world.pg_group_ranks.get(group) if group is not None else None  # noqa: SLF001
 
 
-def _file_name(path: str) -> tuple[str, int]:
-    """A file's name for reports, and its merit as a call's site: 2 for the user's own file, 1 for
-    a library's, and 0 for one of torch or Stoker, which is never named.
-    """
-    is_plumbing = path.startswith((*_LIBRARIES, "<frozen")) or "/_stoker_agent" in path
-    return agent.short_name(path), 0 if is_plumbing else 1 if agent.is_library(path) else 2
-
-
 class Rank:
     current: ClassVar["Rank | None"] = None
     """None in a process that has not begun to join a group."""
 
-    def __init__(self) -> None:
-        self.journal = _core.Journal(_file_name)
+    def __init__(self, monitor: Monitor) -> None:
+        self.journal, self.origins = monitor.journal, Origins(monitor.journal)
         self.lock = threading.RLock()
         self.world: weakref.ref[dist.ProcessGroup] | None = None
         self.groups: dict[weakref.ref[dist.ProcessGroup], dict[str, GroupBackend | None]] = {}
@@ -81,6 +72,9 @@ class Rank:
         self.handed: dict[int, dist.Work] = {}
         # The name and start of each operation that observers have yet to hear of.
         self.began: dict[int, tuple[str, int]] = {}
+        self._handed_before: dict[int, int] = {}
+        monitor.is_rank = True
+        monitor.looks.append(self._look)
 
     def enter(self, world: dist.ProcessGroup) -> None:
         self.leave()
@@ -123,9 +117,7 @@ class Rank:
             number = self.journal.add_group(group.group_name, name, members, on_device)
             backend = GroupBackend(weakref.ref(group), number, name, on_device)
             if on_device:
-                if name in _RECORDED_BACKENDS:
-                    native = group._get_backend(torch.device(device))  # noqa: SLF001
-                    backend.recorder_id = getattr(native, "uid", None)
+                backend.recorder = recorder_of(group, device)
                 self.device_backends.append(backend)
         backends[device] = backend
         return backend
@@ -176,6 +168,38 @@ class Rank:
                     self.end(entry.operation, is_complete and _has_failed(work))
             elif only_oldest:
                 return
+
+    def _look(self, is_quiet: bool) -> None:
+        """Runs on the monitor's thread."""
+        if self.world is None:
+            return
+        try:
+            for thread, key in self._handed_before.items():
+                if is_quiet and id(self.handed.get(thread)) == key:
+                    self.handed.pop(thread, None)
+            self._handed_before = {thread: id(work) for thread, work in self.handed.copy().items()}
+            self.poll()
+            for backend in self.device_backends:
+                if backend.is_busy:
+                    self._report_backlog(backend)
+        except Exception as error:
+            self.go_blind(error)
+
+    def _report_backlog(self, backend: GroupBackend) -> None:
+        # Read this before the recorder's counts, which lack a call that is not enqueued yet.
+        backend.is_busy, latest = False, backend.enqueued
+        backlog: int | None = 0
+        if ranks_of(backend.group()) is not None:
+            is_mixed = backend.has_collectives and backend.has_messages
+            backlog = None if backend.recorder is None else backend.recorder.backlog(is_mixed)
+        self.journal.backlog(backend.number, latest, backlog)
+        backend.blank_looks = backend.blank_looks + 1 if backlog is None else 0
+        backend.is_busy |= bool(backlog) or 0 < backend.blank_looks < _MOST_BLANK_LOOKS
+        if backend.blank_looks == (1 if backend.recorder is None else _MOST_BLANK_LOOKS):
+            tell_unseen(
+                f"No flight recorder tells when operations on {backend.name} finish. So a "
+                "deadlock on the device draws only a warning, and a broken network none."
+            )
 
 
 def _has_failed(work: dist.Work) -> bool:

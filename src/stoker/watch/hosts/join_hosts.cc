@@ -6,6 +6,8 @@
 
 #include "stoker/base/environment.h"
 #include "stoker/os/executable.h"
+#include "stoker/os/launcher.h"
+#include "stoker/os/user_key.h"
 #include "stoker/text/shell_quote.h"
 #include "stoker/text/strings.h"
 #include "stoker/text/text.h"
@@ -18,9 +20,9 @@ namespace stoker::watch::hosts {
 namespace {
 
 // From a supervisor around a launcher to those that it has started on other hosts: the secret, the
-// port, the addresses, the features and the changes to the environment, as a shell's words. Open
-// MPI passes on variables that start with OMPI_, and other launchers all; none shows them in `ps`.
-constexpr const char* kInvitation = "OMPI_STOKER_INVITATION";
+// port, the addresses, the features and the changes to the environment, as a shell's words. It goes
+// in the environment, which `ps` does not show.
+std::vector<std::string> invitation_names() { return names_passed_on("STOKER_INVITATION"); }
 
 std::string write_invitation(const RunOptions& options, const std::string& secret, uint16_t port,
                              const std::vector<std::string>& hosts) {
@@ -48,7 +50,7 @@ std::optional<Meeting> accept_invitation(const std::string& invitation, RunOptio
         change.substr(0, equals),
         equals == std::string::npos ? std::nullopt : std::optional(change.substr(equals + 1)));
   }
-  options.environment[kInvitation] = std::nullopt;
+  for (const std::string& name : invitation_names()) options.environment[name] = std::nullopt;
   // A launch of this place's next program comes to the same coordinator, and is welcome.
   return Meeting{{hosts.begin(), hosts.end()},
                  port->port,
@@ -74,8 +76,8 @@ void invite_other_hosts(RunOptions& options, const std::optional<Endpoint>& give
       std::make_shared<Listener>(meeting.loopback(), given ? given->port : uint16_t{0});
   options.command =
       with_supervisors(options.command, executable_path(), host_name(), options.limits);
-  options.environment[kInvitation] =
-      write_invitation(options, secret, listener->port(), meeting.hosts);
+  const std::string invitation = write_invitation(options, secret, listener->port(), meeting.hosts);
+  for (const std::string& name : invitation_names()) options.environment[name] = invitation;
   options.link_hosts = [listener, key = meeting_key(secret, "")] {
     allow_many_descriptors();
     return std::make_unique<Coordinator>(std::move(*listener), key, false);
@@ -85,15 +87,20 @@ void invite_other_hosts(RunOptions& options, const std::optional<Endpoint>& give
 }  // namespace
 
 void join_hosts(RunOptions& options, std::string_view coordinator) {
-  MeetingPlan plan = plan_meeting(options.command, own_variable, coordinator);
+  MeetingPlan plan = plan_meeting(options.command, own_variable, coordinator,
+                                  [] { return to_hex(key_in_file(user_key_path("hosts-key"))); });
   // The inner one sees the ranks, so it is the one to meet the other hosts.
   if (has_own_supervisor(options.command) && program_places(options.command).empty()) return;
-  if (auto meeting = accept_invitation(own_variable(kInvitation), options)) {
+  std::string invitation;
+  for (const std::string& name : invitation_names()) {
+    if (invitation.empty()) invitation = own_variable(name);
+  }
+  if (auto meeting = accept_invitation(invitation, options)) {
     plan = {std::move(meeting)};
   } else if (reaches_other_hosts(options.command, own_variable)) {
-    plan = {.why_alone =
-                "Stoker cannot put itself before the launcher's program. "
-                "Write it there: `mpirun ... stoker run -- python ...`."};
+    plan = {.why_alone = fmt::format("Stoker cannot put itself before the launcher's program. "
+                                     "Write it there: `{} ... stoker run -- python ...`.",
+                                     printable(options.command.front()))};
     try {
       if (!program_places(options.command).empty()) {
         return invite_other_hosts(options, read_endpoint(coordinator));

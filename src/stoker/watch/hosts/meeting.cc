@@ -56,6 +56,14 @@ JobHosts hosts_by_command(std::span<const std::string> command, const Lookup& va
   return launch;
 }
 
+std::string how_to_share(const Lookup& variable) {
+  constexpr const char* kToken = "export STOKER_TOKEN=$(openssl rand -hex 16)";
+  if (place_by(Launcher::kOpenMpi, variable))
+    return fmt::format("type `{}`, and pass mpirun `-x STOKER_TOKEN`", kToken);
+  if (output_is_gathered(variable)) return fmt::format("type `{}` before the launcher", kToken);
+  return fmt::format("type `{}`, and give STOKER_TOKEN that same value on every host", kToken);
+}
+
 }  // namespace
 
 std::optional<IpAddress> Meeting::loopback() const {
@@ -86,7 +94,8 @@ Digest meeting_key(std::string_view secret, std::string_view job) {
 }
 
 MeetingPlan plan_meeting(std::span<const std::string> command, const Lookup& variable,
-                         std::string_view coordinator) {
+                         std::string_view coordinator,
+                         const std::function<std::string()>& secret_at_home) {
   const JobHosts outer = job_hosts(variable);
   JobHosts launch = hosts_by_command(command, variable);
   if (!launch.are_several || (launch.first_host.empty() && outer.are_several)) launch = outer;
@@ -107,19 +116,16 @@ MeetingPlan plan_meeting(std::span<const std::string> command, const Lookup& var
   } else if (!launch.are_several) {
     return {};
   }
-  if (secret.empty()) {
-    return {.why_alone =
-                "the hosts share no secret. Give them all the same long, random "
-                "STOKER_TOKEN to have the job watched as a whole."};
-  }
   if (launch.first_host.empty()) {
     return {.why_alone =
-                "the launcher does not tell where the hosts can meet. Set MASTER_ADDR, or "
-                "pass --coordinator HOST."};
+                "the launcher does not tell where the hosts can meet. Put Stoker first, as in "
+                "`stoker run -- mpirun ...`, or name rank 0's host with --coordinator HOST."};
   }
   if (port == 0) port = kFirstPort + load<uint32_t>(sha256(as_bytes(launch.job)).data()) % kPorts;
-  return {Meeting{launch.first_host, port, meeting_key(secret, launch.job), launch.is_first_host,
-                  host_name() + ' ' + launch.node_rank}};
+  return {Meeting{launch.first_host, port,
+                  meeting_key(secret.empty() ? secret_at_home() : secret, launch.job),
+                  launch.is_first_host, host_name() + ' ' + launch.node_rank,
+                  secret.empty() ? how_to_share(variable) : ""}};
 }
 
 }  // namespace stoker::watch::hosts

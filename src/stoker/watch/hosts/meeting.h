@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -27,6 +28,8 @@ struct Meeting {
   // A name that tells this host's supervisor from the job's other supervisors. The next job on this
   // host has the same one.
   std::string place{};
+  // What to do if the hosts turn out to have different secrets. Empty if they cannot.
+  std::string how_to_share{};
 };
 
 struct MeetingPlan {
@@ -36,9 +39,11 @@ struct MeetingPlan {
 };
 
 // For a supervisor inside a launcher, or around one that is started on each host. `coordinator` is
-// the user's HOST[:PORT], or empty. Throws UsageError if that is malformed.
+// the user's HOST[:PORT], or empty. Throws UsageError if that is malformed. `secret_at_home` is
+// called only if the job spans hosts and has no other secret.
 MeetingPlan plan_meeting(std::span<const std::string> command, const Lookup& variable,
-                         std::string_view coordinator);
+                         std::string_view coordinator,
+                         const std::function<std::string()>& secret_at_home);
 
 struct Endpoint {
   std::string host;

@@ -125,8 +125,11 @@ void Member::step() {
         !std::exchange(has_said_alone_, true)) {
       say_(fmt::format(
           "stoker: {} is watched alone for now: no coordinator with this job's secret answers at "
-          "{}, port {}. Is `stoker run` there too? `stoker check` tests the network.\n",
-          printable(host_name()), printable(meeting_.hosts.front()), meeting_.port));
+          "{}, port {}. Is `stoker run` there too? `stoker check` tests the network.{}\n",
+          printable(host_name()), printable(meeting_.hosts.front()), meeting_.port,
+          meeting_.how_to_share.empty()
+              ? ""
+              : fmt::format(" If the hosts share no home folder, {}.", meeting_.how_to_share)));
     }
   }
   if (connection_) listen();

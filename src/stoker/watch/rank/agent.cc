@@ -12,6 +12,7 @@
 #include "stoker/os/launcher.h"
 #include "stoker/os/process_info.h"
 #include "stoker/text/integer_in.h"
+#include "stoker/text/strings.h"
 
 namespace stoker::watch {
 namespace {
@@ -54,10 +55,6 @@ void Agent::update(Millis now) {
   if (has_ended && !status_) status_ = peek_status(id_, *process_);
   read_messages(now);
   read_journal(now);
-  if (!has_told_of_blindness_ && !tracker_.blindness().empty()) {
-    has_told_of_blindness_ = true;
-    remarks_.push_back("A rank's collectives go unwatched: " + tracker_.blindness() + ".");
-  }
   if (!has_ended) return;
   life_ = Life::kEnded;
   ended_at_ = now;
@@ -144,7 +141,22 @@ void Agent::take_message(std::string_view kind, std::vector<std::string> fields,
     notes_[field(0)] = field(1);
   } else if (kind == "say") {
     remarks_.push_back(field(0));
+  } else if (kind == "unseen") {
+    add_once(unseen_, field(0));
+  } else if (kind == "blind") {
+    tracker_.go_blind(field(0));
+  } else if (kind == "worker") {
+    trainer_ = integer_in<pid_t>(field(0)).value_or(0);
+    worker_ = {id_, field(1) == "1", field(2)};
+  } else if (kind == "loading") {
+    loading_since_ = field(0) == "1" ? std::optional(now) : std::nullopt;
   }
+}
+
+LoaderWorker Agent::as_worker() const {
+  LoaderWorker worker = worker_;
+  if (!stacks_.empty()) worker.frames = stacks_.front().frames;
+  return worker;
 }
 
 // faulthandler gives the main thread last, and the innermost frame first.
@@ -189,7 +201,7 @@ void Agent::ask_for_stacks(bool is_final, bool is_idle, Millis now) {
   if (!socket_) return;
   if (!exception_) stacks_.clear();
   if (journal_ || takes_signal_) send_bytes(socket_, as_bytes(is_final ? "f" : "s"));
-  if (takes_signal_ && !journal_ && (is_final || is_idle)) signal_main_thread();
+  if ((takes_signal_ || trainer_ != 0) && !journal_ && (is_final || is_idle)) signal_main_thread();
   const bool is_late = now - beat_at_ > (is_final ? kLongestBeat / 2 : kLongestBeat);
   if (monitor_thread_ != 0 && journal_ && is_late && !signal_thread(id_, monitor_thread_, SIGURG) &&
       is_final) {
@@ -236,6 +248,11 @@ void Agent::describe(ProcessState& state, Millis now) const {
   state.exit_holders = holders_;
   state.stacks = stacks_;
   state.notes = notes_;
+  state.unseen = unseen_;
+  // Without the GIL, the monitor thread cannot say that the wait is over.
+  if (loading_since_ && life_ == Life::kRunning && !holds_gil(now)) {
+    state.loading_for = now - *loading_since_;
+  }
 }
 
 }  // namespace stoker::watch

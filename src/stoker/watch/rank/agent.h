@@ -12,6 +12,10 @@
 //   final    nothing: the exit handlers have run
 //   note     a name and a text
 //   say      something for the user
+//   unseen   a sentence on something that Stoker cannot see in this process
+//   blind    why Stoker can see none of its calls
+//   worker   it is a loader's worker: the trainer's pid, 1 if forked, and a thread that ran then
+//   loading  1 while the main thread waits for a loader's workers, and 0 after it
 //
 // A byte goes the other way: "s" for stacks, "f" to flush its output too, "x" to stop waiting.
 #pragma once
@@ -42,8 +46,16 @@ class Agent {
 
   Life life() const { return life_; }
   bool has_joined() const { return tracker_.role() != Role::kOutside; }
+  bool is_loading() const { return loading_since_.has_value(); }
   bool has_greeted() const { return has_greeted_; }
-  bool has_notes() const { return !notes_.empty(); }
+  // Whether the process has told anything that belongs in the report.
+  bool has_news() const {
+    return !notes_.empty() || !unseen_.empty() || !tracker_.blindness().empty();
+  }
+  // For a loader's worker, the process that it works for. Otherwise 0.
+  pid_t trainer() const { return trainer_; }
+  // For a loader's worker, all but its activity.
+  LoaderWorker as_worker() const;
   std::optional<Place> claim() const { return claim_; }
   Millis changed_at() const { return tracker_.changed_at(); }
   int script_status() const { return script_status_; }
@@ -107,7 +119,11 @@ class Agent {
   std::vector<std::string> holders_;
   std::map<std::string, std::string> notes_;
   std::vector<std::string> remarks_;
-  bool has_told_of_blindness_ = false;
+  std::vector<std::string> unseen_;
+
+  std::optional<Millis> loading_since_;
+  pid_t trainer_ = 0;
+  LoaderWorker worker_;
 };
 
 }  // namespace stoker::watch

@@ -11,7 +11,7 @@
 namespace stoker::watch {
 namespace {
 
-constexpr uint64_t kJournalFormat = 0x01'4c'4e'52'4a'4b'54'53;  // "STKJRNL" and the version
+constexpr uint64_t kJournalFormat = 0x02'4c'4e'52'4a'4b'54'53;  // "STKJRNL" and the version
 
 // Positions count bytes from the start, and never wrap.
 struct RingHead {

@@ -35,11 +35,14 @@ enum class EventType : uint16_t {
   kJoin,    // Place, then the world's name. `number` is the site.
   kJoined,  // Place. `number` is the framework's name.
   kLeave,
-  kGroup,    // GroupRecord, then RankList::Run each.
-  kBacklog,  // BacklogRecord
-  kUncount,  // The group `number` has operations that are not recorded.
-  kThreads,  // ThreadRecord each.
-  kBlind,    // The reason.
+  kGroup,     // GroupRecord, then RankList::Run each.
+  kBacklog,   // BacklogRecord
+  kUncount,   // The group `number` has operations that are not recorded.
+  kThreads,   // ThreadRecord each.
+  kBlind,     // The reason.
+  kBatch,     // BatchRecord. `number` is the site at which the pass began.
+  kBackward,  // A backward pass begins. `number` is 1 under DDP's no_sync().
+  kNewGroup,  // new_group is called, by a member or not.
 };
 
 struct Event {
@@ -51,7 +54,9 @@ struct Event {
 };
 
 // A text is given by the number that Journal::intern() returned, or 0 for none. Groups count from 0
-// in each world.
+// in each world. A site's text is the user's file and line, and may go on with the fields of an
+// Origin, each after a zero byte: `through`, `guard` and `purpose`, and for each loop its site and
+// its two flags as digits.
 struct CallRecord {
   int64_t elements = -1;
   uint64_t stream = 0;
@@ -63,6 +68,14 @@ struct CallRecord {
   int32_t tag = 0;
   int32_t reduce_op = -1;
   uint32_t by_main_thread = 0;
+  uint32_t label = 0;
+  uint32_t unused = 0;
+};
+
+// Says how many batches a loader's pass has given, and whether those are all.
+struct BatchRecord {
+  uint32_t position = 0;
+  uint32_t is_last = 0;
 };
 
 struct GroupRecord {
@@ -74,6 +87,8 @@ struct GroupRecord {
 // Says that of the group's operations up to `latest`, the device has ended all but the last
 // `count`.
 struct BacklogRecord {
+  static constexpr uint32_t kUnknown = UINT32_MAX;  // as a count
+
   uint64_t latest = 0;
   uint32_t group = 0;
   uint32_t count = 0;

@@ -9,7 +9,7 @@ namespace stoker::watch {
 namespace {
 
 // Changes with any field below.
-constexpr uint32_t kLinkFormat = 1;
+constexpr uint32_t kLinkFormat = 2;
 
 template <class T, class Plain>
 concept Is = std::is_same_v<std::remove_const_t<T>, Plain>;
@@ -19,15 +19,20 @@ void fields(auto& io, Is<RankList> auto& v) { io(v.runs); }
 void fields(auto& io, Is<MessageCount> auto& v) { io(v.peer, v.tag, v.sent, v.received); }
 void fields(auto& io, Is<ProcessId> auto& v) { io(v.supervisor, v.pid); }
 void fields(auto& io, Is<ThreadStack> auto& v) { io(v.thread, v.frames); }
+void fields(auto& io, Is<Loop> auto& v) { io(v.site, v.is_users, v.can_be_left); }
+void fields(auto& io, Is<Origin> auto& v) { io(v.through, v.guard, v.purpose, v.loops); }
+void fields(auto& io, Is<Fetching> auto& v) {
+  io(v.site, v.loops, v.batches, v.longest_pass, v.is_pass_complete);
+}
 void fields(auto& io, Is<Call> auto& v) {
-  io(v.kind, v.elements, v.dtype, v.peer, v.reduce_op, v.site);
+  io(v.kind, v.elements, v.dtype, v.peer, v.reduce_op, v.site, v.origin, v.label);
 }
 void fields(auto& io, Is<GroupState> auto& v) {
   io(v.name, v.backend, v.members, v.on_device, v.counts_collectives, v.counts_messages,
-     v.collectives, v.history, v.messages);
+     v.sees_ends, v.collectives, v.history, v.messages, v.backwards);
 }
 void fields(auto& io, Is<Pending> auto& v) {
-  io(v.group, v.call, v.number, v.tag, v.wait, v.by_main_thread, v.is_queued);
+  io(v.group, v.call, v.number, v.tag, v.wait, v.by_main_thread, v.is_queued, v.waiter);
 }
 void fields(auto& io, Is<Failure> auto& v) {
   io(v.ago, v.code, v.signal, v.exception, v.site, v.in_communication, v.was_ordered);
@@ -36,11 +41,15 @@ void fields(auto& io, Is<Activity> auto& v) {
   io(v.idle_for, v.asleep_for, v.silent_for, v.unsaved_for, v.is_stopped, v.holds_gil,
      v.kernel_wait);
 }
+void fields(auto& io, Is<LoaderWorker> auto& v) {
+  io(v.pid, v.was_forked, v.thread_at_fork, v.activity, v.frames);
+}
 void fields(auto& io, Is<ProcessState> auto& v) {
   io(v.id, v.host, v.stale, v.age, v.rank, v.world_size, v.role, v.world, v.join_site, v.joined_ago,
      v.left_ago, v.life, v.failure, v.is_script, v.framework, v.blind, v.calls, v.groups,
      v.operations, v.last_call, v.quiet_for, v.knows_threads, v.free_threads, v.waits_unseen,
-     v.activity, v.exiting_for, v.exit_holders, v.stacks, v.notes);
+     v.activity, v.exiting_for, v.exit_holders, v.stacks, v.notes, v.unseen, v.visited, v.fetching,
+     v.backwards, v.was_unsynced, v.groups_made, v.loading_for, v.workers);
 }
 void fields(auto& io, Is<Snapshot> auto& v) {
   io(v.processes, v.has_failed, v.launcher_silent_for);

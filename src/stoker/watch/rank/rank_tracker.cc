@@ -20,6 +20,8 @@ constexpr Millis kCallSettles = 1s;
 constexpr size_t kMostBackends = 4096;
 constexpr size_t kMostMessageCounts = 1024;
 constexpr size_t kMostOpen = 1 << 16;
+// Of a group whose operations are not seen to end, this many are kept.
+constexpr uint32_t kKeptUnseen = 64;
 
 void require_sense(bool is_sound) {
   if (!is_sound) throw DataError("its journal is damaged");
@@ -73,13 +75,23 @@ void RankTracker::apply(const Event& event, ByteView body, Millis now) {
       threads_ = std::move(threads);
       return;
     }
+    case EventType::kBatch:
+      itinerary_.note_batch(text(event.number), take_record<BatchRecord>(body));
+      return;
+    case EventType::kBackward:
+      ++backwards_;
+      was_unsynced_ = event.number != 0;
+      return;
+    case EventType::kNewGroup:
+      ++groups_made_;
+      return;
     case EventType::kBacklog:
       if (!is_followed || !end_on_device(take_record<BacklogRecord>(body))) return;
       break;
     case EventType::kJoin:
       join(take_record<Place>(body), now);
       world_ = as_text(body);
-      join_site_ = text(event.number);
+      join_site_ = site_in(text(event.number));
       break;
     case EventType::kJoined:
       require_sense(role_ == Role::kJoining);
@@ -125,6 +137,7 @@ void RankTracker::join(Place place, Millis now) {
   open_.clear();
   last_failed_.reset();
   last_call_.reset();
+  groups_made_ = 0;
 }
 
 void RankTracker::add_group(ByteView body) {
@@ -141,7 +154,8 @@ void RankTracker::add_group(ByteView body) {
 void RankTracker::begin(const Event& event, CallRecord record, Millis now) {
   require_sense(record.group < backends_.size() &&
                 record.kind <= static_cast<uint32_t>(OpKind::kStoreWait));
-  require_sense(record.dtype < texts_.size() && record.site < texts_.size());
+  require_sense(record.dtype < texts_.size() && record.site < texts_.size() &&
+                record.label < texts_.size());
   if (open_.size() == kMostOpen) return go_blind("it has too many operations under way");
   GroupBackend& backend = backends_[record.group];
   record.peer = backend.state.members.at(record.peer);
@@ -152,7 +166,7 @@ void RankTracker::begin(const Event& event, CallRecord record, Millis now) {
 
   if (is_collective(kind_of(record))) {
     open.number = backend.state.collectives++;
-    backend.history.push_back({record, now});
+    backend.history.push_back({record, now, backwards_});
     while (backend.history.size() > kLongestHistory ||
            (backend.history.size() > kShortestHistory &&
             backend.history[0].time + kHistorySpan < now)) {
@@ -170,6 +184,9 @@ void RankTracker::begin(const Event& event, CallRecord record, Millis now) {
   }
   if (backend.state.on_device && streams_.size() < 2) streams_.insert(record.stream);
   if (communicators_.size() < kMostOpen) communicators_.insert(event.thread);
+  if (noted_.emplace(record.site, record.label).second) {
+    itinerary_.note_call(texts_[record.site], texts_[record.label]);
+  }
   latest_ = event.number;
   last_call_ = record;
   open_[event.number] = open;
@@ -234,11 +251,15 @@ void RankTracker::change(const Event& event, ByteView body) {
 
 // A call that has not returned may be among those counted: NCCL's barrier waits inside the call.
 bool RankTracker::end_on_device(const BacklogRecord& backlog) {
+  if (backlog.group >= backends_.size()) return false;
+  const bool is_known = backlog.count != BacklogRecord::kUnknown;
+  backends_[backlog.group].state.sees_ends = is_known;
   std::vector<uint64_t> ended;
   for (const auto& [number, open] : open_) {
     if (number <= backlog.latest && open.record.group == backlog.group) ended.push_back(number);
   }
-  ended.resize(ended.size() - std::min<size_t>(ended.size(), backlog.count));
+  ended.resize(ended.size() -
+               std::min<size_t>(ended.size(), is_known ? backlog.count : kKeptUnseen));
   std::erase_if(ended, [&](uint64_t number) { return open_[number].in_call; });
   for (const uint64_t number : ended) open_.erase(number);
   return !ended.empty();
@@ -272,22 +293,30 @@ void RankTracker::describe(ProcessState& state, Millis now) const {
   state.join_site = join_site_;
   state.framework = framework_;
   state.joined_ago = now - joined_at_;
+  state.backwards = backwards_;
+  state.was_unsynced = was_unsynced_;
+  state.groups_made = groups_made_;
+  itinerary_.describe(state);
   describe_threads(state);
 
-  std::map<std::tuple<uint32_t, int64_t, uint32_t, int32_t, int32_t, uint32_t>, uint32_t> places;
+  std::map<std::tuple<uint32_t, int64_t, uint32_t, int32_t, int32_t, uint32_t, uint32_t>, uint32_t>
+      places;
   const auto place_of = [&](const CallRecord& r) {
     const auto [place, is_new] = places.try_emplace(
-        {r.kind, r.elements, r.dtype, r.peer, r.reduce_op, r.site}, state.calls.size());
+        {r.kind, r.elements, r.dtype, r.peer, r.reduce_op, r.site, r.label}, state.calls.size());
     if (is_new) {
-      state.calls.push_back(
-          {kind_of(r), r.elements, texts_[r.dtype], r.peer, r.reduce_op, texts_[r.site]});
+      state.calls.push_back({kind_of(r), r.elements, texts_[r.dtype], r.peer, r.reduce_op,
+                             site_in(texts_[r.site]), origin_in(texts_[r.site]), texts_[r.label]});
     }
     return place->second;
   };
   if (last_call_) state.last_call = place_of(*last_call_);
   for (const GroupBackend& backend : backends_) {
     GroupState& group = state.groups.emplace_back(backend.state);
-    for (const Past& past : backend.history) group.history.push_back(place_of(past.record));
+    for (const Past& past : backend.history) {
+      group.history.push_back(place_of(past.record));
+      group.backwards.push_back(past.backwards);
+    }
     for (const auto& [key, count] : backend.messages) group.messages.push_back(count);
   }
 
@@ -300,13 +329,16 @@ void RankTracker::describe(ProcessState& state, Millis now) const {
     if (is_unsure && open.number + 1 == group.collectives && !group.history.empty()) {
       --group.collectives;
       group.history.pop_back();
+      group.backwards.pop_back();
       return;
     }
     Pending operation{open.record.group, place_of(open.record),
                       open.number,       open.record.tag,
                       open.wait,         open.record.by_main_thread != 0};
+    operation.waiter = open.waiter;
     operation.is_queued = group.on_device && queue_after && number > *queue_after;
-    if (group.on_device && open.blocks_after && !queue_after && streams_.size() == 1) {
+    if (group.on_device && group.sees_ends && open.blocks_after && !queue_after &&
+        streams_.size() == 1) {
       queue_after = open.blocks_after;
       if (operation.wait == Wait::kNone) operation.wait = Wait::kStream;
     }

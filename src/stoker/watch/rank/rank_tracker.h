@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "stoker/watch/rank/itinerary.h"
 #include "stoker/watch/rank/journal.h"
 #include "stoker/watch/rank/snapshot.h"
 
@@ -32,6 +33,7 @@ class RankTracker {
   struct Past {
     CallRecord record;
     Millis time;
+    uint32_t backwards;
   };
   struct GroupBackend {
     GroupState state;  // without history and messages
@@ -75,6 +77,11 @@ class RankTracker {
   std::optional<CallRecord> last_call_;
   uint64_t latest_ = 0;
   std::set<uint64_t> streams_;
+  Itinerary itinerary_;
+  std::set<std::pair<uint32_t, uint32_t>> noted_;  // the sites and labels that it has had
+  uint32_t backwards_ = 0;
+  bool was_unsynced_ = false;
+  uint32_t groups_made_ = 0;
 
   std::set<uint64_t> communicators_;
   std::optional<std::vector<ThreadRecord>> threads_;

@@ -6,10 +6,10 @@
 namespace stoker::watch {
 namespace {
 
-constexpr std::array<std::string_view, 14> kOpNames = {
-    "all_reduce", "broadcast",      "reduce",     "all_gather", "gather",
-    "scatter",    "reduce_scatter", "all_to_all", "barrier",    "monitored_barrier",
-    "new_group",  "send",           "recv",       "store wait"};
+constexpr std::array<std::string_view, 15> kOpNames = {
+    "all_reduce",        "broadcast",      "reduce",     "all_gather", "gather",
+    "scatter",           "reduce_scatter", "all_to_all", "barrier",    "scan",
+    "monitored_barrier", "new_group",      "send",       "recv",       "store wait"};
 static_assert(kOpNames.size() == static_cast<size_t>(OpKind::kStoreWait) + 1);
 
 }  // namespace

@@ -31,6 +31,7 @@ enum class OpKind : uint8_t {
   kReduceScatter,
   kAllToAll,
   kBarrier,
+  kScan,
   kMonitoredBarrier,
   kNewGroup,
   kSend,
@@ -44,6 +45,40 @@ std::optional<OpKind> op_named(std::string_view name);
 // Whether every member of the group must call it, in the same order.
 constexpr bool is_collective(OpKind kind) { return kind <= OpKind::kNewGroup; }
 
+// A tag that a receive gives to take a message with any tag.
+constexpr int32_t kAnyTag = -1;
+
+// A `for` or `while` statement in the job's Python.
+struct Loop {
+  std::string site{};
+  bool is_users = false;
+  // It has a `break`, a `return` or a condition, by which one rank can leave it before the others.
+  bool can_be_left = false;
+
+  auto operator<=>(const Loop&) const = default;
+};
+
+// What a call is for, where its stack shows that.
+enum class Purpose : uint8_t {
+  kOther,
+  kGradients,    // DDP's reduction in a backward pass
+  kBuffers,      // DDP's broadcast in a forward pass
+  kLoggedValue,  // Lightning's sync_dist. The call's label is the key
+  kSetElement,   // a round of a loop over a set. The call's label is the element
+};
+
+// What a call's stack tells, beyond the user's line.
+struct Origin {
+  // The library's function that explains the call, such as "Trainer.log_dir". Empty if the user has
+  // called torch.distributed.
+  std::string through{};
+  std::string guard{};  // the site of a condition on the rank, if the call stands under one
+  Purpose purpose = Purpose::kOther;
+  std::vector<Loop> loops{};  // around the call, the outermost first
+
+  auto operator<=>(const Origin&) const = default;
+};
+
 // An operation's arguments. A negative number or an empty dtype is one that need not agree.
 struct Call {
   OpKind kind = OpKind::kBarrier;
@@ -52,11 +87,14 @@ struct Call {
   int32_t peer = -1;  // the root or the other end, as a rank of the world
   int32_t reduce_op = -1;
   std::string site{};  // the user's file and line
+  Origin origin{};
+  std::string label{};  // see Purpose
 
   auto operator<=>(const Call&) const = default;
 };
 
-// The messages that a rank has posted for one peer and tag. Peer -1 counts receives from anyone.
+// The messages that a rank has posted for one peer and tag. Peer -1 counts receives from anyone,
+// and kAnyTag those with any tag.
 struct MessageCount {
   int32_t peer = -1;
   int32_t tag = 0;
@@ -74,11 +112,16 @@ struct GroupState {
   // These are false once some collectives, or some messages, may have gone uncounted.
   bool counts_collectives = true;
   bool counts_messages = true;
+  // False if nothing tells when the device has finished an operation. The latest ones are then
+  // listed as pending, whether they are or not: see drop_unproved_waits().
+  bool sees_ends = true;
 
   uint64_t collectives = 0;
   // The latest collectives, oldest first, as places in the process's `calls`.
   std::vector<uint32_t> history{};
   std::vector<MessageCount> messages{};
+  // For each of `history`, how many backward passes the process had begun by then.
+  std::vector<uint32_t> backwards{};
 };
 
 enum class Wait : uint8_t {
@@ -101,6 +144,7 @@ struct Pending {
   bool by_main_thread = false;
   // The operation waits behind another on the device's stream, so it has not begun.
   bool is_queued = false;
+  uint64_t waiter = 0;  // the thread that waits for it, which may wait for others too
 };
 
 struct ProcessId {
@@ -148,6 +192,24 @@ struct Activity {
   std::string kernel_wait{};
 };
 
+// The batches that a process has fetched at one place in its code.
+struct Fetching {
+  std::string site{};
+  std::vector<Loop> loops{};
+  uint64_t batches = 0;
+  uint64_t longest_pass = 0;
+  bool is_pass_complete = false;  // whether the latest pass has given its last batch
+};
+
+// A worker process of a data loader.
+struct LoaderWorker {
+  int32_t pid = 0;
+  bool was_forked = false;
+  std::string thread_at_fork{};  // another thread of the trainer that ran then, with its line
+  Activity activity{};
+  std::vector<std::string> frames{};
+};
+
 struct ProcessState {
   ProcessId id{};
   std::string host{};
@@ -167,7 +229,7 @@ struct ProcessState {
   std::optional<Failure> failure{};
   // Whether it is a rank or the command's own script, and not some helper of theirs.
   bool is_script = false;
-  std::string framework{};  // "lightning", "accelerate" or none
+  std::string framework{};  // "lightning", "transformers", "accelerate", "mpi4py" or none
 
   // Why the process's operations are not known, or empty if they are. A process with unknown
   // operations is called blind, and takes part in no proof.
@@ -177,6 +239,20 @@ struct ProcessState {
   std::vector<Pending> operations{};
   std::optional<uint32_t> last_call{};
   Millis quiet_for{};  // since the calls, groups or operations changed
+
+  // What else of the process Stoker cannot see, as sentences.
+  std::vector<std::string> unseen{};
+
+  // The sites and loops of all its calls so far, and their labels. Sorted.
+  std::vector<std::string> visited{};
+  std::vector<Fetching> fetching{};  // the latest last
+  uint32_t backwards = 0;            // passes that it has begun
+  bool was_unsynced = false;         // whether the latest was under DDP's no_sync()
+  uint32_t groups_made = 0;          // calls of new_group, as a member or not
+
+  // Set while the main thread waits for a loader's workers. Only then are `workers` listed.
+  std::optional<Millis> loading_for{};
+  std::vector<LoaderWorker> workers{};
 
   // Whether `free_threads` and `waits_unseen` were found after the last change.
   bool knows_threads = false;
@@ -192,6 +268,9 @@ struct ProcessState {
   // Text that other features, such as the profile, pass to the supervisor that judges, by name.
   std::map<std::string, std::string> notes{};
 };
+
+// Why a rank that has no agent is blind. It may be a shell, whose Python then has the same rank.
+constexpr std::string_view kNoAgent = "it runs no Python that Stoker can enter";
 
 struct Snapshot {
   // Adds another supervisor's processes, which were seen `delay` longer ago than they say.

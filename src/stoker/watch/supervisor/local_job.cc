@@ -33,6 +33,10 @@ std::unique_ptr<LocalListener> listen_for_agents(uint64_t id) {
   return listener;
 }
 
+bool works_for(const Agent& worker, pid_t trainer) {
+  return worker.trainer() == trainer && worker.life() != Life::kEnded;
+}
+
 std::string name_process(pid_t id, bool is_orphan) {
   constexpr size_t kLongestName = 60;
   std::string name;
@@ -120,7 +124,7 @@ void LocalJob::look_around(Millis now) {
     if (agent.life() == Life::kEnded) continue;
     tree_.add(agent.id(), now);
     const bool is_quiet = ranks.contains(agent.id()) && now > agent.changed_at() + 1s;
-    if (is_quiet || agent.life() != Life::kRunning) {
+    if (is_quiet || agent.is_loading() || agent.life() != Life::kRunning) {
       for (const pid_t id : tree_.family(agent.id(), ranks)) closely.insert(id);
     }
   }
@@ -140,7 +144,7 @@ void LocalJob::forget_the_dead() {
     if (agent.life() != Life::kEnded || tree_.nodes().contains(agent.id())) return false;
     const auto found = helpers_.find(&agent);
     const bool is_of_no_use =
-        !agent.has_joined() && !agent.has_notes() && (found == helpers_.end() || found->second);
+        !agent.has_joined() && !agent.has_news() && (found == helpers_.end() || found->second);
     if (!is_of_no_use && dead <= kMostDead) return false;
     --dead;
     helpers_.erase(&agent);
@@ -199,6 +203,11 @@ ProcessState LocalJob::describe(const Agent& agent, const std::set<pid_t>& ranks
   }
   agent.describe(state, now);
   state.is_script = agent.has_joined() || !is_helper;
+  for (const Agent& other : agents_) {
+    if (!state.loading_for || !works_for(other, agent.id())) continue;
+    state.workers.push_back(other.as_worker());
+    state.workers.back().activity = tree_.activity(tree_.family(other.id(), ranks), now);
+  }
   if (!lives || agent.life() == Life::kRunning) return state;
 
   // A parent may leave it to Python's exit to wait for the ranks that it has started.
@@ -230,7 +239,7 @@ Snapshot LocalJob::snapshot(Millis now) const {
     if (!helpers_.contains(&agent)) continue;
     if (agent.life() != Life::kEnded || tree_.nodes().contains(agent.id()))
       pythons.insert(agent.id());
-    if (agent.has_joined() || agent.has_notes() || !helpers_.at(&agent)) {
+    if (agent.has_joined() || agent.has_news() || !helpers_.at(&agent)) {
       snapshot.processes.push_back(describe(agent, ranks, now));
     }
   }
@@ -239,7 +248,8 @@ Snapshot LocalJob::snapshot(Millis now) const {
                                                         .host = host_,
                                                         .age = now - seen_at,
                                                         .rank = place.rank,
-                                                        .world_size = place.world_size});
+                                                        .world_size = place.world_size,
+                                                        .blind = std::string(kNoAgent)});
   };
   for (const auto& [id, node] : tree_.nodes()) {
     const auto parent = tree_.nodes().find(node.parent);
@@ -307,8 +317,12 @@ bool LocalJob::carry_out(const Order& order, Millis now) {
     concerns_us = true;
     Agent* agent = living_agent(target.pid);
     if (order.kind == Order::Kind::kStacks && agent != nullptr) {
-      const Activity activity = tree_.activity(tree_.family(target.pid, rank_ids()), now);
-      if (!activity.is_stopped) agent->ask_for_stacks(order.is_final, activity.idle_for > 0ms, now);
+      for (Agent& asked : agents_) {
+        if (&asked != agent && !works_for(asked, target.pid)) continue;
+        const Activity activity = tree_.activity(tree_.family(asked.id(), rank_ids()), now);
+        if (!activity.is_stopped)
+          asked.ask_for_stacks(order.is_final, activity.idle_for > 0ms, now);
+      }
     } else if (order.kind == Order::Kind::kRelease) {
       releases_.try_emplace(target.pid);
     } else if (order.kind == Order::Kind::kEnd) {

@@ -7,6 +7,7 @@
 
 #include "stoker/text/report_json.h"
 #include "stoker/text/text.h"
+#include "stoker/watch/verdict/blind_spots.h"
 #include "stoker/watch/verdict/findings.h"
 #include "stoker/watch/verdict/phrases.h"
 
@@ -38,14 +39,8 @@ const char* state_of(const ProcessState& process) {
   if (process.activity.is_stopped) return "stopped";
   if (process.life != Life::kRunning) return "exiting";
   if (process.role == Role::kJoining) return "joining";
-  if (awaited_by(process) != nullptr) return "waiting";
+  if (awaited_by(process) != nullptr || process.loading_for) return "waiting";
   return process.role == Role::kLeft ? "left" : "running";
-}
-
-bool is_library_frame(std::string_view frame) {
-  return frame.starts_with("<frozen") || frame.find("-packages/") != std::string_view::npos ||
-         frame.find("/lib/python3") != std::string_view::npos ||
-         frame.find("stoker/_job/watch/") != std::string_view::npos;
 }
 
 std::span<const std::string> main_stack(const ProcessState& process) {
@@ -85,6 +80,8 @@ std::string whereabouts(const ProcessState& process) {
   if (process.activity.is_stopped) return "stopped" + last;
   if (!call.empty()) return "waiting in " + call + at;
   if (process.life != Life::kRunning) return "exiting" + last;
+  if (process.loading_for) return "waiting for a batch" + at;
+  if (!process.blind.empty()) return "unwatched" + (at.empty() ? "" : "," + at);
   const std::string what = process.role == Role::kLeft      ? "has left the group"
                            : process.role == Role::kOutside ? "has not joined"
                                                             : "running";
@@ -146,6 +143,7 @@ std::string frames_text(const std::string& title, std::span<const std::string> f
 }
 
 std::string culprit_stack(const Finding& finding, const std::vector<const ProcessState*>& shown) {
+  if (!finding.stack.frames.empty()) return frames_text(finding.stack.thread, finding.stack.frames);
   for (const ProcessState* process : shown) {
     if (finding.verdict == Verdict::kExitHang && !process->exit_holders.empty()) {
       for (const ThreadStack& stack : process->stacks) {
@@ -175,6 +173,10 @@ ReportJson process_json(const ProcessState& process) {
   if (stack.empty() && process.last_call && !process.calls[*process.last_call].site.empty()) {
     stack.push_back(process.calls[*process.last_call].site);
   }
+  ReportJson workers = ReportJson::array();
+  for (const LoaderWorker& worker : process.workers) {
+    workers.push_back({{"pid", worker.pid}, {"stack", list_of_texts(worker.frames)}});
+  }
   const bool lives = process.life != Life::kEnded;
   return {
       {"rank", process.rank >= 0 ? ReportJson(process.rank) : ReportJson()},
@@ -190,6 +192,7 @@ ReportJson process_json(const ProcessState& process) {
       {"unwatched", text_or_null(process.blind)},
       {"stack", list_of_texts(stack)},
       {"threads", std::move(threads)},
+      {"workers", std::move(workers)},
   };
 }
 
@@ -206,7 +209,8 @@ ReportJson finding_json(const Finding& finding) {
 std::string report_text(const Finding& finding, const Snapshot& snapshot) {
   const std::vector<const ProcessState*> shown = shown_in(finding, snapshot);
   std::string body;
-  if (finding.verdict != Verdict::kExitHang && !finding.processes.empty()) {
+  const bool has_ranks = !shown.empty() && shown.front()->rank >= 0;
+  if (finding.verdict != Verdict::kExitHang && !finding.processes.empty() && has_ranks) {
     body = rows_of(finding, shown);
   }
   body += culprit_stack(finding, shown);
@@ -221,6 +225,7 @@ std::string report_json(const Finding& finding, const Snapshot& snapshot,
   ReportJson report{{"version", 1}};
   report.update(finding_json(finding));
   report["exit_status"] = details.exit_status ? ReportJson(*details.exit_status) : ReportJson();
+  report["unseen"] = list_of_texts(blind_spots(snapshot, Millis::zero()));
   report["ranks"] = ReportJson::array();
   for (const ProcessState* process : shown_in(finding, snapshot)) {
     report["ranks"].push_back(process_json(*process));

@@ -128,7 +128,11 @@ class Supervisor {
     if (!status_) command_->send_signal(SIGKILL);
   }
 
-  Snapshot gather() { return links_.gather(job_->snapshot(now_)); }
+  Snapshot gather() {
+    Snapshot snapshot = links_.gather(job_->snapshot(now_));
+    if (links_.judges()) drop_unproved_waits(snapshot);
+    return snapshot;
+  }
 
   void watch(bool has_just_ended) {
     job_->update(now_);
@@ -143,7 +147,9 @@ class Supervisor {
     const Clock::time_point start = Clock::now();
     if (links_.judges()) {
       const VerdictPolicy::Decisions decisions = policy_.step(gather(), now_);
-      options_.tell(decisions.text);
+      // A `stoker run` within the command sees what this one cannot.
+      if (!decisions.orders.empty() || !has_own_supervisor(options_.command))
+        options_.tell(decisions.text);
       for (const Order& order : decisions.orders) carry_out(order, false);
     } else {
       publish(status_ && !job_->has_living_ranks() && !links_.is_needed_below());
@@ -222,6 +228,7 @@ class Supervisor {
       outcome = policy_.finish(snapshot);
       if (outcome.finding.verdict == Verdict::kNone && has_own_supervisor(options_.command)) {
         outcome.finding.message = "The `stoker run` within the command has judged the job.";
+        outcome.text.clear();
       }
     } else {
       publish(true);

@@ -7,6 +7,7 @@
 
 #include "stoker/text/text.h"
 #include "stoker/watch/supervisor/report.h"
+#include "stoker/watch/verdict/blind_spots.h"
 #include "stoker/watch/verdict/phrases.h"
 
 namespace stoker::watch {
@@ -36,6 +37,7 @@ bool copy_stacks(const Finding& finding, const Snapshot& from, Snapshot& to) {
     if (!asked.contains(process.id) || found == latest.end()) continue;
     const ProcessState& fresh = *found->second;
     if (!fresh.stacks.empty()) process.stacks = fresh.stacks;
+    if (!fresh.workers.empty()) process.workers = fresh.workers;
     if (!fresh.exit_holders.empty()) process.exit_holders = fresh.exit_holders;
     have_all = have_all && (!fresh.stacks.empty() || fresh.life >= Life::kFinalizing ||
                             fresh.activity.is_stopped || !fresh.is_script);
@@ -59,6 +61,18 @@ std::string what_comes_next(const Finding& finding, const Limits& limits) {
                      is_exit ? "exit" : "stall", is_exit ? " without progress" : "");
 }
 
+std::string without_verdict(const Snapshot& snapshot, bool has_suspicions) {
+  const char* start = snapshot.has_failed ? "The command failed. " : "";
+  if (!latest_attempt(snapshot)) {
+    return fmt::format(
+        "{}Stoker saw no rank of torch.distributed or mpi4py, so it cannot tell whether any hung.",
+        start);
+  }
+  if (has_suspicions) return fmt::format("{}Stoker has warned of wrong results.", start);
+  return fmt::format("{}Stoker saw nothing wrong{}.", start,
+                     blind_spots(snapshot, 0ms).empty() ? "" : ", but could not see everything");
+}
+
 }  // namespace
 
 VerdictPolicy::Case* VerdictPolicy::settled_case(ProcessId id) {
@@ -67,6 +81,20 @@ VerdictPolicy::Case* VerdictPolicy::settled_case(ProcessId id) {
            one.finding.verdict != Verdict::kExitHang && concerns(one.finding, id);
   });
   return found == cases_.rend() ? nullptr : &*found;
+}
+
+std::string VerdictPolicy::remark_on(const Snapshot& snapshot, Millis patience) {
+  std::string text;
+  for (const std::string& spot : blind_spots(snapshot, patience)) {
+    if (remarked_.insert(spot).second) text += fmt::format("stoker: {}\n", printable(spot));
+  }
+  for (Finding& finding : suspicions(snapshot)) {
+    if (!known_.emplace(finding.attempt, finding.verdict, finding.subject, false).second) continue;
+    finding.processes.clear();
+    text += "\n" + report_text(finding, {});
+    suspected_.push_back(std::move(finding));
+  }
+  return text;
 }
 
 bool VerdictPolicy::is_news(const Finding& finding) {
@@ -95,7 +123,7 @@ void VerdictPolicy::open(Finding finding, const Snapshot& snapshot, Millis now,
 }
 
 std::vector<Finding> VerdictPolicy::told_but(const Case* current) const {
-  std::vector<Finding> findings;
+  std::vector<Finding> findings = suspected_;
   for (const Case& one : cases_) {
     if (one.is_told && &one != current) findings.push_back(one.finding);
   }
@@ -135,6 +163,7 @@ void VerdictPolicy::advance(Case& current, const Snapshot& snapshot, Millis now,
       }
       finding.message = same->message;
       finding.fix = same->fix;
+      finding.stack = same->stack;
     }
     tell(current, decisions);
   }
@@ -199,7 +228,13 @@ void VerdictPolicy::look_for_cause(const Snapshot& snapshot, Millis now, Decisio
 }
 
 VerdictPolicy::Decisions VerdictPolicy::step(const Snapshot& snapshot, Millis now) {
-  Decisions decisions;
+  Decisions decisions{remark_on(snapshot, limits_.stall_warning), {}};
+  constexpr const char* kNothingSeen =
+      "No Python process of the job has been seen so far, so a hang would go unnoticed.";
+  has_seen_process_ = has_seen_process_ || !snapshot.processes.empty();
+  if (now >= limits_.stall_warning && !has_seen_process_ && remarked_.insert(kNothingSeen).second) {
+    decisions.text += fmt::format("stoker: {}\n", kNothingSeen);
+  }
   const std::vector<Finding> findings = judge(snapshot, limits_);
   for (const Finding& finding : findings) {
     if (is_news(finding)) open(finding, snapshot, now, decisions);
@@ -249,20 +284,20 @@ VerdictPolicy::Outcome VerdictPolicy::finish(const Snapshot& snapshot) {
     last = told != cases_.end() ? &*told : &cases_.emplace_back(*standing_);
   }
 
-  Outcome outcome{.earlier = told_but(last)};
+  const std::string remarks = remark_on(snapshot, 0ms);
+  Outcome outcome{.earlier = told_but(last), .text = remarks};
   if (last == nullptr) {
-    outcome.finding.message = snapshot.has_failed ? "The command failed, and Stoker saw no hang."
-                                                  : "Stoker saw nothing wrong.";
+    outcome.finding.message = without_verdict(snapshot, !suspected_.empty());
     outcome.snapshot = snapshot;
     return outcome;
   }
   const Finding& finding = last->finding;
   if (!last->is_told) {
-    outcome.text = fmt::format("\n{}", report_text(finding, last->snapshot));
+    outcome.text += fmt::format("\n{}", report_text(finding, last->snapshot));
   } else if (finding.verdict != Verdict::kExitHang && snapshot.has_failed) {
     // The launcher's own report has come in between.
-    outcome.text = fmt::format("stoker: the cause, as reported above, was {}: {}\n",
-                               name_of(finding.verdict), printable(finding.message));
+    outcome.text += fmt::format("stoker: the cause, as reported above, was {}: {}\n",
+                                name_of(finding.verdict), printable(finding.message));
   }
   outcome.is_failure =
       last->has_ended_ranks || (finding.verdict == Verdict::kMismatch && !limits_.warn_only);

@@ -53,6 +53,9 @@ class VerdictPolicy {
     bool has_ended_ranks = false;
   };
 
+  // Says, once each, what Stoker cannot see and what it suspects. `patience` is as in
+  // blind_spots().
+  std::string remark_on(const Snapshot& snapshot, Millis patience);
   bool is_news(const Finding& finding);
   void open(Finding finding, const Snapshot& snapshot, Millis now, Decisions& decisions);
   void advance(Case& current, const Snapshot& snapshot, Millis now, Decisions& decisions);
@@ -67,10 +70,13 @@ class VerdictPolicy {
   const Limits limits_;
   std::list<Case> cases_;
   std::set<std::tuple<ProcessId, Verdict, std::string, bool>> known_;
+  std::set<std::string> remarked_;
+  std::vector<Finding> suspected_;
   // The processes of earlier attempts whose cause has been told.
   std::set<ProcessId> explained_;
   // The latest warning, while it holds.
   std::optional<Case> standing_;
+  bool has_seen_process_ = false;
   bool is_interrupted_ = false;
   std::optional<Millis> failed_at_;
   bool has_judged_failure_ = false;

@@ -114,15 +114,22 @@ class RankWaits {
     bool may_go_on = !process.free_threads.empty() ||
                      (process.waits_unseen && std::ranges::none_of(process.operations, is_unseen));
     std::vector<size_t> waits;
+    std::map<uint64_t, std::vector<size_t>> by_thread;
     for (const Pending& operation : process.operations) {
       if (operation.wait == Wait::kTimed) may_go_on = true;
       if (operation.wait == Wait::kFailed) continue;
-      if (operation.wait == Wait::kBlocking || is_unseen(operation)) {
-        waits.push_back(node_of(process, operation));
+      if (is_unseen(operation)) waits.push_back(node_of(process, operation));
+      if (operation.wait == Wait::kBlocking) {
+        by_thread[operation.waiter].push_back(node_of(process, operation));
       }
       if (operation.wait == Wait::kStream && !process.activity.holds_gil) {
         graph_.wait_for(stream(process.rank), {node_of(process, operation)}, true);
       }
+    }
+    // A thread needs all that it waits for, and the host goes on once any thread does.
+    for (auto& [thread, operations] : by_thread) {
+      waits.push_back(graph_.add());
+      graph_.wait_for(waits.back(), std::move(operations), true);
     }
     if (!may_go_on) graph_.wait_for(host(process.rank), std::move(waits), false);
   }
@@ -159,6 +166,42 @@ class RankWaits {
   std::unordered_map<const MissingRanks*, size_t> nodes_;
 };
 
+// Tells of a message that the awaited rank has sent with another tag. Empty if there is none.
+std::string unreceived(const World& world, const ProcessState& process, const Pending& operation) {
+  const Call& call = process.calls[operation.call];
+  const auto& states = world.group_of(process, operation).states;
+  if (call.kind != OpKind::kRecv || !states.contains(call.peer) || operation.tag == kAnyTag)
+    return {};
+  for (const MessageCount& theirs : states.at(call.peer)->messages) {
+    uint64_t received = 0;
+    for (const MessageCount& own : process.groups[operation.group].messages) {
+      const bool fits =
+          (own.peer == call.peer || own.peer < 0) && (own.tag == theirs.tag || own.tag == kAnyTag);
+      if (fits) received += own.received;
+    }
+    if (theirs.peer != process.rank || theirs.sent <= received) continue;
+    return fmt::format("Rank {} waits for tag {}, and rank {} has sent it a message with tag {}.\n",
+                       process.rank, operation.tag, call.peer, theirs.tag);
+  }
+  return {};
+}
+
+std::string how_to_uncross(bool all_send, bool is_mpi) {
+  if (all_send) {
+    return fmt::format(
+        "Every rank sends before it receives, which works only while the backend buffers the\n"
+        "message. Post both at once with {}, or let every other rank\n"
+        "receive first. A longer timeout will not help.",
+        is_mpi ? "comm.Sendrecv or comm.sendrecv" : "dist.batch_isend_irecv");
+  }
+  return fmt::format(
+      "Each waits for a call that another would make only afterwards. Make that call first, "
+      "across\n"
+      "groups too, or post them all with "
+      "{} and wait afterwards.\nA longer timeout will not help.",
+      is_mpi ? "Isend, Irecv and Iallreduce" : "async_op=True, isend and irecv");
+}
+
 }  // namespace
 
 std::optional<Finding> find_deadlock(const World& world, const Limits& limits) {
@@ -167,12 +210,14 @@ std::optional<Finding> find_deadlock(const World& world, const Limits& limits) {
   if (ranks.empty()) return std::nullopt;
 
   std::vector<std::string> told;
+  std::string tags;
   bool all_send = true;
   for (const int32_t rank : ranks) {
     const ProcessState& process = *world.at(rank);
     const Pending* operation = awaited_by(process);
     if (operation == nullptr) continue;
     const Call& call = process.calls[operation->call];
+    if (tags.empty()) tags = unreceived(world, process, *operation);
     all_send = all_send && call.kind == OpKind::kSend;
     if (told.size() < kMostTold) told.push_back(fmt::format("{} in {}", rank, describe(call)));
   }
@@ -182,14 +227,7 @@ std::optional<Finding> find_deadlock(const World& world, const Limits& limits) {
       "{}: rank {}{}.",
       ranks_that(finding.culprits, "waits for itself", "wait for each other in a cycle"),
       fmt::join(told, ", rank "), finding.culprits.size() > kMostTold ? ", ..." : ""));
-  finding.fix =
-      all_send
-          ? "Every rank sends before it receives, which works only while the backend buffers the\n"
-            "message. Post both at once with dist.batch_isend_irecv, or let every other rank\n"
-            "receive first. A longer timeout will not help."
-          : "Make these calls in the same order on all ranks, across groups too, or post them "
-            "with\n"
-            "async_op=True, isend and irecv and wait afterwards. A longer timeout will not help.";
+  finding.fix = tags + how_to_uncross(all_send, world.seen().front()->framework == "mpi4py");
   return finding;
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "stoker/text/text.h"
+#include "stoker/watch/verdict/causes.h"
 #include "stoker/watch/verdict/findings.h"
 #include "stoker/watch/verdict/phrases.h"
 
@@ -21,7 +22,10 @@ constexpr Millis kTogether = 1s;
 struct Desertion {
   std::vector<int32_t> gone;
   std::vector<int32_t> waiting;
-  std::string where;  // of the first that waits
+  // Of the first that waits. The operation is null in init_process_group.
+  std::string where;
+  const ProcessState* waiter = nullptr;
+  const Pending* operation = nullptr;
 };
 
 bool has_failed(const ProcessState& process) {
@@ -56,8 +60,7 @@ bool surely_waits(const ProcessState& process, const Pending& operation, const L
 std::vector<int32_t> gone_for_good(const World& world, const MissingRanks& missing) {
   std::vector<int32_t> gone;
   std::ranges::copy_if(missing.absent, std::back_inserter(gone), [&](int32_t rank) {
-    const ProcessState* process = world.at(rank);
-    return process != nullptr && process->blind.empty() && is_gone(*process);
+    return world.is_watched(rank) && is_gone(*world.at(rank));
   });
   return missing.needs_all || gone.size() == missing.absent.size() ? gone : std::vector<int32_t>();
 }
@@ -109,7 +112,11 @@ Desertion desertion_from_operations(const World& world, const Limits& limits, Wa
         found.gone.insert(found.gone.end(), gone.begin(), gone.end());
       }
       if (!entry->second) continue;
-      if (found.waiting.empty()) found.where = describe_with_site(process->calls[operation.call]);
+      if (found.waiting.empty()) {
+        found.where = describe_with_site(process->calls[operation.call]);
+        found.waiter = process;
+        found.operation = &operation;
+      }
       found.waiting.push_back(process->rank);
     }
   }
@@ -127,7 +134,7 @@ Desertion desertion_from_joining(const World& world, Waits waits) {
     if (process->role == Role::kJoining && waits(*process)) {
       if (found.waiting.empty()) found.where = "init_process_group at " + process->join_site;
       found.waiting.push_back(process->rank);
-    } else if (!has_joined && process->life == Life::kEnded) {
+    } else if (!has_joined && process->life == Life::kEnded && process->blind.empty()) {
       found.gone.push_back(process->rank);
     }
   }
@@ -189,7 +196,11 @@ Finding left_early(const World& world, const Desertion& desertion, bool still) {
   finding.message = capitalized(fmt::format(
       "{} left early{}, while {}.", name_ranks(finding.culprits),
       site.empty() ? "" : ", after communicating at " + site, who_waits(desertion, still)));
-  finding.fix = how_to_agree(first.framework);
+  if (desertion.operation != nullptr) {
+    finding.fix = explain_parting(
+        Course::without_call(first, finding.culprits),
+        Course::waiting_in(*desertion.waiter, *desertion.operation, desertion.waiting), "");
+  }
   return finding;
 }
 
@@ -253,7 +264,8 @@ std::optional<Finding> blame(const World& world, Desertion desertion, bool still
   if (failed.empty()) return std::nullopt;
   const std::set<int32_t> culprits(failed.begin(), failed.end());
   std::erase_if(desertion.waiting, [&](int32_t rank) { return culprits.contains(rank); });
-  if (world.at(failed.front())->role == Role::kOutside && !desertion.waiting.empty()) {
+  if (world.at(failed.front())->role == Role::kOutside && world.is_watched(failed.front()) &&
+      !desertion.waiting.empty()) {
     desertion.gone = std::move(failed);
     return never_joined(world, desertion, still);
   }

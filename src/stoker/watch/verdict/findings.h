@@ -15,6 +15,15 @@ constexpr int kTrickleLasts = 10;
 // Finds ranks that disagree on a collective. Unless `is_over`, it waits a little for ranks that
 // could still decide the majority.
 std::optional<Finding> find_mismatch(const World& world, const Limits& limits, bool is_over);
+// Finds a collective whose ranks agree on its arguments but mean different values by them. The
+// finding is only a warning.
+std::optional<Finding> find_crossed_labels(const World& world);
+// Finds ranks that wait for others to call new_group. It explains a deadlock or a stall.
+std::optional<Finding> find_skipped_group(const World& world);
+// Finds those of `processes` that have long waited for their loader's workers. The finding is only
+// a warning, and concerns all of `processes`.
+std::optional<Finding> find_loader_stall(const std::vector<const ProcessState*>& processes,
+                                         const Limits& limits);
 std::optional<Finding> find_deadlock(const World& world, const Limits& limits);
 // Finds a rank that waits for one that is gone.
 std::optional<Finding> find_departure(const World& world, const Limits& limits);

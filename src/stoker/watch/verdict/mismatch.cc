@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "stoker/watch/verdict/causes.h"
 #include "stoker/watch/verdict/findings.h"
 #include "stoker/watch/verdict/phrases.h"
 
@@ -88,14 +89,9 @@ std::string tell(const Side& side) {
   return fmt::format("{} called {}", name_ranks(side.ranks), describe_with_site(*side.call));
 }
 
-std::string fix_for(const World& world, const Call& a, const Call& b, std::string_view what) {
-  if (what == "operation" || a.site != b.site) {
-    return how_to_agree(world.seen().front()->framework);
-  }
-  return fmt::format(
-      "Every rank must pass the same {} to this call: find what makes it depend on the rank or\n"
-      "on its data.{} A longer timeout will not help.",
-      what, what == "element count" ? " Pad to one size, or use all_gather_object." : "");
+Course course_of(const World& world, const Group& group, uint64_t number, const Side& side) {
+  const int32_t rank = side.ranks.front();
+  return Course::up_to(*world.at(rank), *group.states.at(rank), number, side.ranks);
 }
 
 Finding describe_sides(const World& world, const Group& group, uint64_t number,
@@ -108,14 +104,14 @@ Finding describe_sides(const World& world, const Group& group, uint64_t number,
 
   std::vector<int32_t> culprits = has_majority ? std::vector<int32_t>() : largest.ranks;
   std::vector<std::string> told;
-  const Call* odd = sides[1].call;
+  const Side* odd = &sides[1];
   for (const Side& side : std::span(sides).subspan(1)) {
     const bool differs = difference(*largest.call, *side.call) != nullptr;
-    if (differs && difference(*largest.call, *odd) == nullptr) odd = side.call;
+    if (differs && difference(*largest.call, *odd->call) == nullptr) odd = &side;
     culprits.insert(culprits.end(), side.ranks.begin(), side.ranks.end());
     if (told.size() < kMostTold) told.push_back(tell(side));
   }
-  const char* what = difference(*largest.call, *odd);
+  const char* what = difference(*largest.call, *odd->call);
   if (what == nullptr) what = "element count";
 
   Finding finding = finding_in(world, Verdict::kMismatch, std::move(culprits));
@@ -124,7 +120,8 @@ Finding describe_sides(const World& world, const Group& group, uint64_t number,
       fmt::format("{}{} where {}: collective {} of {} differs in its {}.", fmt::join(told, " and "),
                   sides.size() > kMostTold + 1 ? ", among others," : "", tell(largest), number + 1,
                   std::ssize(group.members) == world.size() ? "all ranks" : "their group", what));
-  finding.fix = fix_for(world, *largest.call, *odd, what);
+  finding.fix = explain_parting(course_of(world, group, number, *odd),
+                                course_of(world, group, number, largest), what);
   return finding;
 }
 
@@ -140,6 +137,41 @@ std::optional<Finding> find_mismatch(const World& world, const Limits& limits, b
     if (sides.size() < 2) continue;
     if (!is_over && majority_may_change(world, group, *number, sides, limits)) continue;
     return describe_sides(world, group, *number, sides);
+  }
+  return std::nullopt;
+}
+
+std::optional<Finding> find_crossed_labels(const World& world) {
+  if (world.is_ambiguous()) return std::nullopt;
+  for (const auto& [key, group] : world.groups()) {
+    if (!group.counts_collectives) continue;
+    std::map<uint64_t, Side> first;
+    for (const int32_t rank : group.members) {
+      const auto found = group.states.find(rank);
+      if (found == group.states.end()) continue;
+      uint64_t number = oldest_known(*found->second) - 1;
+      for (const uint32_t place : found->second->history) {
+        ++number;
+        const Call& call = world.at(rank)->calls[place];
+        const Purpose purpose = call.origin.purpose;
+        const bool must_agree = purpose == Purpose::kLoggedValue || purpose == Purpose::kSetElement;
+        if (!must_agree || call.label.empty() || call.kind == OpKind::kBarrier) continue;
+        const Side own{&call, {rank}};
+        const Side& other = first.try_emplace(number, own).first->second;
+        if (other.call->label == call.label || other.call->origin.purpose != purpose) continue;
+        // Each rank may go over a set of its own, such as its files.
+        if (purpose == Purpose::kSetElement &&
+            !std::ranges::binary_search(world.at(rank)->visited, other.call->label))
+          continue;
+        Finding finding = finding_in(world, Verdict::kMismatch, {other.ranks.front(), rank});
+        finding.message = fmt::format(
+            R"(Rank {}'s "{}" was combined with rank {}'s "{}" in {}, so the results are probably wrong.)",
+            other.ranks.front(), other.call->label, rank, call.label, describe_with_site(call));
+        finding.fix = how_to_order(purpose);
+        finding.subject = "labels";
+        return finding;
+      }
+    }
   }
   return std::nullopt;
 }

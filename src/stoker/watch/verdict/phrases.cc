@@ -47,7 +47,9 @@ std::string describe(const Call& call) {
 }
 
 std::string describe_with_site(const Call& call) {
-  return call.site.empty() ? describe(call) : describe(call) + " at " + call.site;
+  std::string text = call.site.empty() ? describe(call) : describe(call) + " at " + call.site;
+  if (!call.origin.through.empty()) text += fmt::format(" (in {})", call.origin.through);
+  return text;
 }
 
 std::string describe(const Failure& failure) {
@@ -97,21 +99,10 @@ std::string capitalized(std::string text) {
   return text;
 }
 
-std::string how_to_agree(std::string_view framework) {
-  const char* code =
-      framework == "lightning"
-          ? "  self.log(..., sync_dist=True) for the metric that decides, or on every rank\n"
-            "  trainer.should_stop = trainer.strategy.reduce_boolean_decision(stop, all=False)"
-      : framework == "accelerate" ? "  if should_stop: accelerator.set_trigger()\n"
-                                    "  if accelerator.check_trigger(): break  # on every rank"
-                                  : "  stop = torch.tensor(int(should_stop), device=device)\n"
-                                    "  dist.all_reduce(stop, dist.ReduceOp.MAX)  # on every rank\n"
-                                    "  if stop: break";
-  return fmt::format(
-      "All ranks must leave a loop together. To stop early, let them agree:\n{}\n"
-      "If they have unequal numbers of batches, even them out or use DDP's Join.\n"
-      "A longer timeout will not help.",
-      code);
+bool is_library_frame(std::string_view frame) {
+  return frame.starts_with("<frozen") || frame.find("-packages/") != std::string_view::npos ||
+         frame.find("/lib/python3") != std::string_view::npos ||
+         frame.find("stoker/_job/watch/") != std::string_view::npos;
 }
 
 }  // namespace stoker::watch

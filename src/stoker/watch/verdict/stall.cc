@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "stoker/text/text.h"
+#include "stoker/watch/verdict/causes.h"
 #include "stoker/watch/verdict/findings.h"
 #include "stoker/watch/verdict/phrases.h"
 
@@ -113,14 +114,14 @@ Stall follow(const World& world, std::vector<int32_t> waiting, const Limits& lim
 Finding blame_absent(const World& world, const Stall& stall, const std::string& waits) {
   // Ranks that Stoker cannot see may only be waiting too.
   std::vector<int32_t> culprits = stall.absent;
-  std::erase_if(culprits, [&](int32_t rank) { return world.at(rank) == nullptr; });
+  std::erase_if(culprits, [&](int32_t rank) { return !world.is_watched(rank); });
   const ProcessState* first = culprits.empty() ? nullptr : world.at(culprits.front());
   if (first == nullptr) culprits = stall.absent;
 
   const bool is_over = first != nullptr && first->life != Life::kRunning && !first->failure;
-  const Verdict verdict = stall.in_joining ? Verdict::kNeverJoined
-                          : is_over        ? Verdict::kLeftEarly
-                                           : Verdict::kStalled;
+  const Verdict verdict = stall.in_joining && first != nullptr ? Verdict::kNeverJoined
+                          : is_over                            ? Verdict::kLeftEarly
+                                                               : Verdict::kStalled;
   Finding finding = finding_in(world, verdict, std::move(culprits));
   std::string state = "out of Stoker's sight";
   if (first != nullptr && first->life == Life::kEnded) {
@@ -132,14 +133,27 @@ Finding blame_absent(const World& world, const Stall& stall, const std::string& 
         describe_progress(*first));
   }
   finding.message = fmt::format("{} for {}, {}.", waits, name_ranks(finding.culprits), state);
-  if (first == nullptr) {
+  const ProcessState* unwatched = first == nullptr ? world.at(finding.culprits.front()) : nullptr;
+  const ProcessState& waiter = *world.at(stall.waiting.front());
+  const Pending* operation = awaited_by(waiter);
+  const auto parting = [&](auto explain_by) {
+    if (operation == nullptr) return std::string();
+    return explain_by(Course::without_call(*first, finding.culprits),
+                      Course::waiting_in(waiter, *operation, stall.waiting));
+  };
+  if (unwatched != nullptr) {
     finding.fix =
-        "If it runs on another host, start it under `stoker run` too, with the same STOKER_TOKEN.\n"
+        fmt::format("Stoker cannot tell whether rank {} on {} has made the call: {}.",
+                    unwatched->rank, printable(unwatched->host), printable(unwatched->blind));
+  } else if (first == nullptr) {
+    finding.fix =
+        "If it runs on another host, start it under `stoker run` too.\n"
         "If it never started, see the launcher's log and run `stoker check` on the hosts.";
   } else if (stall.in_joining) {
     finding.fix = "Every rank must call init_process_group: see where this one is instead.";
   } else if (is_over) {
-    finding.fix = how_to_agree(first->framework);
+    finding.fix =
+        parting([](const Course& a, const Course& b) { return explain_parting(a, b, ""); });
   } else if (first->activity.is_stopped) {
     finding.fix = fmt::format("Continue it with `kill -CONT {}` on {}.", first->id.pid,
                               printable(first->host));
@@ -147,8 +161,8 @@ Finding blame_absent(const World& world, const Stall& stall, const std::string& 
     finding.fix = is_making_progress(*first)
                       ? "If it is doing long work alone, such as a checkpoint, all is well."
                       : "If it is stuck in a read or on a lock, see its stack.";
-    finding.fix += " If it has stopped early:\n";
-    finding.fix += how_to_agree(first->framework);
+    if (const std::string cause = parting(explain_absence); !cause.empty())
+      finding.fix += "\n" + cause;
   }
   if (first != nullptr && is_making_progress(*first)) finding.subject += " progress";
   return finding;

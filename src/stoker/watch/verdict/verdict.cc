@@ -16,29 +16,96 @@ constexpr std::array<std::string_view, 9> kVerdictNames = {
     "none",         "mismatch", "deadlock", "left_early", "rank_died",
     "never_joined", "stalled",  "network",  "exit_hang"};
 
+// Keeps the verdict and its force, and takes the better explanation if there is one.
+std::optional<Finding> explained_by_groups(const World& world, std::optional<Finding> finding) {
+  if (!finding || finding->verdict == Verdict::kRankDied) return finding;
+  if (std::optional<Finding> skipped = find_skipped_group(world)) {
+    finding->culprits = std::move(skipped->culprits);
+    finding->message = std::move(skipped->message);
+    finding->fix = std::move(skipped->fix);
+  }
+  return finding;
+}
+
 std::optional<Finding> judge_world(const World& world, const Limits& limits) {
   std::optional<Finding> finding = find_mismatch(world, limits, false);
   if (!finding) finding = find_departure(world, limits);
-  if (!finding) finding = find_deadlock(world, limits);
-  if (!finding) return find_stall(world, limits);
-  finding->ends_job = true;
+  if (!finding) finding = explained_by_groups(world, find_deadlock(world, limits));
+  if (finding) {
+    finding->ends_job = true;
+    return finding;
+  }
+  std::optional<Finding> stall = explained_by_groups(world, find_stall(world, limits));
+  // The loader's wait began a little before that of the other ranks, but is noticed later.
+  Limits eager = limits;
+  if (stall)
+    eager.stall_warning = std::min(limits.stall_warning, limits.stall_timeout.value_or(kNever)) / 2;
+  finding = find_loader_stall(world.seen(), eager);
+  if (!finding) return stall;
+  finding->attempt = world.attempt();
+  finding->ends_job = finding->ends_job || (stall && stall->ends_job);
   return finding;
 }
 
 std::optional<Finding> cause_in(const World& world, const Limits& limits) {
   std::optional<Finding> finding = find_mismatch(world, limits, true);
-  return finding ? finding : find_first_failure(world);
+  return finding ? finding : explained_by_groups(world, find_first_failure(world));
 }
 
 }  // namespace
 
 std::string_view name_of(Verdict verdict) { return kVerdictNames.at(static_cast<size_t>(verdict)); }
 
+void drop_unproved_waits(Snapshot& snapshot) {
+  const auto is_doubtful = [](const ProcessState& process, const Pending& operation) {
+    return !process.groups[operation.group].sees_ends && operation.wait == Wait::kNone;
+  };
+  const auto has_doubts = [](const ProcessState& process) {
+    return !std::ranges::all_of(process.groups, &GroupState::sees_ends);
+  };
+  if (std::ranges::none_of(snapshot.processes, has_doubts)) return;
+  std::set<const Pending*> proved;
+  for (const World& world : World::all_in(snapshot)) {
+    for (const ProcessState* process : world.seen()) {
+      for (const Pending& operation : process->operations) {
+        if (!is_doubtful(*process, operation) || !world.is_counted(*process, operation)) continue;
+        const MissingRanks& missing = world.missing_ranks(*process, operation);
+        const auto is_watched = [&](int32_t rank) { return world.is_watched(rank); };
+        if (missing.needs_all && std::ranges::any_of(missing.absent, is_watched))
+          proved.insert(&operation);
+      }
+    }
+  }
+  for (ProcessState& process : snapshot.processes) {
+    std::vector<Pending> kept;
+    for (const Pending& operation : process.operations) {
+      if (!is_doubtful(process, operation) || proved.contains(&operation))
+        kept.push_back(operation);
+    }
+    process.operations = std::move(kept);
+  }
+}
+
+std::vector<Finding> suspicions(const Snapshot& snapshot) {
+  std::vector<Finding> findings;
+  for (const World& world : World::all_in(snapshot)) {
+    if (auto finding = find_crossed_labels(world)) findings.push_back(std::move(*finding));
+  }
+  return findings;
+}
+
 std::vector<Finding> judge(const Snapshot& snapshot, const Limits& limits) {
   std::vector<Finding> findings;
   const std::vector<World> worlds = World::all_in(snapshot);
   for (const World& world : worlds) {
     if (auto finding = judge_world(world, limits)) findings.push_back(std::move(*finding));
+  }
+  std::set<const ProcessState*> in_worlds;
+  for (const World& world : worlds) in_worlds.insert(world.seen().begin(), world.seen().end());
+  for (const ProcessState& process : snapshot.processes) {
+    if (!process.loading_for || in_worlds.contains(&process)) continue;
+    if (auto finding = find_loader_stall({&process}, limits))
+      findings.push_back(std::move(*finding));
   }
   std::ranges::move(find_exit_hangs(snapshot, worlds, limits), std::back_inserter(findings));
   const bool has_rank = std::ranges::any_of(

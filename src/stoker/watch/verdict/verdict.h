@@ -41,6 +41,8 @@ struct Finding {
   std::vector<int32_t> culprits{};
   std::string message{};  // one sentence
   std::string fix{};      // lines, with the job's own text made printable
+  // A stack that the report shows in place of the first culprit's.
+  ThreadStack stack{};
   // The processes that the report shows, and that are ended if the finding ends the job.
   std::vector<ProcessId> processes{};
   // Names the attempt at the job that the finding is about. Ranks that a launcher restarts belong
@@ -51,6 +53,14 @@ struct Finding {
   // Set if the finding is a proof, or if one of the user's limits has passed.
   bool ends_job = false;
 };
+
+// Removes the operations that are listed as pending only because nothing tells of their end. It
+// keeps those that cannot have ended, since a rank that they need has not posted its part. Call it
+// on a whole job's snapshot, before any function below.
+void drop_unproved_waits(Snapshot& snapshot);
+
+// Collectives that have returned, but probably with wrong results.
+std::vector<Finding> suspicions(const Snapshot& snapshot);
 
 // What stands in the way of the job now, the gravest first.
 std::vector<Finding> judge(const Snapshot& snapshot, const Limits& limits);

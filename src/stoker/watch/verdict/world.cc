@@ -55,6 +55,20 @@ bool all_have_ended(const Processes& joined) {
   return std::ranges::all_of(joined, [](auto* process) { return process->life == Life::kEnded; });
 }
 
+// How many receives that name this peer and tag the process has finished in one of its groups.
+uint64_t taken_by(const ProcessState& process, uint32_t group, int32_t peer, int32_t tag) {
+  uint64_t taken = 0;
+  for (const MessageCount& count : process.groups[group].messages) {
+    if (count.peer == peer && count.tag == tag) taken = count.received;
+  }
+  const uint64_t open = std::ranges::count_if(process.operations, [&](const Pending& operation) {
+    const Call& call = process.calls[operation.call];
+    return operation.group == group && operation.tag == tag && call.kind == OpKind::kRecv &&
+           call.peer == peer;
+  });
+  return taken - std::min(taken, open);
+}
+
 // The ranks of each attempt, the latest first.
 std::vector<Processes> attempts_in(const Snapshot& snapshot, bool with_replaced) {
   std::map<std::pair<std::string_view, int32_t>, Processes> by_place;
@@ -220,27 +234,30 @@ MissingRanks World::missing_in_collective(const Group& group, uint64_t number, c
   return missing;
 }
 
-// Receives from anyone are not traced to their senders, so they count as whatever lets the
-// operation end.
+// A receive from anyone, or with any tag, is not traced to its message. So it counts as whatever
+// lets the operation end.
 MissingRanks World::missing_in_message(const ProcessState& process,
                                        const Pending& operation) const {
   const Group& group = group_of(process, operation);
   const Call& call = process.calls[operation.call];
   const bool sends = call.kind == OpKind::kSend;
+  const bool is_wildcard = call.peer < 0 || operation.tag == kAnyTag;
   const auto answers = [&](int32_t peer, int32_t tag) {
-    return tag == operation.tag && (peer == process.rank || (sends && peer < 0));
+    return (tag == operation.tag || (sends ? tag : operation.tag) == kAnyTag) &&
+           (peer == process.rank || (sends && peer < 0));
   };
 
   MissingRanks missing;
   uint64_t posted = 0;
   uint64_t waiting = 0;
   for (const int32_t peer : call.peer < 0 ? group.members : std::vector{call.peer}) {
-    if (call.peer < 0 && peer == process.rank) continue;
-    missing.absent.push_back(peer);
+    if (call.peer >= 0 || peer != process.rank) missing.absent.push_back(peer);
     const auto found = group.states.find(peer);
     if (found == group.states.end()) continue;
     for (const MessageCount& count : found->second->messages) {
-      if (answers(count.peer, count.tag)) posted += sends ? count.received : count.sent;
+      if (!answers(count.peer, count.tag)) continue;
+      const uint64_t taken = is_wildcard ? taken_by(process, operation.group, peer, count.tag) : 0;
+      posted += sends ? count.received : count.sent - std::min(count.sent, taken);
     }
     waiting += queued(peer, *found->second, [&](const Call& other, int32_t tag) {
       return other.kind == (sends ? OpKind::kRecv : OpKind::kSend) && answers(other.peer, tag);

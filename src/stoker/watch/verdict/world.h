@@ -48,6 +48,10 @@ class World {
   int32_t size() const { return static_cast<int32_t>(ranks_.size()); }
   // The process of that rank, which may never have joined. Null if nothing is known of it.
   const ProcessState* at(int32_t rank) const { return ranks_[rank]; }
+  // Whether the calls of that rank are known.
+  bool is_watched(int32_t rank) const {
+    return ranks_[rank] != nullptr && ranks_[rank]->blind.empty();
+  }
   const std::vector<const ProcessState*>& seen() const { return seen_; }
   // Two processes claim one rank, so these may be two jobs. Nothing can be proved then.
   bool is_ambiguous() const { return is_ambiguous_; }

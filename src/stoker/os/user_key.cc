@@ -1,4 +1,4 @@
-#include "stoker/ledger/user_key.h"
+#include "stoker/os/user_key.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -11,7 +11,7 @@
 #include "stoker/base/descriptor.h"
 #include "stoker/base/environment.h"
 
-namespace stoker::ledger {
+namespace stoker {
 namespace {
 
 std::optional<Digest> read_key(const std::string& path) {
@@ -38,14 +38,14 @@ void offer_key(const std::string& path, const Digest& key) {
   unlink(draft.c_str());
 }
 
-std::string user_key_path() {
-  const std::string state = own_variable("XDG_STATE_HOME");
-  if (state.starts_with('/')) return state + "/stoker/ledger-key";
-  const std::string home = own_variable("HOME");
-  return home.starts_with('/') ? home + "/.local/state/stoker/ledger-key" : "";
-}
-
 }  // namespace
+
+std::string user_key_path(const std::string& name) {
+  const std::string state = own_variable("XDG_STATE_HOME");
+  if (state.starts_with('/')) return state + "/stoker/" + name;
+  const std::string home = own_variable("HOME");
+  return home.starts_with('/') ? home + "/.local/state/stoker/" + name : "";
+}
 
 Digest key_in_file(const std::string& path) {
   if (const auto key = read_key(path)) return *key;
@@ -54,9 +54,9 @@ Digest key_in_file(const std::string& path) {
   return read_key(path).value_or(fresh);
 }
 
-const Digest& user_key() {
-  static const Digest key = key_in_file(user_key_path());
+const Digest& ledger_key() {
+  static const Digest key = key_in_file(user_key_path("ledger-key"));
   return key;
 }
 
-}  // namespace stoker::ledger
+}  // namespace stoker
