@@ -10,6 +10,18 @@ from pictures import draw_folder
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`pytest -m gpu` needs none of the libraries that the other files import."""
+    if config.option.markexpr == "gpu" and collection_path.name.startswith("test_"):
+        return "pytest.mark.gpu" not in collection_path.read_text("utf-8") or None
+    return None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("there is no GPU")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Real photographs and format samples, which are not part of the repository."""

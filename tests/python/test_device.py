@@ -21,7 +21,6 @@ from stoker._execute import devices
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (100, 16, 16, 3), np.uint8)
 DATASET = stoker.ImageArray(IMAGES, range(100), T.Compose([T.RandomCrop(12), T.ToTensor()]))
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 def loader_of(**arguments):
@@ -196,14 +195,14 @@ def test_pinning_reaches_what_torchs_reaches(monkeypatch):
     assert devices.pin([OwnWay(a=one), (one,)]) == ["its own way", ("pinned",)]
 
 
-@needs_cuda
+@pytest.mark.gpu
 def test_on_a_gpu_grown_memory_is_pinned_and_sparse_batches_arrive():
     assert devices.pinned_bytes(1000).is_pinned()
     (batch,) = stoker.DataLoader([torch.eye(2).to_sparse()], batch_size=None, device="cuda")
     assert torch.equal(batch.to_dense().cpu(), torch.eye(2))
 
 
-@needs_cuda
+@pytest.mark.gpu
 @pytest.mark.parametrize("arguments", [{"device": "cuda"}, {"pin_memory": True}])
 def test_on_a_gpu_no_buffer_is_reused_before_its_copy(arguments):
     got = []
