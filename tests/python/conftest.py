@@ -8,6 +8,8 @@ from pictures import draw_folder
 
 # A shell's background jobs ignore Ctrl-C, which the processes that tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Lightning starts MPI wherever mpi4py is installed. Later jobs would inherit its variables.
+sys.modules["mpi4py.MPI"] = None
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -33,6 +33,9 @@ GRACE = 5
 BATCH, STEPS = 64, 2
 FIT_TIMEOUT, EXIT_TIMEOUT = 600, 30
 
+# Lightning starts MPI wherever mpi4py is installed, and MPI's daemon would count as a child.
+sys.modules["mpi4py.MPI"] = None
+
 
 class InPython:
     """With a marker, it never returns the samples that are only prefetched, whatever the signal."""

@@ -258,14 +258,17 @@ def sharing_story():
     return seen, dataset.bank.tolist()
 
 
-def sharing_stories():
+def sharing_stories(counts_owners):
+    if not counts_owners:
+        vars(torch._C).pop("_storage_Use_Count", None)
     stock = sharing_story()
     stoker.feed()
     return stock, sharing_story()
 
 
-def test_memory_that_torch_would_share_is_shared():
-    [(stock, ours)] = run_ranks(None, sharing_stories)
+@pytest.mark.parametrize("counts_owners", [True, False], ids=["new_torch", "torch_2.6_for_cpus"])
+def test_memory_that_torch_would_share_is_shared(counts_owners):
+    [(stock, ours)] = run_ranks(None, sharing_stories, counts_owners)
     assert ours == stock
     assert stock[1] == [[3, 3]] * 6
 

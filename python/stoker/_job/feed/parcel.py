@@ -47,7 +47,9 @@ def open_parcel(sealed: Sealed) -> Any:
 
 
 def _content_of(storage: torch.UntypedStorage) -> NDArray[np.uint8] | bytes:
-    is_kept = torch._C._storage_Use_Count(storage._cdata) > 1  # noqa: SLF001
+    # Builds of torch 2.6 without CUDA cannot count a storage's owners, so all go torch's way.
+    owners_of = getattr(torch._C, "_storage_Use_Count", None)  # noqa: SLF001
+    is_kept = owners_of is None or owners_of(storage._cdata) > 1  # noqa: SLF001
     if is_kept or storage.device.type != "cpu" or storage.is_shared() or storage.nbytes() == 0:
         return bytes(ForkingPickler.dumps(storage))
     return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()

@@ -195,10 +195,9 @@ std::string how_to_uncross(bool all_send, bool is_mpi) {
         is_mpi ? "comm.Sendrecv or comm.sendrecv" : "dist.batch_isend_irecv");
   }
   return fmt::format(
-      "Each waits for a call that another would make only afterwards. Make that call first, "
-      "across\n"
-      "groups too, or post them all with "
-      "{} and wait afterwards.\nA longer timeout will not help.",
+      "Each waits for a call that another would make only afterwards. Make that call first,\n"
+      "across groups too, or post them all with {} and wait afterwards.\n"
+      "A longer timeout will not help.",
       is_mpi ? "Isend, Irecv and Iallreduce" : "async_op=True, isend and irecv");
 }
 
