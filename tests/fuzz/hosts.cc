@@ -70,7 +70,9 @@ void launch(Input& in) {
              command.size() + 4 * places.size(),
          "each program is within the command, and gets one supervisor");
   accepts<UsageError>([&] {
-    const auto meeting = watch::hosts::plan_meeting(command, variable, coordinator).meeting;
+    const auto at_home = [] { return std::string("a secret from the home folder"); };
+    const auto meeting =
+        watch::hosts::plan_meeting(command, variable, coordinator, at_home).meeting;
     expect(!meeting || (!meeting->hosts.empty() && meeting->port != 0), "a meeting has a place");
   });
   if (const std::optional<Place> place = launcher_place(variable)) {
