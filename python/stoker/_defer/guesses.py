@@ -90,7 +90,7 @@ class _Rules:
         self._misses += 1
         if self._misses < self._patience or len(self._examples) < _EXAMPLES:
             return False
-        self._misses, self._patience = 0, max(self._patience * 2, 1)
+        self._misses, self._patience = 0, self._patience * 2
         return self.learn(list(self._examples))
 
     def learn(self, examples: list[tuple[int, list[bytes]]]) -> bool:

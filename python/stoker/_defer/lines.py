@@ -108,9 +108,8 @@ class LineTimer:
             place = f"{line} ({step})" if line and step else line or step or None
             self._tally.add(Tally.SECONDS, place, weight * seconds)
         now = perf_counter()
-        self._due = max(self._due, now) + (now - self._started) / _TIMED_SHARE
-        if self._stretches <= _ALL_TIMED:
-            self._due = now + (now - self._started) / _TIMED_SHARE
+        since = now if self._stretches <= _ALL_TIMED else max(self._due, now)
+        self._due = since + (now - self._started) / _TIMED_SHARE
 
     def discard(self) -> None:
         """The stretch that is being timed is not typical."""

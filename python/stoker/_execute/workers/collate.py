@@ -99,16 +99,15 @@ def _stack_large(torch: ModuleType, batch: Sequence[Any]) -> Any:
     size = len(batch) * first.nbytes
     if size < LEAST_SHARED_BYTES:
         return None
-    has_columns = work is not None and work.columns is not None
-    if (_allocate is None and not has_columns and first.is_contiguous()) or not _are_plain(
-        torch, batch
-    ):
+    columns = None if work is None else work.columns
+    suits_torch = _allocate is None and first.is_contiguous()
+    if (suits_torch and columns is None) or not _are_plain(torch, batch):
         return None
-    if work is not None and work.columns and (placed := work.columns.stack(batch)) is not None:
+    if columns is not None and (placed := columns.stack(batch)) is not None:
         return placed
-    if _allocate is None and first.is_contiguous():
+    if suits_torch:
         return None
-    allocate = work.columns.allocate if work is not None and work.columns else _allocate
+    allocate = _allocate if columns is None else columns.allocate
     memory = (
         torch.from_numpy(allocate(size))
         if allocate
