@@ -49,10 +49,10 @@ class DeferredReport:
         facts.pixel_share = seconds[Tally.PIXELS] / (seconds.total() or 1)
         facts.jpeg_share = images[Tally.DEFERRED] / max(tally.get(Tally.SAMPLES), 1)
         if slowest := _slowest_lines(seconds):
-            facts.slowest_line, facts.slowest_share = _printable(slowest[0][0]), slowest[0][1]
+            facts.slowest_line, facts.slowest_share = printable(slowest[0][0]), slowest[0][1]
         for forcing, count in tally.of(Tally.FORCINGS).most_common():
             if forcing.is_whole and 2 * count >= images.total():
-                facts.forcing_line = _printable(f"{forcing.line} ({forcing.call})")
+                facts.forcing_line = printable(f"{forcing.line} ({forcing.call})")
                 break
         jpegs = images[Tally.CACHED] + images[Tally.DEFERRED]
         if setup.data == _core.Data.python and jpegs and has_cache:
@@ -117,5 +117,5 @@ def _slowest_lines(seconds: Counter[Any]) -> list[tuple[str, float]]:
     return [one for one in shares[:_MOST_NAMED] if one[1] >= _LEAST_NAMED_SHARE]
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()

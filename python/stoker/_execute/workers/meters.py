@@ -1,6 +1,7 @@
 """A worker's part in its loader's statistics and trace."""
 
-from typing import NamedTuple
+import pickle
+from typing import Any, NamedTuple
 
 from stoker import _core
 from stoker._data.sources import resolve
@@ -14,6 +15,13 @@ class Meters(NamedTuple):
 
     work: _core.WorkMeter
     tally: Tally
+
+    def open_reply(self, body: bytes, parts: list[Any]) -> tuple[Any, dict[tuple[str, Any], float]]:
+        """Adds up what a worker has counted. Returns its answer, and the sums of its tally."""
+        self.work.add_news(body)
+        answer, sums = pickle.loads(body, buffers=parts)
+        self.tally.merge(sums)
+        return answer, sums
 
 
 class WorkerMeters:

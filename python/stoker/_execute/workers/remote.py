@@ -105,9 +105,7 @@ class Lease:
         return self._group
 
     def _unpack(self, task: _Task, body: bytes, parts: list[Any]) -> Batch:
-        self._meters.work.add_news(body)
-        result, sums = pickle.loads(body, buffers=parts)
-        self._meters.tally.merge(sums)
+        result, sums = self._meters.open_reply(body, parts)
         self.reads_ahead |= (Tally.READING_AHEAD, None) in sums
         if isinstance(result, Failure):
             self._failed_to_start |= result.row == STARTING

@@ -21,7 +21,7 @@ from stoker._defer.lines import caller
 from stoker._defer.tally import Tally
 from stoker._execute.workers.meters import Meters
 from stoker._job.watch.agent import agent, note
-from stoker._loader.deferred_report import DeferredReport
+from stoker._loader.deferred_report import DeferredReport, printable
 from stoker._loader.stats import stats_of
 from stoker._order.ranks import process_group
 
@@ -108,11 +108,11 @@ class Account:
     def summary(self) -> dict[str, Any] | None:
         """None if it has given too few batches to tell."""
         key, setup, deferral = self.key, _core.Setup(), self.deferral
-        name = _printable(key.dataset)
-        collating = f" with collate_fn={_printable(key.collate_fn)}" if key.collate_fn else ""
+        name = printable(key.dataset)
+        collating = f" with collate_fn={printable(key.collate_fn)}" if key.collate_fn else ""
         setup.data, setup.python_step = _core.Data.python, f"the dataset {name}{collating}"
         setup.is_torchs, setup.is_stream = True, key.is_stream
-        setup.python_sampler = _printable(key.sampler)
+        setup.python_sampler = printable(key.sampler)
         setup.workers, setup.persistent_workers = key.workers, key.is_persistent
         setup.batch_size, setup.cpus = min(key.batch_size, 2**31 - 1), _core.rank_cpus()
         self._report.describe(setup, deferral.is_on, bool(deferral.cache.folder))
@@ -133,10 +133,6 @@ def _own_name(value: Any) -> str:
     named = value if hasattr(value, "__qualname__") else type(value)
     package = str(getattr(named, "__module__", "")).partition(".")[0]
     return "" if package in ("torch", "builtins", "numpy") else str(named.__qualname__)
-
-
-def _printable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
 
 
 class _Accounts:

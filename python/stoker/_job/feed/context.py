@@ -1,7 +1,6 @@
 """A group of Stoker's workers, which torch's loader takes for a multiprocessing context."""
 
 import os
-import pickle
 import queue
 import threading
 import time
@@ -136,10 +135,7 @@ class _Results(_Queue):
                 raise
             if reply is None:
                 return self._own.get()
-            body, parts = reply
-            self._account.meters.work.add_news(body)
-            answer, sums = pickle.loads(body, buffers=parts)
-            self._account.meters.tally.merge(sums)
+            answer, _ = self._account.meters.open_reply(*reply)
             if answer:
                 return open_parcel(answer)
         raise queue.Empty
