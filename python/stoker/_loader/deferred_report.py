@@ -6,6 +6,7 @@ from typing import Any
 
 from stoker import _core
 from stoker._base.arguments import warn
+from stoker._base.text import storable
 from stoker._defer.tally import Tally
 
 # A pass with fewer samples so far is reported together with the one before it.
@@ -49,10 +50,10 @@ class DeferredReport:
         facts.pixel_share = seconds[Tally.PIXELS] / (seconds.total() or 1)
         facts.jpeg_share = images[Tally.DEFERRED] / max(tally.get(Tally.SAMPLES), 1)
         if slowest := _slowest_lines(seconds):
-            facts.slowest_line, facts.slowest_share = printable(slowest[0][0]), slowest[0][1]
+            facts.slowest_line, facts.slowest_share = storable(slowest[0][0]), slowest[0][1]
         for forcing, count in tally.of(Tally.FORCINGS).most_common():
             if forcing.is_whole and 2 * count >= images.total():
-                facts.forcing_line = printable(f"{forcing.line} ({forcing.call})")
+                facts.forcing_line = storable(f"{forcing.line} ({forcing.call})")
                 break
         jpegs = images[Tally.CACHED] + images[Tally.DEFERRED]
         if setup.data == _core.Data.python and jpegs and has_cache:
@@ -115,7 +116,3 @@ def _slowest_lines(seconds: Counter[Any]) -> list[tuple[str, float]]:
     total = seconds.total() or 1
     shares = [(line, own / total) for line, own in seconds.most_common() if line]
     return [one for one in shares[:_MOST_NAMED] if one[1] >= _LEAST_NAMED_SHARE]
-
-
-def printable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()

@@ -7,6 +7,7 @@ from typing import Literal
 
 from stoker import _core
 from stoker._base.arguments import warn
+from stoker._base.text import storable
 from stoker._base.types import Batch
 from stoker._data.adapters import Leaf
 from stoker._data.datasets import NativeDataset
@@ -182,7 +183,7 @@ def _name(step: object) -> str:
     name = str(getattr(step, "__name__", type(step).__name__))
     library = type(step).__module__.partition(".")[0]
     name = f"{library}' {name}" if library == "albumentations" else name
-    return name.encode(errors="backslashreplace").decode()
+    return storable(name)
 
 
 def _python_step(source: Source, options: Options) -> str:

@@ -13,6 +13,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from stoker import _core
+from stoker._base.text import storable
 from stoker._data.cache import Cache
 from stoker._data.sources import is_iterable, size_of
 from stoker._defer.batch import Deferral, defers_by_default
@@ -21,7 +22,7 @@ from stoker._defer.lines import caller
 from stoker._defer.tally import Tally
 from stoker._execute.workers.meters import Meters
 from stoker._job.watch.agent import agent, note
-from stoker._loader.deferred_report import DeferredReport, printable
+from stoker._loader.deferred_report import DeferredReport
 from stoker._loader.stats import stats_of
 from stoker._order.ranks import process_group
 
@@ -108,11 +109,11 @@ class Account:
     def summary(self) -> dict[str, Any] | None:
         """None if it has given too few batches to tell."""
         key, setup, deferral = self.key, _core.Setup(), self.deferral
-        name = printable(key.dataset)
-        collating = f" with collate_fn={printable(key.collate_fn)}" if key.collate_fn else ""
+        name = storable(key.dataset)
+        collating = f" with collate_fn={storable(key.collate_fn)}" if key.collate_fn else ""
         setup.data, setup.python_step = _core.Data.python, f"the dataset {name}{collating}"
         setup.is_torchs, setup.is_stream = True, key.is_stream
-        setup.python_sampler = printable(key.sampler)
+        setup.python_sampler = storable(key.sampler)
         setup.workers, setup.persistent_workers = key.workers, key.is_persistent
         setup.batch_size, setup.cpus = min(key.batch_size, 2**31 - 1), _core.rank_cpus()
         self._report.describe(setup, deferral.is_on, bool(deferral.cache.folder))

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from stoker import _core
-from stoker._job.ledger.fields import storable
+from stoker._base.text import storable
 from stoker._loader.loader import DataLoader, view_of
 from stoker._order.ranks import process_group
 

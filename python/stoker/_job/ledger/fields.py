@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stoker import _core
+from stoker._base.text import storable
 from stoker._job.ledger.values import Values
 
 _DEEPEST = 6
@@ -42,10 +43,6 @@ def fields_of(batch: object, samples: int) -> list[Field]:
     """
     leaves = itertools.islice(_leaves(batch, "batch", _DEEPEST), _MOST_FIELDS)
     return [_field(name, leaf, samples) for name, leaf in leaves]
-
-
-def storable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _leaves(item: object, name: str, depth: int) -> Iterator[tuple[str, _Leaf]]:

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from stoker._base.text import storable
 from stoker._job.ledger.device import bytes_of
-from stoker._job.ledger.fields import storable
 from stoker._job.ledger.values import dense
 
 Named = list[tuple[str, Tensor]]

@@ -14,10 +14,11 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
+from stoker._base.text import storable
 from stoker._core import LedgerEnding, LedgerKind
 from stoker._job.ledger import facts
 from stoker._job.ledger.device import CHUNK_BYTES
-from stoker._job.ledger.fields import Field, storable
+from stoker._job.ledger.fields import Field
 from stoker._job.ledger.journal import Journal
 from stoker._job.ledger.models import Model, Models, Named
 from stoker._job.ledger.values import Values, is_on_host
