@@ -26,6 +26,7 @@ OpenedImages open_source(const std::vector<std::string>& sources, OpenOptions op
                          const PackShare& share) {
   uint64_t problems = 0;
   options.takes_gzip = true;
+  options.fields.use = FieldChoice::Use::kWhole;
   options.on_problem = [&problems](const std::string& problem) {
     ++problems;
     fmt::print(stderr, "{}\n", problem);
@@ -33,7 +34,7 @@ OpenedImages open_source(const std::vector<std::string>& sources, OpenOptions op
   OpenedImages images = open_with_progress(sources, options, /*quiet=*/share.rank > 0);
   if (problems > 0) {
     throw BadFilesError(
-        fmt::format("The tars have {}, so no pack was written.", counted(problems, "problem")));
+        fmt::format("The source has {}, so no pack was written.", counted(problems, "problem")));
   }
   return images;
 }
@@ -49,6 +50,7 @@ PackReport write_with_progress(const OpenedImages& images, const std::string& pa
     progress.clear();
     fmt::print(stderr, "{}\n", problem);
   };
+  options.contents = {images.choice.image, images.choice.label, images.has_label_table};
   return write_pack(images.store, images.labels, images.classes, path, options);
 }
 
@@ -63,7 +65,11 @@ void pack(const PackArguments& arguments) {
   check_pack_destination(path, options.share);
 
   try {
-    const OpenedImages images = open_source(sources, arguments.source, options.share);
+    OpenedImages images = open_source(sources, arguments.source, options.share);
+    // The test split of a dataset from Hugging Face often has -1 for each label.
+    if (images.has_label_table && !labels_fit_classes(images.labels, images.classes.size())) {
+      images.classes.clear();
+    }
     check_outside_source(path, images.paths[0]);  // a pattern may have named a folder
     options.source_short_side = images.shrunk_to;
     const PackReport report = write_with_progress(images, path, options);
@@ -86,12 +92,12 @@ void add_pack(CLI::App& app) {
   const auto arguments = std::make_shared<PackArguments>();
   PackOptions& options = arguments->options;
   PackEncoding& encoding = options.encoding;
-  CLI::App& command = *app.add_subcommand(
-      "pack", "Write a folder of images, or tars, as shards that load much faster");
+  CLI::App& command =
+      *app.add_subcommand("pack", "Write a folder, tars or tables as shards that load much faster");
   command
       .add_option("SOURCE", arguments->paths,
-                  "SOURCE... PACK. A folder with a subfolder for each class, a pack, or WebDataset "
-                  "tars (files, folders or patterns); then a new or empty folder")
+                  "SOURCE... PACK. A folder of classes, a flat folder, a pack, or tars, Parquet "
+                  "or Arrow (files, folders or patterns); then a new or empty folder")
       ->required()
       ->type_name("");
   CLI::Option* original = command.add_flag("--keep-original", encoding.keep_original,
@@ -117,7 +123,7 @@ void add_pack(CLI::App& app) {
       "Example:\n"
       "  stoker pack imagenet/train packs/train\n"
       "  stoker pack 'tars/train-{0000..1023}.tar' packs/train --short-side 320\n"
-      "and then, in Python, stoker.Shards(\"packs/train\", transform).\n\n"
+      "and then, in Python, stoker.Shards(\"packs/train\", transform) or stoker.Records.\n\n"
       "The same command goes on after an interruption. Under mpirun or srun, the ranks\n"
       "share the work.\n\n"
       "Exit status: 0 packed; 1 some images or tars are bad, and all of them are listed;\n"

@@ -21,7 +21,7 @@ void ProgressLine::show(std::string_view text) {
 
 void ProgressLine::show_count(std::string_view verb, uint64_t done, uint64_t total) {
   const Clock::time_point now = Clock::now();
-  if (!on_terminal_ || now < next_count_) return;
+  if (!on_terminal_ || total == 0 || now < next_count_) return;
   next_count_ = now + std::chrono::milliseconds(200);
 
   std::string text = fmt::format("{} {} of {} ({}%)", verb, done, total, 100 * done / total);

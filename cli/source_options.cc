@@ -10,20 +10,19 @@
 
 namespace stoker::cli {
 
-void add_field_options(CLI::App& command, TarFields& fields) {
+void add_field_options(CLI::App& command, FieldChoice& fields) {
   command
       .add_option("--image-field", fields.image,
-                  "In tars: the image's field, such as left.jpg (default: the one that is an "
-                  "image's extension)")
+                  "The image's field or column, such as left.jpg (default: the only image)")
       ->type_name("FIELD");
-  CLI::Option* label = command
-                           .add_option("--label-field", fields.label,
-                                       "In tars: the label's field, or json:KEY (default: cls)")
-                           ->type_name("FIELD");
+  CLI::Option* label =
+      command
+          .add_option("--label-field", fields.label,
+                      "The label's field or column, or json:KEY (default: cls or label)")
+          ->type_name("FIELD");
   command
       .add_flag_callback(
-          "--no-labels", [&fields] { fields.has_labels = false; },
-          "In tars: take -1 for each label")
+          "--no-labels", [&fields] { fields.has_labels = false; }, "Take -1 for each label")
       ->excludes(label);
 }
 
@@ -42,7 +41,7 @@ OpenedImages open_with_progress(const std::vector<std::string>& paths, OpenOptio
   ProgressLine progress;
   progress.show("Listing the images");
   options.on_progress = [&](uint64_t done, uint64_t tars) {
-    progress.show_count("Indexed tar", done, tars);
+    progress.show_count("Indexed shard", done, tars);
   };
   if (options.on_problem) {
     options.on_problem = [&, tell = std::move(options.on_problem)](const std::string& problem) {

@@ -10,7 +10,7 @@
 namespace stoker::cli {
 
 // --image-field, --label-field and --no-labels. `fields` must outlive the parsing.
-void add_field_options(CLI::App& command, TarFields& fields);
+void add_field_options(CLI::App& command, FieldChoice& fields);
 
 // --classes FILE, likewise.
 void add_classes_option(CLI::App& command, OpenOptions& options);

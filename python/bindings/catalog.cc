@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "records.h"
 #include "stoker/dataset/array_store.h"
 #include "stoker/dataset/store/identity.h"
 #include "stoker/image/pillow.h"
@@ -15,13 +16,6 @@ namespace stoker {
 namespace {
 
 using namespace nb::literals;
-
-nb::str decode_name(std::string_view name) {
-  PyObject* text =
-      PyUnicode_DecodeFSDefaultAndSize(name.data(), static_cast<Py_ssize_t>(name.size()));
-  if (text == nullptr) throw nb::python_error();
-  return nb::steal<nb::str>(text);
-}
 
 nb::object cache_counts(const Catalog& catalog) {
   if (!catalog.cached) return nb::none();
@@ -45,7 +39,7 @@ nb::list classes_of(const Catalog& catalog) {
 nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transform, uint64_t key,
                  bool exif_transpose) {
   const Dataset dataset = catalog.with(transform, exif_transpose);
-  Sample image;
+  std::pair<std::optional<Sample>, Record> decoded;
   dataset.check_index(index);
   // Nothing tells where the caller's epochs begin, and on a local disk the checks cost little.
   if (catalog.shards_are_local) catalog.store->begin_pass();
@@ -59,17 +53,19 @@ nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transfor
   const auto bytes = std::make_shared<const Bytes>(in_memory ? read() : run_interruptibly(read));
   if (!in_memory) count_borrowed_read(bytes->size());
   const auto decode = [dataset, index, bytes, key] {
-    Sample decoded;
-    dataset.decode(index, bytes->view(), Key(key),
-                   [&](Canvas& canvas) { decoded = Sample::of(canvas); });
-    return decoded;
+    std::optional<Sample> image;
+    Record record = dataset.decode(index, bytes->view(), Key(key),
+                                   [&](Canvas& canvas) { image = Sample::of(canvas); });
+    return std::pair(std::move(image), std::move(record));
   };
   if (is_left_to_pillow(bytes->view())) {
-    image = run_interruptibly(decode);  // Pillow may hang.
+    decoded = run_interruptibly(decode);  // Pillow may hang.
   } else {
-    without_gil([&] { image = decode(); });
+    without_gil([&] { decoded = decode(); });
   }
-  return wrap_sample(std::move(image));
+  auto& [image, record] = decoded;
+  return nb::make_tuple(image ? nb::object(wrap_sample(std::move(*image))) : nb::none(),
+                        wrap_record(record));
 }
 
 void bind_dataset(nb::module_& module) {
@@ -91,6 +87,13 @@ std::vector<std::string> strings_of(const std::vector<nb::bytes>& names) {
   strings.reserve(names.size());
   for (const nb::bytes& name : names) strings.emplace_back(view_of(name));
   return strings;
+}
+
+nb::str decode_name(std::string_view name) {
+  PyObject* text =
+      PyUnicode_DecodeFSDefaultAndSize(name.data(), static_cast<Py_ssize_t>(name.size()));
+  if (text == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(text);
 }
 
 Labels labels_of(nb::handle array) {
@@ -119,10 +122,12 @@ void bind_catalog(nb::module_& module) {
   nb::class_<Catalog> catalog(module, "Catalog");
   bind_opening(module, catalog);
   bind_pickling(catalog);
+  bind_records(catalog);
   catalog
       .def("kind",
            [](const Catalog& self) {
-             if (!self.shard_paths.empty()) return self.is_pack ? "pack" : "tars";
+             constexpr std::array kKinds = {"files", "pack", "tars", "tables"};
+             if (!self.shard_paths.empty()) return kKinds[static_cast<size_t>(self.shard_kind)];
              return dynamic_cast<const ArrayStore*>(self.store.get()) ? "array" : "files";
            })
       .def_ro("shrunk_to", &Catalog::shrunk_to)

@@ -24,12 +24,14 @@ struct Catalog {
   std::shared_ptr<const SampleStore> store;
   Labels labels;
   std::vector<std::string> classes = {};
-  // These five only where the store is a pack or tars.
+  // These only where open_images() has made the store.
   std::vector<std::string> shard_paths = {};
   OpenOptions shard_options = {};
   int shrunk_to = 0;
-  bool is_pack = false;
+  DatasetKind shard_kind = DatasetKind::kFolder;
   bool shards_are_local = false;
+  FieldChoice choice = {};
+  bool has_label_table = true;
   // In front of `store`, for loading alone: what packs or verifies reads the store itself.
   std::shared_ptr<const CachedStore> cached = {};
   std::string cache_folder = {};
@@ -38,8 +40,9 @@ struct Catalog {
 
 // File names are bytes on this side, and os.fsdecode's strings on the other.
 std::vector<std::string> strings_of(const std::vector<nb::bytes>& names);
+nb::str decode_name(std::string_view name);
 
-// A pack or tars, and warnings about them. `show` is as run_with_progress() takes it.
+// What open_images() opens, and warnings about it. `show` is as run_with_progress() takes it.
 std::pair<Catalog, std::vector<std::string>> shards_catalog(const std::vector<std::string>& paths,
                                                             const OpenOptions& options,
                                                             nb::handle show);

@@ -16,6 +16,7 @@
 #include "stoker/dataset/array_store.h"
 #include "stoker/dataset/folder/image_list.h"
 #include "stoker/dataset/image_folder.h"
+#include "stoker/dataset/serve_records.h"
 #include "stoker/os/mount.h"
 #include "stoker/storage/cache_folder.h"
 #include "stoker/text/text.h"
@@ -44,7 +45,8 @@ nb::tuple folder_catalog(const nb::bytes& root,
 Catalog list_catalog(const nb::iterable& paths, nb::handle labels) {
   NameTable names;
   for (const nb::handle path : paths) names.add(view_of(nb::cast<nb::bytes>(path)));
-  Catalog catalog{make_image_list(names), labels_of(labels)};
+  Catalog catalog{make_image_list(names),
+                  labels.is_none() ? no_labels(names.size()) : labels_of(labels)};
   std::ignore = catalog.with({});  // checks the counts
   return catalog;
 }
@@ -63,7 +65,7 @@ Catalog array_catalog(nb::handle images, nb::handle labels) {
   return catalog;
 }
 
-std::pair<Catalog, std::vector<std::string>> open_shards(
+std::pair<Catalog, std::vector<std::string>> images_catalog(
     const std::vector<nb::bytes>& paths, const nb::bytes& image_field,
     const std::optional<nb::bytes>& label_field,
     const std::optional<std::vector<nb::bytes>>& classes, const nb::bytes& cache, nb::handle show) {
@@ -73,6 +75,16 @@ std::pair<Catalog, std::vector<std::string>> open_shards(
       .cache = std::string(view_of(cache)),
       .takes_folders = false};
   if (classes) options.classes = strings_of(*classes);
+  return shards_catalog(strings_of(paths), options, show);
+}
+
+std::pair<Catalog, std::vector<std::string>> records_catalog(
+    const std::vector<nb::bytes>& paths, const std::optional<std::vector<nb::bytes>>& fields,
+    const nb::bytes& cache, nb::handle show) {
+  OpenOptions options = {.fields = {.use = FieldChoice::Use::kRecords},
+                         .cache = std::string(view_of(cache)),
+                         .takes_folders = false};
+  if (fields) options.wanted_fields = strings_of(*fields);
   return shards_catalog(strings_of(paths), options, show);
 }
 
@@ -91,9 +103,10 @@ std::pair<Catalog, std::vector<std::string>> shards_catalog(const std::vector<st
       },
       show);
   OpenedImages& images = opened->value();
-  return {{images.store, images.labels, std::move(images.classes), std::move(images.paths), options,
-           images.shrunk_to, images.kind == DatasetKind::kPack, !mount->is_remote()},
-          images.warnings};
+  return {
+      {images.store, images.labels, std::move(images.classes), std::move(images.paths), options,
+       images.shrunk_to, images.kind, !mount->is_remote(), images.choice, images.has_label_table},
+      images.warnings};
 }
 
 std::string use_cache(Catalog& catalog, const nb::bytes& folder, std::optional<uint64_t> budget) {
@@ -113,12 +126,16 @@ std::string use_cache(Catalog& catalog, const nb::bytes& folder, std::optional<u
 void bind_opening(nb::module_& module, nb::class_<Catalog>& catalog) {
   module.def("chosen_cache",
              [](const nb::bytes& cache) { return python_bytes(chosen_cache(view_of(cache))); });
+  module.def("type_of_field",
+             [](const nb::bytes& name) { return name_of(type_of_field(view_of(name))); });
   module.def("chosen_cache_size", chosen_cache_size);
   catalog.def_static("of_folder", folder_catalog, "root"_a, "classes"_a.none(), "cache"_a)
-      .def_static("of_list", list_catalog, "paths"_a, "labels"_a)
+      .def_static("of_list", list_catalog, "paths"_a, "labels"_a.none())
       .def_static("of_array", array_catalog, "images"_a, "labels"_a)
-      .def_static("of_shards", open_shards, "paths"_a, "image_field"_a, "label_field"_a.none(),
+      .def_static("of_shards", images_catalog, "paths"_a, "image_field"_a, "label_field"_a.none(),
                   "classes"_a.none(), "cache"_a, "show"_a.none())
+      .def_static("of_records", records_catalog, "paths"_a, "fields"_a.none(), "cache"_a,
+                  "show"_a.none())
       .def("use_cache", use_cache, "folder"_a, "budget"_a.none());
 }
 

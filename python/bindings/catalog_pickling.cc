@@ -28,12 +28,14 @@ std::vector<std::string> strings_in(nb::handle list) {
 // Shards are opened again.
 nb::tuple pickle_shards(const Catalog& catalog) {
   const OpenOptions& options = catalog.shard_options;
-  const TarFields& fields = options.fields;
+  const FieldChoice& fields = options.fields;
   return nb::make_tuple(
       "shards", list_of_bytes(catalog.shard_paths), python_bytes(fields.image),
       fields.has_labels ? std::optional(python_bytes(fields.label)) : std::nullopt,
       python_bytes(options.cache), identity_of(*catalog.store, catalog.labels),
-      options.classes ? std::optional(list_of_bytes(*options.classes)) : std::nullopt);
+      options.classes ? std::optional(list_of_bytes(*options.classes)) : std::nullopt,
+      fields.use == FieldChoice::Use::kRecords,
+      options.wanted_fields ? std::optional(list_of_bytes(*options.wanted_fields)) : std::nullopt);
 }
 
 Catalog unpickle_shards(const nb::tuple& state) {
@@ -43,12 +45,14 @@ Catalog unpickle_shards(const nb::tuple& state) {
       .cache = string_in(state[4]),
       .takes_folders = false};
   if (state.size() > 6 && !state[6].is_none()) options.classes = strings_in(state[6]);
+  if (state.size() > 7 && nb::cast<bool>(state[7])) options.fields.use = FieldChoice::Use::kRecords;
+  if (state.size() > 8 && !state[8].is_none()) options.wanted_fields = strings_in(state[8]);
   Catalog catalog = shards_catalog(strings_in(state[1]), options, nb::none()).first;
   if (identity_of(*catalog.store, catalog.labels) != nb::cast<uint64_t>(state[5])) {
-    throw DataError(fmt::format(
-        "{}{} other samples than when this dataset was pickled. Open it anew with Shards().",
-        printable(catalog.shard_paths[0]),
-        catalog.shard_paths.size() == 1 ? " holds" : " and the tars after it hold"));
+    throw DataError(
+        fmt::format("{}{} other samples than when this dataset was pickled. Open it anew.",
+                    printable(catalog.shard_paths[0]),
+                    catalog.shard_paths.size() == 1 ? " holds" : " and the shards after it hold"));
   }
   return catalog;
 }

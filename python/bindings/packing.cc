@@ -24,7 +24,9 @@ nb::dict pack_dataset(const Dataset& dataset, const std::vector<nb::bytes>& clas
   const std::string path(view_of(location));
   std::vector<std::string> classes = strings_of(class_names);
   // The user has assigned targets of another kind.
-  if (!labels_fit_classes(dataset.labels(), classes.size())) classes.clear();
+  if (given.contents.has_label_table && !labels_fit_classes(dataset.labels(), classes.size())) {
+    classes.clear();
+  }
   PackOptions options = given;
   options.share = launcher_share();
 
@@ -69,7 +71,20 @@ void bind_packing(nb::module_& module) {
             self->readers = readers;
           },
           "keep_original"_a, "short_side"_a, "quality"_a, "source_short_side"_a, "shard_samples"_a,
-          "keep_bad"_a, "threads"_a, "readers"_a);
+          "keep_bad"_a, "threads"_a, "readers"_a)
+      .def(
+          "choose_fields",
+          [](PackOptions& self, const nb::bytes& image, const nb::bytes& label, bool has_table) {
+            self.contents = {std::string(view_of(image)), std::string(view_of(label)), has_table};
+          },
+          "image"_a, "label"_a, "has_label_table"_a)
+      .def(
+          "keep_labels",
+          [](PackOptions& self, const std::vector<nb::bytes>& labels, bool are_text) {
+            self.contents.labels = strings_of(labels);
+            self.contents.labels_type = are_text ? FieldType::kText : FieldType::kJson;
+          },
+          "labels"_a, "are_text"_a);
   module.def("write_pack", pack_dataset, "dataset"_a, "classes"_a, "path"_a, "sources"_a,
              "options"_a, "show"_a.none());
 }

@@ -13,6 +13,7 @@
 #include "catalog.h"
 #include "meters.h"
 #include "pictures.h"
+#include "records.h"
 #include "replacement.h"
 #include "stoker/inspect/contact_sheet.h"
 #include "waiting.h"
@@ -124,6 +125,7 @@ class PythonPipeline {
     wait(timeout);
     Batch batch = pipeline_->take();
     replacements_ = std::move(batch.replacements);
+    records_ = std::move(batch.records);
     const auto* borrowed = dynamic_cast<const BorrowedBlock*>(batch.images.pixels.get());
     const nb::object owner = borrowed != nullptr ? nb::borrow(borrowed->owner()) : nb::none();
     return nb::make_tuple(wrap_images(std::move(batch.images), batch.request.size()),
@@ -135,14 +137,21 @@ class PythonPipeline {
     nb::list samples;
     Batch batch = pipeline_->take();
     replacements_ = std::move(batch.replacements);
+    records_ = std::move(batch.records);
     for (Sample& sample : batch.samples) {
-      samples.append(sample.picture ? nb::make_tuple(wrap_picture(std::move(sample.picture)), false)
-                                    : wrap_sample(std::move(sample)));
+      if (sample.picture) {
+        samples.append(nb::make_tuple(wrap_picture(std::move(sample.picture)), false));
+      } else {
+        samples.append(sample.pixels.empty() ? nb::none()
+                                             : nb::object(wrap_sample(std::move(sample))));
+      }
     }
     return samples;
   }
 
   nb::list replacements() const { return wrap_replacements(replacements_); }
+
+  nb::list take_records() { return wrap_records(std::exchange(records_, {})); }
 
   nb::list take_stored(double timeout) {
     wait(timeout);
@@ -172,7 +181,9 @@ class PythonPipeline {
 
   Dataset dataset_;
   std::optional<Pipeline> pipeline_;
-  std::vector<Replacement> replacements_;  // of the batch that was taken last
+  // Both are of the batch that was taken last.
+  std::vector<Replacement> replacements_;
+  std::vector<Record> records_;
 };
 
 nb::bytes sheet_of(const nb::ndarray<const float, nb::ndim<4>, nb::c_contig>& images) {
@@ -225,6 +236,7 @@ void bind_pipeline(nb::module_& module) {
       .def("wait", &PythonPipeline::wait, "timeout"_a)
       .def("take", &PythonPipeline::take, "timeout"_a)
       .def("take_samples", &PythonPipeline::take_samples, "timeout"_a)
+      .def("take_records", &PythonPipeline::take_records)
       .def("take_stored", &PythonPipeline::take_stored, "timeout"_a);
 
   module.def("lies_in_shards", [](const Dataset& dataset, uint64_t index) {

@@ -8,8 +8,9 @@ from stoker._base.pillow import use_this_pillow as _use_this_pillow
 from stoker._base.worker_info import get_worker_info
 from stoker._core import DataError, UsageError
 from stoker._core import version as __version__
-from stoker._data.datasets import ImageArray, ImageFolder, ImageList, Shards
+from stoker._data.datasets import ImageArray, ImageFolder, ImageList
 from stoker._data.pack import PackReport, pack
+from stoker._data.shards import Records, Shards
 from stoker._frameworks.hooks import adapt_frameworks as _adapt_frameworks
 from stoker._job.deterministic import deterministic, rng_state, set_rng_state
 from stoker._job.feed import feed
@@ -28,6 +29,7 @@ __all__ = [
     "LoaderStats",
     "PackReport",
     "Ranks",
+    "Records",
     "Shards",
     "UsageError",
     "__version__",
@@ -49,6 +51,7 @@ for _class in (
     ImageList,
     LoaderStats,
     Ranks,
+    Records,
     Shards,
 ):
     _class.__module__ = __name__

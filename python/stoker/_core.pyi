@@ -200,7 +200,7 @@ class Catalog:
     ) -> tuple[Catalog, list[str]]:
         """The catalog, and warnings about the folder."""
     @staticmethod
-    def of_list(paths: Iterable[bytes], labels: NDArray[Any]) -> Catalog: ...
+    def of_list(paths: Iterable[bytes], labels: NDArray[Any] | None) -> Catalog: ...
     @staticmethod
     def of_array(images: NDArray[Any], labels: NDArray[Any]) -> Catalog: ...
     @staticmethod
@@ -212,9 +212,28 @@ class Catalog:
         cache: bytes,
         show: Callable[[int, int], None] | None,
     ) -> tuple[Catalog, list[str]]:
-        """A pack or tars, and warnings about them. An empty field is the default."""
+        """Images and labels in shards, and warnings about them. An empty field is the default."""
+    @staticmethod
+    def of_records(
+        paths: list[bytes],
+        fields: list[bytes] | None,
+        cache: bytes,
+        show: Callable[[int, int], None] | None,
+    ) -> tuple[Catalog, list[str]]: ...
     def kind(self) -> str:
-        """One of "files", "array", "pack" and "tars"."""
+        """One of "files", "array", "pack", "tars" and "tables"."""
+    @property
+    def has_label_table(self) -> bool:
+        """If not, `labels` are all -1, and a sample's label, if any, comes in its record."""
+    def choice(self) -> tuple[bytes, bytes]:
+        """The image's field and the label's. Each is empty for the default."""
+    def fields(self) -> list[tuple[str, str, bool, bool]]:
+        """By their numbers: the name, the type, whether it is a column, whether it is read."""
+    def member_name(self, index: int, field: int) -> str: ...
+    def check_record(self, index: int) -> None:
+        """Raises DataError if it finds a field of the sample damaged."""
+    def read_labels(self, show: Callable[[int, int], None] | None) -> list[Any]:
+        """A record of each sample's label."""
     @property
     def shrunk_to(self) -> int:
         """The short side of a lossy pack's images, else 0."""
@@ -234,8 +253,13 @@ class Catalog:
     def dataset(self, transform: Compose, exif_transpose: bool = False) -> Dataset: ...
     def sample(
         self, index: int, transform: Compose, key: int, exif_transpose: bool = False
-    ) -> tuple[NDArray[Any], bool]:
-        """The pixels, and whether they are a tensor (CHW) or an image (HWC)."""
+    ) -> tuple[Any, Any]:
+        """The image and the record, of which either may be None.
+
+        An image is its pixels, and whether they are a tensor (CHW) or an image (HWC).
+        """
+
+def type_of_field(name: bytes, /) -> str: ...
 
 class PackOptions:
     def __init__(
@@ -249,6 +273,9 @@ class PackOptions:
         threads: int,
         readers: int,
     ) -> None: ...
+    def choose_fields(self, image: bytes, label: bytes, has_label_table: bool) -> None: ...
+    def keep_labels(self, labels: list[bytes], are_text: bool) -> None:
+        """In a field of their own, as text or as JSON."""
 
 def write_pack(
     dataset: Dataset,
@@ -510,7 +537,10 @@ class Pipeline:
         """Images (bfloat16 as int16), labels, and the supplied owner of the images or None."""
     def replacements(self) -> list[tuple[int, int, list[tuple[str, str]]]]:
         """In the batch taken last: the row, its new index, each bad file's name and problem."""
-    def take_samples(self, timeout: float) -> list[tuple[NDArray[Any], bool]]: ...
+    def take_samples(self, timeout: float) -> list[tuple[Any, bool] | None]:
+        """None for a row that has only a record."""
+    def take_records(self) -> list[Any]:
+        """Of the batch taken last, once. None for a row that has only an image."""
 
 def lies_in_shards(dataset: Dataset, index: int, /) -> bool: ...
 def name_of(dataset: Dataset, index: int, /) -> str: ...

@@ -16,7 +16,7 @@ target_link_libraries(
   PRIVATE JPEG::JPEG PNG::PNG WebP::webpdemux ZLIB::ZLIB OpenSSL::Crypto hwy::hwy xxHash::xxhash
           utf8proc::utf8proc $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
-include("${PROJECT_SOURCE_DIR}/cmake/PillowHelper.cmake")
+include("${PROJECT_SOURCE_DIR}/cmake/HelperScripts.cmake")
 
 if(STOKER_XXHASH_DISPATCH)
   set_source_files_properties(base/hash.cc PROPERTIES COMPILE_DEFINITIONS STOKER_XXHASH_DISPATCH)

@@ -9,11 +9,13 @@
 #include "promises.h"
 #include "stoker/base/hash.h"
 #include "stoker/dataset/decode/decode_content.h"
+#include "stoker/dataset/decode/decode_record.h"
 #include "stoker/dataset/image_folder.h"
 #include "stoker/dataset/open_images.h"
 #include "stoker/dataset/pack/pack_receipt.h"
+#include "stoker/dataset/record/bundle.h"
+#include "stoker/dataset/shard/shard_table.h"
 #include "stoker/dataset/store/identity.h"
-#include "stoker/dataset/tar/tar_store.h"
 #include "stoker/image/encode.h"
 #include "stoker/image/format.h"
 #include "stoker/image/jpeg/tile_encoder.h"
@@ -51,8 +53,14 @@ void manifest_text(Input& in) {
   expect(encode_manifest(parse_manifest(written, "m")) == written, "a manifest comes back");
 }
 
+Fields sample_fields() {
+  return {FieldInfo::of_member("JPG"), {"n\xff", FieldType::kJson, true, {"cat", "dog"}}};
+}
+
 Seeds manifest_seeds() {
-  return {encode_manifest({3, 2, 7, {"cat", "d\xffg"}, {}, 0, 1, {90, 1}, {{1024, 2}, {512, 3}}}),
+  return {encode_manifest(
+              {1, 2, 7, {}, {}, 0, 0, {90, 1}, {{512, 3}}, sample_fields(), 2, "", "n", false}),
+          encode_manifest({3, 2, 7, {"cat", "d\xffg"}, {}, 0, 1, {90, 1}, {{1024, 2}, {512, 3}}}),
           encode_manifest({1, 4096, 7, {}, {true, 256, 80}, 256, 0, {90, 1}, {{1024, 2}}})};
 }
 
@@ -63,6 +71,10 @@ void use_samples(const SampleStore& images) {
       Bytes bytes;
       images.read(i, kMainField, bytes);
       const Content content = images.content(i, kMainField, bytes.view());
+      if (content.encoding == Content::Encoding::kRecord) {
+        OpenRecord(content).values({});
+        return;
+      }
       // Other formats are for other targets, or for Pillow.
       const Format format = format_of(bytes.view());
       if (format == Format::kTiles || format == Format::kUnknown) open_content(content);
@@ -78,9 +90,14 @@ void make_agree(std::string& index, std::string_view shard, PackManifest& manife
   const auto samples = load<uint64_t>(address_in(index, 8));
   const auto path_bytes = load<uint64_t>(address_in(index, 16));
   const auto length = load<int64_t>(address_in(index, 32));
-  if (samples == 0 || samples > (index.size() - kIndexHeader - 8) / sizeof(PackEntry)) return;
+  const uint64_t members = samples + manifest.members;
+  if (samples == 0 || samples > index.size() ||
+      members > (index.size() - kIndexHeader - 8) / sizeof(PackEntry)) {
+    return;
+  }
   manifest.samples = samples;
-  for (uint64_t i = 0; i < samples; ++i) {
+  manifest.members = members;
+  for (uint64_t i = 0; i < members; ++i) {
     uint8_t* place = address_in(index, kIndexHeader + i * sizeof(PackEntry));
     auto entry = load<PackEntry>(place);
     if (entry.offset > shard.size() || entry.checksum == 0) continue;
@@ -88,7 +105,7 @@ void make_agree(std::string& index, std::string_view shard, PackManifest& manife
     store(place, entry);
   }
   std::string_view rest(index.data(), index.size() - 8);
-  rest.remove_prefix(kIndexHeader + samples * sizeof(PackEntry));
+  rest.remove_prefix(kIndexHeader + members * sizeof(PackEntry));
   const std::optional<DType> dtype = dtype_named(index.substr(24, 8).c_str());
   if (!dtype || path_bytes > rest.size()) return;
   accepts([&] {
@@ -104,6 +121,10 @@ void whole_pack(Input& in) {
   manifest.samples = 1;
   manifest.shard_samples = 1 + in.below(4);
   manifest.classes.resize(in.below(4), "class");
+  // So many more members than samples.
+  manifest.members = in.below(3);
+  if (manifest.members > 0) manifest.fields = sample_fields();
+  const auto use = static_cast<FieldChoice::Use>(in.below(3));
   std::string index(in.piece());
   const std::string_view shard = in.rest();
   make_agree(index, shard, manifest);
@@ -117,8 +138,8 @@ void whole_pack(Input& in) {
   }
   files.content(join_path("/pack", kIndexName)) = index;
   files.content(join_path("/pack", kManifestName)) = encode_manifest(manifest);
-  accepts<DataError>([&] {
-    const OpenedImages images = open_images({"/pack"}, {}, files);
+  accepts([&] {
+    const OpenedImages images = open_images({"/pack"}, {.fields = {.use = use}}, files);
     expect(images.labels.size() == images.store->size(), "each image has a label");
     use_samples(*images.store);
     write_index(files, "/copy", read_index(files, join_path("/pack", kIndexName), manifest));
@@ -144,8 +165,14 @@ Seeds pack_seeds() {
   write_index(files, "/classes", index);
   index.labels = Labels(DType::kFloat32, {2}, Bytes(index.labels.rows()));
   write_index(files, "/vectors", index);
-  return {choices({1, 2}) + pieces({files.content("/classes")}) + shard,
-          choices({3, 0}) + pieces({files.content("/vectors")}) + shard};
+  index.labels = Labels::of_classes(std::vector<int64_t>{0, 1});
+  index.paths = NameTable("a\0b\0"s);
+  index.entries[1].flags = kSameSample | 1 << kFieldShift;
+  write_index(files, "/fields", index);
+  return {choices({1, 2, 0, 0}) + pieces({files.content("/classes")}) + shard,
+          choices({3, 0, 0, 1}) + pieces({files.content("/vectors")}) + shard,
+          choices({0, 2, 1, 0}) + pieces({files.content("/fields")}) + shard,
+          choices({1, 0, 1, 1}) + pieces({files.content("/fields")}) + shard};
 }
 
 void receipt_bytes(Input& in) {
@@ -162,26 +189,55 @@ Seeds receipt_seeds() {
 }
 
 void kept_tar_index(Input& in) {
-  std::optional<TarIndex> index = parse_tar_index(exact(resealed(in.rest())), 0);
+  std::optional<ShardIndex> index = parse_shard_index(exact(resealed(in.rest())), 0);
   tally(index.has_value());
   if (!index) return;
-  expect(index->names.size() == index->entries.size() &&
-             (!index->labels || index->labels->size() == index->entries.size()),
-         "each image has a name and a label");
-  // As the indexer has it: the stamp proves that these are the sizes which the tar states.
-  for (TarEntry& entry : index->entries) entry.size %= 4096;
+  // As the indexer has it: the stamp proves that these are the places which the tar states.
+  for (ListedMember& member : index->members.listed) {
+    member = ListedMember::of(member.field, member.offset % 4096, member.size % 4096);
+  }
   MemoryFiles& files = MemoryFiles::fresh();
   files.content("/tar") = std::string(2048, 'x');
-  std::vector<IndexedTar> tars;
+  std::vector<uint64_t> skipped = index->samples.skipped;
+  std::vector<IndexedShard> tars;
   tars.push_back({"/tar", files.status("/tar").stamp, std::move(*index)});
-  use_samples(*make_tar_store(std::move(tars), {}, files));
+  accepts<DataError>([&] {
+    const RecordStore records(make_shard_table(std::move(tars), {}, files), {}, std::move(skipped));
+    use_samples(records);
+    use_samples(*records.first_images());
+  });
 }
 
 Seeds tar_index_seeds() {
-  TarIndex index{{{512, 9}, {1536, 20}}, NameTable("a.jpg\0b.jpg\0"s), {}, NameTable("README\0"s)};
-  const std::string unlabelled = string_of(encode_tar_index(index, 0));
-  index.labels = Labels(DType::kInt16, {2}, Bytes(as_bytes("12345678")));
-  return {unlabelled, string_of(encode_tar_index(index, 0))};
+  ShardIndex index;
+  MemberList& list = index.members;
+  list.field_infos = {FieldInfo::of_member("jpg"), {"label", FieldType::kJson, true, {"a", "b"}}};
+  list.keys = NameTable("a\0b\0README\0"s);
+  list.ends = {2, 3, 3};
+  list.listed = {ListedMember::of(0, 512, 9), ListedMember::of(1, 1024, 1),
+                 ListedMember::of(0, 1536, 20)};
+  index.samples = {{2}, NameTable("README\0"s)};
+  const std::string unlabelled = string_of(encode_shard_index(index, 0));
+  index.samples.labels = {FoundLabels::Kind::kPlain,
+                          Labels(DType::kInt16, {2}, Bytes(as_bytes("12345678")))};
+  return {unlabelled, string_of(encode_shard_index(index, 0))};
+}
+
+void bundle_bytes(Input& in) {
+  const std::vector<uint8_t> bundle = exact(in.rest());
+  std::vector<Content> contents;
+  if (!accepts<DataError>([&] { contents = split_bundle(bundle); })) return;
+  const Bytes again = bundle_of(contents);
+  expect(std::ranges::equal(contents, split_bundle(again.view()),
+                            [](const Content& one, const Content& other) {
+                              return as_text(one.bytes) == as_text(other.bytes) &&
+                                     one.orientation == other.orientation;
+                            }),
+         "a bundle's members come back");
+}
+
+Seeds bundle_seeds() {
+  return {string_of(bundle_of({{.bytes = as_bytes("image"), .orientation = 6}, {as_bytes("")}}))};
 }
 
 ImageFolder list_sample_folder(MemoryFiles& files) {
@@ -269,6 +325,7 @@ Target index_target() {
            {"pack", whole_pack, pack_seeds},
            {"receipt", receipt_bytes, receipt_seeds},
            {"tar_index", kept_tar_index, tar_index_seeds},
+           {"bundle", bundle_bytes, bundle_seeds},
            {"listing", kept_listing, listing_seeds},
            {"position", saved_position, noise}}};
 }

@@ -4,8 +4,10 @@
 
 #include "memory_files.h"
 #include "promises.h"
+#include "stoker/dataset/decode/decode_record.h"
 #include "stoker/dataset/open_images.h"
-#include "stoker/dataset/tar/label_member.h"
+#include "stoker/dataset/record/label_member.h"
+#include "stoker/dataset/shard/tar_scan.h"
 #include "stoker/storage/gzip_file.h"
 #include "stoker/storage/path_pattern.h"
 #include "stoker/storage/tar_format.h"
@@ -68,35 +70,39 @@ std::string gzipped(std::string_view content) {
   return bytes;
 }
 
-TarFields chosen_fields(Input& in) {
-  return {in.pick({"", "jpg;png", ".Seg.PNG"}), in.pick({"", "npy;txt", "json:label", "cls"}),
-          !in.rarely()};
+FieldChoice chosen_fields(Input& in) {
+  FieldChoice choice = {in.pick({"", "jpg;png", ".Seg.PNG"}),
+                        in.pick({"", "npy;txt", "json:label", "cls"})};
+  const uint8_t rest = in.byte();
+  choice.has_labels = rest < 224;
+  choice.use = static_cast<FieldChoice::Use>(rest % 3);
+  return choice;
 }
 
-void scan_one(const std::string& tar, const TarFields& fields) {
+void scan_one(const std::string& tar, const FieldChoice& fields) {
   MemoryFiles& files = MemoryFiles::fresh();
   files.content("/tar") = tar;
-  const TarScan scan = scan_tar(*files.open("/tar"), "/tar", fields, [] {});
+  const ShardScan scan = scan_tar(*files.open("/tar"), "/tar", fields, [] {});
   for (const std::string& problem : scan.problems) expect_printable(problem);
   if (!scan.problems.empty()) return;
-  for (const TarEntry& entry : scan.index.entries) {
-    expect(entry.offset + entry.size <= tar.size(), "the images of a sound tar lie within it");
+  for (const ListedMember& entry : scan.index.members.listed) {
+    expect(entry.offset + entry.size <= tar.size(), "the members of a sound tar lie within it");
   }
-  const Bytes kept = encode_tar_index(scan.index, 1);
-  const std::optional<TarIndex> parsed = parse_tar_index(kept.view(), 1);
-  expect(parsed && string_of(encode_tar_index(*parsed, 1)) == string_of(kept),
+  const Bytes kept = encode_shard_index(scan.index, 1);
+  const std::optional<ShardIndex> parsed = parse_shard_index(kept.view(), 1);
+  expect(parsed && string_of(encode_shard_index(*parsed, 1)) == string_of(kept),
          "a tar's index comes back from its file");
 }
 
 void tar_bytes(Input& in) {
-  const TarFields fields = chosen_fields(in);
+  const FieldChoice fields = chosen_fields(in);
   std::string tar(in.rest());
   mend_tar_headers(tar);
   scan_one(tar, fields);
 }
 
 void tar_members(Input& in) {
-  const TarFields fields = chosen_fields(in);
+  const FieldChoice fields = chosen_fields(in);
   scan_one(tar_of(in), fields);
 }
 
@@ -110,7 +116,11 @@ std::string contents_of(const OpenOptions& options, MemoryFiles& files) {
     contents = as_text(images.labels.rows());
     for (uint64_t i = 0; i < images.store->size(); ++i) {
       Bytes image;
-      accepts([&] { images.store->read(i, kMainField, image); });
+      accepts([&] {
+        images.store->read(i, kMainField, image);
+        const Content content = images.store->content(i, kMainField, image.view());
+        if (content.encoding == Content::Encoding::kRecord) OpenRecord(content).values({});
+      });
       contents += images.store->relative_path(i) + std::to_string(image.size());
     }
   });
@@ -145,6 +155,9 @@ Seeds member_seeds() {
       choices({1, 1, 0}) + pieces({"0a.jpg", "x", "0a.npy", numpy_label(DType::kFloat64, {2}),
                                    "0b.png", "y", "0b.txt", "[1, 2]"}),
       choices({2, 2, 0}) + pieces({"0a.seg.png", "x", "0a.json", R"({"label": 1.5})"}),
+      choices({0, 1, 0}) + pieces({"0a.jpg", "x", "0a.txt", "a cat", "0b.jpg", "y", "0b.txt", "7"}),
+      choices({0, 0, 1}) + pieces({"0a.jpg", "x", "0b.txt", "", "0a.txt", "a", "0README.md", "y"}),
+      choices({0, 2, 2}) + pieces({"0a.jpg", "x", "0a.png", "y", "0a.json", R"({"label": "z"})"}),
       choices({0, 3, 0}) + pieces({"xpax", "14 path=a.jpg\n10 size=1\n", "0other", "x", "Llong",
                                    "a.cls", "0other", "1", "Klong", "a.jpg", "1b.jpg", "other"}),
       choices({0, 0, 0}) +
@@ -194,11 +207,17 @@ Seeds gzip_seeds() {
 
 void label_bytes(Input& in) {
   const std::string_view key = in.pick({"", "label"});
-  const bool is_class = in.flag();
+  const FieldInfo field = FieldInfo::of_member(in.pick({"label", "cls", "json", "txt", "npy"}));
   const std::vector<uint8_t> content = exact(in.rest());
-  std::optional<Labels> label;
-  if (!accepts<DataError>([&] { label = parse_label(content, key, is_class); })) return;
-  const Labels again = parse_label(as_bytes(label_member(*label, 0).content), "", false);
+  expect_printable(fault_in_text(content, field.type));
+  const ParsedLabel parsed = parse_label(content, field, key);
+  expect_printable(parsed.problem);
+  const std::optional<Labels>& label = parsed.numbers;
+  tally(label.has_value());
+  if (!label) return;
+  const Labels again =
+      parse_label(as_bytes(label_member(*label, 0).content), FieldInfo::of_member("label"), "")
+          .numbers.value();
   expect(label->size() == 1 && again.dtype() == label->dtype() && again.shape() == label->shape() &&
              as_text(again.rows()) == as_text(label->rows()),
          "a label comes back from a pack's member");

@@ -13,8 +13,16 @@ from stoker import _core
 from stoker._base.pillow import foreign_extensions
 from stoker._base.types import Dataset, Step
 from stoker._data.cache import Cache
-from stoker._data.datasets import FileColumns, ImageFolder, NativeDataset, packed_images
+from stoker._data.datasets import (
+    CoreDataset,
+    FileColumns,
+    ImageFolder,
+    NativeDataset,
+    packed_images,
+)
+from stoker._data.fields import MakeImage, Record
 from stoker._data.plan import Plan, plan
+from stoker._data.shards import Records
 from stoker._data.tables import Columns, Rows, Table, as_array, pick, rows_within, table_of
 
 
@@ -38,8 +46,9 @@ class Leaf:
         return self.table.has_plain_labels
 
     @property
-    def is_native(self) -> bool:
-        return self.has_plain_labels and not self.python_steps
+    def has_native_images(self) -> bool:
+        """Whether the core can stack them."""
+        return not self.plan.python
 
     @property
     def python_steps(self) -> list[Step]:
@@ -49,11 +58,29 @@ class Leaf:
         turns = isinstance(self.dataset, NativeDataset) and bool(self.dataset.exif_transpose)
         return self.table.labelled.dataset(self.plan.native, turns)
 
-    def finish(self, index: int, image: object) -> tuple[Any, Any]:
+    def label(self, index: int, record: Record | None) -> Any:
+        label = self.table.label(index, record)
+        return label if self.target_transform is None else self.target_transform(label)
+
+    def finish(self, index: int, image: object, record: Record | None, make: MakeImage) -> Any:
         for step in self.plan.python:
             image = step(image)
-        label = self.table.label_at(index)
-        return image, label if self.target_transform is None else self.target_transform(label)
+        return image, self.label(index, record)
+
+
+class RecordsLeaf(Leaf):
+    """The core reads the fields, and all else is Python."""
+
+    @property
+    def has_native_images(self) -> bool:
+        return False
+
+    @property
+    def python_steps(self) -> list[Step]:
+        return [] if self.dataset.transform is None else [self.dataset.transform]
+
+    def finish(self, index: int, image: object, record: Record | None, make: MakeImage) -> Any:
+        return self.dataset.finish(index, record, make)
 
 
 def leaf_of(dataset: Dataset, indices: Rows, cache: Cache) -> Leaf:
@@ -62,15 +89,16 @@ def leaf_of(dataset: Dataset, indices: Rows, cache: Cache) -> Leaf:
     `cache` is the loader's. Stoker's own datasets have chosen by the environment already.
     """
     kind, name = type(dataset), type(dataset).__qualname__
-    if isinstance(dataset, NativeDataset):
-        own = ImageFolder if isinstance(dataset, ImageFolder) else NativeDataset
+    if isinstance(dataset, CoreDataset):
+        own = next(one for one in (ImageFolder, NativeDataset, Records) if isinstance(dataset, one))
         for method in ("__getitem__", "__getitems__", "__len__"):
             if getattr(kind, method, None) is not getattr(own, method, None):
                 raise NotNativeError(f"{name} overrides {method}.")
         table = dataset.core_table(rows_within(indices, len(dataset)))
-        return Leaf(
-            dataset, table.behind(cache) if cache.is_given else table, plan(dataset.transform)
-        )
+        table = table.behind(cache) if cache.is_given else table
+        if not isinstance(dataset, NativeDataset):
+            return RecordsLeaf(dataset, table, plan(None))
+        return Leaf(dataset, table, plan(dataset.transform), dataset.target_transform)
 
     library = sys.modules.get("torchvision.datasets")
     for base_name, read in _TORCHVISION.items():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Any, SupportsIndex, cast
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from stoker._base.images import draw_key, wrap_sample
 from stoker._base.progress_bar import Progress
 from stoker._base.types import Step
 from stoker._data.cache import Cache, CacheInfo, CachePlace, CacheSize
+from stoker._data.fields import FieldDecoder
 from stoker._data.labels import label_array, python_label
 from stoker._data.plan import plan
 from stoker._data.tables import Rows, Table, are_same_objects, as_array, has_table, pick, table_of
@@ -27,53 +28,78 @@ from stoker._data.tables import Rows, Table, are_same_objects, as_array, has_tab
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
-class NativeDataset:
-    """Images and labels that the core holds, and a transform. Both may be reassigned.
+class CoreDataset:
+    """Samples that the core reads."""
 
-    With `exif_transpose`, the transform gets each image as `ImageOps.exif_transpose` turns it.
-    """
-
-    _own_table: Table | None = None  # Made on demand, and never pickled.
-
-    def __init__(
-        self, catalog: _core.Catalog, transform: Step | None, exif_transpose: bool = False
-    ) -> None:
+    def __init__(self, catalog: _core.Catalog) -> None:
         self._catalog = catalog
-        self._labels: NDArray[Any] | None = None  # in place of the catalog's
-        self._targets: list[Any] | None = None  # once the user has seen them
-        self.transform = transform
-        self.exif_transpose = flag("exif_transpose", exif_transpose)
 
     def __len__(self) -> int:
         return len(self._catalog)
 
-    def __getitem__(self, index: SupportsIndex) -> tuple[Any, Any]:
-        """The image and its label. The image is Pillow's until ToTensor or PILToTensor."""
-        number = operator.index(index)
-        if not -len(self) <= number < len(self):
-            raise IndexError(f"There is no sample {number} in a dataset of {len(self)}.")
-        number %= len(self)
-        steps, key = plan(self.transform), 0 if self.transform is None else draw_key()
-        turns = bool(self.exif_transpose)
-        table = self.core_table(np.array([number]))
-        image = wrap_sample(*table.catalog.sample(number, steps.native, key, turns))
-        for step in steps.python:
-            image = step(image)
-        return image, table.label_at(number)
-
     def __add__(self, other: object) -> Any:
         return importlib.import_module("torch.utils.data").ConcatDataset([self, other])
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {len(self)} images, transform={self.transform!r}>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_own_table": None}
 
     def cache_info(self) -> CacheInfo | None:
         """What the cache has done so far; None without one."""
         counts = self.core_table(np.empty(0, np.int64)).catalog.cache_counts()
         return None if counts is None else CacheInfo(**counts)
+
+    def position_of(self, index: SupportsIndex) -> int:
+        """As in a list, a negative index counts from the end."""
+        number = operator.index(index)
+        if not -len(self) <= number < len(self):
+            raise IndexError(f"There is no sample {number} in a dataset of {len(self)}.")
+        return number % len(self)
+
+    def core_table(self, rows: Rows) -> Table:
+        """The samples, with every edit that the user has made to these rows."""
+        raise NotImplementedError
+
+
+class NativeDataset(CoreDataset):
+    """Images and labels that the core holds, and a transform for each. All may be reassigned.
+
+    With `exif_transpose`, the transform gets each image as `ImageOps.exif_transpose` turns it.
+    """
+
+    target_transform: Step | None = None
+    _own_table: Table | None = None  # Made on demand, and never pickled.
+    _own_labels: NDArray[Any] | None = None  # which that table was made of
+
+    def __init__(
+        self,
+        catalog: _core.Catalog,
+        transform: Step | None,
+        target_transform: Step | None,
+        exif_transpose: bool = False,
+    ) -> None:
+        super().__init__(catalog)
+        self._labels: NDArray[Any] | None = None  # in place of the catalog's
+        self._targets: list[Any] | None = None  # once the user has seen them
+        self.transform = transform
+        if target_transform is not None:
+            self.target_transform = target_transform
+        self.exif_transpose = flag("exif_transpose", exif_transpose)
+
+    def __getitem__(self, index: SupportsIndex) -> tuple[Any, Any]:
+        """The image and its label. The image is Pillow's until ToTensor or PILToTensor."""
+        number = self.position_of(index)
+        steps, key = plan(self.transform), 0 if self.transform is None else draw_key()
+        turns = bool(self.exif_transpose)
+        table = self.core_table(np.array([number]))
+        pixels, record = table.catalog.sample(number, steps.native, key, turns)
+        image = wrap_sample(*pixels)
+        for step in steps.python:
+            image = step(image)
+        label = table.label(number, record)
+        return image, label if self.target_transform is None else self.target_transform(label)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self)} images, transform={self.transform!r}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_own_table": None, "_own_labels": None}
 
     @property
     def targets(self) -> list[Any]:
@@ -103,15 +129,17 @@ class NativeDataset:
 
     @cached_property
     def _listed_labels(self) -> NDArray[Any]:
-        return self._catalog.labels()
+        if self._catalog.has_label_table:
+            return self._catalog.labels()
+        with Progress("read", "labels") as show:
+            records = self._catalog.read_labels(show)
+        labels = map(FieldDecoder(self._catalog).label, range(len(records)), records)
+        return np.fromiter(labels, object, len(records))
 
     def core_table(self, rows: Rows) -> Table:
-        """The images and labels, with every edit that the user has made to these rows."""
         labels = self._edited_labels(rows)
-        if self._own_table is None or self._own_table.labels is not labels:
-            self._own_table = Table(
-                self._catalog, labels, partial(_label_at, self._catalog, labels)
-            )
+        if self._own_table is None or self._own_labels is not labels:
+            self._own_table, self._own_labels = _table_with(self._catalog, labels), labels
         return self._own_table
 
     def _edited_labels(self, rows: Rows) -> NDArray[Any] | None:
@@ -122,9 +150,16 @@ class NativeDataset:
         if len(self._targets) != len(old) or not _hold(pick(old, rows), pick(self._targets, rows)):
             new = label_array(self._targets)
             # A list has forgotten the dtype.
-            fits = old.dtype.kind == "f" or np.array_equal(new.astype(old.dtype), new)
+            fits = object not in (old.dtype, new.dtype) and (
+                old.dtype.kind == "f" or np.array_equal(new.astype(old.dtype), new)
+            )
             self._relabel(new.astype(old.dtype) if fits else new.copy())
         return self._labels
+
+    def _keep_objects(self, labels: NDArray[Any] | None) -> None:
+        """The catalog has taken these labels if they are numbers."""
+        if labels is not None and labels.dtype == object:
+            self._relabel(labels)
 
 
 class ImageFolder(NativeDataset):
@@ -142,6 +177,7 @@ class ImageFolder(NativeDataset):
         self,
         root: PathLike,
         transform: Step | None = None,
+        target_transform: Step | None = None,
         *,
         classes: Iterable[str | int] | None = None,
         cache: CachePlace = None,
@@ -150,11 +186,11 @@ class ImageFolder(NativeDataset):
     ) -> None:
         self.root = os.path.expanduser(os.fsdecode(root))
         chosen = self._cache = Cache.choose(cache, cache_size)
-        names = None if classes is None else _class_names(classes)
+        names = None if classes is None else class_names(classes)
         catalog, problems = _core.Catalog.of_folder(os.fsencode(self.root), names, chosen.folder)
         for problem in problems:
             warnings.warn(problem, stacklevel=2)
-        super().__init__(chosen.serve(catalog), transform, exif_transpose)
+        super().__init__(chosen.serve(catalog), transform, target_transform, exif_transpose)
         self.classes = catalog.classes()
         self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
 
@@ -233,7 +269,7 @@ class FileColumns:
 
     def catalog_of(self, paths: list[Any]) -> _core.Catalog:
         labels = np.zeros(len(paths), np.int64)
-        return self.cache.serve(_core.Catalog.of_list(_encoded(paths, "samples"), labels))
+        return self.cache.serve(_core.Catalog.of_list(encoded_paths(paths, "samples"), labels))
 
 
 @dataclass(frozen=True)
@@ -263,13 +299,14 @@ class _EditedFolder(FileColumns):
 
 
 class ImageList(NativeDataset):
-    """Any image files, in the given order. A label is a number, or a vector of a fixed size."""
+    """Any image files, in the given order. A label may be anything. Without any, each is -1."""
 
     def __init__(
         self,
         paths: Iterable[PathLike],
-        labels: object,
+        labels: object = None,
         transform: Step | None = None,
+        target_transform: Step | None = None,
         *,
         cache: CachePlace = None,
         cache_size: CacheSize = None,
@@ -280,8 +317,11 @@ class ImageList(NativeDataset):
                 f"paths must list the images, but it is the one path {paths!r}. "
                 "For a folder of classes, use ImageFolder."
             )
-        catalog = _core.Catalog.of_list(_encoded(paths, "paths"), label_array(labels))
-        super().__init__(Cache.choose(cache, cache_size).serve(catalog), transform, exif_transpose)
+        given = None if labels is None else label_array(labels)
+        catalog = _core.Catalog.of_list(encoded_paths(paths, "paths"), _numbers_for(given))
+        catalog = Cache.choose(cache, cache_size).serve(catalog)
+        super().__init__(catalog, transform, target_transform, exif_transpose)
+        self._keep_objects(given)
 
 
 class ImageArray(NativeDataset):
@@ -290,9 +330,17 @@ class ImageArray(NativeDataset):
     They are not copied if they are contiguous, as N x H x W x C or as N x C x H x W.
     """
 
-    def __init__(self, images: object, labels: object, transform: Step | None = None) -> None:
-        self._images = packed_images(images)
-        super().__init__(_core.Catalog.of_array(self._images, label_array(labels)), transform)
+    def __init__(
+        self,
+        images: object,
+        labels: object,
+        transform: Step | None = None,
+        target_transform: Step | None = None,
+    ) -> None:
+        self._images, given = packed_images(images), label_array(labels)
+        catalog = _core.Catalog.of_array(self._images, _numbers_for(given))
+        super().__init__(catalog, transform, target_transform)
+        self._keep_objects(given)
 
     @property
     def data(self) -> NDArray[np.uint8]:
@@ -308,44 +356,17 @@ class ImageArray(NativeDataset):
         )
 
 
-class Shards(NativeDataset):
-    """A pack that `stoker pack` wrote, or WebDataset tars, read in place.
+def _numbers_for(labels: NDArray[Any] | None) -> Any:
+    """What a catalog takes for these labels."""
+    return np.full(len(labels), -1) if labels is not None and labels.dtype == object else labels
 
-    For tars, `path` is a file, a folder, a pattern such as "train-{000..099}.tar", or a list of
-    those. `image_field` and `label_field` say which of a sample's members to take, as "left.jpg"
-    and "json:label" do; with `label_field=None` every label is -1. `classes` names the labels in
-    order; tars that hold only folders of images then get their labels as in ImageFolder.
-    """
 
-    def __init__(
-        self,
-        path: PathLike | Iterable[PathLike],
-        transform: Step | None = None,
-        *,
-        image_field: str | None = None,
-        label_field: str | None = "cls",
-        classes: Iterable[str | int] | None = None,
-        cache: CachePlace = None,
-        cache_size: CacheSize = None,
-        exif_transpose: bool = False,
-    ) -> None:
-        several = not isinstance(path, (str, bytes)) and isinstance(path, Iterable)
-        given = _encoded(cast(Any, path if several else [path]), "paths")
-        paths = [os.path.expanduser(part) for part in given]
-        self.root = [*map(os.fsdecode, paths)] if several else os.fsdecode(paths[0])
-        image = b"" if image_field is None else _field("image_field", image_field)
-        label = None if label_field is None else _field("label_field", label_field)
-        chosen = Cache.choose(cache, cache_size)
-        names = None if classes is None else _class_names(classes)
-        with Progress("indexed", "tars") as show:
-            catalog, problems = _core.Catalog.of_shards(
-                paths, image, b"" if label == b"cls" else label, names, chosen.folder, show
-            )
-        for problem in problems:
-            warnings.warn(problem, stacklevel=2)
-        super().__init__(chosen.serve(catalog), transform, exif_transpose)
-        self.classes = self._catalog.classes()
-        self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
+def _table_with(catalog: _core.Catalog, labels: NDArray[Any] | None) -> Table:
+    if labels is None and not catalog.has_label_table:
+        return Table(catalog, None, None, has_plain_labels=False)
+    if labels is not None and labels.dtype == object:
+        return Table(catalog, None, labels.__getitem__, has_plain_labels=False)
+    return Table(catalog, labels, partial(_label_at, catalog, labels))
 
 
 def _label_at(catalog: _core.Catalog, labels: NDArray[Any] | None, index: int) -> Any:
@@ -356,8 +377,10 @@ def _hold(labels: NDArray[Any], targets: Any) -> bool:
     """Whether the labels are the targets, but for what their dtype has rounded."""
     if len(targets) == 0:
         return True
+    if labels.dtype == object:
+        return are_same_objects(labels.tolist(), targets)
     new = label_array(targets)
-    return np.array_equal(
+    return new.dtype != object and np.array_equal(
         labels, new.astype(labels.dtype) if labels.dtype.kind == "f" else new, True
     )
 
@@ -377,15 +400,7 @@ def packed_images(images: object) -> NDArray[np.uint8]:
     return array if array.transpose(0, 3, 1, 2).flags.c_contiguous else np.ascontiguousarray(array)
 
 
-def _field(name: str, value: object) -> bytes:
-    if not isinstance(value, str) or not value:
-        raise _core.UsageError(
-            f'{name} must be the end of a member\'s name, such as "jpg", not {value!r:.60}.'
-        )
-    return os.fsencode(value)
-
-
-def _class_names(classes: Any) -> list[bytes]:
+def class_names(classes: Any) -> list[bytes]:
     """From names or numbers in the labels' order, or from a `class_to_idx`."""
     if isinstance(classes, Mapping) and set(classes.values()) == set(range(len(classes))):
         classes = sorted(classes, key=classes.__getitem__)
@@ -398,7 +413,7 @@ def _class_names(classes: Any) -> list[bytes]:
     )
 
 
-def _encoded(paths: Iterable[PathLike], name: str) -> Iterator[bytes]:
+def encoded_paths(paths: Iterable[PathLike], name: str) -> Iterator[bytes]:
     for row, path in enumerate(paths):
         try:
             yield os.fsencode(path)

@@ -1,5 +1,6 @@
 """`stoker.pack`: what the command does, for any dataset that the core reads."""
 
+import json
 import os
 from dataclasses import dataclass, field
 
@@ -9,8 +10,9 @@ from stoker._base.progress_bar import Progress
 from stoker._base.types import Dataset
 from stoker._data.adapters import Leaf
 from stoker._data.cache import Cache
-from stoker._data.datasets import ImageFolder, PathLike, Shards
-from stoker._data.sources import resolve
+from stoker._data.datasets import ImageFolder, PathLike
+from stoker._data.shards import Records, Shards
+from stoker._data.sources import Source, resolve
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,14 @@ def pack(
     threads: int | None = None,
     readers: int = 64,
 ) -> PackReport:
-    """Writes the dataset's images and labels, untransformed, as a pack that `Shards` opens.
+    """Writes the dataset's samples, untransformed, as a pack that `Shards` and `Records` open.
 
     The options are those of `stoker pack`. After an interruption, the same call goes on. Ranks of
     one job that call it share the work, and each returns once the pack is whole.
     """
     if isinstance(dataset, (str, bytes, os.PathLike)):
         raise _core.UsageError(
-            f"{dataset!r:.60} is not a dataset. For a path, use ImageFolder(path) or Shards(path)."
+            f"{dataset!r:.60} is not a dataset. For a path, use ImageFolder, Shards or Records."
         )
     source = resolve(dataset, Cache())
     if source.native is None:
@@ -59,10 +61,6 @@ def pack(
             "Name its files and labels with ImageList."
         )
     leaves = source.leaves
-    if not all(leaf.has_plain_labels for leaf in leaves):
-        raise _core.UsageError(
-            "A pack's labels are numbers, or arrays of one length. Assign such targets first."
-        )
     options = _core.PackOptions(
         keep_original=flag("keep_original", keep_original),
         short_side=0 if short_side is None else count("short_side", short_side, 1),
@@ -73,6 +71,7 @@ def pack(
         threads=0 if threads is None else count("threads", threads, 1, 4096),
         readers=count("readers", readers, 1, 4096),
     )
+    _choose_fields(source, options)
     if any(leaf.target_transform is not None for leaf in leaves):
         warn("The pack holds the labels as they are before target_transform.")
     if any(getattr(leaf.dataset, "exif_transpose", False) for leaf in leaves):
@@ -92,6 +91,37 @@ def pack(
     return report
 
 
+def _choose_fields(source: Source, options: _core.PackOptions) -> None:
+    """Makes Shards give the dataset's own images and labels from the pack."""
+    leaves = source.leaves
+    images = {leaf.catalog.choice()[0] for leaf in leaves}
+    # A table of labels stands for a field only while the user has not edited it.
+    labels = {leaf.catalog.choice()[1] if leaf.table.labels is None else b"" for leaf in leaves}
+    in_fields = {leaf.table.label_at is None for leaf in leaves}
+    if len(images) > 1 or len(in_fields) > 1 or (in_fields == {True} and len(labels) > 1):
+        raise _core.UsageError(
+            "The joined datasets take their images or their labels from different fields. Pack "
+            "each by itself, and join the packs."
+        )
+    has_table = all(leaf.has_plain_labels for leaf in leaves)
+    options.choose_fields(images.pop(), labels.pop() if len(labels) == 1 else b"", has_table)
+    if not has_table and in_fields == {False}:
+        places = map(source.locate, range(len(source.dataset)))
+        _keep_labels([leaf.table.label(index, None) for leaf, index in places], options)
+
+
+def _keep_labels(labels: list[object], options: _core.PackOptions) -> None:
+    are_text = all(isinstance(label, str) for label in labels)
+    try:
+        texts = (str(label) if are_text else json.dumps(label) for label in labels)
+        options.keep_labels([text.encode() for text in texts], are_text)
+    except (TypeError, ValueError) as error:
+        raise _core.UsageError(
+            f"A pack's labels are numbers, arrays of one length, text or what JSON can hold "
+            f"({error}). Assign such targets first."
+        ) from None
+
+
 def _classes(leaves: list[Leaf]) -> list[bytes]:
     """Empty unless all parts have the same."""
     names = [list(getattr(leaf.dataset, "classes", ())) for leaf in leaves]
@@ -105,6 +135,6 @@ def _folders(leaves: list[Leaf]) -> list[bytes]:
     """Those in which a new subfolder would become a part of the dataset."""
     folders = []
     for dataset in (leaf.dataset for leaf in leaves):
-        if isinstance(dataset, (ImageFolder, Shards)) or "samples" in vars(dataset):
+        if isinstance(dataset, (ImageFolder, Shards, Records)) or "samples" in vars(dataset):
             folders += dataset.root if isinstance(dataset.root, list) else [dataset.root]
     return [*map(os.fsencode, folders)]

@@ -16,6 +16,7 @@ from stoker import _core
 from stoker._base.types import Dataset, Indices, Step
 from stoker._data.adapters import Leaf, NotNativeError, leaf_of
 from stoker._data.cache import Cache
+from stoker._data.fields import MakeImage, Record
 from stoker._data.tables import Rows, as_array, pick, rows_within
 
 
@@ -29,21 +30,38 @@ class Source:
     dataset: Dataset
     reason: str | None = None
     """One sentence on why `native` is None."""
+    has_workers: bool = False
+    """Whether the loader has workers. They then run a target_transform, which may be slow."""
 
     @property
     def is_native(self) -> bool:
-        """Whether the core makes whole batches."""
-        return self.reason is None and all(leaf.is_native for leaf in self.leaves)
+        """Whether the core stacks the images of whole batches."""
+        if self.reason is not None or not all(leaf.has_native_images for leaf in self.leaves):
+            return False
+        return not (self.has_workers and self.steps)
+
+    @property
+    def has_python_labels(self) -> bool:
+        return any(
+            not leaf.has_plain_labels or leaf.target_transform is not None for leaf in self.leaves
+        )
 
     @property
     def steps(self) -> list[Step]:
         return [step for leaf in self.leaves for step in leaf.python_steps]
 
-    def finish(self, index: int, image: object) -> tuple[Any, Any]:
-        """The dataset's sample, from what the native steps have made of it."""
+    def finish(self, index: int, image: object, record: Record | None, make: MakeImage) -> Any:
+        """The dataset's sample, from what the core has made of it. `make` is for its pictures."""
+        leaf, inner = self._place_of(index)
+        return leaf.finish(inner, image, record, make)
+
+    def label(self, index: int, record: Record | None) -> Any:
+        leaf, inner = self._place_of(index)
+        return leaf.label(inner, record)
+
+    def _place_of(self, index: int) -> tuple[Leaf, int]:
         assert self.native is not None
-        leaf, inner = self.locate(int(index) % len(self.native))
-        return leaf.finish(inner, image)
+        return self.locate(int(index) % len(self.native))
 
     @cached_property
     def identity(self) -> int:
@@ -58,9 +76,9 @@ class Source:
         return int.from_bytes(digest.digest()[:8], "little")
 
 
-def resolve(dataset: Dataset, cache: Cache) -> Source:
+def resolve(dataset: Dataset, cache: Cache, has_workers: bool = False) -> Source:
     try:
-        return Source(*_select(dataset, None, cache), dataset)
+        return Source(*_select(dataset, None, cache), dataset, has_workers=has_workers)
     except NotNativeError as reason:
         return Source(None, [], _nowhere, dataset, str(reason))
 

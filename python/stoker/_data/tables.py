@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from stoker import _core
 from stoker._base.types import Dataset
 from stoker._data.cache import Cache
+from stoker._data.fields import FieldDecoder, Record
 from stoker._data.labels import label_array
 
 # Indices from 0 to the dataset's length, or None for all of them in order.
@@ -30,7 +31,8 @@ class Table:
     catalog: _core.Catalog
     labels: NDArray[Any] | None
     """In place of the catalog's."""
-    label_at: Callable[[int], Any]
+    label_at: Callable[[int], Any] | None
+    """None where labels are read with their samples."""
     has_plain_labels: bool = True
     """Whether the core holds what torch would collate."""
 
@@ -38,6 +40,17 @@ class Table:
     def labelled(self) -> _core.Catalog:
         """Kept, so that the labels are not copied for each subset and pass."""
         return self.catalog if self.labels is None else self.catalog.with_labels(self.labels)
+
+    @cached_property
+    def decoder(self) -> FieldDecoder:
+        return FieldDecoder(self.catalog)
+
+    def label(self, index: int, record: Record | None) -> Any:
+        """`record` is what the core has read with the sample."""
+        if self.label_at is not None:
+            return self.label_at(index)
+        assert record is not None
+        return self.decoder.label(index, record)
 
     def behind(self, cache: Cache) -> "Table":
         """The same table, with a loader's cache unless it has one of its own or is in memory."""
@@ -160,9 +173,10 @@ def _is_current(copy: _Copy, columns: Columns, rows: Rows) -> bool:
 
 def _numbers(targets: object) -> NDArray[Any] | None:
     try:
-        return label_array(targets)
+        labels = label_array(targets)
     except _core.UsageError:
         return None
+    return None if labels.dtype == object else labels
 
 
 def _are_plain(labels: NDArray[Any] | None, targets: Any) -> bool:

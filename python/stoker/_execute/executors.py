@@ -1,7 +1,8 @@
 """What turns a pass's requests into batches."""
 
+from collections import deque
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,9 @@ from numpy.typing import NDArray
 from stoker import _core
 from stoker._base.types import Batch
 from stoker._execute import devices
+from stoker._execute.labelling import Labeller
 from stoker._execute.output import Output
-from stoker._execute.replacing import mended
+from stoker._execute.replacing import Replacement, as_delivered, mended
 from stoker._order.requests import Request
 
 
@@ -124,6 +126,13 @@ class NativeExecutor(PipelineFront):
         self._buffers, self._output, self._pinned = buffers, output, pinned
 
     def take(self, timeout: float) -> Batch:
+        images, labels = self._take_pair(timeout)
+        return mended([images, self._output.wrap(labels)], self._pipeline.replacements())
+
+    def close(self) -> None:
+        vars(self).pop("_pipeline", None)
+
+    def _take_pair(self, timeout: float) -> tuple[Any, NDArray[Any]]:
         if self._pinned:
             self._buffers.supply_pinned()  # Taking a batch starts another.
         pixels, labels, supplied = self._pipeline.take(timeout)
@@ -134,7 +143,45 @@ class NativeExecutor(PipelineFront):
         if self._pinned:
             self._buffers.batch_bytes = max(self._buffers.batch_bytes, pixels.nbytes)
             self._buffers.supply_pinned()
-        return mended([images, self._output.wrap(labels)], self._pipeline.replacements())
+        return images, labels
 
-    def close(self) -> None:
-        vars(self).pop("_pipeline", None)
+
+class LabellingExecutor(NativeExecutor):
+    """The images are native, and Python makes the labels as each batch is taken."""
+
+    def __init__(self, labeller: Labeller, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._labeller = labeller
+        self._requests: deque[Request] = deque()
+        # Of the oldest request, from when the core hands it over until its labels are made.
+        self._taken: tuple[Any, list[Any], list[Replacement]] | None = None
+
+    def submit(self, request: Request) -> None:
+        super().submit(request)
+        self._requests.append(request)
+
+    def ready(self) -> bool:
+        return self._taken is not None or super().ready()
+
+    def wait(self, timeout: float) -> None:
+        if self._taken is None:
+            super().wait(timeout)
+
+    def take(self, timeout: float) -> Batch:
+        """The oldest request is used up, unless Ctrl-C or the like intervenes."""
+        self.wait(timeout)
+        try:
+            if self._taken is None:
+                images, _ = self._take_pair(timeout)
+                self._taken = images, self._pipeline.take_records(), self._pipeline.replacements()
+            images, records, replacements = self._taken
+            labels = self._labeller(as_delivered(self._requests[0], replacements), records)
+        except Exception:
+            self._advance()
+            raise
+        self._advance()
+        return mended([images, labels], replacements)
+
+    def _advance(self) -> None:
+        self._requests.popleft()
+        self._taken = None

@@ -9,7 +9,7 @@ import numpy as np
 
 from stoker import _core
 from stoker._base.types import Batch
-from stoker._data.adapters import Leaf
+from stoker._data.adapters import Leaf, RecordsLeaf
 from stoker._data.sources import Source, nested_datasets
 from stoker._order.order import Order
 
@@ -35,7 +35,8 @@ def explanation(
     if collation is not None:
         lines += _step("collation", collation)
     if source.is_native and collation is None:
-        summary, deferred = "Every batch is made natively, on threads, with no worker process.", []
+        what = "The images of every batch are" if source.has_python_labels else "Every batch is"
+        summary, deferred = f"{what} made natively, on threads, with no worker process.", []
     elif workers > 0:
         summary = f"Python steps run in {workers} worker process(es)."
     else:
@@ -54,13 +55,18 @@ def _dataset_lines(source: Source) -> Iterator[str]:
 
 
 def _leaf_lines(leaf: Leaf) -> Iterator[str]:
-    yield from _step(f"reading {type(leaf.dataset).__qualname__}, {len(leaf.catalog):,} images")
+    things = "samples" if isinstance(leaf, RecordsLeaf) else "images"
+    yield from _step(f"reading {type(leaf.dataset).__qualname__}, {len(leaf.catalog):,} {things}")
     if side := leaf.catalog.shrunk_to:
         yield f"          The pack is lossy: larger images were shrunk to a short side of {side}."
     for step in leaf.plan.steps:
         yield from _step(step.text, step.reason)
-    if leaf.target_transform is not None:
-        yield from _step("target_transform", "It is Python code. Assign the targets instead.")
+    if isinstance(leaf, RecordsLeaf):
+        yield from _step(
+            "the fields and their transform", "A sample is a dict of Python's objects."
+        )
+    elif leaf.target_transform is not None:
+        yield from _step("target_transform", "It is Python code, which runs for each label.")
     elif not leaf.has_plain_labels:
         yield from _step("the labels", "They are not numbers, or arrays of one length.")
 

@@ -12,8 +12,9 @@ from stoker._defer.batch import Deferral
 from stoker._defer.guesses import Recollection
 from stoker._execute import devices
 from stoker._execute.cpus import follow_process_group
-from stoker._execute.executors import Buffers, Executor, NativeExecutor
+from stoker._execute.executors import Buffers, Executor, LabellingExecutor, NativeExecutor
 from stoker._execute.finisher import Finisher
+from stoker._execute.labelling import Labeller
 from stoker._execute.passes import MapPass, StreamPass
 from stoker._execute.replacing import Reporter, candidates_of, check_policy, check_source
 from stoker._execute.workers.manager import WorkerManager
@@ -67,7 +68,7 @@ class Runtime:
     def source(self, options: Options, progress: Progress) -> Source:
         """Looks at the dataset anew."""
         with following(progress.pillow):
-            return resolve(options.dataset, options.chosen_cache())
+            return resolve(options.dataset, options.chosen_cache(), options.num_workers > 0)
 
     def identify(self, options: Options, progress: Progress, anew: bool) -> DatasetIdentity:
         if anew or self._source is None or self._source.dataset is not options.dataset:
@@ -109,7 +110,8 @@ class Runtime:
 
         lead = max(least_lead, options.num_workers * options.prefetch_factor)
         requests = progress.requests(order, walk, lead, tells_last)
-        is_evaluated_here = native is None and options.num_workers == 0 and not order.may_vary
+        runs_python = native is None or bool(source.steps)
+        is_evaluated_here = runs_python and options.num_workers == 0 and not order.may_vary
         seeded = progress.seeds.seeded_libraries() if is_evaluated_here else {}
         progress.has_begun(order, walk)
         substitutes = candidates_of(order, requests, len(options.dataset)) if replaces else None
@@ -118,8 +120,11 @@ class Runtime:
             workers = self._workers_for(options, order, progress, substitutes)
             make_executor = partial(workers.start, walk.workers_key, source.native, seeded)
         else:
+            kind: Callable[..., Executor] = NativeExecutor
+            if source.has_python_labels:
+                kind = partial(LabellingExecutor, Labeller(source, options.output.library, seeded))
             make_executor = partial(
-                NativeExecutor,
+                kind,
                 native,
                 self._buffers,
                 options.output,

@@ -7,6 +7,7 @@ The first 312 numbers of the key's stream (math/random.h) are the state of `rand
 import os
 import random
 import sys
+import zlib
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -112,12 +113,14 @@ def _torch_twister(generator: Any) -> _core.TorchTwister | None:
     return _core.TorchTwister.open(generator)
 
 
-def seed_library(name: str, key: int) -> None:
-    """Seeds "python" or "numpy" alone."""
-    if name == "python":
-        random.seed(key)
-    else:
-        np.random.seed(divmod(key, 2**32))
+def seed_by_index(keys: dict[str, int], index: object) -> None:
+    """Seeds each library in `keys`, "python" or "numpy", by its key there and a sample's index."""
+    for name, own in keys.items():
+        key = _core.child_key(own, zlib.crc32(repr(index).encode()))
+        if name == "python":
+            random.seed(key)
+        else:
+            np.random.seed(divmod(key, 2**32))
 
 
 class _Snapshot:

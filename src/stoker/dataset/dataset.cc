@@ -55,6 +55,33 @@ Dataset Dataset::subset(const std::vector<uint64_t>& indices) const {
           Labels(labels_.dtype(), labels_.shape(), labels_.gather(indices))};
 }
 
+Record Dataset::decode(uint64_t index, ByteView stored, Key key,
+                       const std::function<void(Canvas&)>& use, bool check_whole_file) const {
+  try {
+    const auto decode_image = [&](const Content& image) {
+      Canvas canvas = decode_content(image, plan(index, key, check_whole_file));
+      use(canvas);
+    };
+    const Content content = images_->content(index, kMainField, stored);
+    if (content.encoding != Content::Encoding::kRecord) {
+      decode_image(content);
+      return {};
+    }
+    const OpenRecord record(content);
+    Record values = record.values(record_plan(index, /*decodes=*/false, check_whole_file));
+    if (const Content* image = record.main_image()) decode_image(*image);
+    return values;
+  } catch (...) {
+    std::rethrow_exception(with_image_name(std::current_exception(), images_->name(index),
+                                           images_->repair_hint(index)));
+  }
+}
+
+RecordPlan Dataset::record_plan(uint64_t index, bool decodes, bool checks) const {
+  const Transform& transform = preprocessing_of_(index).transform;
+  return {decodes, checks, transform.pillow_rule().value_or(kDefaultPillowRule)};
+}
+
 void Dataset::check_index(uint64_t index) const {
   if (index >= size()) {
     throw UsageError(fmt::format("There is no sample {} in a dataset of {}.", index, size()));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "stoker/dataset/decode/decode_content.h"
+#include "stoker/dataset/decode/decode_record.h"
 #include "stoker/dataset/store/labels.h"
 #include "stoker/dataset/store/sample_store.h"
 
@@ -38,21 +39,14 @@ class Dataset {
     return {transform, key, exif_transpose, check_whole_file};
   }
 
-  // Decodes the bytes that the store's read() gave for the sample's main field, on the calling
-  // thread, and passes the transformed canvas to `use`. Errors of the image and of the transform,
-  // also those inside `use`, leave with the file's name.
-  template <class Use>
-  void decode(uint64_t index, ByteView stored, Key key, const Use& use,
-              bool check_whole_file = false) const {
-    try {
-      Canvas canvas = decode_content(images_->content(index, kMainField, stored),
-                                     plan(index, key, check_whole_file));
-      use(canvas);
-    } catch (...) {
-      std::rethrow_exception(with_image_name(std::current_exception(), images_->name(index),
-                                             images_->repair_hint(index)));
-    }
-  }
+  // Decodes the bytes that the store's read() gave for the sample, on the calling thread. Passes
+  // the transformed canvas to `use`, if the sample has a main image, and returns its other fields.
+  // Errors of the image and of the transform, also those inside `use`, leave with the file's name.
+  Record decode(uint64_t index, ByteView stored, Key key, const std::function<void(Canvas&)>& use,
+                bool check_whole_file = false) const;
+
+  // The plan for a sample's other fields.
+  RecordPlan record_plan(uint64_t index, bool decodes, bool checks) const;
 
  private:
   struct Preprocessing {

@@ -1,13 +1,48 @@
 #include "stoker/dataset/folder_survey.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
 #include "stoker/dataset/pack/named_shards.h"
 #include "stoker/dataset/pack/pack_layout.h"
+#include "stoker/dataset/shard/table_cells.h"
 #include "stoker/storage/path.h"
+#include "stoker/text/humanize.h"
+#include "stoker/text/strings.h"
+#include "stoker/text/text.h"
 
 namespace stoker {
+namespace {
+
+// Hugging Face keeps the results of map() beside a dataset's own files.
+bool is_table_of_dataset(std::string_view name) {
+  return is_named_as_table(name) && !(name.starts_with("cache-") && name.ends_with(".arrow"));
+}
+
+void refuse_several_splits(const std::vector<std::string>& tables) {
+  constexpr std::array<std::string_view, 6> kSplits = {"train", "test", "validation",
+                                                       "valid", "val",  "dev"};
+  std::vector<std::string> splits;
+  for (const std::string_view path : tables) {
+    // The last such word, since a dataset's own name may have one too.
+    const std::vector<std::string_view> words =
+        split_at_any(path.substr(path.rfind('/') + 1), "-_.");
+    const auto found =
+        std::find_first_of(words.rbegin(), words.rend(), kSplits.begin(), kSplits.end());
+    if (found != words.rend()) add_once(splits, std::string(*found));
+  }
+  if (splits.size() < 2) return;
+  const std::string_view first = tables[0];
+  const std::string_view folder = first.substr(0, first.rfind('/'));
+  throw UsageError(fmt::format(
+      "{0} holds the splits {1}. Name one of them, as in \"{0}/*{2}*{3}\".", printable(folder),
+      listed(splits), std::ranges::count(splits, "train") > 0 ? "train" : splits[0],
+      printable(first.substr(first.rfind('.')))));
+}
+
+}  // namespace
 
 FolderSurvey::FolderSurvey(ReadOnlyFileSystem& files, const std::string& folder,
                            std::span<const FolderEntry> entries) {
@@ -21,10 +56,15 @@ FolderSurvey::FolderSurvey(ReadOnlyFileSystem& files, const std::string& folder,
       signs.push_back(path);
     } else if (entry.kind != FileKind::kFolder && is_named_as_tar(entry.name)) {
       tars.push_back(path);
+    } else if (entry.kind != FileKind::kFolder && is_table_of_dataset(entry.name)) {
+      tables.push_back(path);
+    } else if (entry.kind != FileKind::kFolder && looks_like_image(entry.name)) {
+      has_images = true;
     } else if (entry.kind != FileKind::kFile) {
       has_subfolders = true;
     }
   }
+  std::ranges::sort(tables);
   std::ranges::sort(tars);
   const bool has_all_parts =
       signs.size() == 2 && std::ranges::binary_search(tars, join_path(folder, shard_name(0)));
@@ -34,8 +74,15 @@ FolderSurvey::FolderSurvey(ReadOnlyFileSystem& files, const std::string& folder,
 
 DatasetKind FolderSurvey::kind(const std::function<bool()>& subfolders_have_images) const {
   if (is_pack) return DatasetKind::kPack;
-  const bool has_images = tars.empty() || (has_subfolders && subfolders_have_images());
-  return has_images ? DatasetKind::kFolder : DatasetKind::kTars;
+  if (tars.empty() && (tables.empty() || has_images)) return DatasetKind::kFolder;
+  if (has_subfolders && subfolders_have_images()) return DatasetKind::kFolder;
+  return tars.empty() ? DatasetKind::kTables : DatasetKind::kTars;
+}
+
+const std::vector<std::string>& FolderSurvey::shards() const {
+  if (!tars.empty()) return tars;
+  refuse_several_splits(tables);
+  return tables;
 }
 
 bool is_named_as_tar(std::string_view name) {

@@ -1,4 +1,4 @@
-// The rule that decides whether a folder is a pack, a folder of images, or a folder of tars.
+// The rule that decides whether a folder is a pack, a folder of images, or a folder of shards.
 #pragma once
 
 #include <cstdint>
@@ -12,19 +12,26 @@
 
 namespace stoker {
 
-enum class DatasetKind : uint8_t { kFolder, kPack, kTars };
+enum class DatasetKind : uint8_t { kFolder, kPack, kTars, kTables };
 
 // What lies directly in a folder.
 struct FolderSurvey {
-  // `entries` are the folder's, in any order. Those of images may be left out.
+  // `entries` are the folder's, in any order.
   FolderSurvey(ReadOnlyFileSystem& files, const std::string& folder,
                std::span<const FolderEntry> entries);
 
-  // A pack comes first, then images in subfolders, then tars, then images in the folder itself.
-  // The function, which may be slow, is called only if the folder has both subfolders and tars.
+  // A pack comes first, then images in subfolders, then tars, then images in the folder itself,
+  // then tables. The function, which may be slow, is called only if it has both subfolders and
+  // shards.
   DatasetKind kind(const std::function<bool()>& subfolders_have_images) const;
+  // Its tars, or else its tables. img2dataset writes a table of metadata beside each tar. Throws
+  // UsageError for tables of several splits, such as train and test.
+  const std::vector<std::string>& shards() const;
 
-  std::vector<std::string> tars;  // their paths, sorted
+  // Their paths, sorted.
+  std::vector<std::string> tars;
+  std::vector<std::string> tables;
+  bool has_images = false;
   bool has_subfolders = false;
   bool is_pack = false;
 };

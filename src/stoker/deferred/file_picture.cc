@@ -94,8 +94,7 @@ OpenedJpeg of_jpeg(ByteView file, SampleCache* cache, OtherDecoder other) {
   if (cache != nullptr && cache->read(cache->find(key), tag, tiles)) {
     return {of_file(shared(std::move(tiles)), std::move(other)), true};
   }
-  // Asks for room for the largest tiles, or a full cache would have every miss encoded in vain.
-  const bool fills = cache != nullptr && cache->has_room(key, 2 * file.size() + 1024);
+  const bool fills = cache != nullptr && cache->has_room(key, most_tile_bytes(file.size()));
   if (!fills) {
     if (PicturePtr picture = of_file(shared(Bytes(file)), other)) return {std::move(picture)};
   }

@@ -157,6 +157,8 @@ void configure_pillow(PillowOptions options) {
   old.end_idle_helpers();
 }
 
+std::vector<std::string> helper_interpreters() { return interpreters(helper_pool().options()); }
+
 bool is_left_to_pillow(ByteView file) {
   const Format format = format_of(file);
   return format == Format::kBmp || format == Format::kGif || format == Format::kTiff ||

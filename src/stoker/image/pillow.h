@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <string>
+#include <vector>
 
 #include "stoker/base/bytes.h"
 #include "stoker/image/image.h"
@@ -26,6 +27,9 @@ struct PillowOptions {
 
 // Sets the options for all later files, and ends the helpers that are idle.
 void configure_pillow(PillowOptions options);
+
+// The interpreters that a helper process may run in, in the order in which to try them.
+std::vector<std::string> helper_interpreters();
 
 // Whether the file has one of the formats that Pillow decodes for Stoker.
 bool is_left_to_pillow(ByteView file);

@@ -316,7 +316,7 @@ class Bench {
 }  // namespace
 
 DatasetProbe probe_for_bench(const std::string& path, const BenchOptions& options,
-                             ReadOnlyFileSystem& files) {
+                             FileSystem& files) {
   options.on_progress("Looking for images");
   const auto outcome = std::make_shared<std::pair<DatasetProbe, std::exception_ptr>>();
   const ThreadGroup thread;
@@ -334,8 +334,7 @@ DatasetProbe probe_for_bench(const std::string& path, const BenchOptions& option
   return outcome->first;
 }
 
-BenchMeasurements bench(const DatasetProbe& probe, const BenchOptions& options,
-                        ReadOnlyFileSystem& files) {
+BenchMeasurements bench(const DatasetProbe& probe, const BenchOptions& options, FileSystem& files) {
   return Bench(probe, options, files).run();
 }
 

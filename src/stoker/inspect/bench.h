@@ -49,9 +49,8 @@ struct BenchMeasurements {
 // `files` must live for ever in that case. They also throw what probe_dataset() throws, and the
 // first error if no sample can be loaded.
 DatasetProbe probe_for_bench(const std::string& path, const BenchOptions& options,
-                             ReadOnlyFileSystem& files);
-BenchMeasurements bench(const DatasetProbe& probe, const BenchOptions& options,
-                        ReadOnlyFileSystem& files);
+                             FileSystem& files);
+BenchMeasurements bench(const DatasetProbe& probe, const BenchOptions& options, FileSystem& files);
 
 // The findings that advice.h puts into words. Their limit is storage or decoding.
 Findings diagnose(const BenchMeasurements& measured);

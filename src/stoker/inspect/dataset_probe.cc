@@ -9,8 +9,11 @@
 
 #include "stoker/dataset/folder/file_store.h"
 #include "stoker/dataset/folder_survey.h"
-#include "stoker/dataset/pack/pack_reader.h"
-#include "stoker/dataset/tar/tar_store.h"
+#include "stoker/dataset/open_images.h"
+#include "stoker/dataset/record/field_numbers.h"
+#include "stoker/dataset/record/record_store.h"
+#include "stoker/dataset/shard/shard_table.h"
+#include "stoker/dataset/shard/table_cells.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/path_pattern.h"
 #include "stoker/storage/tar_reader.h"
@@ -51,7 +54,7 @@ class Search {
 // Indexes the first members of the tars, and estimates the rest from how far that got.
 DatasetProbe probe_tars(const std::vector<std::string>& paths, const Search& search,
                         ReadOnlyFileSystem& files) {
-  std::vector<IndexedTar> tars;
+  std::vector<IndexedShard> tars;
   uint64_t images = 0;
   double tars_seen = 0;
   for (const std::string& path : paths) {
@@ -64,13 +67,17 @@ DatasetProbe probe_tars(const std::vector<std::string>& paths, const Search& sea
     }
     const auto file = files.open(path);
     TarReader reader(*file, path);
-    TarIndex& index = tars.emplace_back(IndexedTar{path, file->stamp(), {}}).index;
+    MemberList& list = tars.emplace_back(IndexedShard{path, file->stamp(), {}}).index.members;
+    FieldNumbers numbers;
     double part = 1;
     while (const std::optional<TarMember> member = reader.next()) {
       if (member->kind != MemberKind::kFile || member->size > kMaxFieldBytes) continue;
       if (looks_like_image(member->name)) {
-        index.entries.push_back({member->offset, member->size});
-        index.names.add(member->name);
+        const size_t dot = member->name.rfind('.');
+        const uint16_t field = numbers.add_member(member->name.substr(dot + 1), printable(path));
+        list.listed.push_back(ListedMember::of(field, member->offset, member->size));
+        list.keys.add(member->name.substr(0, dot));
+        list.end_row();
         ++images;
       }
       if (!search.is_over(images)) continue;
@@ -78,6 +85,7 @@ DatasetProbe probe_tars(const std::vector<std::string>& paths, const Search& sea
                    static_cast<double>(file->size()));
       break;
     }
+    list.field_infos = numbers.fields();
     tars_seen += part;
   }
   if (images == 0) {
@@ -88,19 +96,29 @@ DatasetProbe probe_tars(const std::vector<std::string>& paths, const Search& sea
   }
   const double samples =
       static_cast<double>(images) * ratio(static_cast<double>(paths.size()), tars_seen);
-  return {Setup::Data::kTars, make_tar_store(std::move(tars), {}, files),
-          static_cast<uint64_t>(std::llround(samples)), paths[0]};
+  const RecordStore records(make_shard_table(std::move(tars), {}, files), {});
+  return {Setup::Data::kTars, records.first_images(), static_cast<uint64_t>(std::llround(samples)),
+          paths[0]};
 }
 
-DatasetProbe probe_pack(const std::string& path, ReadOnlyFileSystem& files) {
-  const Pack pack = open_pack(path, files);
-  if (pack.store->size() == 0) throw UsageError(printable(path) + " is an empty pack.");
-  return {Setup::Data::kPack, pack.store, pack.store->size(), path, pack.shrunk_to};
+// A pack, or one table. `shards` is the number of such that the dataset has.
+DatasetProbe probe_whole(const std::string& path, uint64_t shards, FileSystem& files) {
+  const OpenedImages opened = open_images(
+      {path}, {.fields = {.has_labels = false, .use = FieldChoice::Use::kWhole}}, files);
+  const auto images = dynamic_cast<const RecordStore&>(*opened.store).first_images();
+  return {opened.kind == DatasetKind::kPack ? Setup::Data::kPack : Setup::Data::kTars, images,
+          shards * images->size(), path, opened.shrunk_to};
+}
+
+DatasetProbe probe_shards(const std::vector<std::string>& paths, const Search& search,
+                          FileSystem& files) {
+  if (is_named_as_table(paths[0])) return probe_whole(paths[0], paths.size(), files);
+  return probe_tars(paths, search, files);
 }
 
 // Does not use ReadOnlyFileSystem::list(), which cannot stop halfway through a folder of millions.
 DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limit,
-                          ReadOnlyFileSystem& files) {
+                          FileSystem& files) {
   namespace fs = std::filesystem;
   const Search search(limit);
   NameTable images;
@@ -129,13 +147,13 @@ DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limi
     if (error && folder.empty()) throw IoError::cannot(error.value(), "list " + printable(root));
     if (!survey) {
       survey.emplace(files, root, in_root);
-      if (survey->is_pack) return probe_pack(root, files);
+      if (survey->is_pack) return probe_whole(root, 1, files);
       if (!survey->tars.empty()) images = {};  // Only those in subfolders count from here on.
     }
     folders_with_images += images.size() > before ? 1 : 0;
   }
-  if (survey->kind([&] { return images.size() > 0; }) == DatasetKind::kTars) {
-    return probe_tars(survey->tars, Search(limit), files);
+  if (survey->kind([&] { return images.size() > 0; }) != DatasetKind::kFolder) {
+    return probe_shards(survey->shards(), Search(limit), files);
   }
   if (images.size() == 0) {
     throw UsageError(fmt::format("Found no image in {}. Name a folder of images, a pack, or tars.",
@@ -150,10 +168,10 @@ DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limi
 }  // namespace
 
 DatasetProbe probe_dataset(const std::string& path, std::chrono::nanoseconds limit,
-                           ReadOnlyFileSystem& files) {
+                           FileSystem& files) {
   const std::string place = absolute_path(path);
   if (files.status(place).kind == FileKind::kFolder) return probe_folder(place, limit, files);
-  return probe_tars(paths_named_by(files, path), Search(limit), files);
+  return probe_shards(paths_named_by(files, path), Search(limit), files);
 }
 
 }  // namespace stoker::inspect

@@ -25,6 +25,6 @@ struct DatasetProbe {
 // them. Once it has an image, it searches for no longer than `limit`, and it writes no index.
 // Throws UsageError, DataError and IoError. `files` must outlive the store.
 DatasetProbe probe_dataset(const std::string& path, std::chrono::nanoseconds limit,
-                           ReadOnlyFileSystem& files);
+                           FileSystem& files);
 
 }  // namespace stoker::inspect

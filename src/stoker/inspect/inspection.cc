@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "stoker/dataset/decode/decode_content.h"
+#include "stoker/dataset/decode/decode_record.h"
 #include "stoker/dataset/store/bad_image.h"
 #include "stoker/image/decode.h"
 #include "stoker/loader/pipeline/decode_stage.h"
@@ -52,8 +53,14 @@ class InspectionJob final : public Job {
       const ByteView bytes = context.bytes.view();
       size = bytes.size();
       const Content content = store.content(index, kMainField, bytes);
-      read_and_discard(*open_content(content));
-      return {Outcome::kSound, {}, size, format_of(bytes), orientation_of(content)};
+      check_content(content);
+      if (content.encoding != Content::Encoding::kRecord) {
+        return {Outcome::kSound, {}, size, format_of(bytes), orientation_of(content)};
+      }
+      const OpenRecord record(content);
+      const Content* image = record.first_image();
+      if (image == nullptr) return {Outcome::kSound, {}, record.size()};
+      return {Outcome::kSound, {}, record.size(), format_of(image->bytes), orientation_of(*image)};
     } catch (const ImageError& error) {
       return {Outcome::kBad, problem_of(bad_image(store.name(index), error, {})), size};
     } catch (const DataError& error) {

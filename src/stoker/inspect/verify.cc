@@ -4,39 +4,12 @@
 
 #include <set>
 
-#include "stoker/dataset/folder/file_store.h"
-#include "stoker/dataset/folder/folder_walk.h"
 #include "stoker/dataset/pack/pack_check.h"
 #include "stoker/inspect/inspection.h"
-#include "stoker/storage/path.h"
 #include "stoker/text/text.h"
 
 namespace stoker::inspect {
 namespace {
-
-// Such a folder is an ImageList's, and its errors send the user here too.
-std::optional<OpenedImages> open_flat_folder(const std::string& path, FileSystem& files) {
-  const std::string root = absolute_path(path);
-  if (files.status(root).kind != FileKind::kFolder) return std::nullopt;
-  std::set<std::string> images;
-  for (FolderEntry& entry : files.list(root)) {
-    if (entry.kind != FileKind::kFolder && is_image_name(entry.name)) {
-      images.insert(std::move(entry.name));
-    }
-  }
-  if (images.empty()) return std::nullopt;
-  NameTable names;
-  for (const std::string& image : images) names.add(image);
-  OpenedImages opened = {DatasetKind::kFolder,
-                         {root},
-                         std::make_shared<const FileStore>(root, std::move(names), files),
-                         Labels::of_classes(std::vector<int64_t>(images.size()))};
-  opened.warnings.push_back(fmt::format(
-      "{} holds its images directly, with none in a class folder. ImageList reads them, and "
-      "ImageFolder does not.",
-      printable(root)));
-  return opened;
-}
 
 class Verifier {
  public:
@@ -63,19 +36,16 @@ class Verifier {
  private:
   std::optional<OpenedImages> open(const std::vector<std::string>& paths) {
     OpenOptions opening = {.fields = options_.fields, .takes_gzip = true};
+    opening.fields.use = FieldChoice::Use::kWhole;
     opening.on_problem = [&](const std::string& text) { add({DataProblem::Kind::kShard, text}); };
     opening.on_progress = [&](uint64_t done, uint64_t tars) {
-      options_.on_progress("Indexed tar", done, tars);
+      options_.on_progress("Indexed shard", done, tars);
     };
     try {
       return open_images(paths, opening, files_);
     } catch (const DataError& error) {
       add({DataProblem::Kind::kShard, error.what()});
       return std::nullopt;
-    } catch (const UsageError&) {
-      auto flat = paths.size() == 1 ? open_flat_folder(paths[0], files_) : std::nullopt;
-      if (!flat) throw;
-      return flat;
     }
   }
 
@@ -98,7 +68,7 @@ class Verifier {
     switch (finding.outcome) {
       case ImageFinding::Outcome::kSound:
         ++report_.sound;
-        ++report_.formats[name_of(finding.format)];
+        if (finding.format != Format::kUnknown) ++report_.formats[name_of(finding.format)];
         if (finding.orientation != 1) ++report_.exif_rotated;
         break;
       case ImageFinding::Outcome::kBad:

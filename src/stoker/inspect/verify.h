@@ -44,7 +44,7 @@ struct VerifyReport {
 };
 
 struct VerifyOptions {
-  TarFields fields = {};
+  FieldChoice fields = {};
   // Decoding threads; 0 for one on each CPU. The report does not depend on it.
   int threads = 0;
 

@@ -57,7 +57,7 @@ std::string summary_of(const VerifyReport& report) {
 }
 
 std::string to_json(const VerifyReport& report) {
-  constexpr std::array kKinds = {"folder", "pack", "tars"};
+  constexpr std::array kKinds = {"folder", "pack", "tars", "tables"};
   ReportJson json = {
       {"version", kVerifyJsonVersion},
       {"ok", report.problems.empty()},

@@ -12,8 +12,8 @@
 #include "dataset/sample_folder.h"
 #include "stoker/dataset/array_store.h"
 #include "stoker/dataset/pack/pack_reader.h"
+#include "stoker/dataset/record/label_member.h"
 #include "stoker/dataset/store/identity.h"
-#include "stoker/dataset/tar/label_member.h"
 #include "stoker/image/jpeg/tile_encoder.h"
 #include "storage/watched_files.h"
 

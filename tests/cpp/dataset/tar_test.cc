@@ -14,7 +14,8 @@
 #include <utility>
 
 #include "stoker/dataset/open_images.h"
-#include "stoker/dataset/tar/label_member.h"
+#include "stoker/dataset/record/label_member.h"
+#include "stoker/dataset/shard/tar_scan.h"
 #include "stoker/math/random.h"
 #include "stoker/storage/gzip_file.h"
 #include "stoker/storage/stamp.h"
@@ -46,7 +47,7 @@ class Tars : public ::testing::Test {
 
   OpenedImages open() { return open_images({dir.path("tars")}, options, files); }
 
-  TarScan scan(const std::string& content) const {
+  ShardScan scan(const std::string& content) const {
     dir.write("scanned.tar", content);
     return scan_tar(*system_files().open(dir.path("scanned.tar")), "scanned.tar", {}, [] {});
   }
@@ -331,9 +332,9 @@ TEST_F(Tars, AnyHeadersGiveProblemsOrSamplesInsideTheFile) {
       if (change == 0)
         patch(tar, header, field, std::string(1, static_cast<char>(random.below(256))));
     }
-    const TarScan found = scan(tar);
+    const ShardScan found = scan(tar);
     if (!found.problems.empty()) continue;
-    for (const TarEntry& entry : found.index.entries) {
+    for (const ListedMember& entry : found.index.members.listed) {
       ASSERT_LE(entry.offset + entry.size, tar.size()) << round;
     }
   }
@@ -343,12 +344,15 @@ TEST_F(Tars, ADamagedLabelIsAnErrorOrOneLabel) {
   const Labels vector(DType::kFloat32, {2}, Bytes(as_bytes("12345678")));
   Random random(Key(2));
   for (const std::string& sound : {label_member(vector, 0).content, std::string("[1, 2.5e3]")}) {
-    EXPECT_THAT(parse_label(as_bytes(sound), "", false).shape(), ::testing::ElementsAre(2));
+    const FieldInfo field = FieldInfo::of_member("label");
+    EXPECT_THAT(parse_label(as_bytes(sound), field, "").numbers.value().shape(),
+                ::testing::ElementsAre(2));
     for (int round = 0; round < 1000; ++round) {
       std::string content = sound.substr(0, round % 4 == 0 ? 1 + random.below(sound.size()) : 999);
       content[random.below(content.size())] = static_cast<char>(random.below(256));
-      message_of<DataError>(
-          [&] { EXPECT_EQ(parse_label(as_bytes(content), "", false).size(), 1U); });
+      const ParsedLabel label = parse_label(as_bytes(content), field, "");
+      EXPECT_EQ(label.numbers ? label.numbers->size() : 0,
+                label.kind == ParsedLabel::Kind::kNumbers ? 1U : 0U);
     }
   }
 }

@@ -22,7 +22,7 @@ _allocate: Allocate | None = None
 def collator(recipe: Recipe, batched: bool) -> CollateFn:
     """The user's collate_fn or the default. Call it only within `KeyedRngs`, which is a lock."""
     return stacking_by(
-        recipe.collate_fn or _default_collator(recipe.output, batched), _stack_tensors
+        recipe.collate_fn or default_collator(recipe.output, batched), _stack_tensors
     )
 
 
@@ -62,7 +62,7 @@ def collate_into(allocate: Allocate) -> None:
         )
 
 
-def _default_collator(output: str, batched: bool) -> CollateFn:
+def default_collator(output: str, batched: bool) -> CollateFn:
     if output == "numpy":
         return _collate_arrays if batched else lambda sample: sample
     from torch.utils.data import default_collate, default_convert

@@ -1,7 +1,6 @@
 """Makes batches. The trainer and the workers run this same code, so their results are equal."""
 
 import sys
-import zlib
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from stoker._base.images import wrap_sample
 from stoker._base.optional import optional_module
 from stoker._base.pillow import following
 from stoker._base.types import Batch, Index, Sample
+from stoker._data.fields import Record, plain_image
 from stoker._data.sources import resolve
 from stoker._defer.batch import Batchwork
 from stoker._defer.tally import Tally
@@ -27,10 +27,13 @@ from stoker._execute.workers.recipe import Recipe
 from stoker._execute.workers.torch_threads import one_torch_thread
 from stoker._order.requests import Request
 from stoker._random.albumentations import Place
-from stoker._random.keyed import KeyedRngs, seed_library
+from stoker._random.keyed import KeyedRngs, seed_by_index
 
 # The child of a worker's key that gives its seed.
 _SETUP = 2
+
+# What the core has made of a sample: its image and whether that is a tensor, and its other fields.
+_Decoded = tuple[tuple[Any, bool] | None, Record | None]
 
 
 def worker_seed(epoch_key: int, worker: int) -> int:
@@ -77,8 +80,9 @@ class MapFetcher:
         self._work = Batchwork(recipe.deferral, recipe.dataset, progress, processes, tally, columns)
         self.requests: deque[Request] = deque()
         self.pipeline = None
-        self._decoded: list[tuple[Any, bool]] | None = None  # of the oldest request
+        self._decoded: list[_Decoded] | None = None  # of the oldest request
         if self._source.native is not None:
+            self._images = _images_for(recipe)
             self.pipeline = _core.Pipeline(
                 self._source.native,
                 pool=pool,
@@ -89,7 +93,7 @@ class MapFetcher:
                 stacked=False,
                 processes=processes,
                 substitutes=recipe.substitutes,
-                images=_images_for(recipe),
+                images=self._images,
             )
 
     def wants_more(self) -> bool:
@@ -140,7 +144,8 @@ class MapFetcher:
     def _make(self, request: Request) -> Batch:
         self._at(READING)
         if self.pipeline is not None and self._decoded is None:
-            self._decoded = self.pipeline.take_samples(0)
+            images = self.pipeline.take_samples(0)
+            self._decoded = list(zip(images, self.pipeline.take_records(), strict=True))
         indices = request.indices
         indices = indices.tolist() if isinstance(indices, np.ndarray) else list(indices)
         replacements = [] if self.pipeline is None else self.pipeline.replacements()
@@ -189,24 +194,28 @@ class MapFetcher:
             if batch is not None and "albumentations" in sys.modules:
                 rngs.seeded_pipelines_follow(Place(*batch, row))
             if seeded:
-                for library, key in seeded.items():
-                    seed_library(library, _core.child_key(key, zlib.crc32(repr(index).encode())))
+                seed_by_index(seeded, index)
             if timed and row in timed:
                 lines.start(1)
-            samples.append(
-                dataset[index]
-                if decoded is None
-                else self._source.finish(index, self._image_at(decoded, row))
-            )
+            samples.append(dataset[index] if decoded is None else self._finish(index, decoded[row]))
             if timed:
                 lines.stop()
         return samples
 
-    def _image_at(self, decoded: list[tuple[Any, bool]], row: int) -> Any:
-        pixels, is_tensor = decoded[row]
-        if isinstance(pixels, _core.PictureMaker):
-            return self._work.image_of(pixels.make(), self._has_no_native_step)
-        return wrap_sample(pixels, is_tensor)
+    def _finish(self, index: int, decoded: _Decoded) -> Sample:
+        made, record = decoded
+        if made is None:
+            image = None
+        elif isinstance(made[0], _core.PictureMaker):
+            image = self._image_of(made[0].make())
+        else:
+            image = wrap_sample(*made)
+        return self._source.finish(index, image, record, self._image_of)
+
+    def _image_of(self, picture: _core.Picture) -> Any:
+        if self._images == _core.Images.pixels:
+            return plain_image(picture)
+        return self._work.image_of(picture, self._has_no_native_step)
 
 
 def _images_for(recipe: Recipe) -> _core.Images:

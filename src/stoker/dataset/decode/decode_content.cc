@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "stoker/dataset/store/bad_image.h"
-#include "stoker/deferred/file_picture.h"
 #include "stoker/deferred/steps.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/encode.h"
@@ -53,6 +52,7 @@ Image image_of_pixels(ByteView pixels, const PixelLayout& layout) {
 }
 
 std::unique_ptr<Source> open_as_is(const Content& content) {
+  ensure(content.encoding != Content::Encoding::kRecord, "a record where an image should be");
   if (content.encoding == Content::Encoding::kFile) return open_image(content.bytes);
   Image image = content.encoding == Content::Encoding::kRawFile
                     ? from_raw(content.bytes)
@@ -76,10 +76,9 @@ CachedForm cache_as_tiles(const Content& content) {
     return format_of(tiles.view()) == Format::kTiles ? CachedForm{std::move(tiles)} : CachedForm{};
   }
 
-  // Asks for room for the largest tiles, or a full cache would have every miss encoded in vain.
   const size_t size = content.bytes.size();
   const bool is_jpeg = format_of(content.bytes) == Format::kJpeg;
-  if (!cache->has_room(index, is_jpeg ? 2 * size + 1024 : size)) return {};
+  if (!cache->has_room(index, is_jpeg ? most_tile_bytes(size) : size)) return {};
   if (!encode_tiles(content.bytes, tiles)) return {std::nullopt, true};
   cache->fill_slot(index, tag, tiles.view(), orientation_of(content));
   return {std::move(tiles)};
@@ -125,15 +124,19 @@ Canvas decode_content(const Content& content, const DecodePlan& plan) {
   return canvas;
 }
 
-PictureMaker defer_content(const Content& content, const DecodePlan& plan, const std::string& name,
-                           const std::string& hint) {
-  const auto with_libjpeg = [name, hint](ByteView file) {
+deferred::OtherDecoder libjpeg_for(std::string name, std::string hint) {
+  return [name = std::move(name), hint = std::move(hint)](ByteView file) {
     try {
       return stored_pixels_of(*open_image(file));
     } catch (...) {
       std::rethrow_exception(with_image_name(std::current_exception(), name, hint));
     }
   };
+}
+
+PictureMaker defer_content(const Content& content, const DecodePlan& plan, const std::string& name,
+                           const std::string& hint) {
+  const deferred::OtherDecoder with_libjpeg = libjpeg_for(name, hint);
   const int orientation = orientation_for(content, plan);
   CachedForm form = cache_as_tiles(content);
   if (content.encoding == Content::Encoding::kFile && !form.wants_original) {

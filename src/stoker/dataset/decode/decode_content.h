@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "stoker/dataset/store/content.h"
-#include "stoker/deferred/picture.h"
+#include "stoker/deferred/file_picture.h"
 #include "stoker/image/source.h"
 #include "stoker/transform/transform.h"
 
@@ -38,6 +38,9 @@ Canvas decode_content(const Content& content, const DecodePlan& plan);
 // outlive it. Its later errors have the image's `name` and `hint`, as with_image_name() adds them.
 PictureMaker defer_content(const Content& content, const DecodePlan& plan, const std::string& name,
                            const std::string& hint);
+
+// What decodes the irregular JPEGs of pictures. Its errors have the image's `name` and `hint`.
+deferred::OtherDecoder libjpeg_for(std::string name, std::string hint);
 
 // The errors of decoding do not say which image they are about. Returns `error` with the image's
 // `name` in its message, and with `hint` if the image is bad. Other errors come back unchanged.

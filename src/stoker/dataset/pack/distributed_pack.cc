@@ -32,14 +32,15 @@ int at_most(int threads, uint64_t samples) {
 
 class DistributedPack {
  public:
-  DistributedPack(std::shared_ptr<const SampleStore> store, const Labels& labels,
+  DistributedPack(std::shared_ptr<const PackSource> source, const Labels& labels,
                   const PackOptions& options, PackFolder& folder, PackReport& report)
       : labels_(labels),
+        fields_(source->fields()),
         options_(options),
         folder_(folder),
         report_(report),
         receipts_(divide_up(labels.size(), options.shard_samples)),
-        encoder_(encoder_for(std::move(store), options)) {}
+        encoder_(encoder_for(std::move(source), options)) {}
 
   std::optional<std::vector<PackReceipt>> run() {
     note_earlier_receipts();
@@ -105,7 +106,7 @@ class DistributedPack {
   void attend(uint64_t shard, bool insists) {
     std::unique_ptr<FileLock> claim = folder_.try_claim(shard);
     std::optional<PackReceipt> receipt = folder_.read_receipt(shard);
-    if (receipt && receipt->entries.size() != size_of(shard)) receipt.reset();
+    if (receipt && receipt->counters.samples != size_of(shard)) receipt.reset();
     if (receipt && is_fresh(shard, *receipt)) {
       report_.add(receipt->counters);
       accept(shard, std::move(*receipt));
@@ -151,12 +152,13 @@ class DistributedPack {
 
   void write(Task& task, const EncodedSample& sample) {
     if (!task.writer) {
-      task.writer.emplace(folder_.create_draft(), labels_, first_of(task.shard));
+      task.writer.emplace(folder_.create_draft(), labels_, fields_, first_of(task.shard));
       shard_began_ = Clock::now();
     }
     report_.add(task.writer->add(sample));
     ++report_.packed_here;
-    if (sample.member.conversion == Conversion::kMarked) tell(sample.member.problem);
+    const PackMember& member = sample.most_changed();
+    if (member.conversion == Conversion::kMarked) tell(member.problem);
   }
 
   void finish_writing(Task& task) {
@@ -199,6 +201,7 @@ class DistributedPack {
   }
 
   const Labels& labels_;
+  const Fields fields_;
   const PackOptions& options_;
   PackFolder& folder_;
   PackReport& report_;
@@ -214,17 +217,17 @@ class DistributedPack {
 
 }  // namespace
 
-PackEncoder encoder_for(std::shared_ptr<const SampleStore> store, const PackOptions& options) {
-  const uint64_t size = store->size();
-  return {std::move(store), options.encoding, at_most(threads_for(options), size),
+PackEncoder encoder_for(std::shared_ptr<const PackSource> source, const PackOptions& options) {
+  const uint64_t size = source->size();
+  return {std::move(source), options.encoding, at_most(threads_for(options), size),
           at_most(affordable_threads(options.readers), size)};
 }
 
-std::optional<std::vector<PackReceipt>> finish_shards(std::shared_ptr<const SampleStore> store,
+std::optional<std::vector<PackReceipt>> finish_shards(std::shared_ptr<const PackSource> source,
                                                       const Labels& labels,
                                                       const PackOptions& options,
                                                       PackFolder& folder, PackReport& report) {
-  return DistributedPack(std::move(store), labels, options, folder, report).run();
+  return DistributedPack(std::move(source), labels, options, folder, report).run();
 }
 
 }  // namespace stoker

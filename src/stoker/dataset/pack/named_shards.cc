@@ -31,25 +31,27 @@ bool are_all_shards(const std::vector<std::string>& tars, const std::string& fol
   return true;
 }
 
-// A shard's images are named by consecutive numbers of nine digits.
-bool has_names_of_shard(const IndexedTar& tar) {
-  const NameTable& names = tar.index.names;
-  if (names.size() == 0) return false;
-  const std::optional<uint64_t> first =
-      integer_in<uint64_t>(names[0].substr(0, names[0].find('.')));
-  if (!first) return false;
+// A shard's samples are named by consecutive numbers of nine digits.
+bool has_names_of_shard(const IndexedShard& tar) {
+  const MemberList& list = tar.index.members;
+  const NameTable& keys = list.keys;
   // Only Stoker writes tiles. With other members, a new name makes it the user's own tar.
-  bool is_ours = is_shard_name(last_name_of(tar.path).substr(0, shard_name(0).size()));
-  for (uint64_t i = 0; i < names.size(); ++i) {
-    if (!names[i].starts_with(fmt::format("{:09}.", *first + i))) return false;
-    is_ours = is_ours || names[i].ends_with(".tiles");
+  const auto is_tiles = [](const FieldInfo& field) { return field.spelling.ends_with("tiles"); };
+  if (keys.size() == 0 || !(is_shard_name(last_name_of(tar.path).substr(0, shard_name(0).size())) ||
+                            std::ranges::any_of(list.fields(), is_tiles))) {
+    return false;
   }
-  return is_ours;
+  const std::optional<uint64_t> first = integer_in<uint64_t>(keys[0]);
+  for (uint64_t i = 0; i < keys.size(); ++i) {
+    if (!first || keys[i] != fmt::format("{:09}", *first + i)) return false;
+  }
+  return true;
 }
 
-bool starts_as_shard(const IndexedTar& tar, ReadOnlyFileSystem& files) {
-  const std::string_view name = tar.index.names[0];
-  const TarEntry& entry = tar.index.entries[0];
+bool starts_as_shard(const IndexedShard& tar, ReadOnlyFileSystem& files) {
+  const MemberList& list = tar.index.members;
+  const ListedMember& entry = list.listed.at(0);
+  const std::string name = list.path(0, {static_cast<uint32_t>(entry.field)});
   if (name.size() > kLongestTarName || entry.size > kMaxFieldBytes) return false;
   std::unique_ptr<ReadableFile> file = files.open(tar.path);
   if (tar.index.is_gzip) file = unzipped(std::move(file), tar.path);
@@ -83,11 +85,11 @@ std::optional<std::string> pack_of_shards(const std::vector<std::string>& tars,
   return std::nullopt;
 }
 
-void refuse_shards_without_manifest(const std::vector<IndexedTar>& tars,
+void refuse_shards_without_manifest(const std::vector<IndexedShard>& tars,
                                     ReadOnlyFileSystem& files) {
   // One header for each folder, so that thousands of another program's tars still open quickly.
   std::set<std::string_view> folders;
-  for (const IndexedTar& tar : tars) {
+  for (const IndexedShard& tar : tars) {
     const std::string_view folder = std::string_view(tar.path).substr(0, tar.path.rfind('/'));
     if (folders.contains(folder) || !has_names_of_shard(tar)) continue;
     folders.insert(folder);

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "stoker/dataset/tar/tar_store.h"
+#include "stoker/dataset/shard/shard_table.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {
@@ -19,7 +19,8 @@ std::optional<std::string> pack_of_shards(const std::vector<std::string>& tars,
 
 // Throws DataError if `stoker pack` has written one of the tars, going by its name, its members'
 // names and its first header. Also throws IoError.
-void refuse_shards_without_manifest(const std::vector<IndexedTar>& tars, ReadOnlyFileSystem& files);
+void refuse_shards_without_manifest(const std::vector<IndexedShard>& tars,
+                                    ReadOnlyFileSystem& files);
 
 // Whether the file is a pack's manifest or index. Other programs use those names too.
 bool is_file_of_pack(ReadOnlyFileSystem& files, const std::string& path);

@@ -1,19 +1,11 @@
 #include "stoker/dataset/pack/pack_encoder.h"
 
-#include <fmt/format.h>
-
 #include <condition_variable>
 #include <deque>
 #include <exception>
 #include <map>
 #include <mutex>
 #include <utility>
-
-#include "stoker/dataset/cache/cached_store.h"
-#include "stoker/dataset/store/bad_image.h"
-#include "stoker/dataset/store/cacheable.h"
-#include "stoker/dataset/store/store_view.h"
-#include "stoker/storage/out_of_resources.h"
 
 namespace stoker {
 
@@ -23,19 +15,12 @@ namespace {
 constexpr uint64_t kMaxHeldBytes = uint64_t{192} << 20;
 constexpr uint64_t kMaxHeldSamples = 8192;
 
-// A cache's bytes are no image file.
-StoredSample original_of(const SampleStore& store, uint64_t index) {
-  const StoredSample image = behind_views(store, index);
-  const auto* cached = dynamic_cast<const CachedStore*>(image.store);
-  return cached != nullptr ? behind_views(cached->source(), image.index) : image;
-}
-
 }  // namespace
 
 class PackEncoder::Work {
  public:
-  Work(std::shared_ptr<const SampleStore> store, const PackEncoding& encoding)
-      : store_(std::move(store)), encoding_(encoding) {}
+  Work(std::shared_ptr<const PackSource> source, const PackEncoding& encoding)
+      : source_(std::move(source)), encoding_(encoding) {}
 
   void request(uint64_t first, uint64_t count, bool stamps_only) {
     const std::lock_guard lock(mutex_);
@@ -51,7 +36,7 @@ class PackEncoder::Work {
     }
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
     EncodedSample sample = std::move(ready_.extract(delivered_++).mapped());
-    held_bytes_ -= sample.member.content.capacity();
+    held_bytes_ -= sample.memory();
     if (may_read()) can_read_.notify_one();
     return sample;
   }
@@ -84,15 +69,17 @@ class PackEncoder::Work {
     if (stopping_) return false;
     Request& request = requests_.front();
     const bool stamps_only = request.stamps_only;
-    Job job{claimed_++, original_of(*store_, request.next++)};
+    const uint64_t turn = claimed_++;
+    const uint64_t index = request.next++;
     if (request.next == request.end) requests_.pop_front();
     if (may_read()) can_read_.notify_one();
     lock.unlock();
 
-    const bool needs_encoding = read(job, stamps_only);
+    Job job{turn, SampleEncoding(*source_, index)};
+    const bool needs_encoding = job.encoding.read(stamps_only);
     lock.lock();
     if (needs_encoding) {
-      held_bytes_ += job.bytes.capacity();
+      held_bytes_ += job.encoding.memory();
       unencoded_.push_back(std::move(job));
       can_encode_.notify_one();
     } else {
@@ -109,11 +96,8 @@ class PackEncoder::Work {
     unencoded_.pop_front();
     lock.unlock();
 
-    const size_t held = job.bytes.capacity();
-    job.sample.member =
-        make_member(*job.image.store, job.image.index, std::move(job.bytes), encoding_);
-    const PackEntry& entry = job.sample.member.entry;
-    job.sample.stamp = job.stamp.value_or(entry.checksum + entry.orientation);
+    const size_t held = job.encoding.memory();
+    job.encoding.encode(encoding_);
     lock.lock();
     held_bytes_ -= held;
     finish(job);
@@ -129,41 +113,8 @@ class PackEncoder::Work {
 
   struct Job {
     uint64_t turn;
-    StoredSample image;
-    Bytes bytes = {};
-    std::optional<uint64_t> stamp = {};
-    EncodedSample sample = {};
+    SampleEncoding encoding;
   };
-
-  // Whether the job has bytes to encode.
-  static bool read(Job& job, bool stamps_only) {
-    try {
-      const auto* versions = dynamic_cast<const Cacheable*>(job.image.store);
-      // What has no version must not compare equal.
-      if (versions != nullptr && stamps_only) {
-        job.sample.stamp = versions->version(job.image.index).value_or(1);
-        return false;
-      }
-      if (versions != nullptr) {
-        job.stamp = versions->read_version(job.image.index, job.bytes).value_or(2);
-      } else {
-        job.image.store->read(job.image.index, kMainField, job.bytes);
-      }
-      job.sample.source_size = job.bytes.size();
-      return true;
-    } catch (const DataError& error) {
-      job.sample.member = marked_member(problem_of(error));
-    } catch (const IoError& error) {
-      if (is_out_of_resources(error)) {
-        throw IoError(error.error_number(), fmt::format("{} Try fewer readers.", error.what()));
-      }
-      job.sample.member = marked_member(error.what());
-      job.sample.is_unreadable = true;
-    } catch (const std::bad_alloc&) {
-      throw OutOfMemory::for_image(job.image.store->name(job.image.index));
-    }
-    return false;
-  }
 
   // These two need the lock.
   bool may_read() const {
@@ -172,12 +123,12 @@ class PackEncoder::Work {
   }
 
   void finish(Job& job) {
-    held_bytes_ += job.sample.member.content.capacity();
-    ready_.emplace(job.turn, std::move(job.sample));
+    held_bytes_ += job.encoding.sample().memory();
+    ready_.emplace(job.turn, std::move(job.encoding.sample()));
     if (job.turn == delivered_) has_next_.notify_one();
   }
 
-  const std::shared_ptr<const SampleStore> store_;
+  const std::shared_ptr<const PackSource> source_;
   const PackEncoding encoding_;
 
   // It guards all below.
@@ -195,9 +146,9 @@ class PackEncoder::Work {
   bool stopping_ = false;
 };
 
-PackEncoder::PackEncoder(std::shared_ptr<const SampleStore> store, const PackEncoding& encoding,
+PackEncoder::PackEncoder(std::shared_ptr<const PackSource> source, const PackEncoding& encoding,
                          int threads, int readers)
-    : work_(std::make_shared<Work>(std::move(store), encoding)) {
+    : work_(std::make_shared<Work>(std::move(source), encoding)) {
   try {
     // One reader comes first, so that the encoders cannot take the last thread.
     const auto read = [work = work_] { work->run(&Work::read_one); };

@@ -5,26 +5,18 @@
 #include <memory>
 #include <optional>
 
-#include "stoker/dataset/pack/pack_member.h"
-#include "stoker/dataset/store/sample_store.h"
+#include "stoker/dataset/pack/encode_sample.h"
 #include "stoker/os/thread.h"
 
 namespace stoker {
 
-struct EncodedSample {
-  PackMember member;
-  uint64_t stamp = 0;  // changes with the source's bytes
-  uint64_t source_size = 0;
-  bool is_unreadable = false;  // the member is marked, but the content may be fine
-};
-
-// Turns a store's images into shard members, and hands them out in the order of the requests. Some
-// of its threads wait for storage and others compute. It works ahead by a bounded number of bytes.
-// One thread calls it.
+// Turns a source's samples into shard members, and hands them out in the order of the requests.
+// Some of its threads wait for storage and others compute. It works ahead by a bounded number of
+// bytes. One thread calls it.
 class PackEncoder {
  public:
   // Starts fewer threads and readers if the system cannot spare as many.
-  PackEncoder(std::shared_ptr<const SampleStore> store, const PackEncoding& encoding, int threads,
+  PackEncoder(std::shared_ptr<const PackSource> source, const PackEncoding& encoding, int threads,
               int readers);
   PackEncoder(const PackEncoder&) = delete;
   PackEncoder& operator=(const PackEncoder&) = delete;

@@ -104,15 +104,15 @@ PackIndex read_tables(const IndexFile& file, const Header& header, const PackMan
                "its labels have an impossible length");
   const uint64_t label_size = size_of(dtype) * std::max<uint64_t>(header.label_length, 1);
 
-  // The first two conditions keep the sum from overflowing.
-  const uint64_t sample_size = sizeof(PackEntry) + label_size;
-  file.require(
-      header.samples <= file.size() / sample_size && header.path_bytes <= file.size() &&
-          sizeof header + header.samples * sample_size + header.path_bytes + sizeof(uint64_t) ==
-              file.size(),
-      "its tables do not add up to its size");
+  // The first three conditions keep the sum from overflowing.
+  const uint64_t members = manifest.fields.empty() ? header.samples : manifest.members;
+  const uint64_t labels_at = sizeof header + members * sizeof(PackEntry);
+  file.require(members <= file.size() / sizeof(PackEntry) &&
+                   header.samples <= file.size() / label_size && header.path_bytes <= file.size() &&
+                   labels_at + header.samples * label_size + header.path_bytes + sizeof(uint64_t) ==
+                       file.size(),
+               "its tables do not add up to its size");
 
-  const uint64_t labels_at = sizeof header + header.samples * sizeof(PackEntry);
   std::vector<PackEntry> entries;
   Bytes labels(header.samples * label_size);
   NameTable names;
@@ -122,7 +122,7 @@ PackIndex read_tables(const IndexFile& file, const Header& header, const PackMan
         file.require(paths.ends_with('\0'), kWrongPaths);
         names = NameTable(std::move(paths));
       },
-      [&] { entries = file.read_table<std::vector<PackEntry>>(sizeof header, header.samples); },
+      [&] { entries = file.read_table<std::vector<PackEntry>>(sizeof header, members); },
       [&] {
         prefer_huge_pages(labels.data(), labels.size());
         file.read(labels_at, labels.data(), labels.size());
@@ -147,13 +147,18 @@ void check_checksums(const Header& header, const PackIndex& index, const PackMan
 }
 
 // Null for a sound entry. Its shard is free from `start` on.
-const char* fault_of(const PackEntry& entry, uint64_t start, uint64_t shard_size) {
-  if (entry.kind < EntryKind::kFile || entry.kind > EntryKind::kPixels) {
+const char* fault_of(const PackEntry& entry, uint64_t start, uint64_t shard_size, size_t fields) {
+  if (entry.kind < EntryKind::kFile ||
+      entry.kind > (fields == 0 ? EntryKind::kPixels : EntryKind::kNothing)) {
     return "is of an unknown kind";
   }
-  if ((entry.flags & ~kBadSample) != 0) return "has unknown flags";
+  if (fields == 0 ? (entry.flags & ~kBadSample) != 0 : entry.field() >= fields) {
+    return "has unknown flags";
+  }
   if (!is_exif_orientation(entry.orientation)) return "has an impossible orientation";
-  if (entry.size == 0 || entry.size > kMaxFieldBytes) return "has an impossible size";
+  if ((entry.size == 0 && fields == 0) || entry.size > kMaxFieldBytes) {
+    return "has an impossible size";
+  }
   if (entry.offset > shard_size || entry.size > shard_size - entry.offset) {
     return "lies outside its shard";
   }
@@ -162,16 +167,23 @@ const char* fault_of(const PackEntry& entry, uint64_t start, uint64_t shard_size
 
 void check_entries(const std::vector<PackEntry>& entries, const PackManifest& manifest,
                    const IndexFile& file) {
-  uint64_t i = 0;
+  constexpr std::string_view kWrongEntries = "it does not hold entries for each sample";
+  uint64_t next = 0;
+  uint64_t sample = 0;
   for (const FileRecord& shard : manifest.shards) {
-    const uint64_t end = i + std::min<uint64_t>(manifest.shard_samples, entries.size() - i);
-    for (uint64_t start = 0; i < end; ++i) {
-      if (const char* fault = fault_of(entries[i], start, shard.size)) {
-        file.reject(fmt::format("sample {} {}", i, fault));
-      }
-      start = entries[i].offset + entries[i].size;
+    const uint64_t end = sample + std::min(manifest.shard_samples, manifest.samples - sample);
+    for (uint64_t start = 0; sample < end; ++sample) {
+      file.require(next < entries.size(), kWrongEntries);
+      do {
+        const PackEntry& entry = entries[next++];
+        if (const char* fault = fault_of(entry, start, shard.size, manifest.fields.size())) {
+          file.reject(fmt::format("sample {} {}", sample, fault));
+        }
+        start = entry.offset + entry.size;
+      } while (!manifest.fields.empty() && next < entries.size() && !entries[next].begins_sample());
     }
   }
+  file.require(next == entries.size() && entries[0].begins_sample(), kWrongEntries);
 }
 
 }  // namespace
@@ -179,7 +191,7 @@ void check_entries(const std::vector<PackEntry>& entries, const PackManifest& ma
 FileRecord write_index(FileSystem& files, const std::string& path, const PackIndex& index) {
   Header header;
   std::ranges::copy(kIndexMagic, header.magic.begin());
-  header.samples = index.entries.size();
+  header.samples = index.labels.size();
   header.path_bytes = index.paths.blob().size();
   std::ranges::copy(name_of(index.labels.dtype()), header.label_dtype.begin());
   if (!index.labels.shape().empty()) header.label_length = index.labels.shape()[0];
@@ -211,8 +223,9 @@ PackIndex read_index(ReadOnlyFileSystem& files, const std::string& path,
       [&] {
         file.require(index.paths.size() == header.samples, kWrongPaths);
         check_entries(index.entries, manifest, file);
-        file.require(labels_fit_classes(index.labels, manifest.classes.size()),
-                     "its labels are not indices of the manifest's classes");
+        file.require(
+            !manifest.has_label_table || labels_fit_classes(index.labels, manifest.classes.size()),
+            "its labels are not indices of the manifest's classes");
       },
       [&] {
         file.require(identity_of(index.paths, index.labels) == manifest.identity,

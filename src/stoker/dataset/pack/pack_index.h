@@ -12,14 +12,21 @@
 
 namespace stoker {
 
-// Other values are reserved.
-enum class EntryKind : uint8_t { kFile = 1, kTiles = 2, kPixels = 3 };
+// kNothing is the only entry of a sample without members. Other values are reserved.
+enum class EntryKind : uint8_t { kFile = 1, kTiles = 2, kPixels = 3, kNothing = 4 };
 
 // The source's file was bad, and the member holds the rest of a sentence that says how.
 constexpr uint16_t kBadSample = 1;
+// In a pack with fields: the entry belongs to the sample of the one before it.
+constexpr uint16_t kSameSample = 2;
+// There, the flags' other bits are the number of the member's field.
+constexpr int kFieldShift = 2;
 
-// Where a sample's image lies in its shard. Stored as it is in memory.
+// Where a member lies in its shard. Stored as it is in memory.
 struct PackEntry {
+  bool begins_sample() const { return (flags & kSameSample) == 0; }
+  uint32_t field() const { return flags >> kFieldShift; }
+
   uint64_t offset = 0;
   uint64_t checksum = 0;
   uint32_t size = 0;
@@ -29,7 +36,7 @@ struct PackEntry {
 };
 static_assert(sizeof(PackEntry) == 24);
 
-// Each table has a row for every sample.
+// The labels and the paths have a row for every sample. In a pack with fields, the paths are keys.
 struct PackIndex {
   std::vector<PackEntry> entries;
   Labels labels;

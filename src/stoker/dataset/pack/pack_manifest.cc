@@ -16,7 +16,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr uint64_t kVersion = 1;
+constexpr uint64_t kVersion = 2;
 
 // The text ends with the checksum of all that precedes the checksum's digits, and then with this.
 constexpr std::string_view kEnding = "\"\n}\n";
@@ -30,9 +30,26 @@ std::string sealed(std::string_view text) {
 }
 
 // JSON has no way to hold text that is not UTF-8.
-Json encode_class(const std::string& name) {
+Json encode_name(const std::string& name) {
   if (is_utf8(name)) return name;
   return {{"hex", fmt::format("{:02x}", fmt::join(as_bytes(name), ""))}};
+}
+
+Json encode_names(const std::vector<std::string>& names) {
+  Json array = Json::array();
+  for (const std::string& name : names) array.push_back(encode_name(name));
+  return array;
+}
+
+Json encode_fields(const Fields& fields) {
+  Json array = Json::array();
+  for (const FieldInfo& field : fields) {
+    array.push_back({{"name", encode_name(field.spelling)},
+                     {"type", std::string(name_of(field.type))},
+                     {"column", field.is_column},
+                     {"classes", encode_names(field.classes)}});
+  }
+  return array;
 }
 
 Json encode_file(std::string_view name, const FileRecord& record) {
@@ -40,9 +57,9 @@ Json encode_file(std::string_view name, const FileRecord& record) {
 }
 
 // Reads fields of any JSON value, and throws where one is missing or has the wrong type.
-class Fields {
+class JsonFields {
  public:
-  explicit Fields(const std::string& path) : path_(path) {}
+  explicit JsonFields(const std::string& path) : path_(path) {}
 
   uint64_t number(const Json& object, const char* key, uint64_t least, uint64_t most) const {
     const auto value = get(object, key, Json::value_t::number_unsigned).get<uint64_t>();
@@ -78,7 +95,7 @@ class Fields {
     return {count(object, "size"), hash(object, "xxh3")};
   }
 
-  std::string class_name(const Json& value) const {
+  std::string name_in(const Json& value) const {
     if (value.is_string()) return value.get<std::string>();
     const std::string_view digits = text(value, "hex");
     std::string name;
@@ -88,6 +105,28 @@ class Fields {
       name += static_cast<char>(*byte);
     }
     return name;
+  }
+
+  std::string name(const Json& object, const char* key) const {
+    if (!object.contains(key)) reject(key);
+    return name_in(object[key]);
+  }
+
+  std::vector<std::string> classes(const Json& object) const {
+    std::vector<std::string> names;
+    for (const Json& one : get(object, "classes", Json::value_t::array)) {
+      names.push_back(name_in(one));
+    }
+    return names;
+  }
+
+  FieldInfo field(const Json& object) const {
+    for (int number = 0; number < kFieldTypes; ++number) {
+      const auto type = static_cast<FieldType>(number);
+      if (text(object, "type") != name_of(type)) continue;
+      return {name(object, "name"), type, flag(object, "column"), classes(object)};
+    }
+    reject("type");
   }
 
   const Json& get(const Json& object, const char* key, Json::value_t type) const {
@@ -107,35 +146,40 @@ class Fields {
 }  // namespace
 
 std::string encode_manifest(const PackManifest& manifest) {
-  Json classes = Json::array();
-  for (const std::string& name : manifest.classes) classes.push_back(encode_class(name));
   Json shards = Json::array();
   for (size_t i = 0; i < manifest.shards.size(); ++i) {
     shards.push_back(encode_file(shard_name(i), manifest.shards[i]));
   }
-  const Json json = {{"format", std::string(kPackFormat)},
-                     {"version", kVersion},
-                     {"samples", manifest.samples},
-                     {"shard_samples", manifest.shard_samples},
-                     {"identity", hex(manifest.identity)},
-                     {"classes", classes},
-                     {"options",
-                      {{"keep_original", manifest.encoding.keep_original},
-                       {"short_side", manifest.encoding.short_side},
-                       {"quality", manifest.encoding.quality}}},
-                     {"lossy", manifest.shrunk_to > 0},
-                     {"shrunk_to", manifest.shrunk_to},
-                     {"bad_samples", manifest.bad_samples},
-                     {"index", encode_file(kIndexName, manifest.index)},
-                     {"shards", shards},
-                     {"xxh3", hex(0)}};  // keys are sorted, so this one stays last
+  Json json = {{"format", std::string(kPackFormat)},
+               {"version", manifest.fields.empty() ? 1 : kVersion},
+               {"samples", manifest.samples},
+               {"shard_samples", manifest.shard_samples},
+               {"identity", hex(manifest.identity)},
+               {"classes", encode_names(manifest.classes)},
+               {"options",
+                {{"keep_original", manifest.encoding.keep_original},
+                 {"short_side", manifest.encoding.short_side},
+                 {"quality", manifest.encoding.quality}}},
+               {"lossy", manifest.shrunk_to > 0},
+               {"shrunk_to", manifest.shrunk_to},
+               {"bad_samples", manifest.bad_samples},
+               {"index", encode_file(kIndexName, manifest.index)},
+               {"shards", shards},
+               {"xxh3", hex(0)}};  // keys are sorted, so this one stays last
+  if (!manifest.fields.empty()) {
+    json["fields"] = encode_fields(manifest.fields);
+    json["members"] = manifest.members;
+    json["image_field"] = encode_name(manifest.image_field);
+    json["label_field"] = encode_name(manifest.label_field);
+    json["label_table"] = manifest.has_label_table;
+  }
   return sealed(json.dump(2) + '\n');
 }
 
 PackManifest parse_manifest(std::string_view text, const std::string& path) {
   const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (json.is_discarded()) throw damaged_pack(path, "it is not valid JSON");
-  const Fields fields(path);
+  const JsonFields fields(path);
   if (const auto format = json.find("format");
       format == json.end() || *format != std::string(kPackFormat)) {
     throw DataError(fmt::format(
@@ -143,7 +187,8 @@ PackManifest parse_manifest(std::string_view text, const std::string& path) {
         "pack`.",
         printable(path), kPackFormat));
   }
-  if (const uint64_t format_version = fields.count(json, "version"); format_version > kVersion) {
+  const uint64_t format_version = fields.count(json, "version");
+  if (format_version > kVersion) {
     throw DataError(fmt::format(
         "{} has pack format {}, but Stoker {} reads formats up to {}. Upgrade Stoker, or make the "
         "pack anew with this version.",
@@ -157,8 +202,16 @@ PackManifest parse_manifest(std::string_view text, const std::string& path) {
   manifest.samples = fields.count(json, "samples");
   manifest.shard_samples = fields.count(json, "shard_samples");
   manifest.identity = fields.hash(json, "identity");
-  for (const Json& name : fields.get(json, "classes", Json::value_t::array)) {
-    manifest.classes.push_back(fields.class_name(name));
+  manifest.classes = fields.classes(json);
+  if (format_version > 1) {
+    for (const Json& field : fields.get(json, "fields", Json::value_t::array)) {
+      manifest.fields.push_back(fields.field(field));
+    }
+    if (manifest.fields.empty()) fields.reject("fields");
+    manifest.members = fields.number(json, "members", manifest.samples, UINT32_MAX);
+    manifest.image_field = fields.name(json, "image_field");
+    manifest.label_field = fields.name(json, "label_field");
+    manifest.has_label_table = fields.flag(json, "label_table");
   }
   const Json& options = fields.get(json, "options", Json::value_t::object);
   manifest.encoding = {fields.flag(options, "keep_original"),

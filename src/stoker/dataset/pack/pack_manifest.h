@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "stoker/dataset/pack/pack_layout.h"
+#include "stoker/dataset/record/field_info.h"
 #include "stoker/storage/file_system.h"
 
 namespace stoker {
@@ -23,6 +24,14 @@ struct PackManifest {
   uint64_t bad_samples = 0;
   FileRecord index;
   std::vector<FileRecord> shards;
+
+  // The rest is only in a pack with fields, which has version 2.
+  Fields fields = {};
+  uint64_t members = 0;  // the index's entries
+  // As PackContents has them.
+  std::string image_field = {};
+  std::string label_field = {};
+  bool has_label_table = true;
 };
 
 std::string encode_manifest(const PackManifest& manifest);

@@ -7,13 +7,14 @@
 
 #include "stoker/base/hash.h"
 #include "stoker/dataset/decode/decode_content.h"
-#include "stoker/dataset/store/bad_image.h"
+#include "stoker/dataset/store/sample_store.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/encode.h"
 #include "stoker/image/format.h"
 #include "stoker/image/jpeg/tile_encoder.h"
 #include "stoker/image/render.h"
 #include "stoker/storage/out_of_resources.h"
+#include "stoker/storage/tar_writer.h"
 
 namespace stoker {
 namespace {
@@ -64,25 +65,24 @@ PackMember shrunk(Source& source, const View& view, int quality) {
   return member_of(fits ? to_jpeg(image, quality) : to_png(image), Conversion::kShrunk);
 }
 
-PackMember of_file(Bytes file, const PackEncoding& encoding) {
+PackMember of_file(ByteView file, const PackEncoding& encoding, bool keeps_mode) {
   thread_local Bytes tiles;
-  if (!encoding.keep_original && encoding.short_side == 0 && encode_tiles(file.view(), tiles) &&
+  if (!encoding.keep_original && encoding.short_side == 0 && encode_tiles(file, tiles) &&
       tiles.size() <= kMaxFieldBytes) {
     return member_of(Bytes(tiles.view()), Conversion::kTiles);
   }
-  std::unique_ptr<Source> source = open_image(file.view());
+  std::unique_ptr<Source> source = open_image(file);
   const View view = view_for(source->size(), encoding.short_side);
   if (view.resizes()) return shrunk(*source, view, encoding.quality);
 
-  const Format format = format_of(file.view());
+  const Format format = format_of(file);
   const bool is_native = format == Format::kJpeg || format == Format::kPng ||
                          format == Format::kWebp || format == Format::kTiles;
-  if (!is_native && !encoding.keep_original) {
+  if (!is_native && !encoding.keep_original && !keeps_mode) {
     return member_of(to_png(render(*source, view, source->stored_channels())), Conversion::kPixels);
   }
   read_and_discard(*source);
-  source.reset();
-  return member_of(std::move(file), Conversion::kUnchanged);
+  return member_of(Bytes(file), Conversion::kUnchanged);
 }
 
 // Null unless the content is pixels that need no decoder. A damaged raw file is left to of_file().
@@ -95,38 +95,66 @@ std::unique_ptr<Source> pixels_in(const Content& content) {
   }
 }
 
+std::string_view extension_by_content(const PackMember& member) {
+  if (member.conversion == Conversion::kMarked) return "bad";
+  const ByteView content = member.content.view();
+  if (member.entry.kind == EntryKind::kPixels) return content[1] == '5' ? "pgm" : "ppm";
+  const std::string_view extension = extension_of(format_of(content));
+  return extension.empty() ? "img" : extension;
+}
+
+// The name by which WebDataset's readers decode the member, if they can.
+std::string full_ending_of(const PackMember& member, const FieldInfo& field) {
+  const std::string name = field.name();
+  const bool is_own =
+      member.conversion == Conversion::kMarked || member.entry.kind == EntryKind::kTiles;
+  if (!field.is_column && !is_own) return name;
+  if (field.type == FieldType::kImage || is_own) {
+    const std::string extension(extension_by_content(member));
+    return name == "jpg" || name == extension ? extension : name + '.' + extension;
+  }
+  if (field.type == FieldType::kBytes) return name;
+  return name + (field.type == FieldType::kText ? ".txt" : ".json");
+}
+
 }  // namespace
 
-PackMember make_member(const SampleStore& store, uint64_t index, Bytes bytes,
-                       const PackEncoding& encoding) {
+PackMember image_member(const Content& content, const std::string& name,
+                        const PackEncoding& encoding, bool keeps_mode) {
   try {
-    const Content content = store.content(index, kMainField, bytes.view());
     const int orientation = orientation_of(content);
     const std::unique_ptr<Source> pixels = pixels_in(content);
-    PackMember member = pixels ? of_pixels(*pixels, encoding) : of_file(std::move(bytes), encoding);
+    PackMember member =
+        pixels ? of_pixels(*pixels, encoding) : of_file(content.bytes, encoding, keeps_mode);
     member.entry.orientation = static_cast<uint8_t>(orientation);
     return member;
   } catch (const ImageError& error) {
-    return marked(error.what(), fmt::format("{} {}.", store.name(index), error.what()));
-  } catch (const DataError& error) {
-    return marked_member(problem_of(error));
+    return marked(error.what(), fmt::format("{} {}.", name, error.what()));
   } catch (const DecoderError& error) {
-    throw DecoderError(fmt::format("{}: {}", store.name(index), error.what()));
+    throw DecoderError(fmt::format("{}: {}", name, error.what()));
   } catch (const std::bad_alloc&) {
-    throw OutOfMemory::for_image(store.name(index));
+    throw OutOfMemory::for_image(name);
   }
+}
+
+PackMember plain_member(ByteView content) {
+  const PackEntry entry = {.checksum = hash64(content),
+                           .size = static_cast<uint32_t>(content.size())};
+  return {Bytes(content), entry, Conversion::kUnchanged, {}};
 }
 
 PackMember marked_member(std::string problem) {
   return marked("could not be taken from its source", std::move(problem));
 }
 
-std::string_view extension_of(const PackMember& member) {
-  if (member.conversion == Conversion::kMarked) return "bad";
-  const ByteView content = member.content.view();
-  if (member.entry.kind == EntryKind::kPixels) return content[1] == '5' ? "pgm" : "ppm";
-  const std::string_view extension = extension_of(format_of(content));
-  return extension.empty() ? "img" : extension;
+std::string ending_of(const PackMember& member, const FieldInfo* field) {
+  if (member.entry.kind == EntryKind::kNothing) return "none";
+  if (field == nullptr) return std::string(extension_by_content(member));
+  std::string ending = full_ending_of(member, *field);
+  // The key has at most twenty digits.
+  const bool fits = ending.size() + 21 <= kLongestTarName &&
+                    ending.find_first_of(std::string_view("/\0", 2)) == std::string::npos;
+  return fits ? ending : fmt::format("field{}", member.entry.field());
 }
 
 }  // namespace stoker

@@ -10,7 +10,7 @@
 #include "stoker/base/hash.h"
 #include "stoker/dataset/pack/pack_index.h"
 #include "stoker/dataset/pack/pack_manifest.h"
-#include "stoker/dataset/store/cacheable.h"
+#include "stoker/dataset/record/record_store.h"
 #include "stoker/storage/indexed_files.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
@@ -25,15 +25,16 @@ std::vector<IndexedFiles::File> shards_in(const std::string& folder, size_t coun
   return shards;
 }
 
-class PackStore final : public SampleStore, public ShardFiles, public Cacheable {
+class PackTable final : public RecordTable, public ShardFiles {
  public:
   // `manifest_stamp` is from before the manifest was read.
-  PackStore(ReadOnlyFileSystem& files, std::string folder, const PackManifest& manifest,
+  PackTable(ReadOnlyFileSystem& files, std::string folder, const PackManifest& manifest,
             const FileStamp& manifest_stamp, std::vector<PackEntry> entries, NameTable paths)
       : folder_(std::move(folder)),
         shard_samples_(manifest.shard_samples),
         index_checksum_(manifest.index.checksum),
         manifest_version_(hash_of(manifest_stamp)),
+        fields_(manifest.fields.empty() ? Fields{{"img", FieldType::kImage}} : manifest.fields),
         entries_(std::move(entries)),
         paths_(std::move(paths)),
         shards_(files, shards_in(folder_, manifest.shards.size()),
@@ -42,61 +43,66 @@ class PackStore final : public SampleStore, public ShardFiles, public Cacheable 
                   // Anything else that is wrong with it is damage, which the checksums find.
                   check_size(shards_.path(number), file.size(), records[number]);
                   return true;
-                }) {}
-
-  uint64_t size() const override { return entries_.size(); }
-
-  std::string relative_path(uint64_t index) const override { return std::string(paths_[index]); }
-
-  std::string name(uint64_t index) const override {
-    return printable(fmt::format("{} in {}", paths_[index], shards_.path(shard_of(index))));
+                }) {
+    if (manifest.fields.empty()) return;
+    starts_.reserve(paths_.size() + 1);
+    for (uint32_t number = 0; number < entries_.size(); ++number) {
+      if (entries_[number].begins_sample()) starts_.push_back(number);
+    }
+    starts_.push_back(static_cast<uint32_t>(entries_.size()));
   }
 
-  void begin_pass() const override { shards_.begin_pass(); }
+  uint64_t size() const override { return paths_.size(); }
+  const Fields& fields() const override { return fields_; }
+  bool has_own_fields() const override { return !starts_.empty(); }
+  std::string key(uint64_t row) const override { return std::string(paths_[row]); }
 
-  void read(uint64_t index, Field /*field*/, Bytes& out) const override {
-    const PackEntry& entry = entries_[index];
-    out.reset(entry.size);
-    if (shards_.read(shard_of(index), entry.offset, out.span()) != entry.size) {
-      throw damaged(index, "it is cut short before the end of");
+  void members(uint64_t row, Members& out) const override {
+    out.clear();
+    const uint64_t end = starts_.empty() ? row + 1 : starts_[row + 1];
+    for (uint64_t number = starts_.empty() ? row : starts_[row]; number < end; ++number) {
+      const PackEntry& entry = entries_[number];
+      if (entry.kind == EntryKind::kNothing) continue;
+      out.push_back({entry.field(), number, {this, shard_of(row), entry.offset, entry.size}});
     }
   }
 
+  std::string path(uint64_t row, const Member& member) const override {
+    return has_own_fields() ? RecordTable::path(row, member) : key(row);
+  }
+
+  std::string name(uint64_t row, const Member* member) const override {
+    return printable(fmt::format("{} in {}", member != nullptr ? path(row, *member) : key(row),
+                                 shards_.path(shard_of(row))));
+  }
+
+  std::string repair_hint(uint64_t /*row*/) const override {
+    return "Make the pack anew with `stoker pack`.";
+  }
+
+  void begin_pass() const override { shards_.begin_pass(); }
   bool reads_are_cheap() const override { return shards_.all_stay_open(); }
 
-  std::optional<Extent> extent(uint64_t index, Field /*field*/) const override {
-    return Extent{this, shard_of(index), entries_[index].offset, entries_[index].size};
+  void read(uint64_t row, const Member& member, Bytes& out) const override {
+    const PackEntry& entry = entries_[member.number];
+    out.reset(entry.size);
+    if (!out.empty() && shards_.read(shard_of(row), entry.offset, out.span()) != entry.size) {
+      throw damaged(row, member, "it is cut short before the end of");
+    }
   }
 
   size_t read_span(uint64_t shard, uint64_t offset, std::span<uint8_t> out) const override {
     return shards_.read(shard, offset, out);
   }
 
-  // Joined datasets may have the same paths, and a pack made anew should leave no entry behind.
-  uint64_t key(uint64_t index) const override {
-    return hash64(as_bytes(fmt::format("{}:{}", folder_, index)));
-  }
-
-  std::optional<uint64_t> version(uint64_t index) const override {
-    shards_.version(shard_of(index));  // throws if the pack has been made anew
-    return version_of(entries_[index]);
-  }
-
-  std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const override {
-    read(index, kMainField, out);
-    return version_of(entries_[index]);
-  }
-
-  Content content(uint64_t index, Field /*field*/, ByteView bytes) const override {
-    const PackEntry& entry = entries_[index];
-    if (hash64(bytes) != entry.checksum) {
-      throw damaged(index, "the checksum is wrong for");
-    }
+  Content content(uint64_t row, const Member& member, ByteView bytes) const override {
+    const PackEntry& entry = entries_[member.number];
+    if (hash64(bytes) != entry.checksum) throw damaged(row, member, "the checksum is wrong for");
     if ((entry.flags & kBadSample) != 0) {
       throw DataError(fmt::format(
           "{} was bad when it was packed: it {}.\nPass on_error=\"replace\", or mend the source "
           "and pack it anew.",
-          name(index), printable(as_text(bytes).substr(0, 400))));
+          name(row, &member), printable(as_text(bytes).substr(0, 400))));
     }
     const bool is_raw = entry.kind == EntryKind::kPixels;
     return {.bytes = bytes,
@@ -104,8 +110,20 @@ class PackStore final : public SampleStore, public ShardFiles, public Cacheable 
             .orientation = entry.orientation};
   }
 
-  std::string repair_hint(uint64_t /*index*/) const override {
-    return "Make the pack anew with `stoker pack`.";
+  // Joined datasets may have the same paths, and a pack made anew should leave no entry behind.
+  uint64_t cache_key(uint64_t row) const override {
+    return hash64(as_bytes(fmt::format("{}:{}", folder_, row)));
+  }
+
+  std::optional<uint64_t> version(uint64_t row, const Member& member) const override {
+    shards_.version(shard_of(row));  // throws if the pack has been made anew
+    return version_of(entries_[member.number]);
+  }
+
+  std::optional<uint64_t> read_version(uint64_t row, const Member& member,
+                                       Bytes& out) const override {
+    read(row, member, out);
+    return version_of(entries_[member.number]);
   }
 
  private:
@@ -129,17 +147,20 @@ class PackStore final : public SampleStore, public ShardFiles, public Cacheable 
     return true;
   }
 
-  DataError damaged(uint64_t index, std::string_view cause) const {
-    return damaged_pack(shards_.path(shard_of(index)),
-                        fmt::format("{} sample {} ({}, at byte {})", cause, index,
-                                    printable(paths_[index]), entries_[index].offset));
+  DataError damaged(uint64_t row, const Member& member, std::string_view cause) const {
+    return damaged_pack(shards_.path(shard_of(row)),
+                        fmt::format("{} sample {} ({}, at byte {})", cause, row,
+                                    printable(path(row, member)), entries_[member.number].offset));
   }
 
   std::string folder_;
   uint64_t shard_samples_;
   uint64_t index_checksum_;
   mutable std::atomic<uint64_t> manifest_version_;
+  Fields fields_;
   std::vector<PackEntry> entries_;
+  // With fields: where the entries of each sample begin, and where the last sample's end.
+  std::vector<uint32_t> starts_;
   NameTable paths_;
   IndexedFiles shards_;
 };
@@ -181,14 +202,19 @@ Pack open_pack(const std::string& path, ReadOnlyFileSystem& files, bool needs_al
   for (size_t i = 0; needs_all_shards && i < manifest.shards.size(); ++i) require(shard_name(i));
   PackIndex index = read_index(files, require(kIndexName), manifest);
 
-  auto store = std::make_shared<const PackStore>(files, folder, manifest, stamp,
-                                                 std::move(index.entries), std::move(index.paths));
+  const auto table = std::make_shared<const PackTable>(
+      files, folder, manifest, stamp, std::move(index.entries), std::move(index.paths));
+  const RecordStore::Selection images = {.image = FieldRanks::for_any_image(table->fields())};
   return {folder,
-          std::move(store),
+          table,
+          table->has_own_fields() ? nullptr : std::make_shared<const RecordStore>(table, images),
           std::move(index.labels),
           std::move(manifest.classes),
           manifest.identity,
-          manifest.shrunk_to};
+          manifest.shrunk_to,
+          std::move(manifest.image_field),
+          std::move(manifest.label_field),
+          manifest.has_label_table};
 }
 
 }  // namespace stoker

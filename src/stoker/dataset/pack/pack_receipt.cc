@@ -1,14 +1,16 @@
 #include "stoker/dataset/pack/pack_receipt.h"
 
+#include <algorithm>
 #include <array>
 #include <string_view>
+#include <utility>
 
 #include "stoker/dataset/store/record.h"
 
 namespace stoker {
 namespace {
 
-constexpr std::string_view kReceiptTag = "\x89STKRCP1";
+constexpr std::string_view kReceiptTag = "\x89STKRCP2";
 
 constexpr std::array kCounts = {&PackCounters::samples,      &PackCounters::as_tiles,
                                 &PackCounters::as_pixels,    &PackCounters::shrunk,
@@ -43,7 +45,9 @@ std::optional<PackReceipt> parse_receipt(ByteView bytes) {
     receipt.shard.checksum = record.number();
     for (const auto count : kCounts) receipt.counters.*count = record.number();
     receipt.entries = record.table<PackEntry>();
-    RecordReader::require(receipt.entries.size() == receipt.counters.samples);
+    RecordReader::require(
+        std::cmp_equal(std::ranges::count_if(receipt.entries, &PackEntry::begins_sample),
+                       receipt.counters.samples));
     while (receipt.problems.size() < receipt.counters.bad_files) {
       receipt.problems.emplace_back(as_text(record.block()));
     }

@@ -37,7 +37,7 @@ std::string sizes(const PackReport& report) {
 
 std::string summary_of(const PackReport& report, const PackOptions& options, size_t classes,
                        const std::string& path) {
-  const std::string images = counted(report.samples, "image") +
+  const std::string images = counted(report.samples, report.fields.empty() ? "image" : "sample") +
                              (classes > 0 ? " of " + counted(classes, "class", "classes") : "");
   const std::string shards = counted(report.shards, "shard");
   std::string text;
@@ -48,6 +48,7 @@ std::string summary_of(const PackReport& report, const PackOptions& options, siz
     text = fmt::format("Packed {} into {} in {}\n{}{}", images, shards, printable(path),
                        conversions(report), sizes(report));
   }
+  if (!report.fields.empty()) text += fmt::format("  with the fields {}\n", report.fields);
   if (report.resumed > 0) {
     text += fmt::format("  {} kept from an earlier run\n", counted(report.resumed, "image"));
   }

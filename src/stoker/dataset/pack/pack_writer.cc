@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <functional>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -31,7 +32,7 @@ void check_arguments(const SampleStore& store, const Labels& labels,
     throw UsageError(
         fmt::format("Cannot pack {} images with {} labels.", store.size(), labels.size()));
   }
-  if (!labels_fit_classes(labels, classes.size())) {
+  if (options.contents.has_label_table && !labels_fit_classes(labels, classes.size())) {
     throw UsageError(fmt::format("With {0} class names, each label must be an int64 from 0 to {1}.",
                                  classes.size(), classes.size() - 1));
   }
@@ -60,19 +61,35 @@ void check_arguments(const SampleStore& store, const Labels& labels,
   }
 }
 
-NameTable paths_of(const SampleStore& store) {
-  NameTable paths;
-  for (uint64_t i = 0; i < store.size(); ++i) paths.add(store.relative_path(i));
-  return paths;
+void check_shrinking(const PackSource& source, const PackOptions& options) {
+  if (options.encoding.short_side == 0 || !source.has_doubtful_images()) return;
+  throw UsageError(fmt::format(
+      "Some samples have several images, and shrinking would spoil a mask. Name the one to shrink "
+      "with --image-field (image_field= of Shards). The fields are {}.",
+      list_of_fields(source.fields())));
+}
+
+// A table that means nothing takes one byte for each sample.
+Labels stored_labels(const Labels& labels, const PackContents& contents) {
+  if (contents.has_label_table) return labels;
+  Bytes zeros(labels.size());
+  std::ranges::fill(zeros.span(), 0);
+  return {DType::kUint8, {}, std::move(zeros)};
 }
 
 // For each shard, a hash of all that decides its bytes but the images' content.
-std::vector<uint64_t> plans_of(const PackIndex& index, const PackOptions& options) {
+std::vector<uint64_t> plans_of(const PackIndex& index, const PackSource& source,
+                               const PackOptions& options) {
   const PackEncoding& encoding = options.encoding;
   const Labels& labels = index.labels;
-  const std::string common =
+  std::string common =
       fmt::format("{} {} {} {} {} {}", version(), encoding.keep_original, encoding.short_side,
                   encoding.quality, name_of(labels.dtype()), labels.shape().size());
+  for (const FieldInfo& field : source.fields()) {
+    common += fmt::format(" {} {} {}", field.spelling, name_of(field.type), field.is_column);
+  }
+  common += source.contents().image_field;
+  const std::vector<std::string>& other_labels = source.contents().labels;
   std::vector<uint64_t> plans;
   for (uint64_t first = 0; first < labels.size(); first += options.shard_samples) {
     Hasher hasher;
@@ -81,6 +98,7 @@ std::vector<uint64_t> plans_of(const PackIndex& index, const PackOptions& option
       hasher.add(i);
       hasher.add(as_bytes(index.paths[i]));
       hasher.add(labels.row(i));
+      if (!other_labels.empty()) hasher.add(hash64(as_bytes(other_labels[i])));
     }
     plans.push_back(hasher.finish());
   }
@@ -88,8 +106,8 @@ std::vector<uint64_t> plans_of(const PackIndex& index, const PackOptions& option
 }
 
 // All but what the shards tell.
-PackManifest planned_manifest(const PackIndex& index, const std::vector<std::string>& classes,
-                              const PackOptions& options) {
+PackManifest planned_manifest(const PackIndex& index, const PackSource& source,
+                              const std::vector<std::string>& classes, const PackOptions& options) {
   PackManifest manifest;
   manifest.samples = index.labels.size();
   manifest.shard_samples = options.shard_samples;
@@ -98,6 +116,11 @@ PackManifest planned_manifest(const PackIndex& index, const std::vector<std::str
   manifest.encoding = options.encoding;
   if (options.encoding.short_side == 0) manifest.encoding.quality = PackEncoding().quality;
   manifest.shrunk_to = options.source_short_side;
+  if (source.fields().empty()) return manifest;
+  manifest.fields = source.fields();
+  manifest.image_field = source.contents().image_field;
+  manifest.label_field = source.contents().label_field;
+  manifest.has_label_table = source.contents().has_label_table;
   return manifest;
 }
 
@@ -133,7 +156,7 @@ bool commit(PackFolder& folder, const PackIndex& index, PackManifest& manifest,
 }
 
 // False if another rank completed the pack.
-bool complete(std::shared_ptr<const SampleStore> store, PackIndex& index, PackManifest manifest,
+bool complete(std::shared_ptr<const PackSource> source, PackIndex& index, PackManifest manifest,
               const PackOptions& options, PackFolder& folder, PackReport& report) {
   if (options.share.rank == 0) {
     if (const auto claim = folder.try_claim_commit()) {
@@ -141,7 +164,7 @@ bool complete(std::shared_ptr<const SampleStore> store, PackIndex& index, PackMa
     }
   }
   std::optional<std::vector<PackReceipt>> receipts =
-      finish_shards(std::move(store), index.labels, options, folder, report);
+      finish_shards(std::move(source), index.labels, options, folder, report);
   if (!receipts) return false;
 
   index.entries.reserve(manifest.samples);
@@ -157,6 +180,7 @@ bool complete(std::shared_ptr<const SampleStore> store, PackIndex& index, PackMa
     refuse_bad_files(report, options);
   }
   manifest.bad_samples = report.bad_files;
+  manifest.members = index.entries.size();
   if (report.shrunk > 0) manifest.shrunk_to = options.encoding.short_side;
   report.shrunk_to = manifest.shrunk_to;
   if (!commit(folder, index, manifest, options, report)) return false;
@@ -170,7 +194,8 @@ PackManifest adopt(FileSystem& files, const std::string& path, const PackManifes
   PackManifest found = read_manifest(files, join_path(path, kManifestName));
   if (found.identity != plan.identity || found.shard_samples != plan.shard_samples ||
       found.classes != plan.classes || found.encoding != plan.encoding ||
-      (found.bad_samples > 0 && !options.keep_bad)) {
+      found.fields != plan.fields || found.image_field != plan.image_field ||
+      found.label_field != plan.label_field || (found.bad_samples > 0 && !options.keep_bad)) {
     throw UsageError(
         fmt::format("{} holds a pack already, of other samples or options. Remove it, or choose "
                     "another folder.",
@@ -188,25 +213,31 @@ PackManifest adopt(FileSystem& files, const std::string& path, const PackManifes
 
 // Throws if the pack was made of other images under the same paths. A pack's bytes must not depend
 // on its sources' times, so only encoding each image again can tell.
-void compare_images(const std::shared_ptr<const SampleStore>& store,
+void compare_images(const std::shared_ptr<const PackSource>& source,
                     const std::vector<PackEntry>& entries, const std::string& path,
                     const PackOptions& options, PackReport report) {
-  PackEncoder encoder = encoder_for(store, options);
-  encoder.request(0, entries.size(), /*stamps_only=*/false);
-  for (uint64_t i = 0; i < entries.size(); ++i) {
+  PackEncoder encoder = encoder_for(source, options);
+  encoder.request(0, source->size(), /*stamps_only=*/false);
+  auto next = entries.begin();
+  for (uint64_t i = 0; i < source->size(); ++i) {
     report.samples = i;
     std::optional<EncodedSample> sample;
     while (!sample) {
       sample = encoder.next(std::chrono::milliseconds(100));
       if (options.on_progress) options.on_progress(report);
     }
-    if (sample->is_unreadable) throw BadFilesError(sample->member.problem);
-    const PackEntry& now = sample->member.entry;
-    if (now.checksum == entries[i].checksum && now.orientation == entries[i].orientation) continue;
+    if (sample->is_unreadable) throw BadFilesError(sample->most_changed().problem);
+    const auto first = next;
+    next = std::find_if(first + 1, entries.end(), std::mem_fn(&PackEntry::begins_sample));
+    const auto is_same = [](const PackEntry& kept, const PackMember& now) {
+      return now.entry.checksum == kept.checksum && now.entry.orientation == kept.orientation &&
+             now.entry.flags == kept.flags;
+    };
+    if (std::equal(first, next, sample->members.begin(), sample->members.end(), is_same)) continue;
     throw UsageError(
         fmt::format("{} holds a pack already, with another image in place of {}. Remove it, or "
                     "choose another folder.",
-                    printable(path), store->name(i)));
+                    printable(path), source->store().name(i)));
   }
 }
 
@@ -231,19 +262,22 @@ PackReport write_pack(std::shared_ptr<const SampleStore> store, const Labels& la
                       const PackOptions& options, FileSystem& files) {
   check_arguments(*store, labels, classes, options);
   store->begin_pass();
-  PackIndex index{{}, labels, paths_of(*store)};
-  const PackManifest plan = planned_manifest(index, classes, options);
+  auto source = std::make_shared<const PackSource>(std::move(store), labels, options.contents);
+  check_shrinking(*source, options);
+  PackIndex index{{}, stored_labels(labels, options.contents), source->names()};
+  const PackManifest plan = planned_manifest(index, *source, classes, options);
   PackReport report;
+  report.fields = list_of_fields(source->fields());
   try {
-    PackFolder folder(files, path, options.share, plans_of(index, options));
+    PackFolder folder(files, path, options.share, plans_of(index, *source, options));
     if (folder.is_whole()) {
       const PackManifest found = adopt(files, path, plan, options, report);
-      compare_images(store, read_index(files, join_path(path, kIndexName), found).entries, path,
+      compare_images(source, read_index(files, join_path(path, kIndexName), found).entries, path,
                      options, report);
       return report;
     }
     try {
-      if (complete(std::move(store), index, plan, options, folder, report)) return report;
+      if (complete(std::move(source), index, plan, options, folder, report)) return report;
     } catch (const IoError&) {
       // The rank that completes the pack removes the files that the others work with.
       if (!options.share.is_split() || !folder.is_whole()) throw;

@@ -11,6 +11,7 @@
 #include "stoker/dataset/pack/pack_layout.h"
 #include "stoker/dataset/pack/pack_receipt.h"
 #include "stoker/dataset/pack/pack_share.h"
+#include "stoker/dataset/pack/pack_source.h"
 #include "stoker/dataset/store/labels.h"
 #include "stoker/dataset/store/sample_store.h"
 #include "stoker/storage/file_system.h"
@@ -27,10 +28,12 @@ struct PackReport : PackCounters {
   // Set if another rank or an earlier run completed the pack. The counts may then fall short.
   bool found_whole = false;
   std::vector<std::string> problems;  // at the end: a sentence for each bad file, in order
+  std::string fields;                 // a printable list of those that the pack keeps, if any
 };
 
 struct PackOptions {
   PackEncoding encoding;
+  PackContents contents;
   // The short side that the source was itself shrunk to, or 0. The manifest passes it on.
   int source_short_side = 0;
   // The samples in each shard. It is a count and not a size, so that a sample's shard is known

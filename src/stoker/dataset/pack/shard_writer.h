@@ -13,8 +13,9 @@ namespace stoker {
 // Writes one shard of a pack. For one thread.
 class ShardWriter {
  public:
-  // `labels` are the whole pack's, and `first` is the index of the shard's first sample.
-  ShardWriter(std::unique_ptr<WritableFile> file, Labels labels, uint64_t first);
+  // `labels` and `fields` are the whole pack's, and `first` is the index of the shard's first
+  // sample.
+  ShardWriter(std::unique_ptr<WritableFile> file, Labels labels, Fields fields, uint64_t first);
 
   // Returns what the sample adds to the shard's counters.
   PackCounters add(const EncodedSample& sample);
@@ -25,6 +26,7 @@ class ShardWriter {
  private:
   TarWriter tar_;
   Labels labels_;
+  Fields fields_;
   uint64_t next_;
   PackReceipt receipt_;
 };

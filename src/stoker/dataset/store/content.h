@@ -38,12 +38,21 @@ struct CacheSlot {
   uint64_t tag = 0;
 };
 
+class RecordStore;
+
+// The sample that a bundle holds the members of.
+struct RecordOrigin {
+  const RecordStore* store = nullptr;
+  uint64_t index = 0;
+};
+
 // Owns nothing. `Content{bytes}` is a file about which nothing else is known.
 struct Content {
   enum class Encoding : uint8_t {
     kFile,     // a file, whose first bytes tell its format
     kRawFile,  // a PGM or PPM file from to_raw(), which keeps its number of channels
     kPixels,   // bare pixels, as `layout` describes them
+    kRecord,   // a bundle of the members that `record` has, which OpenRecord takes apart
   };
 
   ByteView bytes;
@@ -52,6 +61,7 @@ struct Content {
   // What exif_orientation() found in the original file, if `bytes` may have lost that file's EXIF.
   std::optional<int> orientation = {};
   CacheSlot cache_slot = {};
+  RecordOrigin record = {};
 };
 
 }  // namespace stoker

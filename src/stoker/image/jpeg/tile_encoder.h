@@ -10,4 +10,8 @@ namespace stoker {
 // larger. True means that the whole file is sound.
 bool encode_tiles(ByteView file, Bytes& tiles);
 
+// The most bytes that the tiles of a JPEG of this size take. A cache is asked for that much room
+// beforehand, or a full one would have every miss encoded in vain.
+inline size_t most_tile_bytes(size_t jpeg_size) { return 2 * jpeg_size + 1024; }
+
 }  // namespace stoker

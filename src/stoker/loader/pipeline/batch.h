@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "stoker/base/bytes.h"
+#include "stoker/dataset/decode/decode_record.h"
 #include "stoker/loader/order/batch_request.h"
 #include "stoker/loader/pipeline/buffer_pool.h"
 #include "stoker/loader/pipeline/replacement.h"
@@ -28,6 +29,8 @@ struct Batch {
   // The bad images that were replaced, in row order. In those rows `request` has the index of the
   // substitute, and is marked as not valid.
   std::vector<Replacement> replacements = {};
+  // For each row, the fields of its sample that are not in `images`, `samples` or `labels`.
+  std::vector<Record> records = {};
 };
 
 }  // namespace stoker

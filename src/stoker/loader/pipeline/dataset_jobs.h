@@ -41,6 +41,7 @@ class BatchJob final : public DecodeJob {
   const BatchRequest request_;
   const std::shared_ptr<ReadGroup> group_;
   Replacements replacements_;
+  std::vector<Record> records_;  // each is written by the thread that processes its row
 };
 
 // Only collects the stored bytes of a request, for a pipeline in another process to decode.

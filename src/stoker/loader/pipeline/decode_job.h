@@ -29,8 +29,8 @@ class DecodeJob : public Job {
   Stacker& stacker() { return stacker_; }
 
  protected:
-  // The row's bytes and plan, which must stay valid until the thread's next row. Nothing only if
-  // the job is cancelled. An exception is that row's error.
+  // The row's bytes and plan, which must stay valid until the thread's next row. Nothing if the
+  // job is cancelled, or the row has no image to transform. An exception is that row's error.
   virtual std::optional<Row> fetch(size_t row, DecoderContext& context) = 0;
 
   // For the row's errors, as SampleStore's methods of these names.

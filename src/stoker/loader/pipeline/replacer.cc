@@ -14,11 +14,11 @@ namespace {
 constexpr uint64_t kSubstitutesChild = ~uint64_t{0};
 
 // Throws DataError if the image is bad, and nothing if no decoder can tell.
-void check_content(const SampleStore& store, uint64_t index) {
+void check_sample(const SampleStore& store, uint64_t index) {
   Bytes bytes;
   store.read(index, kMainField, bytes);
   try {
-    read_and_discard(*open_content(store.content(index, kMainField, bytes.view())));
+    check_content(store.content(index, kMainField, bytes.view()));
   } catch (const ImageError& error) {
     throw bad_image(store.name(index), error, store.repair_hint(index));
   } catch (const DecoderError&) {
@@ -34,7 +34,7 @@ BadFile bad_file_behind(const SampleStore& store, uint64_t index, const std::exc
     } catch (const UsageError&) {
       // The transform may have refused the image by its size before a pixel was decoded. A pack
       // would know that it is bad.
-      check_content(store, index);
+      check_sample(store, index);
       throw;
     }
   } catch (const DataError& cause) {
@@ -45,7 +45,7 @@ BadFile bad_file_behind(const SampleStore& store, uint64_t index, const std::exc
 }  // namespace
 
 Replacement Replacer::replace(const Dataset& dataset, const Failure& failure,
-                              const std::function<void(Canvas&)>& use,
+                              const std::function<void(uint64_t, ByteView)>& decode,
                               const std::function<bool()>& is_cancelled) const {
   const SampleStore& store = *dataset.images();
   std::vector<BadFile> bad_files = {bad_file_behind(store, failure.index, failure.error)};
@@ -59,7 +59,7 @@ Replacement Replacer::replace(const Dataset& dataset, const Failure& failure,
     dataset.check_index(index);
     try {
       store.read(index, kMainField, bytes);
-      dataset.decode(index, bytes.view(), failure.key, use, true);
+      decode(index, bytes.view());
       return {failure.row, index, std::move(bad_files)};
     } catch (const Error&) {
       bad_files.push_back(bad_file_behind(store, index, std::current_exception()));

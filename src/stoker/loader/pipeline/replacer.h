@@ -31,11 +31,11 @@ class Replacer {
   // Substitutes come from `candidates`, or if there are none from the whole dataset.
   explicit Replacer(std::vector<uint64_t> candidates = {}) : candidates_(std::move(candidates)) {}
 
-  // Reads a substitute, decodes it with the row's key, and passes it to `use`. Rethrows the
-  // failure's error, or a substitute's, unless that error is about bad content. Throws DataError if
-  // it finds no sound substitute, or once `is_cancelled` returns true.
+  // Reads a substitute, and passes its index and bytes to `decode`. Rethrows the failure's error,
+  // or a substitute's, unless that error is about bad content. Throws DataError if it finds no
+  // sound substitute, or once `is_cancelled` returns true.
   Replacement replace(const Dataset& dataset, const Failure& failure,
-                      const std::function<void(Canvas&)>& use,
+                      const std::function<void(uint64_t index, ByteView stored)>& decode,
                       const std::function<bool()>& is_cancelled) const;
 
  private:

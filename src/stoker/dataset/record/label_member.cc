@@ -1,4 +1,4 @@
-#include "stoker/dataset/tar/label_member.h"
+#include "stoker/dataset/record/label_member.h"
 
 #include <fmt/format.h>
 
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "stoker/base/error.h"
+#include "stoker/storage/byte_count.h"
 #include "stoker/text/integer_in.h"
 #include "stoker/text/text.h"
 
@@ -18,6 +19,8 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view kNumpyMagic = "\x93NUMPY";
+// The largest member that is parsed for numbers.
+constexpr uint64_t kMaxLabelBytes = uint64_t{16} << 20;
 
 // NumPy's letter for a type is the first of its name: "float32" is "f4".
 std::string numpy_code(DType dtype) {
@@ -42,23 +45,21 @@ std::string_view described(std::string_view description, std::string_view key, c
   return description.substr(start + 1, end - start - 1);
 }
 
-Labels parse_numpy(ByteView content) {
+// Nothing for an array that is sound, but no number or vector of a type that labels have.
+std::optional<Labels> parse_numpy(ByteView content) {
   if (content.size() < 12) throw DataError("has a damaged NumPy header");
   const bool is_short = content[6] == 1;
   const size_t start = is_short ? size_t{10} + load<uint16_t>(&content[8])
                                 : size_t{12} + load<uint32_t>(&content[8]);
   const std::string_view description = as_text(content).substr(0, start);
+  if (description.find("'descr': [") != std::string_view::npos) return std::nullopt;
   const std::string_view type = described(description, "'descr'", '\'', '\'');
   const std::string_view sizes = described(description, "'shape'", '(', ')');
 
   std::vector<int64_t> shape;
   if (!sizes.empty()) {
     const auto length = integer_in<int32_t>(sizes.substr(0, sizes.size() - 1));
-    if (!sizes.ends_with(',') || length.value_or(0) < 1) {
-      throw DataError(
-          fmt::format("holds an array of shape ({}), but a label is a number or a vector",
-                      printable(sizes.substr(0, 40))));
-    }
+    if (!sizes.ends_with(',') || length.value_or(0) < 1) return std::nullopt;
     shape.push_back(length.value_or(0));
   }
   for (const DType dtype : {DType::kBool, DType::kUint8, DType::kInt8, DType::kInt16, DType::kInt32,
@@ -67,18 +68,15 @@ Labels parse_numpy(ByteView content) {
     if (start + size_of(dtype) * (shape.empty() ? 1 : shape[0]) != content.size()) {
       throw DataError("does not have the size that its NumPy header states");
     }
-    return {dtype, std::move(shape), Bytes(content.subspan(start))};
+    return Labels(dtype, std::move(shape), Bytes(content.subspan(start)));
   }
-  throw DataError(
-      fmt::format("holds NumPy's type {}, but a label is bool, uint8, a signed integer or a float, "
-                  "little-endian",
-                  in_quotes(type)));
+  return std::nullopt;
 }
 
 // The text without the UTF-8 byte-order mark and the white space that editors add around it.
 std::string_view plain_text(std::string_view text) {
   if (!is_utf8(text) || text.find('\0') != std::string_view::npos) {
-    throw DataError(fmt::format("holds {}, which is not UTF-8 text (UTF-16?): save labels as UTF-8",
+    throw DataError(fmt::format("holds {}, which is not UTF-8 text (UTF-16?): save it as UTF-8",
                                 in_quotes(text)));
   }
   if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
@@ -114,9 +112,23 @@ std::string with_nulls_for_nans(std::string_view text) {
   return result;
 }
 
+// Python also escapes half of a surrogate pair, as web pages that were cut have it.
+std::string without_surrogates(std::string text) {
+  for (size_t i = 0; i + 3 < text.size(); ++i) {
+    if (text[i] != '\\' || text[++i] != 'u') continue;
+    if (text[i + 1] == 'd' || text[i + 1] == 'D') text[i + 1] = 'f';
+  }
+  return text;
+}
+
+// Takes all that Python's json module does.
+Json parse_as_python_does(std::string_view text) {
+  Json value = parse_value(text);
+  return value.is_discarded() ? parse_value(without_surrogates(with_nulls_for_nans(text))) : value;
+}
+
 Json value_at(std::string_view text, std::string_view key) {
-  Json object = parse_value(text);
-  if (object.is_discarded()) object = parse_value(with_nulls_for_nans(text));
+  Json object = parse_as_python_does(text);
   if (!object.is_object()) {
     throw DataError(fmt::format("is not a valid JSON object: it holds {}", in_quotes(text)));
   }
@@ -159,6 +171,51 @@ std::optional<Labels> label_of(const Json& value, bool is_class) {
                 std::move(is_real ? reals : integers));
 }
 
+// Throws a DataError with the problem of a label that is kBad.
+ParsedLabel parse_sound_label(ByteView content, const FieldInfo& field, std::string_view json_key) {
+  using Kind = ParsedLabel::Kind;
+  const auto of_numbers = [](std::optional<Labels> numbers) {
+    return ParsedLabel{numbers ? Kind::kNumbers : Kind::kOther, std::move(numbers)};
+  };
+  const bool is_whole = json_key.empty();
+  if (is_whole && as_text(content).starts_with(kNumpyMagic))
+    return of_numbers(parse_numpy(content));
+  if (is_whole && field.type == FieldType::kArray && !is_utf8(as_text(content))) {
+    throw DataError("is not in NumPy's format");
+  }
+  if (is_whole && field.type == FieldType::kBytes && !is_utf8(as_text(content)) &&
+      !as_text(content).starts_with("\xff\xfe") && !as_text(content).starts_with("\xfe\xff")) {
+    return {Kind::kText, {}, "holds bytes that are neither a number nor text"};
+  }
+  const bool is_class = is_whole && field.name() == "cls" && !field.is_column;
+  const bool is_json = !is_whole || field.type == FieldType::kJson;
+  const std::string_view text = plain_text(as_text(content));
+  const Json value = text.empty() ? Json()
+                     : is_whole   ? parse_value(text)
+                                  : value_at(text, json_key);
+  if (std::optional<Labels> label = label_of(value, is_class)) return of_numbers(std::move(label));
+
+  ParsedLabel parsed = {Kind::kText};
+  if (text.empty()) {
+    parsed = {is_json ? Kind::kBad : Kind::kGap, {}, "is empty, where a label should be"};
+  } else if (!is_whole) {
+    parsed.problem = fmt::format("holds {} under {}, which is not a number or an array of numbers",
+                                 value.is_string() ? in_quotes(value.get<std::string>())
+                                                   : fmt::format("a JSON {}", value.type_name()),
+                                 in_quotes(json_key));
+  } else {
+    parsed.problem = fmt::format("holds {}, which is not {}", in_quotes(text),
+                                 is_class ? "a class's number" : "a number or an array of numbers");
+  }
+  if (is_whole && field.type == FieldType::kInteger) throw DataError(parsed.problem);
+  if (!is_json || text.empty() || value.is_string()) return parsed;
+  if (value.is_discarded() && parse_as_python_does(text).is_discarded()) {
+    throw DataError(fmt::format("is not valid JSON: it holds {}", in_quotes(text)));
+  }
+  parsed.kind = value.is_null() ? Kind::kGap : Kind::kOther;
+  return parsed;
+}
+
 }  // namespace
 
 LabelMember label_member(const Labels& labels, uint64_t index) {
@@ -177,25 +234,40 @@ LabelMember label_member(const Labels& labels, uint64_t index) {
   return {"npy", std::move(content)};
 }
 
-Labels parse_label(ByteView content, std::string_view json_key, bool is_class) {
-  if (json_key.empty() && as_text(content).starts_with(kNumpyMagic)) return parse_numpy(content);
-  const std::string_view text = plain_text(as_text(content));
-  if (text.empty()) throw DataError("is empty, where a label should be");
-  const Json value = json_key.empty() ? parse_value(text) : value_at(text, json_key);
-  if (std::optional<Labels> label = label_of(value, is_class)) return std::move(*label);
+bool may_hold_numbers(const FieldInfo& field, std::string_view json_key) {
+  if (!json_key.empty()) return true;
+  if (field.is_column) return field.type == FieldType::kJson;
+  return field.type != FieldType::kImage && field.type != FieldType::kArrays;
+}
 
-  if (!json_key.empty()) {
-    throw DataError(fmt::format("holds {} under {}, which is not a number or an array of numbers",
-                                value.is_string() ? in_quotes(value.get<std::string>())
-                                                  : fmt::format("a JSON {}", value.type_name()),
-                                in_quotes(json_key)));
+ParsedLabel parse_label(ByteView content, const FieldInfo& field, std::string_view json_key) {
+  try {
+    return parse_sound_label(content, field, json_key);
+  } catch (const DataError& error) {
+    return {ParsedLabel::Kind::kBad, {}, error.what()};
   }
-  if (value.is_object()) {
-    throw DataError(
-        "holds a JSON object: name the label's key after the field, as in \"json:label\"");
+}
+
+ParsedLabel read_label(const FieldInfo& field, std::string_view json_key, uint64_t size,
+                       const std::function<ByteView()>& content) {
+  if (size <= kMaxLabelBytes) return parse_label(content(), field, json_key);
+  if (field.type != FieldType::kInteger) return {};
+  return {ParsedLabel::Kind::kBad, {}, too_large(size, kMaxLabelBytes)};
+}
+
+std::string fault_in_text(ByteView content, FieldType type) {
+  const std::string_view text = as_text(content);
+  const bool is_json = type == FieldType::kJson || type == FieldType::kValue;
+  if (type != FieldType::kText && type != FieldType::kInteger && !is_json) return {};
+  if (type == FieldType::kText && is_utf8(text)) return {};
+  try {
+    const Json value = parse_as_python_does(plain_text(text));
+    if (is_json ? !value.is_discarded() : label_of(value, true).has_value()) return {};
+    return fmt::format("is not {}: it holds {}", is_json ? "valid JSON" : "a whole number",
+                       in_quotes(text));
+  } catch (const DataError& error) {
+    return error.what();
   }
-  throw DataError(fmt::format("holds {}, which is not {}", in_quotes(text),
-                              is_class ? "a class's number" : "a number or an array of numbers"));
 }
 
 }  // namespace stoker

@@ -11,8 +11,8 @@ namespace stoker {
 class LabelColumn {
  public:
   // int64 and float64 mix, as float64. For any other difference from the labels so far it adds
-  // nothing, and throws a DataError whose text is the rest of a sentence about the new ones.
-  void add(const Labels& labels);
+  // nothing, and returns false.
+  bool add(const Labels& labels);
 
   Labels finish() const;
 
