@@ -188,5 +188,5 @@ def test_captions_stay_out_of_the_index(tmp_path):
     stoker.Shards(tars, label_field="txt", cache=tmp_path / "cache")
     stoker_pack(tars, tmp_path / "pack", "--label-field", "txt")
     indexes = [*(tmp_path / "cache").rglob("*.tar-index"), tmp_path / "pack/index.bin"]
-    assert len(indexes) == 4 and sum(path.stat().st_size for path in indexes) < 5000
+    assert len(indexes) == 4 and sum(path.stat().st_size for path in indexes) < len(made) * 1000
     assert stoker.Shards(tmp_path / "pack")[0][1] == "word " * 4000

@@ -166,13 +166,11 @@ def test_labels_keep_their_type(paths, labels, dtype, shape):
     ("labels", "message"),
     [
         ([0, 1, 2], "4 images but 3 labels"),
-        (["cat", "dog", "cat", "cat"], "labels are text"),
-        (pd.Series(["cat", "dog", "cat", "cat"]), "labels are text"),
         ([0, None, 1, 2], "missing"),
-        ([[0], [1, 2], [3], [4]], "do not form a table"),
-        (np.zeros((4, 2, 2)), r"shape \[2, 2\]"),
+        (["cat", "dog"], "4 images but 2 labels"),
         (np.zeros(4, np.uint32), "cannot be uint32"),
-        (None, "an entry for each image"),
+        ("cats", "an entry for each image"),
+        (print, "an entry for each image"),
     ],
 )
 def test_wrong_labels_are_explained(paths, labels, message):

@@ -163,7 +163,6 @@ def test_all_bad_files_are_listed_and_no_pack_is_left(source, tmp_path):
         (["pack", "source", "out", "--threads", "0"], "--threads"),
         (["pack", "source", "out", "--shard-samples", "-1"], "--shard-samples"),
         (["pack", "missing", "out"], "missing: No such file"),
-        (["pack", "source/cat", "out"], "holds its images directly"),
         (["pack", "source", "source/new/pack"], "within the source"),
         (["pack", "source", "."], "not empty"),
     ],

@@ -67,8 +67,8 @@ def test_captions_pack_without_options_and_then_need_a_choice(tmp_path):
     assert len(stoker.Records(tmp_path / "pack")) == 2
     with pytest.raises(stoker.DataError, match='no field "cls": its fields are jpg, txt'):
         stoker.Shards(tmp_path / "pack")
-    with pytest.warns(UserWarning, match="1.txt"):
-        assert stoker.Shards(tmp_path / "pack", label_field="txt").targets == ["a cat"]
+    with pytest.raises(stoker.DataError, match=r"Sample 1 in .* has no image"):
+        stoker.Shards(tmp_path / "pack", label_field="txt")
 
 
 def test_python_packs_chosen_samples_fields_and_labels(tars, tmp_path):

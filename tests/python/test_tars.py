@@ -297,15 +297,15 @@ def test_labels_of_other_kinds(tar):
     label = labelled(tar, "npy", map(npy, vectors))[1][1]
     assert (np.asarray(label).dtype, label.tolist()) == (np.float16, [3, 4, 5])
 
+    assert labelled(tar, "json", [b"[1, 2]", b"[3]"]).targets == [[1, 2], [3]]
+    for array in (vectors, np.array(["a"])):
+        assert labelled(tar, "npy", [npy(array)])[0][1].tolist() == array.tolist()
+
     for field, contents, choice, message in [
-        ("json", records, None, "json:label"),
         ("json", records, "json:label", 'no key "label", only {"Label", "url"}'),
-        ("json", records, "json:url", '"x" under "url"'),
+        ("json", [*records, b'{"Label": "x"}'], "json:Label", '"x" under "Label"'),
         ("json", [gaps], "json:a", 'a JSON null under "a"'),
         ("json", [b'{"a": 1,}'], "json:a", "not a valid JSON object"),
-        ("box", [b"[1, 2]", b"[3]"], None, "1.box in .* a vector of 1 int64"),
-        ("npy", [npy(vectors)], None, r"shape \(2, 3\)"),
-        ("npy", [npy(np.array(["a"]))], None, "<U1"),
         ("npy", [npy(vectors[0])[:-1]], None, "size"),
     ]:
         with pytest.raises(stoker.DataError, match=message):

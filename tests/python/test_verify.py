@@ -162,7 +162,7 @@ def test_a_folder_without_classes_is_checked_too(tmp_path):
     (tmp_path / "3.jpg").symlink_to("nowhere")
     report = report_on(tmp_path)
     assert kinds(report) == [("bad_image", "2.JPG"), ("io_error", "3.jpg")]
-    assert "ImageList" in report["warnings"][0]
+    assert "labels.csv" in report["warnings"][0]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs names that are not UTF-8")

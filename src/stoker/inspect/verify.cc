@@ -5,11 +5,22 @@
 #include <set>
 
 #include "stoker/dataset/pack/pack_check.h"
+#include "stoker/dataset/record/record_store.h"
 #include "stoker/inspect/inspection.h"
 #include "stoker/text/text.h"
 
 namespace stoker::inspect {
 namespace {
+
+// Opening has checked the labels that are numbers.
+std::shared_ptr<const SampleStore> unchecked_part_of(const OpenedImages& images) {
+  const auto* records = dynamic_cast<const RecordStore*>(images.store.get());
+  if (records == nullptr || !records->gives_bundles() || !images.has_label_table) {
+    return images.store;
+  }
+  const Fields& fields = records->table().fields();
+  return records->with({.fields = FieldRanks::for_label(fields, images.choice).others(fields)});
+}
 
 class Verifier {
  public:
@@ -24,7 +35,7 @@ class Verifier {
       for (const std::string& warning : report_.warnings) options_.on_warning(warning);
       if (images->kind == DatasetKind::kPack) check_shards(images->paths[0]);
       inspect_images(
-          images->store, options_.threads,
+          unchecked_part_of(*images), options_.threads,
           [&](uint64_t index, const ImageFinding& finding) {
             note(*images->store, index, finding);
           },

@@ -113,6 +113,7 @@ class Chooser {
         if (has_image) is_beside_image[member.field] = true;
         is_readable(member);
       }
+      if (!has_image && source_.is_cut) return chosen_.skipped.push_back(row);
       if (!has_image && members_.size() == 1) lone.push_back(row);
       // Only a user who names the image has said that each sample has one.
       if (!choice_.image.empty() && image_.pick(members_) == nullptr && resembles_sample() &&

@@ -52,6 +52,14 @@ bool FieldRanks::has_any() const {
   return std::ranges::any_of(ranks_, [](size_t rank) { return rank != kUnwanted; });
 }
 
+FieldRanks FieldRanks::others(const Fields& fields) const {
+  FieldRanks result;
+  for (uint32_t field = 0; field < fields.size(); ++field) {
+    result.ranks_.push_back(has(field) ? kUnwanted : 0);
+  }
+  return result;
+}
+
 const Member* FieldRanks::pick(const Members& members) const {
   const Member* best = nullptr;
   for (const Member& member : members) {

@@ -50,6 +50,8 @@ class FieldRanks {
 
   bool has(uint32_t field) const { return field < ranks_.size() && ranks_[field] != kUnwanted; }
   bool has_any() const;
+  // The fields that these leave out.
+  FieldRanks others(const Fields& fields) const;
   // The preferred one among the members, or null.
   const Member* pick(const Members& members) const;
 

@@ -97,7 +97,8 @@ void read_folder(WalkedFolder& folder, const std::string& root, ReadOnlyFileSyst
     if (kind == FileKind::kFolder) {
       folder.folders.push_back({std::move(path), std::move(parents)});
     } else {
-      (kind == FileKind::kFile ? folder.files : folder.others).push_back(std::move(path));
+      // A broken link stays a member, so that reading it tells what is missing.
+      (kind == FileKind::kOther ? folder.others : folder.files).push_back(std::move(path));
     }
   }
 }

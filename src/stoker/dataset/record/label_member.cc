@@ -75,7 +75,7 @@ std::optional<Labels> parse_numpy(ByteView content) {
 
 // The text without the UTF-8 byte-order mark and the white space that editors add around it.
 std::string_view plain_text(std::string_view text) {
-  if (!is_utf8(text) || text.find('\0') != std::string_view::npos) {
+  if (!is_utf8(text) || text.substr(0, 2).find('\0') != std::string_view::npos) {
     throw DataError(fmt::format("holds {}, which is not UTF-8 text (UTF-16?): save it as UTF-8",
                                 in_quotes(text)));
   }
@@ -87,7 +87,7 @@ std::string_view plain_text(std::string_view text) {
 
 // JSON has no "007" and no "+7", and its parser would take a zero byte for the end.
 Json parse_value(std::string_view text) {
-  if (text.find('\0') != std::string_view::npos) return nullptr;
+  if (text.find('\0') != std::string_view::npos) return Json::value_t::discarded;
   const auto integer = integer_in<int64_t>(text.substr(text.starts_with('+') ? 1 : 0));
   return integer ? Json(*integer) : Json::parse(text, nullptr, /*allow_exceptions=*/false);
 }

@@ -35,7 +35,9 @@ class RecordStore final : public SampleStore, public Cacheable {
   bool selects(uint32_t field) const { return !selection_.fields || selection_.fields->has(field); }
   // The members that read() gives, in that order. Throws DataError if a chosen one is missing.
   Members members(uint64_t index) const;
-  // A store of the same samples, with each one's first image alone.
+  // A store of the same samples, with other fields.
+  std::shared_ptr<const RecordStore> with(Selection selection) const;
+  // Likewise with each one's first image alone.
   std::shared_ptr<const RecordStore> first_images() const;
   // Likewise with each one's label alone, for a store that reads labels.
   std::shared_ptr<const RecordStore> labels_alone() const;
@@ -57,7 +59,6 @@ class RecordStore final : public SampleStore, public Cacheable {
   std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const override;
 
  private:
-  std::shared_ptr<const RecordStore> with(Selection selection) const;
   std::optional<Member> namesake(uint64_t row) const;
   void read_members(uint64_t index, Bytes& out, std::optional<uint64_t>* version) const;
   void seal(uint64_t row, const Members& members, const std::vector<MemberReader::Piece>& pieces,
