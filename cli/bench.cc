@@ -13,6 +13,7 @@
 #include "stoker/os/cpu_count.h"
 #include "stoker/os/mount.h"
 #include "stoker/storage/measured_files.h"
+#include "stoker/storage/path.h"
 #include "stoker/text/humanize.h"
 #include "stoker/text/report_json.h"
 #include "stoker/text/text.h"
@@ -80,7 +81,7 @@ std::vector<std::string> notes_on(const BenchResult& result) {
         "The files came from memory: they lie there, or in a page cache that could not be emptied. "
         "A disk or server behind it was not measured.");
   } else if (result.found.limit != Limit::kDecoding && bytes < memory / 2 &&
-             !result.mount.type.starts_with("fuse")) {
+             !result.mount.type.starts_with("fuse") && !is_url(result.probe.place)) {
     notes.push_back(fmt::format(
         "This was measured past the page cache. That has room for all {}, so epochs after the "
         "first may reach the {} images a second of decoding.",
@@ -167,7 +168,8 @@ void add_bench(CLI::App& app) {
       ->check(CLI::Range(0.1, 3600.0).description(""));
   command->footer(
       "Example:\n"
-      "  stoker bench /nfs/imagenet/train\n\n"
+      "  stoker bench /nfs/imagenet/train\n"
+      "  stoker bench s3://datasets/imagenet/train\n\n"
       "Exit status: 0 measured; 2 wrong usage, or nothing can be read.");
   command->callback([arguments] {
     const BenchResult result = measure_path(*arguments);

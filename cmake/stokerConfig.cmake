@@ -3,7 +3,7 @@
 include(CMakeFindDependencyMacro)
 
 list(PREPEND CMAKE_MODULE_PATH "${CMAKE_CURRENT_LIST_DIR}")
-foreach(stoker_dependency Threads JPEG PNG WebP ZLIB OpenSSL hwy xxHash utf8proc fmt)
+foreach(stoker_dependency Threads JPEG PNG WebP ZLIB OpenSSL CURL EXPAT hwy xxHash utf8proc fmt)
   find_dependency(${stoker_dependency})
 endforeach()
 list(POP_FRONT CMAKE_MODULE_PATH)

@@ -39,6 +39,7 @@ class PythonMeter {
     counters.python = usage_.stop(idle);
     counters.python_idle_seconds = seconds_of(idle);
     meter_->add(counters);
+    meter_->add_requests_of_thread();
     if (lane_) lane_.span("Python", usage_.started() + idle, meter_now(), {{"samples", samples}});
   }
 
@@ -99,6 +100,10 @@ nb::dict stats_of(const LoopHandle& self, const Setup& setup) {
   stats["seconds_per_read"] = found.seconds_per_read;
   stats["read_bytes_per_second"] = found.read_bytes_per_second;
   stats["bytes_per_sample"] = found.bytes_per_sample;
+  stats["requests"] = static_cast<uint64_t>(found.requests.sent);
+  stats["throttled_requests"] = static_cast<uint64_t>(found.requests.throttled);
+  stats["failed_requests"] = static_cast<uint64_t>(found.requests.failed);
+  stats["hedged_requests"] = static_cast<uint64_t>(found.requests.hedged);
   stats["decode_seconds_per_sample"] = found.decode_seconds_per_sample;
   stats["python_seconds_per_sample"] = found.python_seconds_per_sample;
   stats["cache_hit_share"] = setup.has_cache ? std::optional(found.cache_hit_share) : std::nullopt;

@@ -10,6 +10,7 @@
 #include "stoker/loader/read/path_memory.h"
 #include "stoker/loader/read/path_reader.h"
 #include "stoker/metrics/thread_usage.h"
+#include "stoker/remote/botocore_keys.h"
 #include "stoker/text/text.h"
 #include "waiting.h"
 
@@ -77,6 +78,11 @@ std::string cannot_cache(const IoError& error, const std::string& folder) {
 }
 
 void bind_paths(nb::module_& module) {
+  module.def(
+      "set_botocore_python",
+      [](const nb::bytes& python) { set_botocore_python(std::string(view_of(python))); },
+      "python"_a);
+
   nb::class_<CacheHandle>(module, "OpenCache")
       .def_static("open", open_cache, "folder"_a, "budget"_a.none())
       .def_prop_ro("budget", [](const CacheHandle& self) { return self.cache->budget(); })

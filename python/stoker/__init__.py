@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from stoker import transforms
+from stoker._base.botocore import use_this_botocore as _use_this_botocore
 from stoker._base.pillow import use_this_pillow as _use_this_pillow
 from stoker._base.worker_info import get_worker_info
 from stoker._core import DataError, UsageError
@@ -57,6 +58,7 @@ for _class in (
     _class.__module__ = __name__
 
 _use_this_pillow()
+_use_this_botocore()
 _adapt_frameworks()
 
 

@@ -17,9 +17,9 @@ def main() -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     # Only for these, since the others pass their environment on to a job.
-    decodes = sys.argv[1:2] in (["pack"], ["verify"], ["bench"])
-    if decodes and not os.environ.get("STOKER_PILLOW_PYTHON"):
-        os.environ["STOKER_PILLOW_PYTHON"] = _pillow.interpreter()
+    if sys.argv[1:2] in (["pack"], ["verify"], ["bench"]):
+        for name in ("STOKER_PILLOW_PYTHON", "STOKER_BOTOCORE_PYTHON"):
+            os.environ[name] = os.environ.get(name) or _pillow.interpreter()
     os.execv(executable, ["stoker", *sys.argv[1:]])
 
 

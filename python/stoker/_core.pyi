@@ -414,6 +414,7 @@ class Setup:
     persistent_workers: bool
     def set_path(self, path: bytes, /) -> None: ...
 
+def set_botocore_python(python: bytes) -> None: ...
 def remote_file_system(path: bytes) -> str:
     """Its type; empty for a local one."""
 

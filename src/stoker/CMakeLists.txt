@@ -14,7 +14,8 @@ target_link_libraries(
   stoker
   PUBLIC Threads::Threads fmt::fmt
   PRIVATE JPEG::JPEG PNG::PNG WebP::webpdemux ZLIB::ZLIB OpenSSL::Crypto hwy::hwy xxHash::xxhash
-          utf8proc::utf8proc $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+          utf8proc::utf8proc CURL::libcurl EXPAT::EXPAT
+          $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 include("${PROJECT_SOURCE_DIR}/cmake/HelperScripts.cmake")
 

@@ -4,7 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from buckets import Minio, isolate
 from pictures import draw_folder
+from proxy import Proxy
 
 # A shell's background jobs ignore Ctrl-C, which the processes that tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -56,6 +58,29 @@ def make_pack(tmp_path_factory):
 def pack(folder, make_pack):
     """The pack of `folder`. Shared too."""
     return make_pack(folder)
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    """A real MinIO on loopback. Tests that read from it ask for `bucket`."""
+    server = Minio(tmp_path_factory.mktemp("minio"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def bucket(minio, monkeypatch, tmp_path):
+    """A new, private bucket, with AWS's variables set for it. See buckets.Bucket."""
+    isolate(monkeypatch, tmp_path, minio.variables())
+    return minio.make_bucket()
+
+
+@pytest.fixture
+def proxy(bucket, minio, monkeypatch):
+    """Stands between Stoker and `bucket`, notes each request, and does what its `rule` says."""
+    with Proxy(minio.port) as started:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", started.url)
+        yield started
 
 
 @pytest.fixture(scope="session", autouse=True)

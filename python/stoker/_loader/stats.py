@@ -26,7 +26,15 @@ _traces: set[bytes] = set()
 class LoaderStats:
     """Prints as one sentence. docs/reference/stats.md describes the fields."""
 
-    limit: Literal["model", "storage_latency", "storage_bandwidth", "decoding", "python", "unknown"]
+    limit: Literal[
+        "model",
+        "storage_latency",
+        "storage_bandwidth",
+        "storage_throttling",
+        "decoding",
+        "python",
+        "unknown",
+    ]
     waited: float
     """The share of the time, from 0 to 1, that the trainer waited for data."""
     cause: str
@@ -48,6 +56,11 @@ class LoaderStats:
     deferred_share: float | None
     forcing_line: str | None
     slowest_line: str | None
+    requests: int = 0
+    """To buckets and web servers, in the latest pass. The next three are parts of it."""
+    throttled_requests: int = 0
+    failed_requests: int = 0
+    hedged_requests: int = 0
 
     def __repr__(self) -> str:
         return self.message

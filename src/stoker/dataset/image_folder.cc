@@ -14,6 +14,7 @@
 #include "stoker/dataset/pack/pack_layout.h"
 #include "stoker/os/pages.h"
 #include "stoker/storage/path.h"
+#include "stoker/storage/url_files.h"
 #include "stoker/text/text.h"
 #include "stoker/text/unicode.h"
 
@@ -66,6 +67,7 @@ std::vector<size_t> match_classes(const ClassNames& folders, const ClassNames& c
 ImageFolder list_image_folder(const std::string& root, const ListingOptions& options,
                               FileSystem& files) {
   std::string absolute_root = absolute_path(root);
+  begin_opening(absolute_root);
   if (!options.cache.empty() && lies_within(files, options.cache, absolute_root)) {
     throw UsageError(fmt::format(
         "The cache {} lies within the dataset, {}, and would become a part of it. Choose a place "

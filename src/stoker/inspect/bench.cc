@@ -82,8 +82,11 @@ class Reader {
   void read() {
     attempt([&](uint64_t index) {
       thread_local Bytes bytes;
+      const Clock::time_point started = Clock::now();
       store_->read(index, kMainField, bytes);
       const std::lock_guard lock(mutex);
+      read_seconds += seconds_of(Clock::now() - started);
+      requests += std::exchange(requests_of_thread(), {});
       ++samples_read;
       bytes_read += static_cast<double>(bytes.size());
       const bool has_room = held.size() < kMostHeldImages && bytes_read <= kMostHeldBytes;
@@ -133,6 +136,8 @@ class Reader {
   // All guarded by mutex.
   double samples_read = 0;
   double bytes_read = 0;
+  double read_seconds = 0;
+  RequestCounts requests;
   std::vector<HeldImage> held;
   std::vector<double> openings, firsts, agains, wholes;
   size_t sleeps = 0;
@@ -232,6 +237,9 @@ class Bench {
       if (depth == deepest || readers < depth) break;
     }
     measured_.bytes_per_sample = ratio(reader_->bytes_read, reader_->samples_read);
+    if (is_throttled(reader_->requests, reader_->read_seconds)) {
+      measured_.throttled_share = ratio(reader_->requests.throttled, reader_->requests.sent);
+    }
   }
 
   void measure_decoding() {
@@ -356,6 +364,9 @@ Findings diagnose(const BenchMeasurements& measured) {
   if (measured.from_memory ||
       measured.decoded_samples_per_second <= measured.read_samples_per_second) {
     found.limit = Limit::kDecoding;
+  } else if (measured.throttled_share > 0) {
+    found.limit = Limit::kStorageThrottling;
+    found.throttled_share = measured.throttled_share;
   } else {
     found.limit = link_is_full ? Limit::kStorageBandwidth : Limit::kStorageLatency;
   }

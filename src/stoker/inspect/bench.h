@@ -30,6 +30,8 @@ struct BenchMeasurements {
   // Storage, with as many reads at once as helped.
   int reads_at_once = 0;
   bool saturated = false;  // more did not help
+  // The share of the requests that a server told to slow down, if that took much of the time.
+  double throttled_share = 0;
   double read_samples_per_second = 0;
   double bytes_per_sample = 0;
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <deque>
 #include <filesystem>
+#include <functional>
 
 #include "stoker/dataset/folder/file_store.h"
 #include "stoker/dataset/folder_survey.h"
@@ -17,6 +18,7 @@
 #include "stoker/storage/path.h"
 #include "stoker/storage/path_pattern.h"
 #include "stoker/storage/tar_reader.h"
+#include "stoker/storage/url_files.h"
 #include "stoker/text/humanize.h"
 #include "stoker/text/strings.h"
 #include "stoker/text/text.h"
@@ -116,10 +118,28 @@ DatasetProbe probe_shards(const std::vector<std::string>& paths, const Search& s
   return probe_tars(paths, search, files);
 }
 
-// Does not use ReadOnlyFileSystem::list(), which cannot stop halfway through a folder of millions.
+// Unlike ReadOnlyFileSystem::list(), it can stop halfway through a folder of millions: when `visit`
+// returns false. It does not ask whether a name that looks like an image's is a folder's.
+std::error_code visit_folder(const std::string& folder,
+                             const std::function<bool(FolderEntry)>& visit) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  if (is_url(folder)) {
+    visit_url_folder(folder, visit);
+    return error;
+  }
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    std::string name = entry->path().filename();
+    std::error_code ignored;
+    const bool is_folder = !looks_like_image(name) && entry->is_directory(ignored);
+    if (!visit({std::move(name), is_folder ? FileKind::kFolder : FileKind::kFile})) break;
+  }
+  return error;
+}
+
 DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limit,
                           FileSystem& files) {
-  namespace fs = std::filesystem;
   const Search search(limit);
   NameTable images;
   std::vector<FolderEntry> in_root;  // all but the images
@@ -129,21 +149,18 @@ DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limi
   for (; !folders.empty() && (!survey || !search.is_over(images.size())); folders.pop_front()) {
     const std::string& folder = folders.front();
     const uint64_t before = images.size();
-    std::error_code error;
-    for (fs::directory_iterator entry(join_path(root, folder), error);
-         !error && entry != fs::directory_iterator(); entry.increment(error)) {
-      const std::string name = entry->path().filename();
-      const std::string path = folder.empty() ? name : join_path(folder, name);
-      std::error_code ignored;
-      if (looks_like_image(name)) {
+    const auto visit = [&](FolderEntry entry) {
+      const std::string path = folder.empty() ? entry.name : join_path(folder, entry.name);
+      if (entry.kind == FileKind::kFile && looks_like_image(entry.name)) {
         images.add(path);
       } else {
-        const FileKind kind = entry->is_directory(ignored) ? FileKind::kFolder : FileKind::kFile;
-        if (kind == FileKind::kFolder && !name.starts_with('.')) folders.push_back(path);
-        if (!survey) in_root.push_back({name, kind});
+        if (entry.kind == FileKind::kFolder && !entry.name.starts_with('.'))
+          folders.push_back(path);
+        if (!survey) in_root.push_back(std::move(entry));
       }
-      if (search.is_over(images.size())) break;
-    }
+      return !search.is_over(images.size());
+    };
+    const std::error_code error = visit_folder(join_path(root, folder), visit);
     if (error && folder.empty()) throw IoError::cannot(error.value(), "list " + printable(root));
     if (!survey) {
       survey.emplace(files, root, in_root);
@@ -170,8 +187,11 @@ DatasetProbe probe_folder(const std::string& root, std::chrono::nanoseconds limi
 DatasetProbe probe_dataset(const std::string& path, std::chrono::nanoseconds limit,
                            FileSystem& files) {
   const std::string place = absolute_path(path);
-  if (files.status(place).kind == FileKind::kFolder) return probe_folder(place, limit, files);
-  return probe_shards(paths_named_by(files, path), Search(limit), files);
+  const std::vector<std::string> named = paths_named_by(files, path);
+  if (named[0] == place && files.status(place).kind == FileKind::kFolder) {
+    return probe_folder(place, limit, files);
+  }
+  return probe_shards(named, Search(limit), files);
 }
 
 }  // namespace stoker::inspect

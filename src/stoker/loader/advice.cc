@@ -47,6 +47,10 @@ class Advisor {
         return fmt::format("storage bandwidth is the limit ({}{}, at {} a sample)",
                            per_second(found_.link_bytes_per_second), on_file_system(),
                            about_bytes(found_.bytes_per_sample));
+      case Limit::kStorageThrottling:
+        return fmt::format(
+            "throttling is the limit (the server told {} of the requests to slow down)",
+            percent(found_.throttled_share));
       case Limit::kDecoding:
         return fmt::format("{} is the limit ({} an image on {}{})",
                            setup_.data == Data::kMemory ? "transforming" : "decoding",
@@ -76,6 +80,8 @@ class Advisor {
         return for_model();
       case Limit::kStorageLatency:
         if (setup_.data == Data::kPython) return for_python_reads();
+        return cache_will_help() ? let_cache_fill() : for_latency();
+      case Limit::kStorageThrottling:  // Fewer requests cure it, as they cure latency.
         return cache_will_help() ? let_cache_fill() : for_latency();
       case Limit::kStorageBandwidth:
         return cache_will_help() ? let_cache_fill() : for_bandwidth();

@@ -12,6 +12,7 @@
 #endif
 
 #include "stoker/os/system_paths.h"
+#include "stoker/text/url.h"
 
 namespace stoker {
 namespace {
@@ -42,7 +43,7 @@ bool mount_holds(std::string_view point, std::string_view path) {
 bool Mount::is_remote() const {
   constexpr std::array kRemote = {"nfs",  "cifs",    "smb",   "lustre", "gpfs", "beegfs",
                                   "ceph", "weka",    "panfs", "afs",    "9p",   "virtiofs",
-                                  "fuse", "macfuse", "afp",   "webdav"};
+                                  "fuse", "macfuse", "afp",   "webdav", "s3",   "http"};
   return type != "fuseblk" &&
          std::ranges::any_of(kRemote, [&](const char* name) { return type.starts_with(name); });
 }
@@ -88,6 +89,9 @@ Mount find_mount(std::string_view table, std::string_view path) {
 }
 
 Mount mount_of(const std::string& path) {
+  if (const std::string_view scheme = url_scheme(path); !scheme.empty()) {
+    return {std::string(scheme), std::string(url_authority(path)), std::string(url_origin(path))};
+  }
   std::error_code error;
   const std::filesystem::path real =
       std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);

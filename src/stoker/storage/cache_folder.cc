@@ -56,6 +56,9 @@ std::optional<uint64_t> parse_cache_size(std::string_view text) {
 std::string chosen_cache(std::string_view cache) {
   const std::string place = cache.empty() ? own_variable("STOKER_CACHE") : std::string(cache);
   if (place.empty()) return {};
+  if (is_url(place)) {
+    throw UsageError("The cache is a URL, but it must be a folder on a local disk.");
+  }
   // No shell has seen a value that comes from a job's description or a container's.
   const std::string home = own_variable("HOME");
   if (place.starts_with("~/") && !home.empty()) {

@@ -74,8 +74,8 @@ class FileSystem : public ReadOnlyFileSystem {
   virtual std::unique_ptr<FileLock> try_lock(const std::string& path) = 0;
 };
 
-// The operating system's files, with retries (retrying_files.h). Never destroyed, so a thread may
-// use them while the process exits.
+// The operating system's files, with retries (retrying_files.h), and URLs (url_files.h). Never
+// destroyed, so a thread may use them while the process exits.
 FileSystem& system_files();
 
 // Creates the file and waits until it is on the disk.

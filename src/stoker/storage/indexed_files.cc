@@ -8,7 +8,9 @@
 #include <thread>
 #include <utility>
 
+#include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
+#include "stoker/storage/url_files.h"
 #include "stoker/text/text.h"
 
 namespace stoker {
@@ -32,6 +34,15 @@ class Turn {
   std::atomic<pid_t>& holder_;
 };
 
+std::optional<size_t> read_unless_replaced(const ReadableFile& file, uint64_t offset,
+                                           std::span<uint8_t> out) {
+  try {
+    return file.read(offset, out);
+  } catch (const FileReplaced&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 IndexedFiles::IndexedFiles(ReadOnlyFileSystem& files, std::vector<File> list, Fits fits)
@@ -42,7 +53,13 @@ IndexedFiles::IndexedFiles(ReadOnlyFileSystem& files, std::vector<File> list, Fi
       open_(list_.size()) {
   for (size_t number = 0; number < list_.size(); ++number) {
     states_[number].accepted = list_[number].version;
+    if (any_url_.empty() && is_url(path(number))) any_url_ = path(number);
   }
+}
+
+void IndexedFiles::begin_pass() const {
+  begin_pass_over(any_url_);
+  ++pass_;
 }
 
 size_t IndexedFiles::read(size_t number, uint64_t offset, std::span<uint8_t> out) const {
@@ -58,10 +75,10 @@ size_t IndexedFiles::read(size_t number, uint64_t offset, std::span<uint8_t> out
       file = opened.get();
       version = hash_of(file->stamp());
     }
-    const size_t count = file->read(offset, out);
-    if (hash_of(file->stamp_now()) == version) {
+    const std::optional<size_t> count = read_unless_replaced(*file, offset, out);
+    if (count && hash_of(file->stamp_now()) == version) {
       if (opened) open_.offer(number, std::move(opened));
-      return count;
+      return *count;
     }
     if (open_.kept(number) == file) open_.forget(number);
   }

@@ -40,7 +40,7 @@ class IndexedFiles {
   const std::string& path(size_t number) const { return list_[number].path; }
   bool all_stay_open() const { return open_.all_fit(); }
 
-  void begin_pass() const { ++pass_; }
+  void begin_pass() const;
 
   // read(), version() and open() throw changed() for a file that the index does not fit, and
   // IoError. read() is like ReadableFile::read().
@@ -71,6 +71,7 @@ class IndexedFiles {
   mutable std::vector<State> states_;
   mutable std::atomic<uint64_t> pass_ = 1;
   const OpenFiles open_;
+  std::string any_url_;  // empty if no file has one
 };
 
 }  // namespace stoker

@@ -9,6 +9,7 @@
 #include "stoker/base/error.h"
 #include "stoker/text/strings.h"
 #include "stoker/text/text.h"
+#include "stoker/text/url.h"
 
 namespace stoker {
 namespace {
@@ -19,7 +20,46 @@ void append_components(std::string& result, std::string_view path) {
   }
 }
 
+// The rest of such a path is not shown, since it may hold a password.
+void refuse_other_url(std::string_view path) {
+  const std::string_view scheme = path.substr(0, path.find(":/"));
+  if (scheme == path || scheme.size() < 2 || !std::ranges::all_of(scheme, is_letter_or_digit))
+    return;
+  if (path.substr(scheme.size()).starts_with("://")) {
+    throw UsageError(fmt::format(
+        "Stoker reads s3://, https:// and http://, but not {}://. Most stores have an S3 endpoint: "
+        "name it in AWS_ENDPOINT_URL, and write s3://.",
+        scheme));
+  }
+  if (!is_url(fmt::format("{}://", scheme))) return;
+  throw UsageError(fmt::format(
+      "A path starts with {0}:/ and not {0}://, as after pathlib.Path. Pass a URL as a string.",
+      scheme));
+}
+
 }  // namespace
+
+bool is_url(std::string_view path) { return !url_scheme(path).empty(); }
+
+bool can_be_listed(std::string_view path) { return !url_scheme(path).starts_with("http"); }
+
+void check_url(std::string_view url) {
+  if (!is_plain_authority(url_authority(url))) {
+    throw UsageError(fmt::format(
+        "After {}:// a URL must name only a {}, with no user name or password. Credentials come "
+        "from AWS's variables and profiles.",
+        url_scheme(url), can_be_listed(url) ? "bucket" : "host and perhaps a port"));
+  }
+  // In a key, these are characters like any other.
+  const size_t query =
+      (can_be_listed(url) ? url.substr(0, url_origin(url).size() + 1) : url).find_first_of("?#");
+  if (query == std::string_view::npos) return;
+  throw UsageError(fmt::format(
+      "{} is followed by \"{}\" and more, which Stoker refuses, since that is often a signature "
+      "and "
+      "would show in messages and packs. Leave it out, or reach a private bucket by s3://.",
+      printable(url.substr(0, query)), url[query]));
+}
 
 std::string join_path(std::string_view folder, std::string_view name) {
   std::string path;
@@ -40,20 +80,26 @@ std::string working_folder() {
 
 std::string absolute_path(std::string_view path, std::string_view base) {
   if (path.empty()) throw UsageError("A path is empty. For the working directory, write \".\".");
+  if (is_url(path)) check_url(path);
   if (path.find('\0') != std::string_view::npos) {
     throw UsageError(fmt::format("{} is no path: it holds a zero byte.", printable(path)));
   }
+  if (is_url(path)) return std::string(path.substr(0, path.find_last_not_of('/') + 1));
   std::string result;
-  if (!path.starts_with('/')) append_components(result, base);
+  if (!path.starts_with('/')) {
+    refuse_other_url(path);
+    append_components(result, base);
+  }
   append_components(result, path);
   return result.empty() ? "/" : result;
 }
 
 std::string absolute_path(std::string_view path) {
-  return absolute_path(path, path.starts_with('/') ? "/" : working_folder());
+  return absolute_path(path, path.starts_with('/') || is_url(path) ? "/" : working_folder());
 }
 
 std::vector<FileId> folder_and_parents(ReadOnlyFileSystem& files, std::string folder) {
+  if (is_url(folder)) return {};  // No link leads out of a bucket.
   std::vector<FileId> chain;
   for (;; folder = join_path(folder, "..")) {
     FileStatus status;
@@ -69,6 +115,7 @@ std::vector<FileId> folder_and_parents(ReadOnlyFileSystem& files, std::string fo
 }
 
 bool lies_within(ReadOnlyFileSystem& files, const std::string& path, const std::string& folder) {
+  if (is_url(path) || is_url(folder)) return false;
   const FileStatus outer = files.status(folder);
   if (outer.kind != FileKind::kFolder) return false;
   const std::string absolute = absolute_path(path);

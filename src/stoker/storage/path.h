@@ -8,6 +8,16 @@
 
 namespace stoker {
 
+// Whether it starts with s3://, https:// or http://.
+bool is_url(std::string_view path);
+
+// False for the URL of a web server, which has no folders that a program could list.
+bool can_be_listed(std::string_view path);
+
+// Throws UsageError if the URL has a user name or a query. Those are often credentials, and paths
+// go into messages, traces and packs. The message shows neither.
+void check_url(std::string_view url);
+
 std::string join_path(std::string_view folder, std::string_view name);
 
 // Throws IoError if the folder has been removed.
@@ -15,6 +25,7 @@ std::string working_folder();
 
 // `path` as seen from the absolute folder `base`, without "." and spare slashes. ".." stays: after
 // a link it does not undo the name before it. Throws UsageError if `path` is empty or holds a zero.
+// A URL is checked, and loses only its final slashes: any other character may be a part of a key.
 std::string absolute_path(std::string_view path, std::string_view base);
 // As seen from the working folder.
 std::string absolute_path(std::string_view path);

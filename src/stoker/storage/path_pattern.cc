@@ -4,14 +4,17 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
 #include <optional>
 #include <utility>
 
 #include "stoker/base/error.h"
 #include "stoker/storage/path.h"
+#include "stoker/storage/url_files.h"
 #include "stoker/text/integer_in.h"
 #include "stoker/text/text.h"
+#include "stoker/text/url.h"
 
 namespace stoker {
 namespace {
@@ -75,6 +78,19 @@ Strings expand_braces(std::string_view pattern) {
   return paths;
 }
 
+// Whether a file has the pattern for its name. A bucket that may not be listed denies that a key is
+// missing, and the URL of a web server holds no such characters.
+bool exists_literally(ReadOnlyFileSystem& files, const std::string& pattern) {
+  if (!is_url(pattern)) return files.status(pattern).kind != FileKind::kMissing;
+  if (!can_be_listed(pattern) || url_origin(pattern).find('{') != kNone) return false;
+  try {
+    return files.status(pattern).kind != FileKind::kMissing;
+  } catch (const IoError& error) {
+    if (error.error_number() != EACCES) throw;
+    return false;
+  }
+}
+
 // Adds what `rest` matches under `folder`.
 void add_matches(ReadOnlyFileSystem& files, const std::string& folder, std::string_view rest,
                  Strings& matches) {
@@ -86,12 +102,14 @@ void add_matches(ReadOnlyFileSystem& files, const std::string& folder, std::stri
   rest.remove_prefix(std::min(part.size() + 1, rest.size()));
   // A name may hold such characters itself, as "data [old]" does.
   if (const std::string literal = join_path(folder, part);
-      files.status(literal).kind != FileKind::kMissing) {
+      // A policy may hide the folders above a dataset.
+      (is_url(folder) && !rest.empty() && part.find_first_of(kWildcards) == kNone) ||
+      exists_literally(files, literal)) {
     add_matches(files, literal, rest, matches);
     return;
   }
   if (part.find_first_of(kWildcards) == kNone) return;
-  if (files.status(folder).kind != FileKind::kFolder) return;
+  if (can_be_listed(folder) && files.status(folder).kind != FileKind::kFolder) return;
   std::vector<FolderEntry> entries = files.list(folder);
   std::ranges::sort(entries, {}, &FolderEntry::name);
   for (const FolderEntry& entry : entries) {
@@ -104,15 +122,21 @@ void add_matches(ReadOnlyFileSystem& files, const std::string& folder, std::stri
 }  // namespace
 
 Strings expand_pattern(ReadOnlyFileSystem& files, std::string_view pattern) {
-  const std::string base = pattern.starts_with('/') ? "/" : working_folder();
+  const std::string base = pattern.starts_with('/') || is_url(pattern) ? "/" : working_folder();
   Strings paths;
   for (const std::string& path : expand_braces(pattern)) {
-    if (path.find_first_of(kWildcards) == kNone) {
+    const std::string origin(is_url(path) ? url_origin(path) : "");
+    // Only a star is meant as a wildcard where nothing can be listed.
+    if (path.find_first_of(can_be_listed(path) ? kWildcards : "*", origin.size()) == kNone) {
       paths.push_back(absolute_path(path, base));
       continue;
     }
     const size_t before = paths.size();
-    add_matches(files, path.starts_with('/') ? "/" : base, path, paths);
+    if (origin.empty()) {
+      add_matches(files, path.starts_with('/') ? "/" : base, path, paths);
+    } else {
+      add_matches(files, origin, std::string_view(path).substr(origin.size() + 1), paths);
+    }
     check_path_count(pattern, paths.size());
     if (paths.size() == before) {
       throw UsageError(fmt::format("No file matches {}. Check the pattern.",
@@ -125,8 +149,8 @@ Strings expand_pattern(ReadOnlyFileSystem& files, std::string_view pattern) {
 std::vector<std::string> paths_named_by(ReadOnlyFileSystem& files, const std::string& path) {
   std::string literal = absolute_path(path);
   const bool is_pattern = path.find_first_of("*?[{") != kNone;
-  if (is_pattern && files.status(literal).kind == FileKind::kMissing)
-    return expand_pattern(files, path);
+  begin_opening(literal);
+  if (is_pattern && !exists_literally(files, literal)) return expand_pattern(files, path);
   return {std::move(literal)};
 }
 

@@ -13,7 +13,8 @@ namespace stoker {
 // UsageError if the latter match nothing or there are over a million paths, and IoError.
 std::vector<std::string> expand_pattern(ReadOnlyFileSystem& files, std::string_view pattern);
 
-// Like expand_pattern(), but a path that exists or is no pattern stands for itself.
+// Like expand_pattern(), but a path that exists or is no pattern stands for itself. It is the
+// first step of opening a dataset, so it calls begin_opening() (url_files.h).
 std::vector<std::string> paths_named_by(ReadOnlyFileSystem& files, const std::string& path);
 
 }  // namespace stoker

@@ -9,6 +9,7 @@
 namespace stoker {
 
 void read_file(ReadOnlyFileSystem& files, const std::string& path, uint64_t max_size, Bytes& out) {
+  if (files.fetch(path, max_size, out)) return;
   const auto file = files.open(path);
   if (file->size() > max_size) {
     throw DataError(fmt::format("{} {}.", printable(path), too_large(file->size(), max_size)));

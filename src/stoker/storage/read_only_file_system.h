@@ -4,11 +4,13 @@
 #include <compare>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "stoker/base/bytes.h"
+#include "stoker/base/error.h"
 #include "stoker/os/mount.h"
 
 namespace stoker {
@@ -47,6 +49,12 @@ struct FolderEntry {
   FileKind kind = FileKind::kUnknown;  // as far as the folder itself tells
 };
 
+// Thrown by a read of an object that a bucket or a web server has replaced since it was opened.
+class FileReplaced : public IoError {
+ public:
+  using IoError::IoError;
+};
+
 // Any number of threads may read at once.
 class ReadableFile {
  public:
@@ -77,6 +85,13 @@ class ReadOnlyFileSystem {
 
   // Like status(), but bypasses the attribute cache of a network file system.
   virtual FileStatus current_status(const std::string& path) { return status(path); }
+  // Replaces `out` with the whole file and returns its settled stamp, on storage where that takes
+  // fewer requests than open() and a read. Elsewhere it does nothing and returns nothing. Throws
+  // DataError if the file is over `max_size`.
+  virtual std::optional<FileStamp> fetch(const std::string& /*path*/, uint64_t /*max_size*/,
+                                         Bytes& /*out*/) {
+    return std::nullopt;
+  }
   // The mounted file system that `path` leads to, through any links. Empty if there is none.
   virtual Mount mount(const std::string& /*path*/) { return {}; }
 };

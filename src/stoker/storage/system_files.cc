@@ -22,6 +22,7 @@
 #include "stoker/storage/measured_files.h"
 #include "stoker/storage/retrying_files.h"
 #include "stoker/storage/shared_descriptors.h"
+#include "stoker/storage/url_files.h"
 #include "stoker/text/text.h"
 
 namespace stoker {
@@ -349,7 +350,7 @@ class SystemFiles final : public FileSystem {
 
 FileSystem& uncached_files() {
   static auto* const plain = new SystemFiles(true);
-  static FileSystem* const files = with_retries(*plain).release();
+  static FileSystem* const files = with_urls(*with_retries(*plain).release()).release();
   return *files;
 }
 
@@ -357,7 +358,7 @@ std::chrono::nanoseconds take_time_spent_opening() { return std::exchange(time_s
 
 FileSystem& system_files() {
   static auto* const plain = new SystemFiles;
-  static FileSystem* const files = with_retries(*plain).release();
+  static FileSystem* const files = with_urls(*with_retries(*plain).release()).release();
   return *files;
 }
 

@@ -6,6 +6,7 @@
 #include "stoker/dataset/store/bad_image.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
+#include "stoker/storage/url_files.h"
 #include "stoker/text/text.h"
 
 namespace stoker {
@@ -21,6 +22,9 @@ std::string FileStore::relative_path(uint64_t index) const { return std::string(
 
 std::string FileStore::name(uint64_t index) const { return printable(path(index)); }
 
+// Without a root, some of the names are URLs.
+void FileStore::begin_pass() const { begin_pass_over(root_.empty() ? "s3://" : root_); }
+
 void FileStore::read(uint64_t index, Field /*field*/, Bytes& out) const {
   read_file(files_, path(index), kMaxFieldBytes, out);
 }
@@ -35,10 +39,11 @@ std::optional<uint64_t> FileStore::version(uint64_t index) const {
 
 // The root may be a local folder of links to remote files.
 bool FileStore::versions_are_remote() const {
-  return size() > 0 && files_.mount(path(0)).is_remote();
+  return size() > 0 && (root_.empty() || files_.mount(path(0)).is_remote());
 }
 
 std::optional<uint64_t> FileStore::read_version(uint64_t index, Bytes& out) const {
+  if (const auto fetched = files_.fetch(path(index), kMaxFieldBytes, out)) return hash_of(*fetched);
   const auto file = files_.open(path(index));
   const FileStamp stamp = file->stamp();
   if (stamp.size > kMaxFieldBytes) {
@@ -54,7 +59,7 @@ std::optional<uint64_t> FileStore::read_version(uint64_t index, Bytes& out) cons
 
 std::string FileStore::repair_hint(uint64_t /*index*/) const {
   // The files of a list may have no folder in common.
-  return hint_to_verify(root_ == "/" ? std::string_view() : root_);
+  return hint_to_verify(root_ == "/" || !can_be_listed(root_) ? std::string_view() : root_);
 }
 
 }  // namespace stoker

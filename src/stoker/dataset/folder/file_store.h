@@ -13,7 +13,8 @@ namespace stoker {
 // equal, and making it touches no file.
 class FileStore final : public SampleStore, public Cacheable {
  public:
-  // `root` is absolute, and `names` are relative to it. `files` must outlive the store.
+  // `root` is absolute, and `names` are relative to it. It is empty if the names are whole URLs, or
+  // URLs and absolute paths. `files` must outlive the store.
   FileStore(std::string root, NameTable names, ReadOnlyFileSystem& files = system_files());
 
   const std::string& root() const { return root_; }
@@ -24,6 +25,7 @@ class FileStore final : public SampleStore, public Cacheable {
   uint64_t size() const override { return names_.size(); }
   std::string relative_path(uint64_t index) const override;
   std::string name(uint64_t index) const override;
+  void begin_pass() const override;
   void read(uint64_t index, Field field, Bytes& out) const override;
   bool reads_are_cheap() const override { return false; }
   std::string repair_hint(uint64_t index) const override;

@@ -11,6 +11,7 @@
 #include "stoker/os/parallel.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
+#include "stoker/storage/url_files.h"
 #include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 
@@ -132,7 +133,7 @@ FolderWalk::FolderWalk(FileSystem& files, std::string root, const std::string& c
     : files_(files),
       root_(std::move(root)),
       cancelled_(cancelled),
-      listing_cache_(files, cache, root_),
+      listing_cache_(files, is_url(root_) ? "" : cache, root_),
       above_(folder_and_parents(files, root_)) {
   folders_.push_back(std::make_unique<Folder>());
   read_from(0);
@@ -219,6 +220,8 @@ void FolderWalk::read_from(size_t first) {
 void FolderWalk::read(Folder& folder) const {
   check_cancelled();
   const std::string path = folder.parent == nullptr ? root_ : join_path(root_, folder.path);
+  // A bucket has no links and its folders have no times, so only their entries matter.
+  if (is_url(path)) return list(folder, path);
   folder.status = listing_cache_.is_on() ? files_.current_status(path) : files_.status(path);
 
   bool is_loop = folder.parent != nullptr && std::ranges::count(above_, folder.status.id) > 0;
@@ -252,7 +255,17 @@ void FolderWalk::list(Folder& folder, const std::string& path) const {
   const FileStamp& stamp = folder.status.stamp;
   // Some mounts of archives and object stores give folders no times.
   folder.may_be_kept = folder.has_true_times && stamp.changed != 0 && settle(stamp);
-  std::vector<FolderEntry> entries = files_.list(path);
+  std::vector<FolderEntry> entries;
+  if (is_url(path)) {
+    // A folder of millions takes minutes, and its requests cost money after Ctrl-C too.
+    visit_url_folder(path, [&](FolderEntry entry) {
+      check_cancelled();
+      entries.push_back(std::move(entry));
+      return true;
+    });
+  } else {
+    entries = files_.list(path);
+  }
   std::ranges::sort(entries, comes_before, &FolderEntry::name);
   size_t size = 0;
   for (const FolderEntry& entry : entries) size += entry.name.size() + 2;

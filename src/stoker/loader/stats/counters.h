@@ -6,6 +6,7 @@
 
 #include "stoker/metrics/step_times.h"
 #include "stoker/metrics/thread_usage.h"
+#include "stoker/remote/request_counts.h"
 
 namespace stoker {
 
@@ -21,6 +22,7 @@ struct WorkCounters {
   // their seconds, without the time for opening.
   double lone_reads = 0;
   double lone_logarithms = 0;
+  RequestCounts requests;
 
   // The work of the decoding threads, while they have rows to work on.
   double decoded = 0;

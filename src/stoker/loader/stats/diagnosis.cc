@@ -95,6 +95,7 @@ void describe_work(const WorkCounters& work, const Setup& setup, Findings& found
 
 // On a full link, more reads at once only make each one slower.
 Limit storage_limit(const WorkCounters& work) {
+  if (is_throttled(work.requests, work.slow_read_seconds)) return Limit::kStorageThrottling;
   const double together = ratio(work.slow_read_seconds - work.open_seconds, source_reads(work));
   // A geometric mean, since they are few and one may have been held up.
   const double alone = work.lone_reads > 0 ? std::exp(work.lone_logarithms / work.lone_reads) : 0;
@@ -146,9 +147,14 @@ void find_limit(const Counters& counters, const Setup& setup, Findings& found) {
 }  // namespace
 
 std::string_view name_of(Limit limit) {
-  constexpr std::array kNames = {"unknown",           "model",    "storage_latency",
-                                 "storage_bandwidth", "decoding", "python"};
+  constexpr std::array kNames = {
+      "unknown",  "model", "storage_latency", "storage_bandwidth", "storage_throttling",
+      "decoding", "python"};
   return kNames[static_cast<size_t>(limit)];
+}
+
+bool is_throttled(const RequestCounts& requests, double read_seconds) {
+  return ratio(requests.throttled_seconds, read_seconds) >= 0.25;
 }
 
 Findings diagnose(Counters counters, const Setup& setup) {
@@ -157,6 +163,8 @@ Findings diagnose(Counters counters, const Setup& setup) {
   describe_loop(counters.loop, found);
   found.pause_seconds += found.outage_seconds;
   describe_work(counters.work, setup, found);
+  found.requests = counters.requests_of_pass;
+  found.throttled_share = ratio(counters.work.requests.throttled, counters.work.requests.sent);
   if (counters.loop.steps.count() == 0) return found;
   found.limit = Limit::kModel;
   if (found.waited >= kFed) find_limit(counters, setup, found);

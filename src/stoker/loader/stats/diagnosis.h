@@ -14,6 +14,7 @@ enum class Limit : uint8_t {
   kModel,
   kStorageLatency,
   kStorageBandwidth,
+  kStorageThrottling,
   kDecoding,
   kPython
 };
@@ -95,6 +96,8 @@ struct Findings {
   double link_bytes_per_second = 0;  // the most that storage can give
   double bytes_per_sample = 0;
   double cache_hit_share = 0;
+  RequestCounts requests = {};  // of the latest pass
+  double throttled_share = 0;   // of the requests
 
   double decode_seconds_per_sample = 0;  // of one thread
   double decoder_cpu_share = 0;          // how much of a CPU a busy thread got
@@ -105,6 +108,9 @@ struct Findings {
   double trainer_seconds_per_batch = 0;  // the loader's own work in the trainer's thread
   double reads_at_once = 0;
 };
+
+// Whether reads that took `read_seconds` together lost much of that to a server's "slow down".
+bool is_throttled(const RequestCounts& requests, double read_seconds);
 
 Findings diagnose(Counters counters, const Setup& setup);
 

@@ -14,7 +14,7 @@ Counters LoopMeter::recent() const {
   const bool enough = latest_.steps.count() >= kEnoughSteps;
   const WorkCounters total = work_->total();
   Counters counters{latest_, combine(total, enough ? before_latest_ : before_earlier_, -1),
-                    run_seconds_};
+                    run_seconds_, combine(total, before_pass_, -1).requests};
   if (!enough) counters.loop += earlier_;
   // Lone reads count from the start of the run: they are few, and come before the read-ahead is
   // deep.
@@ -24,6 +24,7 @@ Counters LoopMeter::recent() const {
 }
 
 void LoopMeter::begin_pass() {
+  before_pass_ = work_->total();
   if (latest_.steps.count() < kEnoughSteps) return;
   earlier_ = std::exchange(latest_, {});
   before_earlier_ = std::exchange(before_latest_, work_->total());

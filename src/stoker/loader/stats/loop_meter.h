@@ -12,7 +12,8 @@ namespace stoker {
 struct Counters {
   LoopCounters loop;
   WorkCounters work;
-  double run_seconds = 0;  // of all steps and their waits so far
+  double run_seconds = 0;               // of all steps and their waits so far
+  RequestCounts requests_of_pass = {};  // the latest alone, however short it is
 };
 
 // Sums up all passes of one loader.
@@ -41,6 +42,7 @@ class LoopMeter {
   // The work meter's totals when earlier_ and latest_ began.
   WorkCounters before_earlier_;
   WorkCounters before_latest_;
+  WorkCounters before_pass_;
 };
 
 // Times one pass. Time before its first request and after its last batch is not counted.

@@ -51,6 +51,14 @@ void WorkMeter::add(const WorkCounters& more) {
   }
 }
 
+RequestCounts WorkMeter::add_requests_of_thread() {
+  if (requests_of_thread().sent == 0) return {};
+  WorkCounters counters;
+  counters.requests = std::exchange(requests_of_thread(), {});
+  add(counters);
+  return counters.requests;
+}
+
 WorkCounters WorkMeter::total() const {
   WorkNumbers numbers{};
   for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = sums_[i].load(std::memory_order_relaxed);
@@ -63,6 +71,7 @@ void WorkMeter::flush_trace() const {
 
 ReadMeter::~ReadMeter() {
   if (others_in_flight_ >= 0) --meter_.reads_in_flight_;
+  meter_.add_requests_of_thread();
 }
 
 void ReadMeter::announce() {
@@ -75,7 +84,11 @@ void ReadMeter::announce() {
 void ReadMeter::record(Clock::duration blocked, size_t bytes, const NameOf& name) {
   const int others = std::exchange(others_in_flight_, -1);
   if (others >= 0) --meter_.reads_in_flight_;
-  const Clock::duration opening = take_time_spent_opening();
+  // No bytes of the sample moved in requests that failed, either.
+  const RequestCounts requests = meter_.add_requests_of_thread();
+  const std::chrono::duration<double> lost(requests.throttled_seconds + requests.failed_seconds);
+  const Clock::duration opening =
+      take_time_spent_opening() + std::chrono::round<Clock::duration>(lost);
   expects_slow_ = blocked.count() > 0;
   if (!expects_slow_) return;
 
@@ -111,6 +124,7 @@ void DecodeMeter::note_format(ByteView image) {
 }
 
 void DecodeMeter::finish(Clock::time_point started, Clock::time_point now) {
+  meter_.add_requests_of_thread();
   if (rows_ == 0 && stalled_.count() == 0) return;
   lane_.span("decode", started, now, {{"images", rows_}});
   counters_.decoded = static_cast<double>(std::exchange(rows_, 0));

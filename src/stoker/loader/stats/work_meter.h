@@ -43,6 +43,8 @@ class WorkMeter {
   explicit WorkMeter(std::shared_ptr<TraceFile> trace = nullptr) : trace_(std::move(trace)) {}
 
   void add(const WorkCounters& more);
+  // Takes over the counts of the calling thread's requests to buckets and web servers.
+  RequestCounts add_requests_of_thread();
   WorkCounters total() const;
   void flush_trace() const;
 
