@@ -98,17 +98,20 @@ install_with_brew() {
   PYTHON=${PYTHON:-$(brew --prefix)/bin/python3}
   SDKROOT=${SDKROOT:-$(xcrun --show-sdk-path)}
   export SDKROOT
+  # Homebrew keeps these off CMake's path, and macOS's own libcurl may be too old.
+  export CURL_ROOT=${CURL_ROOT:-$(brew --prefix curl)} EXPAT_ROOT=${EXPAT_ROOT:-$(brew --prefix expat)}
 }
 
 # With the argument "tests", adds what the C++ tests and benchmarks need.
 install_system_packages() {
   local apt=(g++ cmake make ninja-build python3-dev python3-venv libjpeg-dev libpng-dev libwebp-dev
-    zlib1g-dev libssl-dev libxxhash-dev libutf8proc-dev libfmt-dev libcli11-dev nlohmann-json3-dev)
+    zlib1g-dev libssl-dev libxxhash-dev libutf8proc-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+    libcurl4-openssl-dev libexpat1-dev)
   local brew=(cmake ninja python jpeg-turbo libpng webp highway xxhash openssl fmt cli11
-    nlohmann-json utf8proc)
+    nlohmann-json utf8proc curl expat)
   if [ "${1:-}" = tests ]; then
     apt+=(ccache libgtest-dev libgmock-dev libbenchmark-dev iproute2 nftables openmpi-bin
-      libopenmpi-dev)
+      libopenmpi-dev openssl)
     brew+=(ccache googletest google-benchmark)
   fi
 
@@ -118,6 +121,25 @@ install_system_packages() {
     install_with_apt "${apt[@]}"
   else
     say "There is no apt here, so nothing is installed; CMake will name any library that is missing"
+  fi
+}
+
+# Sets STOKER_MINIO, unless there is no MinIO and no way to get one. The tests start it themselves.
+install_minio() {
+  local tool folder=$root/build/minio
+  if [ -n "${STOKER_MINIO:-}" ] || have minio; then return; fi
+  for tool in micromamba mamba conda; do
+    if [ -x "$folder/bin/minio" ] || ! have $tool; then continue; fi
+    say "Installing MinIO from conda-forge"
+    $tool create -y -q -p "$folder" --override-channels -c conda-forge minio-server >/dev/null ||
+      rm -rf "$folder"
+  done
+  if [ -x "$folder/bin/minio" ]; then
+    export STOKER_MINIO=$folder/bin/minio
+  elif [ -n "${STOKER_NEEDS_MINIO:-}" ]; then
+    die "MinIO could not be installed. Install micromamba, or name the program in STOKER_MINIO."
+  else
+    say "There is no MinIO, and no micromamba or conda to install it, so the tests of buckets skip"
   fi
 }
 

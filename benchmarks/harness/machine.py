@@ -11,7 +11,7 @@ from typing import Any
 
 PACKAGES = re.compile(
     "stoker|torch|torchvision|pillow|albumentations|opencv-.*|nvidia-dali.*|webdataset"
-    "|ffcv|grain|spdl"
+    "|ffcv|grain|spdl|litdata|mosaicml-streaming|s3torchconnector"
 )
 
 

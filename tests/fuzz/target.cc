@@ -18,9 +18,9 @@ Seeds Target::seeds() const {
 }
 
 const std::vector<Target>& targets() {
-  static const std::vector<Target> all = {tiles_target(),  jpeg_target(),     exif_target(),
-                                          tar_target(),    index_target(),    cache_target(),
-                                          ledger_target(), messages_target(), hosts_target()};
+  static const std::vector<Target> all = {
+      tiles_target(), jpeg_target(),   exif_target(),     tar_target(),   index_target(),
+      cache_target(), ledger_target(), messages_target(), hosts_target(), remote_target()};
   return all;
 }
 

@@ -40,5 +40,6 @@ Target cache_target();
 Target ledger_target();
 Target messages_target();
 Target hosts_target();
+Target remote_target();
 
 }  // namespace stoker::fuzz

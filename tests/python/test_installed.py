@@ -142,9 +142,24 @@ def test_a_repaired_wheel_has_its_libraries_and_their_licences(run):
     for program in (stoker._core.__file__, PACKAGE / "bin" / "stoker"):
         found = dict(re.findall(r"lib([a-z_+]+)\S* => (.+)", run("ldd", program)))
         outside = {name for name, path in found.items() if "/stoker.libs/" not in path}
-        assert "jpeg" in found
-        assert outside <= {"c", "dl", "gcc_s", "m", "pthread", "rt", "stdc++", "z"}
+        assert {"jpeg", "curl"} < set(found)
+        # manylinux promises these of every system.
+        assert outside <= {
+            "c",
+            "dl",
+            "expat",
+            "gcc_s",
+            "m",
+            "pthread",
+            "resolv",
+            "rt",
+            "stdc++",
+            "z",
+        }
     files = importlib.metadata.files("stoker")
     texts = "".join(path.read_text("utf-8") for path in files if "bundled" in path.parts)
     for holder in ("Independent JPEG Group", "OpenSSL", "Yann Collet", "Wenzel Jakob"):
         assert holder in texts
+    # libcurl's, and that of a library which only libcurl needs.
+    assert "Daniel Stenberg" in texts
+    assert "Tatsuhiro Tsujikawa" in texts

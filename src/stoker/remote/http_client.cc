@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
+#include "stoker/remote/cancellation.h"
 #include "stoker/remote/connection_loop.h"
 #include "stoker/remote/request_counts.h"
 
@@ -14,8 +14,8 @@ namespace {
 
 constexpr std::chrono::milliseconds kLongestSilence = std::chrono::seconds(20);
 constexpr std::chrono::milliseconds kShortestSilence = std::chrono::seconds(2);
-// How often a request that waits looks whether it may be hedged by now.
-constexpr std::chrono::milliseconds kLookAgain{250};
+// How often a request that waits looks whether it is still wanted, or may be hedged by now.
+constexpr std::chrono::milliseconds kLookAgain{100};
 
 // The first transfer of a request, and perhaps a second. Those that it leaves are abandoned.
 class Race {
@@ -48,6 +48,7 @@ class Race {
         if (reply.is_success()) hedging.record(now - began, reply.placed + reply.body.size());
         return reply;
       }
+      check_request_is_wanted();
       if (now - std::max(first_->heard, second_ ? second_->heard : began) > silence) {
         HttpReply reply;
         reply.fault = HttpReply::Fault::kBroken;
@@ -64,7 +65,7 @@ class Race {
         lock.lock();
       } else {
         exchange_->finished.wait_until(
-            lock, now < slow ? std::min(slow, now + silence) : now + kLookAgain);
+            lock, std::min(now + kLookAgain, now < slow ? slow : Clock::time_point::max()));
       }
     }
   }
@@ -122,6 +123,7 @@ RequestCounts& requests_of_thread() {
 
 HttpReply send_request(HttpRequest request, Hedging& hedging, std::span<uint8_t> target,
                        Bytes spare) {
+  check_request_is_wanted();
   return Race(std::move(request), target, std::move(spare)).run(hedging);
 }
 

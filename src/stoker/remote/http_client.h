@@ -12,7 +12,7 @@ namespace stoker {
 //
 // The body of a reply with status 206 goes to `target`, unless that is empty. `spare` lends its
 // memory to any other body. Any thread may call it, also in a forked child. Throws IoError only if
-// the process is out of threads or descriptors.
+// the process is out of threads or descriptors, or the request is cancelled (cancellation.h).
 HttpReply send_request(HttpRequest request, Hedging& hedging, std::span<uint8_t> target = {},
                        Bytes spare = {});
 

@@ -12,6 +12,7 @@
 #include "stoker/base/hash.h"
 #include "stoker/os/fork_delay.h"
 #include "stoker/os/system_paths.h"
+#include "stoker/remote/cancellation.h"
 #include "stoker/remote/http_client.h"
 #include "stoker/remote/request_counts.h"
 #include "stoker/remote/s3_reply.h"
@@ -88,7 +89,11 @@ class Server::Retries {
   bool pause_after(Trouble trouble, const std::string& retry_after = "") {
     first_failure_ = std::min(first_failure_, Clock::now());
     const bool goes_on = !is_hopeless(trouble);
-    if (goes_on) std::this_thread::sleep_for(pause_for(trouble, retry_after));
+    const Clock::time_point end = Clock::now() + pause_for(trouble, retry_after);
+    while (goes_on && Clock::now() < end) {
+      std::this_thread::sleep_until(std::min(end, Clock::now() + 100ms));
+      check_request_is_wanted();
+    }
     RequestCounts& counts = requests_of_thread();
     const bool is_throttled = trouble == Trouble::kThrottling;
     ++(is_throttled ? counts.throttled : counts.failed);

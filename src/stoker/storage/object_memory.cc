@@ -17,6 +17,7 @@
 #include "stoker/base/error.h"
 #include "stoker/base/hash.h"
 #include "stoker/os/fork_delay.h"
+#include "stoker/remote/cancellation.h"
 #include "stoker/text/text.h"
 #include "stoker/text/url.h"
 
@@ -112,12 +113,14 @@ class Inquiry {
     if (!is_asker_) return;
     const ForkSafeLock lock(mutex_);
     folder_->askers.erase(hash_);
+    if (is_lister_) folder_->lister = 0;
   }
 
   std::optional<ObjectFacts> run(const std::function<std::optional<ObjectFacts>()>& ask) {
     std::optional<ObjectFacts> facts;
     for (Step step = next_step(facts); step != Step::kAsk; step = next_step(facts)) {
       if (step == Step::kKnown) return facts;
+      check_request_is_wanted();
       step == Step::kList ? list() : std::this_thread::sleep_for(std::chrono::milliseconds(3));
     }
     facts = ask();
@@ -147,6 +150,7 @@ class Inquiry {
     if (folder.is_exhausted || folder.credits < kCreditsPerPage) return Step::kAsk;
     folder.credits -= kCreditsPerPage;
     folder.lister = self;
+    is_lister_ = true;
     token_ = folder.token;
     return Step::kList;
   }
@@ -154,15 +158,19 @@ class Inquiry {
   void earn() { folder_->credits = std::min(folder_->credits + 1, kMostCredits); }
 
   void list() {
-    ListingPage page;
+    std::optional<ListingPage> page;
+    bool is_refused = false;
     try {
       page = list_objects(folder_url_, token_);
-    } catch (const std::exception&) {
-      page = {};  // Reading may be allowed where listing is not. If not, asking tells why.
+    } catch (const IoError& error) {
+      // Reading may be allowed where listing is not. If it is not either, asking tells why.
+      is_refused = error.error_number() != ECANCELED;
     }
     const ForkSafeLock lock(mutex_);
     folder_->lister = 0;
-    folder_->add(page);
+    is_lister_ = false;
+    if (page) folder_->add(*page);
+    if (is_refused) folder_->is_exhausted = true;
   }
 
   std::mutex& mutex_ = known_folders().mutex;
@@ -172,6 +180,7 @@ class Inquiry {
   std::shared_ptr<KnownFolder> folder_;
   std::string token_;
   bool is_asker_ = false;
+  bool is_lister_ = false;
 };
 
 }  // namespace

@@ -9,9 +9,9 @@
 #include "stoker/dataset/store/index_limit.h"
 #include "stoker/os/cpu_count.h"
 #include "stoker/os/parallel.h"
+#include "stoker/remote/cancellation.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
-#include "stoker/storage/url_files.h"
 #include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 
@@ -255,17 +255,8 @@ void FolderWalk::list(Folder& folder, const std::string& path) const {
   const FileStamp& stamp = folder.status.stamp;
   // Some mounts of archives and object stores give folders no times.
   folder.may_be_kept = folder.has_true_times && stamp.changed != 0 && settle(stamp);
-  std::vector<FolderEntry> entries;
-  if (is_url(path)) {
-    // A folder of millions takes minutes, and its requests cost money after Ctrl-C too.
-    visit_url_folder(path, [&](FolderEntry entry) {
-      check_cancelled();
-      entries.push_back(std::move(entry));
-      return true;
-    });
-  } else {
-    entries = files_.list(path);
-  }
+  const CancelRequestsWhen cancellation(cancelled_);
+  std::vector<FolderEntry> entries = files_.list(path);
   std::ranges::sort(entries, comes_before, &FolderEntry::name);
   size_t size = 0;
   for (const FolderEntry& entry : entries) size += entry.name.size() + 2;

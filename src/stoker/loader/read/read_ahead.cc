@@ -8,6 +8,7 @@
 #include "stoker/dataset/store/cacheable.h"
 #include "stoker/dataset/store/store_view.h"
 #include "stoker/os/thread_allowance.h"
+#include "stoker/remote/cancellation.h"
 #include "stoker/storage/read_allowance.h"
 
 namespace stoker {
@@ -170,6 +171,7 @@ bool ReadAhead::is_outdated(const Read& read, uint64_t index) const {
 }
 
 bool ReadAhead::fetch(ReadGroup& group, size_t row, DecoderContext& context) {
+  const CancelRequestsWhen cancellation(&cancelled_);
   const uint64_t index = group.indices[row];
   if (group.rows[row].piece.run) return fetch_piece(index, group.rows[row].piece, context);
   Read& read = group.rows[row].alone;
@@ -271,6 +273,7 @@ std::shared_ptr<ReadGroup> ReadAhead::group_to_read() {
 }
 
 void ReadAhead::run_reader() {
+  const CancelRequestsWhen cancellation(&cancelled_);
   std::unique_lock lock(mutex_);
   try {
     read_until_surplus(lock);

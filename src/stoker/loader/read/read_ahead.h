@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <memory>
@@ -105,7 +106,7 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
   uint64_t bytes_read_ = 0;
   bool paused_ = false;
   bool parked_ = false;
-  bool cancelled_ = false;
+  std::atomic<bool> cancelled_ = false;  // which requests read without the mutex
 };
 
 }  // namespace stoker

@@ -1,0 +1,1 @@
+"""Training from an object store that answers each request late."""

@@ -1,0 +1,38 @@
+"""Amazon's S3 Connector for PyTorch, on plain files."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from s3torchconnector import S3ClientConfig, S3MapDataset
+
+from benchmarks.bucket.rivals import label_of, tensor_of
+from benchmarks.harness.steady import Stream
+from benchmarks.harness.torch_stream import torch_stream
+
+
+class Prefetching(torch.utils.data.Dataset):
+    """Starts all of a batch's requests at once. By itself it would wait for each in turn."""
+
+    def __init__(self, objects: S3MapDataset) -> None:
+        self.objects, self.count = objects, len(objects)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitems__(self, indices: list[int]) -> list[tuple[Any, int]]:
+        readers = [self.objects[index] for index in indices]
+        for reader in readers:
+            reader.prefetch()
+        return [(tensor_of(reader.read()), label_of(reader.key)) for reader in readers]
+
+
+def stream(data: Path, batch_size: int, workers: int) -> Stream:
+    objects = S3MapDataset.from_prefix(
+        f"s3://{data}/",
+        region=os.environ["AWS_REGION"],
+        endpoint=os.environ["AWS_ENDPOINT_URL"],
+        s3client_config=S3ClientConfig(force_path_style=True),
+    )
+    return torch_stream(Prefetching(objects), batch_size, workers)
