@@ -106,7 +106,8 @@ class ConnectionLoop::Driver {
   // Until a socket is ready, the bell rings, libcurl's timer runs out, or a second has passed.
   void wait() {
     try {
-      polled_ = sockets_;
+      polled_.clear();
+      for (const auto& [socket, events] : sockets_) polled_.push_back({socket, events, 0});
       polled_.push_back({bell_, POLLIN, 0});
     } catch (const std::bad_alloc&) {
       polled_.clear();
@@ -139,13 +140,15 @@ class ConnectionLoop::Driver {
  private:
   static int on_socket(CURL* /*handle*/, curl_socket_t socket, int what, void* self,
                        void* /*unused*/) {
-    std::vector<pollfd>& sockets = static_cast<Driver*>(self)->sockets_;
-    std::erase_if(sockets, [socket](const pollfd& one) { return one.fd == socket; });
-    if (what == CURL_POLL_REMOVE) return 0;
     const int events =
         ((what & CURL_POLL_IN) != 0 ? POLLIN : 0) | ((what & CURL_POLL_OUT) != 0 ? POLLOUT : 0);
+    auto& sockets = static_cast<Driver*>(self)->sockets_;
     try {
-      sockets.push_back({socket, static_cast<short>(events), 0});
+      if (what == CURL_POLL_REMOVE) {
+        sockets.erase(socket);
+      } else {
+        sockets[socket] = static_cast<short>(events);
+      }
     } catch (const std::bad_alloc&) {
       return 0;  // The transfer falls silent, and is repeated.
     }
@@ -174,8 +177,8 @@ class ConnectionLoop::Driver {
   const int bell_;
   CURLM* multi_ = nullptr;
   std::unordered_map<CURL*, std::unique_ptr<CurlTransfer>> active_;
-  std::vector<pollfd> sockets_;  // that libcurl waits for
-  std::vector<pollfd> polled_;   // a copy, since advancing changes those
+  std::unordered_map<int, short> sockets_;  // with the events that libcurl waits for
+  std::vector<pollfd> polled_;
   Clock::time_point timer_ = Clock::time_point::max();
 };
 

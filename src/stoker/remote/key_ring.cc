@@ -52,7 +52,9 @@ KeyRing::Keys KeyRing::keys() {
       break;
     }
     if (now < state_.expires) return state_.keys;
-    if (now < state_.renews) throw IoError(state_.keys ? EAGAIN : EACCES, state_.error);
+    if (now < state_.renews && !state_.error.empty()) {
+      throw IoError(state_.keys ? EAGAIN : EACCES, state_.error);
+    }
   }
   struct Release {
     ~Release() {
@@ -75,7 +77,12 @@ KeyRing::State KeyRing::renewed(State old) const {
   constexpr Clock::time_point kNever = Clock::time_point::max();
   if (settings_.botocore == AwsSettings::Botocore::kUnused) {
     // Tools for logging in write new keys to the file. Keys from another place are another user's.
-    const std::optional<AwsKeys> keys = read_again_().keys;
+    std::optional<AwsKeys> keys;
+    try {
+      keys = read_again_().keys;
+    } catch (const UsageError&) {
+      keys.reset();  // The file may be half written.
+    }
     if (keys && keys->source == old.keys->source) old.keys = std::make_shared<AwsKeys>(*keys);
     return {old.keys, "", false, Clock::now(), kNever, kNever};
   }
@@ -102,6 +109,7 @@ KeyRing::State KeyRing::renewed(State old) const {
 void KeyRing::note_expired(const Keys& used) {
   const ForkSafeLock lock(mutex_);
   if (!used || used != state_.keys) return;
+  state_.expires = Clock::time_point::min();
   state_.renews = std::min(state_.renews, state_.renewed + kPauseBetweenRenewals);
 }
 

@@ -25,7 +25,7 @@ class KeyRing {
   // a later call may succeed, and otherwise with EACCES.
   Keys keys();
 
-  // Says that the server has called these keys expired, so that keys() looks for new ones.
+  // Says that the server has called these keys expired, so that keys() waits for new ones.
   void note_expired(const Keys& used);
 
   // Whether the machine might have a role, and only botocore is missing to find out.
