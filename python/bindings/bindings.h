@@ -21,5 +21,6 @@ void bind_paths(nb::module_& module);
 void bind_pictures(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_ledger(nb::module_& module);
+void bind_ddp(nb::module_& module);
 
 }  // namespace stoker

@@ -1,6 +1,7 @@
 // Fingerprints, and the writing of ledgers.
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -71,8 +72,8 @@ void set_facts(Writer& writer, const std::map<std::string, nb::bytes>& given) {
 }
 
 void add_batch(Writer& writer, uint32_t loader, bool background, std::vector<int64_t> indices,
-               std::vector<FieldTuple> fields) {
-  ledger::Batch batch{loader, background, std::move(indices), {}};
+               std::vector<FieldTuple> fields, std::optional<uint32_t> own_rows) {
+  ledger::Batch batch{loader, background, std::move(indices), {}, own_rows};
   for (auto& [name, dtype, shape, rows] : fields) {
     batch.fields.push_back({std::move(name), std::move(dtype), std::move(shape), std::move(rows)});
   }
@@ -93,7 +94,17 @@ void bind_ledger(nb::module_& module) {
       .value("GRADIENTS", ledger::Kind::kGradients)
       .value("PARAMETERS", ledger::Kind::kParameters)
       .value("BUFFERS", ledger::Kind::kBuffers)
-      .value("OPTIMIZER_STATE", ledger::Kind::kOptimizerState);
+      .value("OPTIMIZER_STATE", ledger::Kind::kOptimizerState)
+      .value("UNTRAINED", ledger::Kind::kUntrained)
+      .value("UNTRAINED_BUFFERS", ledger::Kind::kUntrainedBuffers);
+
+  nb::enum_<ledger::Phase>(module, "LedgerPhase")
+      .value("START", ledger::Phase::kStart)
+      .value("LOADING", ledger::Phase::kLoading)
+      .value("FORWARD", ledger::Phase::kForward)
+      .value("BACKWARD", ledger::Phase::kBackward)
+      .value("LOOP", ledger::Phase::kLoop)
+      .value("EVALUATION", ledger::Phase::kEvaluation);
 
   nb::enum_<ledger::Ending>(module, "LedgerEnding")
       .value("EXITED", ledger::Ending::kExited)
@@ -109,13 +120,18 @@ void bind_ledger(nb::module_& module) {
           },
           "folder"_a, "rank"_a, "world_size"_a)
       .def("set_facts", set_facts, "facts"_a)
-      .def("add_batch", add_batch, "loader"_a, "background"_a, "indices"_a, "fields"_a)
+      .def("add_batch", add_batch, "loader"_a, "background"_a, "indices"_a, "fields"_a, "own_rows"_a = nb::none())
       .def("count_evaluation_batch", &Writer::count_evaluation_batch)
       .def(
           "add",
           [](Writer& self, ledger::Kind kind, const std::vector<std::string>& names,
              const Numbers& values) { self.add(kind, names, values); },
           "kind"_a, "names"_a, "values"_a)
+      .def(
+          "mark",
+          [](Writer& self, ledger::Phase phase, const std::vector<std::string>& generators,
+             const Numbers& states) { self.mark(phase, generators, states); },
+          "phase"_a, "generators"_a, "states"_a)
       .def(
           "finish_step",
           [](Writer& self, uint32_t optimizer, bool full) {
@@ -125,10 +141,10 @@ void bind_ledger(nb::module_& module) {
       .def(
           "finish",
           [](Writer& self, ledger::Ending ending, const std::string& weights_sha256,
-             const nb::bytes& problem) {
-            self.finish({ending, weights_sha256, std::string(view_of(problem))});
+             const nb::bytes& problem, const ledger::ModuleHashes& untrained) {
+            self.finish({ending, weights_sha256, std::string(view_of(problem)), untrained});
           },
-          "ending"_a, "weights_sha256"_a, "problem"_a);
+          "ending"_a, "weights_sha256"_a, "problem"_a, "untrained"_a = ledger::ModuleHashes());
 }
 
 }  // namespace stoker

@@ -22,4 +22,5 @@ NB_MODULE(_core, module) {
   stoker::bind_pictures(module);
   stoker::bind_pipeline(module);
   stoker::bind_ledger(module);
+  stoker::bind_ddp(module);
 }

@@ -1,10 +1,14 @@
-"""A gradient reduction whose result does not depend on DistributedDataParallel's buckets."""
+"""Data-parallel training that repeats: on any number of ranks, or under any buckets of DDP's."""
 
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import GradBucket
 
-__all__ = ["fixed_order_hook"]
+from stoker._job.micro_batches.loop import MicroBatches
+
+__all__ = ["MicroBatches", "fixed_order_hook"]
+
+MicroBatches.__module__ = __name__
 
 
 def fixed_order_hook(

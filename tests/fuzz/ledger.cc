@@ -75,6 +75,7 @@ class ChosenLedger {
     first_step_ = own.rarely() ? 1 + own.below(2) : 0;
     end_ = {own.rarely() ? static_cast<ledger::Ending>(own.below(3)) : ledger::Ending::kExited,
             own.rarely() ? own.pick({"", "other"}) : "weights", "\x1b"};
+    if (own.rarely()) end_.untrained["Average\x1b"] = own.pick({"", "1", "2"});
     has_end_ = !own.rarely();
     for (int facts = own.below(3); facts > 0; --facts) {
       const char* key = own.pick(
@@ -91,8 +92,9 @@ class ChosenLedger {
     Encoder encoder;
     encoder.header(header);
     encoder.facts({{"loader0.class", "x"}, {"loader0.seed", "0"}, {"loader0.num_workers", "0"}});
+    encoder.facts({{std::string(ledger::kMicroBatchFact), "4"}});
     encoder.facts(facts_);
-    for (size_t slot = 0; slot < 4; ++slot) encoder.names(slot, *slots()[slot]);
+    for (size_t slot = 0; slot < 5; ++slot) encoder.names(slot, *slots()[slot]);
     ledger::Section weights = {slots()[0], {9, 9}};
     for (uint64_t number = 0; number < 5 && !in.empty(); ++number) {
       ledger::Step step = chosen_step(in, number);
@@ -111,13 +113,14 @@ class ChosenLedger {
       return std::make_shared<const ledger::Names>(std::move(list));
     };
     static const ledger::NameSlots all = {names({"w", "b\x1b"}), names({"w"}), names({}),
-                                          names({"torch", "numpy"})};
+                                          names({"torch", "numpy"}),
+ names({"torch loading 0", "torch backward 1"})};
     return all;
   }
 
   // A choice decides a value, and not how many choices follow, so that a change stays small.
   static ledger::Step chosen_step(Input& all, uint64_t number) {
-    Input in(all.take(48));
+    Input in(all.take(64));
     ledger::Step step{.optimizer = in.rarely() ? 1U : 0U,
                       .full = !in.rarely(),
                       .evaluation_batches = in.rarely() ? 1U : 0U,
@@ -127,8 +130,9 @@ class ChosenLedger {
     step.batches.resize(in.pick({1, 1, 2, 0}));
     for (size_t kind = 1; kind < ledger::kKinds; ++kind) {
       const int slot = std::max(in.byte() - 240, 0) % 4;
+      const int usual = kind == 1 ? 3 : kind + 1 == ledger::kKinds ? 4 : 0;
       ledger::Section& section = step.sections[kind];
-      section = {slots()[kind == 1 && slot == 0 ? 3 : slot], {in.byte() + number, in.byte()}};
+      section = {slots()[slot == 0 ? usual : slot], {in.byte() + number, in.byte()}};
       section.values.resize(section.names->list().size());
       if (slot == 3) section = {};
     }
@@ -138,6 +142,7 @@ class ChosenLedger {
   static ledger::Batch chosen_batch(Input& in) {
     ledger::Batch batch{0, in.rarely(), {0, 1, 2, in.byte()}, {}};
     if (in.flag()) batch.indices.clear();
+    if (const uint8_t rows = in.byte(); rows < 200) batch.own_rows = 5 - rows / 40;
     for (const char* name : {"batch[0]", "batch[1]"}) {
       ledger::Field& field = batch.fields.emplace_back(
           ledger::Field{name, in.rarely() ? "text" : "int64", {4}, {0, 1, 2, in.byte()}});
@@ -157,11 +162,12 @@ class ChosenLedger {
 };
 
 void chosen_runs(Input& in) {
-  const uint32_t ranks = in.pick({1, 1, 1, 2, 3});
+  uint32_t ranks = in.pick({1, 1, 1, 2, 3});
   const bool also_certify = in.rarely();
-  const std::string_view common = in.take(48 * (1 + in.below(5)));
+  const std::string_view common = in.take(64 * (1 + in.below(5)));
   RunFolders folders;
   for (int run = 0; run < 2; ++run) {
+    if (in.rarely()) ranks = 1 + in.below(3);
     for (uint32_t rank = 0; rank < ranks; ++rank) {
       const uint32_t parts = in.rarely() ? in.below(4) : 1;
       for (uint32_t part = 0; part < std::max(parts, rank == 0 ? 1U : 0U); ++part) {
@@ -252,8 +258,10 @@ void operator_traces(Input& in) {
     if (!accepts<DataError>([&] { trace = repro::parse_trace(text, "t"); })) return;
   }
   expect(!find_origin(traces[0], traces[0], results), "a trace does not differ from itself");
+  expect(!find_draw(traces[0], traces[0]), "a trace has no more draws than itself");
+  if (const auto draw = find_draw(traces[0], traces[1])) describe_origin(*draw);
   if (const auto origin = find_origin(traces[0], traces[1], results)) {
-    expect(!describe_origin(*origin).empty() && !operator_cause(origin->call, true).text.empty(),
+    expect(!describe_origin(*origin).empty() && !origin_cause(*origin, {}, {}).text.empty(),
            "an origin is put into words");
   }
 }
@@ -266,7 +274,7 @@ Seeds trace_seeds() {
         kind, value, value + 2);
   };
   Seeds seeds;
-  for (const char* kind : {"plain", "random", "uninitialized"}) {
+  for (const char* kind : {"plain", "random", "uninitialized", "draw"}) {
     seeds.push_back(choices({5, 0}) + pieces({trace(kind, 3), trace(kind, 4)}));
   }
   return seeds;

@@ -51,3 +51,12 @@ def test_an_early_stop_is_named(tmp_path, device):
     )
     assert outcome.verdict == ("left_early", [1]), outcome
     assert "leave a loop together" in outcome.report["fix"]
+
+
+@on_both
+def test_micro_batches_are_watched_and_repeat_on_two_ranks(tmp_path, device):
+    for name, launcher in {"one": [sys.executable], "two": TORCHRUN}.items():
+        outcome = run(tmp_path, [*launcher, SCRIPT, device, "micro_batches"], "--record", name)
+        assert (outcome.status, outcome.report["verdict"]) == (0, "none"), outcome
+    report = subprocess.run([STOKER, "diff", "one", "two"], cwd=tmp_path, capture_output=True)
+    assert b"identical in 3 steps, with 1 rank in A and 2 in B" in report.stdout

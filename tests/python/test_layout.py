@@ -28,6 +28,7 @@ BUILDS_ON = {
     "check": {"net"},
     "watch": {"check"},
     "profile": {"watch", "metrics"},
+    "ddp": {"math"},
     "ledger": {"math", "os"},
     "repro": {"dataset", "watch", "ledger"},
 }

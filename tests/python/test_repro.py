@@ -87,7 +87,11 @@ def desk(tmp_path):
 @pytest.fixture(scope="module")
 def trainer(tmp_path_factory):
     server = RankServer(tmp_path_factory.mktemp("server"))
-    yield lambda *words, ranks=1: server.command(ranks, "script", HERE / "trainer.py", *words)
+
+    def command(*words, ranks=1, script=HERE / "trainer.py"):
+        return server.command(ranks, "script", script, *words)
+
+    yield command
     server.close()
 
 
@@ -261,10 +265,47 @@ def test_vary_finds_the_thread_count_and_its_operator(desk, trainer):
     assert report["operator"]["name"] == "trainer.wobble.default"
 
 
-def test_a_random_operator_is_no_culprit(desk, trainer):
-    report = desk.json(1, trainer("generator"))
-    assert report["operator"] is None
-    assert "random numbers from aten.rand" in report["notes"][-1]
+@pytest.mark.parametrize(
+    ("mode", "options", "words", "source", "fix"),
+    [
+        ("generator", [], "random numbers from aten.rand", "generator=noise", "manual_seed(0)"),
+        ("number", ["--deterministic"], "A Python number differs", "own.beta", "default_rng(0)"),
+        ("array", [], "came from NumPy", "own.random", "default_rng(0)"),
+    ],
+)
+def test_the_trace_replaces_a_verdict_on_a_kernel(desk, trainer, mode, options, words, source, fix):
+    report = desk.json(1, trainer(mode), *options)
+    assert (report["kind"], report["operator"], report["notes"]) == ("generator", None, []), report
+    assert words in report["cause"]
+    assert source in report["origin"]["source"]
+    assert fix in report["fix"]
+    assert "stoker repro" not in report["fix"] and "deterministic" not in report["fix"]
+    desk.json(0, trainer(mode, "cured"), *options)
+
+
+@pytest.mark.parametrize(("generator", "words"), [("torch", "aten.randint"), ("random", "the line")])
+def test_the_line_of_an_extra_draw_is_named(desk, trainer, generator, words):
+    report = desk.json(1, trainer(generator))
+    assert report["draws"] == {"generator": generator, "phase": "loop", "run": "B", "step": 2}
+    assert f"those draws from {words}" in report["cause"]
+    assert report["origin"]["source"].startswith("print(torch.randint")
+    assert "stoker.set_rng_state(state)" in report["fix"]
+    desk.json(0, trainer(generator, "cured"))
+
+
+def test_an_audit_on_another_number_of_ranks_certifies_the_average_too(desk, trainer):
+    script = HERE / "any_ranks.py"
+    desk.record(trainer(script=script, ranks=3))
+    report = desk.json(0, trainer("{run}", script=script, ranks=2), "--against", "original")
+    certificate = json.loads((desk.folder / report["certificate"]).read_text())
+    assert (certificate["original"]["ranks"], certificate["rerun"]["ranks"]) == (3, 2)
+    assert "another number of ranks" in certificate["proves"]
+    average = certificate["untrained_sha256"]["AveragedModel"]
+    assert f"weights {certificate['weights_sha256']} average {average}" in desk.said()
+    assert "covers the whole model" not in str(certificate["does_not_prove"])
+
+    report = desk.json(1, trainer("{run}", "strays", script=script), "--against", "original")
+    assert (report["step"], report["kind"], report["certificate"]) == (2, "untrained", None)
 
 
 def test_the_certificate_has_the_real_weights_and_the_pack(desk, trainer, pack):

@@ -55,6 +55,8 @@ def test_an_audit_of_the_ledger_gives_the_stored_certificate(tmp_path):
     certificate = json.loads((folder / "new.json").read_text())
     for field in ("steps", "ranks", "weights_sha256", "ledger_sha256", "batches_sha256"):
         assert certificate[field] == CERTIFICATE[field], field
+    assert "modules that no optimizer trains" in certificate["not_compared"][0]
+    assert certificate["proves"] == CERTIFICATE["proves"]
     [pack], [stored_pack] = certificate["packs"], CERTIFICATE["packs"]
     assert pack == stored_pack | {"path": pack["path"]}
     ledger = (HERE / "ledger" / "rank-0.ledger").read_bytes()

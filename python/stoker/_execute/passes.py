@@ -22,7 +22,8 @@ class Delivery:
     request: Request | None
     """With the substitutes of bad images. None for an iterable dataset."""
     last: bool
-    padded: bool = False
+    padding: int = 0
+    """How many of the last rows are padding."""
 
 
 class MapPass:
@@ -81,13 +82,13 @@ class MapPass:
             if last:
                 self.close()
         self.walk.deliver()
-        padded = last and not request.valid.all()
+        padding = len(request.valid) - int(request.valid.sum()) if last else 0
         request = as_delivered(request, self._replacements)
         if last:
             self.walk.stop()
         elif self._finisher.overlaps and self._submitted and executor.ready():
             self._start(executor, timeout)
-        return Delivery(batch, request, last, padded)
+        return Delivery(batch, request, last, padding)
 
     def close(self) -> None:
         executor, self._executor = self._executor, None

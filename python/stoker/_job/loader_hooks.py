@@ -52,11 +52,13 @@ def _wrap_torch() -> None:
         in_order = getattr(loader, "in_order", True) or loader.num_workers == 0
         if in_order and not isinstance(loader.dataset, IterableDataset):
             self._stoker_indices = deque()
+        tell("starting", self)
         initialize(self, loader, *args, **kwargs)
 
     @wraps(reset)
     def reset_and_forget(self: Any, *args: Any, **kwargs: Any) -> None:
         getattr(self, "_stoker_indices", []).clear()
+        tell("starting", self)
         reset(self, *args, **kwargs)
 
     @wraps(next_index)

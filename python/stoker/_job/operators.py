@@ -17,6 +17,8 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stoker._job import ledger
+from stoker._job.draws import DrawWatch
+from stoker._job.ledger.device import is_capturing
 from stoker._job.ledger.facts import rank_and_size
 from stoker._job.ledger.values import Values, unobserved
 from stoker._job.watch.agent import agent
@@ -152,15 +154,19 @@ class _Sites:
 
 
 class Tracer(TorchDispatchMode):
-    """Notes each operator's inputs and outputs. One that cannot be described runs unnoted."""
+    """Notes each operator's inputs and outputs. One that cannot be described runs unnoted.
+
+    With the name of a global generator, it notes only the operators and lines that draw from that.
+    """
 
     supports_higher_order_operators = True
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, generator: str = "") -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._folder = folder
         self._sites = _Sites()
         self._calls: deque[tuple[_Call, _Site]] = deque(maxlen=_MOST_OPERATORS)
+        self._draws = DrawWatch(generator, _is_users, self._note_line) if generator else None
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -175,7 +181,7 @@ class Tracer(TorchDispatchMode):
         kwargs: dict[str, object] | None = None,
     ) -> object:
         kwargs = kwargs or {}
-        if torch.utils.data.get_worker_info() is not None:
+        if torch.utils.data.get_worker_info() is not None or is_capturing():
             return operator(*args, **kwargs)
         try:
             with unobserved():
@@ -195,6 +201,8 @@ class Tracer(TorchDispatchMode):
         site, is_backward = self._sites.current()
         if not _computes(operator):
             return None
+        if self._draws is not None:
+            return self._begin_draw(self._draws, operator, site, is_backward)
         parameters = operator._schema.arguments  # noqa: SLF001
         given = dict(zip((one.name for one in parameters), args, strict=False)) | kwargs
         passed = [(one, given.get(one.name)) for one in parameters]
@@ -219,7 +227,34 @@ class Tracer(TorchDispatchMode):
 
         return finish
 
+    def _begin_draw(
+        self, draws: DrawWatch, operator: OpOverload, site: _Site, is_backward: bool
+    ) -> Callable[[object], None] | None:
+        if torch.Tag.nondeterministic_seeded not in operator.tags:
+            return None
+        draws.note_line()
+
+        def finish(result: object) -> None:
+            if (state := draws.change()) is not None:
+                self._note_draw(str(operator), site, is_backward, state)
+
+        return finish
+
+    def _note_line(self, file: str, line: int, state: int) -> None:
+        self._note_draw("", _Site(file=file, line=line), False, state)
+
+    def _note_draw(self, name: str, site: _Site, is_backward: bool, state: int) -> None:
+        direction = "backward" if is_backward else "forward"
+        self._calls.append((_Call(name, "draw", direction, "", "", f"{state:x}@0"), site))
+
+    def begin(self) -> None:
+        self.__enter__()  # type: ignore[no-untyped-call]
+        if self._draws is not None:
+            self._draws.begin()
+
     def end(self) -> None:
+        if self._draws is not None:
+            self._draws.end()
         self.__exit__(None, None, None)  # type: ignore[no-untyped-call]
         path = os.path.join(self._folder, f"rank-{rank_and_size()[0]}.trace")
         with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
@@ -234,5 +269,5 @@ class Tracer(TorchDispatchMode):
 def start() -> None:
     """`stoker repro` calls this in each process of a replay, after the ledger's start()."""
     if ledger.recorder is not None:
-        tracer = Tracer(os.environ["STOKER_RECORD"])
-        ledger.recorder.at_step(int(os.environ["STOKER_TRACE_STEP"]), tracer.__enter__, tracer.end)
+        tracer = Tracer(os.environ["STOKER_RECORD"], os.environ.get("STOKER_TRACE_GENERATOR", ""))
+        ledger.recorder.at_step(int(os.environ["STOKER_TRACE_STEP"]), tracer.begin, tracer.end)

@@ -1,12 +1,15 @@
-"""What `with_info()` tells about each batch."""
+"""What `with_info()` tells about each batch, and what observers may ask."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stoker._execute.output import Output
 from stoker._execute.passes import Delivery
+from stoker._order.order import Order
+from stoker._order.ranks import ALONE, Shard
+from stoker._order.requests import Request
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,5 +39,31 @@ def info_of(delivery: Delivery, output: Output) -> BatchInfo:
         output.wrap(request.valid),
         delivery.last,
         request.global_valid,
-        delivery.padded,
+        delivery.padding > 0,
+    )
+
+
+class Place(NamedTuple):
+    """Where a batch stands in its run, and among the ranks."""
+
+    key: int
+    """It follows from the seed, the epoch and the position of the batch's first row."""
+    rows: int
+    padding: int
+    shard: Shard
+    is_slice: bool
+    """Whether the ranks' batches, in turn, are a global batch that does not depend on the ranks."""
+    batch_size: int
+    """0 if a batch sampler decides."""
+
+
+def place_of(request: Request, padding: int, order: Order) -> Place:
+    is_slice = request.global_valid is not None and not order.foreign_batches
+    return Place(
+        int(request.key),
+        len(request.indices),
+        padding,
+        order.shard or order.share or ALONE,
+        is_slice or order.world_size == 1,
+        0 if order.foreign_batches else order.batch_size,
     )

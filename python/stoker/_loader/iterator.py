@@ -9,12 +9,13 @@ from stoker._base.arguments import warn
 from stoker._base.types import Batch
 from stoker._core import PassMeter, UsageError
 from stoker._execute.passes import Delivery, MapPass, StreamPass
-from stoker._loader.info import info_of
+from stoker._loader.info import Place, info_of, place_of
 from stoker._loader.observers import tell
 from stoker._loader.options import Options
 from stoker._loader.runtime import Runtime
 from stoker._order.order import Order
 from stoker._order.progress import Progress
+from stoker._order.requests import Request
 
 
 class Face(Protocol):
@@ -60,6 +61,7 @@ class Batches:
         self._meter: PassMeter | None = None
         self._ended = False
         self._delivered = 0
+        self._latest: tuple[Request | None, int] = None, 0
         self._busy = threading.Lock()
 
     def __iter__(self) -> "Batches":
@@ -82,14 +84,22 @@ class Batches:
             raise
         finally:
             self._busy.release()
+        self._latest = delivery.request, delivery.padding
         tell("after", self, delivery.batch, delivery.request and delivery.request.indices)
         if self._manner.with_info:
             return delivery.batch, info_of(delivery, self._options.output)
         if self._manner.notes_info:
             self.parts.runtime.latest_info = info_of(delivery, self._options.output)
-        if delivery.padded:
+        if delivery.padding:
             self._warn_of_padding()
         return delivery.batch
+
+    def place(self) -> Place | None:
+        """That of the latest batch. None for an iterable dataset, and for single samples."""
+        request, padding = self._latest
+        if request is None or not self._options.is_batched:
+            return None
+        return place_of(request, padding, self._order)
 
     def _deliver(self) -> Delivery:
         if self._ended:

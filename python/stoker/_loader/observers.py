@@ -1,4 +1,4 @@
-"""Those who are told of every batch that a loader hands out: the ledger and the profile."""
+"""Those who are told of every batch that a loader hands out, such as the ledger and the profile."""
 
 from stoker._base.types import Batch, Indices
 
@@ -8,6 +8,9 @@ class Observer:
 
     It must raise nothing, and keep neither the batch nor the iterator.
     """
+
+    def starting(self, iterator: object) -> None:
+        """An iterator of torch's is about to begin its pass, for which it draws a seed."""
 
     def before(self, iterator: object) -> None:
         """One call of `after` or `failed` follows."""

@@ -63,6 +63,13 @@ std::optional<Rows> compare_rows(const Difference& difference) {
   return rows;
 }
 
+// Without indices, the longest first dimension of a field. That is nearly always the samples.
+size_t rows_in(const Batch& batch) {
+  size_t rows = 0;
+  for (const Field& field : batch.fields) rows = std::max(rows, field.rows.size());
+  return batch.indices.empty() ? rows : batch.indices.size();
+}
+
 class Judge {
  public:
   explicit Judge(const Evidence& evidence)
@@ -73,19 +80,14 @@ class Judge {
       return {"batch_count",
               "The runs fetched other batches for this step, or another number of them: gradient "
               "accumulation differs, a step was skipped, or one run evaluates with gradients on.",
-              "Use the same accumulation in both runs, and evaluate under torch.no_grad().",
+              "Use the same accumulation in both runs. Put any evaluation between state = "
+              "stoker.rng_state() and stoker.set_rng_state(state).",
               false,
               {"loader", "command"}};
     }
     const std::optional<Rows> rows = compare_rows(evidence_.difference);
     const bool indexed = !a_.indices.empty() && !b_.indices.empty();
-    if (const auto size = setting("batch_size")) {
-      return {"batch_form",
-              fmt::format("The loaders' batch_size differs: {}.", describe(*size)),
-              "Use the same batch_size in both runs.",
-              true,
-              {"loader"}};
-    }
+    if (rows_in(a_) != rows_in(b_)) return sizes(indexed);
     if (indexed ? a_.indices != b_.indices : rows && rows->permuted) return order();
     if (!rows) return form();
     if (indexed && rows->count >= 4 &&
@@ -113,7 +115,42 @@ class Judge {
            "stoker.DataLoader";
   }
 
+  // Whether the loader's samples may draw from the trainer's generators, or from workers' that those
+  // have seeded.
+  bool draws_from_the_globals() const {
+    const std::string workers =
+        value_of(evidence_.facts_a, fmt::format("loader{}.num_workers", a_.loader));
+    return !has_stokers_loader() && (evidence_.loading_draws || workers != "0");
+  }
+
   bool hash_seeds_differ() const { return first_differing(evidence_, "python.hash").has_value(); }
+
+  // A loader's batch_size counts only where the batches bear it out: a wrapper may hide it.
+  Cause sizes(bool indexed) const {
+    const std::string a = std::to_string(rows_in(a_));
+    const std::string b = std::to_string(rows_in(b_));
+    Cause cause{"batch_form",
+                fmt::format("The batch has {} rows in A and {} in B", a, b),
+                "Give both runs the same data, drop_last and batch sampler, and the same global "
+                "batch size.",
+                false,
+                {"loader"}};
+    const std::optional<FactPair> size = setting("batch_size");
+    if (size && size->a == a && size->b == b) {
+      cause.text += ", as the loaders' batch_size says.";
+      cause.fix = "Use the same batch_size in both runs.";
+      cause.certain = true;
+    } else if (evidence_.world_size != evidence_.world_size_b) {
+      cause.text += ", on all ranks together.";
+      cause.fix = "Give each rank's loader the same global batch size divided by the ranks.";
+    } else if (evidence_.resumed || !indexed) {
+      cause.text += ": it is another batch of the epoch, or the loaders cut it otherwise.";
+      if (evidence_.resumed) cause.fix = "Save and restore the loader's position. " + cause.fix;
+    } else {
+      cause.text += ": the datasets' sizes, drop_last or the batch samplers differ.";
+    }
+    return cause;
+  }
 
   Cause form() const {
     return {"batch_form",
@@ -156,9 +193,10 @@ class Judge {
           fmt::format(" (the state of {} differs)", fmt::join(evidence_.generators, " and "));
     cause.text +=
         hash_seeds_differ() ? ", or follows a set, whose order depends on the hash seed." : ".";
-    cause.fix =
-        "Start with `stoker run --deterministic` and seed the sampler's own generator, or use "
-        "stoker.DataLoader(shuffle=True, seed=...).";
+    cause.fix = fmt::format(
+        "Use stoker.DataLoader(shuffle=True, seed=...), or {}seed the sampler's own generator.{}",
+        are_seeded(evidence_) ? "" : "start with `stoker run --deterministic` and ",
+        hash_seed_fix(evidence_.facts_a, evidence_.facts_b));
     cause.suspects.emplace_back("python.hash");
     return cause;
   }
@@ -217,6 +255,16 @@ class Judge {
           false,
           {"loader"}};
     }
+    if (evidence_.resumed && indexed && draws_from_the_globals()) {
+      return {"rng",
+              "The same samples were augmented with other random numbers after the resume: the RNG "
+              "state at the fetch was not the full run's. A checkpoint holds no worker's "
+              "generators, and transformers' Trainer restores the others only after that fetch.",
+              "Use stoker.DataLoader(seed=...), whose augmentations depend only on the seed, the "
+              "epoch and the place in it. Under a Trainer, return it from get_train_dataloader() "
+              "through self.accelerator.prepare(). In a loop of your own, save its state_dict() and "
+              "stoker.rng_state(), and call stoker.set_rng_state(state) before the first fetch."};
+    }
     if (!evidence_.generators_in_use.empty()) {
       Cause cause = generator_cause(evidence_);
       cause.text = fmt::format("{}. {}", start, cause.text);
@@ -243,8 +291,11 @@ class Judge {
               "Inputs and labels both differ, so these are other samples: the dataset lists or "
               "splits its files in another order (an unsorted os.listdir() or glob, a set, an "
               "unseeded split or shuffle), or has changed.",
-              "Sort the list of files, seed any split or shuffle, and start with `stoker run "
-              "--deterministic`.",
+              are_seeded(evidence_) && !hash_seeds_differ()
+                  ? "Sort the list of files, and seed any split or shuffle that has a generator of "
+                    "its own."
+                  : "Sort the list of files, seed any split or shuffle, and start with `stoker run "
+                    "--deterministic`.",
               false,
               {"loader", "python.hash", "env.PYTHONHASHSEED"}};
     }

@@ -3,6 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cstdlib>
+#include <utility>
+
+#include "stoker/text/strings.h"
+
 namespace stoker::ledger {
 namespace {
 
@@ -27,6 +32,12 @@ Cause initial_cause(const Evidence& evidence) {
       "with `stoker run --deterministic`. If the weights come from a file, load the same one.",
       false,
       {"torch.seed", "torch.version", "cpu.capability", "python.hash", "env.PYTHONHASHSEED"}};
+  if (are_seeded(evidence)) {
+    cause.fix =
+        "Give a constant to the script's own seeding and to any generator that it makes, seed "
+        "before the model is built, and load any weights from the same file." +
+        hash_seed_fix(evidence.facts_a, evidence.facts_b);
+  }
   if (const auto seed = first_differing(evidence, "torch.seed")) {
     cause.text = fmt::format(
         "The initial weights differ because torch was not seeded, or not with the same seed: {}.",
@@ -109,34 +120,106 @@ Cause kernel_cause(const Evidence& evidence, std::string_view what) {
     return {"code", fmt::format("The code differs between the runs, and {}.", what),
             "Run the same version of the code.", false, suspects};
   }
-  Cause cause{
-      "kernel",
-      fmt::format("A kernel that is not deterministic, such as one that adds with atomics, {}.",
-                  what),
-      "Turn on torch's deterministic algorithms: call stoker.deterministic(seed), or start with "
-      "`stoker run --deterministic`. `stoker repro` names the operator.",
-      false, suspects};
-  if (value_of(evidence.facts_a, "switch.deterministic_algorithms") == "True") {
+  if (evidence.world_size != evidence.world_size_b) {
+    return {"ranks",
+            fmt::format("Something that depends on the number of ranks {}: code between the loader "
+                        "and the loop over micro-batches sees only one rank's slice, and a "
+                        "collective within that loop only the micro-batches that run with it.",
+                        what),
+            "Move all that mixes or counts rows, such as mixup, into the loop over micro-batches, "
+            "call no collective there, and scale nothing by the number of ranks.",
+            false, suspects};
+  }
+  const Facts& facts = evidence.facts_a;
+  const bool is_deterministic = value_of(facts, "switch.deterministic_algorithms") == "True";
+  const bool is_serial = value_of(facts, "torch.threads") == "1" && !facts.contains("gpu.model");
+  Cause cause{"kernel", "", "", false, suspects, /*needs_trace=*/true};
+  cause.fix = "Give each generator that the script makes a seed, as in numpy.random.default_rng(0).";
+  if (is_deterministic || is_serial) {
     cause.text = fmt::format(
-        "Deterministic algorithms are on, and still something {}: an extension's kernel, a "
-        "generator of the model's own, or the order of a set.",
+        "{}, and still something {}: a generator outside the global seeds, such as an unseeded "
+        "numpy.random.default_rng(), the order of a set, or an extension's kernel.",
+        is_deterministic ? "Deterministic algorithms are on" : "One thread cannot race", what);
+    cause.fix += hash_seed_fix(facts, evidence.facts_b);
+  } else {
+    cause.text = fmt::format(
+        "A kernel that is not deterministic, such as one that adds with atomics, {}. Or the "
+        "training loop draws from a generator outside the global seeds.",
         what);
-    cause.fix = "Run `stoker repro`, which names the operator, and replace or seed it.";
+    cause.fix = fmt::format("{} {}", determinism_fix(facts), cause.fix);
   }
   if (differs("command"))
     cause.text += " The commands differ too: an argument may change the model or the loss.";
   return cause;
 }
 
+// For a tensor or a module that no optimizer changes.
+Cause untrained_cause(const Evidence& evidence) {
+  const std::string& name = evidence.difference.tensor;
+  Cause cause{"untrained", "", "", false, {"command", "script.", "git."}};
+  if (evidence.resumed) {
+    cause.text = fmt::format(
+        "{}, which no optimizer trains, differs in the first resumed step: the checkpoint lacks it, "
+        "or was saved before its update.",
+        name);
+    cause.fix =
+        "Save that module's state_dict() after its update, with any counter that the update uses, "
+        "and load it on resuming.";
+  } else if (evidence.is_first) {
+    cause.text = fmt::format(
+        "{}, which no optimizer has trained, differs from the start: it was built before the seed "
+        "was set, or loaded from another file.",
+        name);
+    cause.fix = "Build that module after seeding, or load it from the same file in both runs.";
+  } else {
+    cause.text = fmt::format(
+        "{} differs, and no optimizer trains it. All that optimizers had trained was equal, so the "
+        "script updates it otherwise: an average of the weights has another decay, or is updated "
+        "at steps that the clock or an unseeded generator chooses.",
+        name);
+    cause.fix =
+        "Update that module with the same settings and at the same steps in both runs, and seed "
+        "any generator that its update uses.";
+  }
+  return cause;
+}
+
+// For runs that use stoker.ddp.MicroBatches otherwise, or for only a part of what they train.
+std::optional<Cause> micro_batch_cause(const Evidence& evidence) {
+  if (const auto size = first_differing(evidence, kMicroBatchFact)) {
+    return Cause{"micro_batches",
+                 fmt::format("The batches are cut into other micro-batches, which have other random "
+                             "numbers and add up in another order: {}.",
+                             describe(*size)),
+                 "Give stoker.ddp.MicroBatches the same size in both runs.",
+                 false,
+                 {"micro_batches."}};
+  }
+  for (const auto& [run, discord] :
+       {std::pair("A", &evidence.discord_a), std::pair("B", &evidence.discord_b)}) {
+    if (!*discord || (*discord)->kind != Kind::kGradients) continue;
+    return Cause{"ranks",
+                 fmt::format("In {}, rank {} has another gradient of {} than rank 0: that parameter "
+                             "is not in the model that MicroBatches was given, or a backward() ran "
+                             "outside its loop.",
+                             run, (*discord)->rank, (*discord)->tensor),
+                 "Give stoker.ddp.MicroBatches all that is trained, as in nn.ModuleList([model, "
+                 "loss]), and call backward() only within its loop."};
+  }
+  return {};
+}
+
 Cause gradient_cause(const Evidence& evidence) {
   const Difference& difference = evidence.difference;
+  if (std::optional<Cause> cause = micro_batch_cause(evidence)) return *cause;
   if (difference.one_sided) {
     return {"model",
             fmt::format("Only one run has a gradient for {}.", difference.tensor),
             "Freeze the same parameters, and take the same branches and optimizers' turns, in both "
-            "runs.",
-            true,
-            {"command", "git.", "script.", "optimizer"}};
+            "runs. Seed any generator that chooses them.",
+            false,
+            {"command", "git.", "script.", "optimizer"},
+            /*needs_trace=*/true};
   }
   if (difference.stage == Stage::kGradient && evidence.local_gradients_equal) {
     return reduction_cause(evidence);
@@ -161,14 +244,43 @@ bool chooses_a_kernel(std::string_view key) {
          key.ends_with(".differentiable");
 }
 
+// Any other may have no effect in the step, as momentum has none in the first.
+bool changes_every_update(const FactPair& fact) {
+  return fact.a != "unset" && fact.b != "unset" &&
+         (fact.key.ends_with(".lr") || fact.key.ends_with(".weight_decay") ||
+          fact.key.ends_with(".maximize"));
+}
+
+// As "0" and "0.0" are.
+bool are_equal_numbers(const FactPair& fact) {
+  const auto numbers = [](const std::string& text) {
+    std::vector<double> values;
+    for (const std::string_view piece : split_at_any(text, "(), ")) {
+      const std::string word(piece);
+      char* end = nullptr;
+      values.push_back(std::strtod(word.c_str(), &end));
+      if (*end != '\0') return std::vector<double>();
+    }
+    return values;
+  };
+  return !numbers(fact.a).empty() && numbers(fact.a) == numbers(fact.b);
+}
+
 Cause update_cause(const Evidence& evidence) {
+  if (evidence.difference.stage == Stage::kParameter && !evidence.has_gradient) {
+    Evidence later = evidence;
+    later.is_first = false;  // its initial value was equal
+    return untrained_cause(later);
+  }
   std::vector<std::string> settings;
   bool changes_the_formula = false;
+  bool is_proven = false;
   const std::string own = fmt::format("optimizer{}.", evidence.optimizer);
   for (const FactPair& fact : differing_facts(evidence.facts_a, evidence.facts_b)) {
-    if (!fact.key.starts_with(own)) continue;
+    if (!fact.key.starts_with(own) || are_equal_numbers(fact)) continue;
     settings.push_back(describe(fact));
     changes_the_formula |= !chooses_a_kernel(fact.key);
+    is_proven |= changes_every_update(fact) && evidence.difference.stage == Stage::kParameter;
   }
   const bool may_lack_state = evidence.resumed && evidence.state_differs;
   if (changes_the_formula || (!settings.empty() && !may_lack_state)) {
@@ -177,7 +289,7 @@ Cause update_cause(const Evidence& evidence) {
                         fmt::join(settings, "; ")),
             evidence.resumed ? "Save and restore the optimizer's and the scheduler's state_dict()."
                              : "Give both runs the same optimizer, settings and schedule.",
-            evidence.exact && changes_the_formula && !may_lack_state,
+            evidence.exact && is_proven && !may_lack_state,
             {"optimizer"}};
   }
   if (may_lack_state) {
@@ -193,41 +305,26 @@ Cause update_cause(const Evidence& evidence) {
 
 }  // namespace
 
-Cause generator_cause(const Evidence& evidence) {
-  const auto& candidates =
-      evidence.generators_in_use.empty() ? evidence.generators : evidence.generators_in_use;
-  const std::string name = evidence.difference.stage == Stage::kGenerator || candidates.empty()
-                               ? evidence.difference.tensor
-                               : candidates.front();
-  if (evidence.resumed) {
-    return {"rng",
-            fmt::format(
-                "The RNG state of {} differs in the first resumed step: the checkpoint lacks it, "
-                "or something drew from it after it was restored.",
-                name),
-            "Save stoker.rng_state() in the checkpoint, and call stoker.set_rng_state(state) last "
-            "of all before training goes on. From the middle of an epoch, use stoker.DataLoader "
-            "and its state_dict() too."};
-  }
-  if (evidence.evaluation_batches_a != evidence.evaluation_batches_b) {
-    return {
-        "rng",
-        fmt::format(
-            "The RNG state of {} differs after {} evaluation batches in A and {} in B: torch's "
-            "iter(DataLoader) draws from the global generator, even without shuffling.",
-            name, evidence.evaluation_batches_a, evidence.evaluation_batches_b),
-        "Give the evaluation loader generator=torch.Generator(), or use stoker.DataLoader, which "
-        "never draws from the trainer's generators."};
-  }
-  return {
-      "rng",
-      fmt::format("The RNG state of {} differs: it was not seeded alike, or one run drew more "
-                  "numbers from it.",
-                  name),
-      "Call stoker.deterministic(seed) at the start, or use `stoker run --deterministic`. If it is "
-      "seeded, find what draws in only one run, such as logging, and give that its own generator.",
-      false,
-      {"torch.seed", "env.PL_", "env.STOKER_SEED", "command"}};
+bool is_seeded(const Facts& facts) {
+  return facts.contains("env.STOKER_SEED") && facts.contains("env.CUBLAS_WORKSPACE_CONFIG");
+}
+
+bool are_seeded(const Evidence& evidence) {
+  return is_seeded(evidence.facts_a) && is_seeded(evidence.facts_b) &&
+         !first_differing(evidence, "env.STOKER_SEED");
+}
+
+std::string determinism_fix(const Facts& facts) {
+  return is_seeded(facts)
+             ? "The script turns torch's deterministic algorithms off again: remove that."
+             : "Turn on torch's deterministic algorithms: call stoker.deterministic(seed), or start "
+               "with `stoker run --deterministic`.";
+}
+
+std::string hash_seed_fix(const Facts& a, const Facts& b) {
+  if (value_of(a, "python.hash") == value_of(b, "python.hash")) return "";
+  return " Use sorted() where the order of a set decides anything, or set PYTHONHASHSEED before "
+         "Python starts.";
 }
 
 Cause find_cause(const Evidence& evidence) {
@@ -238,6 +335,9 @@ Cause find_cause(const Evidence& evidence) {
       return batch_cause(evidence);
     case Stage::kGenerator:
       return generator_cause(evidence);
+    case Stage::kUntrained:
+    case Stage::kUntrainedBuffer:
+      return untrained_cause(evidence);
     case Stage::kLocalGradient:
     case Stage::kGradient:
       return gradient_cause(evidence);
@@ -257,6 +357,7 @@ Cause find_cause(const Evidence& evidence) {
     case Stage::kFinalWeights:
       break;
   }
+  if (!evidence.difference.tensor.empty()) return untrained_cause(evidence);
   return {"final_weights",
           "All recorded steps are equal and the final weights are not: they were changed after the "
           "last step, or in tensors that --every left out.",

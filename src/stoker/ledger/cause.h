@@ -1,10 +1,14 @@
 // Why two runs part, as a pure function of what their ledgers show.
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "stoker/ledger/difference.h"
+#include "stoker/ledger/draws.h"
+#include "stoker/ledger/part.h"
 #include "stoker/ledger/setup.h"
 
 namespace stoker::ledger {
@@ -14,10 +18,13 @@ struct Evidence {
   Facts facts_a;  // as they were in that step
   Facts facts_b;
   bool resumed = false;  // it is the first step of a run that went on from the other's weights
+  bool is_first = false;  // no step was compared before it
   // The random generators whose states differ in that step, and those among them that steps draw
   // from.
   std::vector<std::string> generators;
   std::vector<std::string> generators_in_use;
+  std::map<std::string, ExtraDraws> draws;  // where each began to differ, if that is known
+  bool loading_draws = false;               // a run drew from one while it loaded that step
   uint64_t evaluation_batches_a = 0;  // just before that step
   uint64_t evaluation_batches_b = 0;
   bool batches_seen = false;  // both runs have batches in that step
@@ -25,7 +32,11 @@ struct Evidence {
   bool state_differs = false;  // the optimizer's
   bool exact = true;           // that step and the one before were recorded in full
   uint32_t optimizer = 0;      // that step's, in A
+  bool has_gradient = true;    // the tensor that differs
   uint32_t world_size = 1;
+  uint32_t world_size_b = 1;
+  std::optional<Discord> discord_a;
+  std::optional<Discord> discord_b;
   bool local_gradients_equal = false;  // seen on every rank
 };
 
@@ -36,6 +47,8 @@ struct Cause {
   bool certain = false;  // the ledgers prove `text`
   // The facts that can explain the difference, as prefixes of their keys.
   std::vector<std::string> suspects{};
+  bool needs_trace = false;  // a trace of the step would tell more, and none has been tried
+  std::optional<ExtraDraws> draws{};
 };
 
 Cause find_cause(const Evidence& evidence);
@@ -44,6 +57,15 @@ Cause find_cause(const Evidence& evidence);
 // state.
 Cause batch_cause(const Evidence& evidence);
 Cause generator_cause(const Evidence& evidence);
+
+// Whether stoker.deterministic() or --deterministic has run, and has given both runs one seed. A
+// fix then advises neither.
+bool is_seeded(const Facts& facts);
+bool are_seeded(const Evidence& evidence);
+// How to turn on torch's deterministic algorithms, for a run that has them off.
+std::string determinism_fix(const Facts& facts);
+// A further sentence of a fix, with a space before it. Empty if the hash seeds are equal.
+std::string hash_seed_fix(const Facts& a, const Facts& b);
 
 // The first fact that differs between the runs, among those whose keys start with `start`.
 std::optional<FactPair> first_differing(const Evidence& evidence, std::string_view start);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <tuple>
 
@@ -10,6 +11,7 @@
 #include "stoker/ledger/folder.h"
 #include "stoker/ledger/outcome.h"
 #include "stoker/ledger/phrases.h"
+#include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 
 namespace stoker::ledger {
@@ -38,19 +40,19 @@ struct Run {
 
 // Whether a process that is not its rank's last did a job of its own, such as one fold of several:
 // it exited, and the next did not go on from its weights.
-bool stands_alone(const std::vector<std::string>& parts, size_t part) {
-  Reader reader(parts[part]);
+bool stands_alone(const std::vector<Part>& parts, size_t part) {
+  const std::string& path = parts[part].paths.front();
+  Reader reader(path);
   for (Step step; reader.next(step);) {
   }
-  return reader.end() && reader.steps() > 0 && align(parts[part], parts[part + 1]).skipped_a == 0;
+  return reader.end() && reader.steps() > 0 && align(path, parts[part + 1].paths.front()).skipped_a == 0;
 }
 
 class Comparison {
  public:
   explicit Comparison(const CompareOptions& options) : options_(options) {}
 
-  void add_rank(uint32_t rank, const std::vector<std::string>& a,
-                const std::vector<std::string>& b) {
+  void add_rank(uint32_t rank, const std::vector<Part>& a, const std::vector<Part>& b) {
     // Each part of a restarted run is held against the other run's only part, or its counterpart.
     const size_t parts = std::max(a.size(), b.size());
     uint64_t equal_steps = 0;
@@ -73,6 +75,7 @@ class Comparison {
                     : fmt::format("{} processes took rank {} in turn, and each was compared.",
                                   parts, rank));
       }
+      for (const std::string& gap : outcome.not_compared) add_once(not_compared_, gap);
       if (!differs && part + 1 < parts) continue;
       if (outcome.evidence && parts == 1) last_ = std::min(last_, outcome.place.step);
       if (!worst_ || outcome.urgency() < worst_->urgency()) worst_ = std::move(outcome);
@@ -91,6 +94,12 @@ class Comparison {
     report.ranks = ranks_;
     report.resumed_at = outcome.resumed_at;
     report.weights_sha256 = outcome.weights_sha256;
+    report.untrained_sha256 = std::move(outcome.untrained_sha256);
+    if (report.identical) {
+      report.not_compared = std::move(not_compared_);
+      report.not_compared.emplace_back(
+          "any tensor that no module or optimizer holds, such as an average kept in a list");
+    }
     report.setup = std::move(outcome.setup);
     report.notes = std::move(outcome.notes);
     if (outcome.shortfall) {
@@ -118,8 +127,8 @@ class Comparison {
   }
 
  private:
-  Outcome compare_parts(uint32_t rank, const std::string& a, const std::string& b, bool is_whole) {
-    const Alignment alignment = options_.align ? align(a, b) : Alignment();
+  Outcome compare_parts(uint32_t rank, const Part& a, const Part& b, bool is_whole) {
+    const Alignment alignment = options_.align ? align(a.paths.front(), b.paths.front()) : Alignment();
     Pair pair(a, b, alignment);
     bool differs = false;
     uint64_t stop = 0;
@@ -159,14 +168,16 @@ class Comparison {
   uint64_t equal_steps_ = Pair::kNoLimit;
   uint32_t ranks_ = 0;
   std::optional<Outcome> worst_;
+  std::vector<std::string> not_compared_;
   std::map<uint64_t, uint32_t> equal_before_reduction_;  // ranks, by the step at which they differ
 };
 
+Cause lacks(uint32_t rank, std::string_view run) {
+  return {"incomplete", fmt::format("{} has no ledger of rank {}.", run, rank),
+          "Copy every host's ledgers into the run's folder.", true};
+}
+
 std::optional<Cause> missing_rank(const Run& a, const Run& b) {
-  const auto lacks = [](uint32_t rank, std::string_view run) {
-    return Cause{"incomplete", fmt::format("{} has no ledger of rank {}.", run, rank),
-                 "Copy every host's ledgers into the run's folder.", true};
-  };
   for (const auto& [name, run, other] : {std::tuple("A", &a, &b), std::tuple("B", &b, &a)}) {
     for (const auto& entry : other->ranks) {
       if (!run->ranks.contains(entry.first)) return lacks(entry.first, name);
@@ -176,6 +187,32 @@ std::optional<Cause> missing_rank(const Run& a, const Run& b) {
     }
   }
   return {};
+}
+
+std::vector<Part> parts_at(const std::vector<std::string>& paths) {
+  std::vector<Part> parts(paths.size());
+  std::ranges::transform(paths, parts.begin(), Part::of);
+  return parts;
+}
+
+Report compare_launches(const std::vector<Launch>& a, const std::vector<Launch>& b,
+                        const CompareOptions& options) {
+  std::array<std::vector<Part>, 2> parts;
+  std::array<std::vector<uint32_t>, 2> ranks;
+  for (size_t run = 0; run < 2; ++run) {
+    for (const Launch& launch : run == 0 ? a : b) {
+      if (launch.missing_rank) return {.cause = lacks(*launch.missing_rank, run == 0 ? "A" : "B")};
+      parts[run].push_back(launch.part);
+      ranks[run].push_back(launch.world_size);
+    }
+  }
+  Comparison comparison(options);
+  comparison.add_rank(0, parts[0], parts[1]);
+  Report report = std::move(comparison).report();
+  report.ranks = ranks[0].back();
+  report.ranks_a = std::move(ranks[0]);
+  report.ranks_b = std::move(ranks[1]);
+  return report;
 }
 
 }  // namespace
@@ -188,17 +225,24 @@ Report compare_runs(const std::string& folder_a, const std::string& folder_b,
     const std::string& empty = a.ranks.empty() ? folder_a : folder_b;
     return {.cause = no_steps(fmt::format("{} holds no ledger.", empty))};
   }
+  const std::vector<Launch> launches_a = launches_of(a.ranks);
+  const std::vector<Launch> launches_b = launches_of(b.ranks);
+  if (are_compared_joined(launches_a, launches_b)) {
+    return compare_launches(launches_a, launches_b, options);
+  }
   if (a.world_size != b.world_size && a.world_size != 0 && b.world_size != 0) {
     return {.cause = {"ranks",
-                      fmt::format("The number of ranks is {} in A and {} in B, which divides "
-                                  "the batches and adds the gradients differently.",
+                      fmt::format("The number of ranks is {} in A and {} in B, so the ranks have "
+                                  "other batches to compare, and add their gradients otherwise.",
                                   a.world_size, b.world_size),
-                      "Use the same number of ranks.", true}};
+                      "Use the same number of ranks, or train both runs with "
+                      "stoker.ddp.MicroBatches, whose weights do not depend on it.",
+                      true}};
   }
 
   Comparison comparison(options);
   for (const auto& [rank, parts] : a.ranks) {
-    if (b.ranks.contains(rank)) comparison.add_rank(rank, parts, b.ranks.at(rank));
+    if (b.ranks.contains(rank)) comparison.add_rank(rank, parts_at(parts), parts_at(b.ranks.at(rank)));
   }
   Report report = std::move(comparison).report();
   if (std::optional<Cause> missing = missing_rank(a, b)) {
@@ -207,6 +251,8 @@ Report compare_runs(const std::string& folder_a, const std::string& folder_b,
     } else {
       report.identical = false;
       report.weights_sha256.clear();
+      report.untrained_sha256.clear();
+      report.not_compared.clear();
       report.cause = std::move(*missing);
     }
   }

@@ -18,7 +18,8 @@ struct CompareOptions {
 };
 
 // Compares two runs that have ended, in any way. A run that is shorter than the other counts as
-// identical only if it was stopped at a limit on its steps.
+// identical only if it was stopped at a limit on its steps. Runs on other numbers of ranks are
+// compared by their global batches, if both use stoker.ddp.MicroBatches.
 Report compare_runs(const std::string& folder_a, const std::string& folder_b,
                     const CompareOptions& options = {});
 

@@ -18,17 +18,6 @@ std::vector<const Batch*> foreground(const Step& step) {
   return batches;
 }
 
-std::optional<Difference> compare_outcomes(const Step& a, const Step& b) {
-  constexpr std::pair<Stage, Kind> kOrder[] = {{Stage::kGradient, Kind::kGradients},
-                                               {Stage::kParameter, Kind::kParameters},
-                                               {Stage::kBuffer, Kind::kBuffers},
-                                               {Stage::kOptimizerState, Kind::kOptimizerState}};
-  for (const auto& [stage, kind] : kOrder) {
-    if (auto found = compare_sections(stage, a[kind], b[kind], a.full && b.full)) return found;
-  }
-  return {};
-}
-
 std::optional<Difference> compare_inputs(const Step& a, const Step& b, bool resumed, bool matters) {
   const std::vector<const Batch*> ours = foreground(a);
   const std::vector<const Batch*> theirs = foreground(b);
@@ -63,7 +52,7 @@ std::vector<std::string> differing_generators(const Step& a, const Step& b) {
 
 std::optional<Difference> compare_sections(Stage stage, const Section& a, const Section& b,
                                            bool same_names) {
-  if (a.names && b.names && a.names->hash() == b.names->hash() && a.values == b.values) return {};
+  if (a.is_same_as(b)) return {};
   Difference found{.stage = stage};
   const auto note = [&](const std::string& name, bool one_sided) {
     const bool replaces =
@@ -108,6 +97,20 @@ std::optional<Difference> compare_batches(const Batch& a, const Batch& b, bool w
   found.batch_a = a;
   found.batch_b = b;
   return found;
+}
+
+std::optional<Difference> compare_outcomes(const Step& a, const Step& b) {
+  constexpr std::pair<Stage, Kind> kOrder[] = {{Stage::kUntrained, Kind::kUntrained},
+                                               {Stage::kGradient, Kind::kGradients},
+                                               {Stage::kParameter, Kind::kParameters},
+                                               {Stage::kBuffer, Kind::kBuffers},
+                                               {Stage::kOptimizerState, Kind::kOptimizerState},
+                                               {Stage::kUntrainedBuffer, Kind::kUntrainedBuffers}};
+  for (const auto& [stage, kind] : kOrder) {
+    const bool same_names = a.full && b.full && kind < Kind::kUntrained;
+    if (auto found = compare_sections(stage, a[kind], b[kind], same_names)) return found;
+  }
+  return {};
 }
 
 std::optional<Difference> compare_steps(const Step& a, const Step& b, bool resumed) {

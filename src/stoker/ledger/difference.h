@@ -14,17 +14,21 @@ enum class Stage : uint8_t {
   kInitial,
   kBatch,
   kGenerator,
+  kUntrained,  // which a step may read, as it does a teacher
   kLocalGradient,
   kGradient,
   kParameter,
   kBuffer,
   kOptimizerState,
+  kUntrainedBuffer,
   kFinalWeights,
 };
 
 struct Difference {
   Stage stage = Stage::kInitial;
-  std::string tensor{};  // empty for the number of batches, and for the final weights
+  // Empty for the number of batches, and for the final weights unless they are an untrained
+  // module's.
+  std::string tensor{};
   size_t differing = 0;  // of the stage's tensors
   size_t compared = 0;
   bool one_sided = false;  // only one run has `tensor`
@@ -44,6 +48,10 @@ std::optional<Difference> compare_sections(Stage stage, const Section& a, const 
 // Compares two batches' content. Fields of strings count only if `with_text`. Indices never count,
 // because the model sees only the content.
 std::optional<Difference> compare_batches(const Batch& a, const Batch& b, bool with_text);
+
+// Compares all but the initial weights, the batches, the generators and the local gradients. Modules
+// that no optimizer trains are compared where both runs have them.
+std::optional<Difference> compare_outcomes(const Step& a, const Step& b);
 
 // A difference in strings, in the number of batches or in local gradients counts only if the step's
 // outcome differs too: paths are often strings, and a script may look at a batch without using it.

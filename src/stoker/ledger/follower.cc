@@ -14,9 +14,24 @@ std::optional<uint64_t> Follower::poll() {
   std::error_code error;
   if (!std::filesystem::exists(folder_a_, error) || !std::filesystem::exists(folder_b_, error))
     return {};
+  const Listing a = list_ledgers(folder_a_);
   const Listing b = list_ledgers(folder_b_);
-  for (const auto& [rank, parts] : list_ledgers(folder_a_)) {
-    if (b.contains(rank)) ranks_.try_emplace(rank, parts.front(), b.at(rank).front());
+  if (ranks_.empty()) {
+    // How the runs are compared shows in rank 0's first step.
+    const std::vector<Launch> launches_a = launches_of(a);
+    const std::vector<Launch> launches_b = launches_of(b);
+    for (const std::vector<Launch>* run : {&launches_a, &launches_b}) {
+      if (run->empty() || !run->front().has_steps) return {};
+    }
+    is_joined_ = are_compared_joined(launches_a, launches_b);
+    if (is_joined_ && !launches_a.front().missing_rank && !launches_b.front().missing_rank) {
+      ranks_.try_emplace(0, launches_a.front().part, launches_b.front().part);
+    }
+  }
+  for (const auto& [rank, parts] : a) {
+    if (!is_joined_ && b.contains(rank)) {
+      ranks_.try_emplace(rank, Part::of(parts.front()), Part::of(b.at(rank).front()));
+    }
   }
   std::optional<uint64_t> first;
   for (auto& [rank, pair] : ranks_) {

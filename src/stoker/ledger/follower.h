@@ -9,7 +9,8 @@
 namespace stoker::ledger {
 
 // Tells early that two runs part, while either is still being written; compare_runs() then tells
-// why. It follows each rank's first part, and aligns nothing. For one thread.
+// why. It follows each rank's first part, or the first launches where
+// those are compared, and aligns nothing. For one thread.
 class Follower {
  public:
   Follower(std::string folder_a, std::string folder_b);
@@ -23,6 +24,7 @@ class Follower {
  private:
   std::string folder_a_;
   std::string folder_b_;
+  bool is_joined_ = false;
   std::map<uint32_t, Pair> ranks_;
 };
 

@@ -12,6 +12,8 @@ namespace stoker::ledger {
 namespace {
 
 constexpr uint8_t kNoSlot = 0xff;
+constexpr uint32_t kNoSlice = 0xffffffff;
+constexpr size_t kKindsOfVersion1 = 7;
 
 class Output {
  public:
@@ -84,9 +86,10 @@ void encode_batch(const Batch& batch, Output& out) {
     out.numbers(field.shape);
     out.numbers(field.rows);
   }
+  out.put(batch.own_rows.value_or(kNoSlice));
 }
 
-void decode_batch(Input& in, Batch& batch) {
+void decode_batch(Input& in, uint32_t version, Batch& batch) {
   batch.loader = in.get<uint32_t>();
   batch.background = in.get<uint8_t>() != 0;
   in.numbers(batch.indices);
@@ -97,6 +100,8 @@ void decode_batch(Input& in, Batch& batch) {
     in.numbers(field.shape);
     in.numbers(field.rows);
   }
+  const uint32_t own_rows = version > 1 ? in.get<uint32_t>() : kNoSlice;
+  batch.own_rows = own_rows == kNoSlice ? std::nullopt : std::optional(own_rows);
 }
 
 void decode_section(Input& in, const NameSlots& slots, Section& section) {
@@ -187,18 +192,23 @@ void Encoder::end(const End& end) {
   out.put(end.ending);
   out.text(end.weights_sha256);
   out.text(end.problem);
+  out.count(end.untrained.size());
+  for (const auto& [name, sha256] : end.untrained) {
+    out.text(name);
+    out.text(sha256);
+  }
   record(RecordType::kEnd, out.view());
 }
 
 Header decode_header(ByteView bytes) {
   Input in(bytes.subspan(kMagic.size()));
   const auto version = in.get<uint32_t>();
-  const Header header{in.get<uint32_t>(), in.get<uint32_t>()};
+  const Header header{in.get<uint32_t>(), in.get<uint32_t>(), version};
   if (in.get<uint64_t>() != chain_checksum(0, bytes.first(kHeaderSize - kChecksumSize))) {
     throw DataError("the header's checksum is wrong");
   }
-  if (version != kFormatVersion) {
-    throw UsageError(fmt::format("has format version {}, and this Stoker reads version {}", version,
+  if (version == 0 || version > kFormatVersion) {
+    throw UsageError(fmt::format("has format version {}, and this Stoker reads versions 1 to {}", version,
                                  kFormatVersion));
   }
   return header;
@@ -229,7 +239,7 @@ void decode_names(ByteView payload, NameSlots& slots) {
   slots[slot] = std::make_shared<Names>(std::move(list));
 }
 
-void decode_step(ByteView payload, const NameSlots& slots, Step& step) {
+void decode_step(ByteView payload, uint32_t version, const NameSlots& slots, Step& step) {
   Input in(payload);
   step.number = in.get<uint64_t>();
   step.optimizer = in.get<uint32_t>();
@@ -240,18 +250,25 @@ void decode_step(ByteView payload, const NameSlots& slots, Step& step) {
   const size_t batches = in.count(13);
   if (batches > Step::kMostBatches) throw DataError("a step has too many batches");
   step.batches.resize(batches);
-  for (Batch& batch : step.batches) decode_batch(in, batch);
-  for (Section& section : step.sections) decode_section(in, slots, section);
+  for (Batch& batch : step.batches) decode_batch(in, version, batch);
+  const size_t stored = version > 1 ? kKinds : kKindsOfVersion1;
+  for (size_t kind = 0; kind < stored; ++kind) decode_section(in, slots, step.sections[kind]);
+  for (size_t kind = stored; kind < kKinds; ++kind) step.sections[kind] = {};
+  step.has_draws = version > 1;
   in.finish();
 }
 
-End decode_end(ByteView payload) {
+End decode_end(ByteView payload, uint32_t version) {
   Input in(payload);
   End end;
   end.ending = in.get<Ending>();
   if (end.ending > Ending::kFailed) throw DataError("the last record names no known ending");
   end.weights_sha256 = in.text();
   end.problem = in.text();
+  for (size_t left = version > 1 ? in.count(8) : 0; left > 0; --left) {
+    const std::string name(in.text());
+    end.untrained[name] = in.text();
+  }
   in.finish();
   return end;
 }

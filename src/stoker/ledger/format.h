@@ -11,7 +11,6 @@
 namespace stoker::ledger {
 
 constexpr std::string_view kMagic = "STOKERLG";
-constexpr uint32_t kFormatVersion = 1;
 constexpr size_t kHeaderSize = 28;
 constexpr size_t kFrameHeadSize = 9;
 constexpr size_t kChecksumSize = 8;
@@ -58,7 +57,7 @@ std::optional<FrameHead> decode_frame_head(ByteView bytes);
 // These take a payload, and update their last argument.
 void decode_facts(ByteView payload, Facts& facts);
 void decode_names(ByteView payload, NameSlots& slots);
-void decode_step(ByteView payload, const NameSlots& slots, Step& step);
-End decode_end(ByteView payload);
+void decode_step(ByteView payload, uint32_t version, const NameSlots& slots, Step& step);
+End decode_end(ByteView payload, uint32_t version);
 
 }  // namespace stoker::ledger

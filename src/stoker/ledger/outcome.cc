@@ -36,6 +36,59 @@ std::optional<Cause> find_shortfall(const Pair& pair, bool must_end_together) {
       {"command"}};
 }
 
+void differ_at_the_end(const std::string& module, Outcome& outcome) {
+  outcome.evidence.emplace().difference = {.stage = Stage::kFinalWeights, .tensor = module};
+  outcome.weights_sha256.clear();
+  outcome.untrained_sha256.clear();
+  --outcome.place.step;
+  --outcome.place.step_a;
+  --outcome.place.step_b;
+}
+
+// Returns the first module that differs, or "".
+std::string compare_untrained(const End& a, const End& b, Outcome& outcome) {
+  const auto pass_over = [&](const std::string& name, std::string_view why) {
+    outcome.not_compared.push_back(fmt::format("the untrained module {}, which {}", name, why));
+  };
+  for (const auto& [name, ours] : a.untrained) {
+    const auto theirs = b.untrained.find(name);
+    if (theirs == b.untrained.end()) {
+      pass_over(name, "only A recorded");
+    } else if (ours.empty() || theirs->second.empty()) {
+      pass_over(name, "could not be read");
+    } else if (ours == theirs->second) {
+      outcome.untrained_sha256[name] = ours;
+    } else {
+      return name;
+    }
+  }
+  for (const auto& [name, theirs] : b.untrained) {
+    if (!a.untrained.contains(name)) pass_over(name, "only B recorded");
+  }
+  return "";
+}
+
+void list_gaps(const Pair& pair, std::vector<std::string>& gaps) {
+  for (const auto& [run, reader] : {std::pair("A", &pair.a()), std::pair("B", &pair.b())}) {
+    if (reader->header() && reader->header()->version == 1) {
+      gaps.push_back(fmt::format(
+          "modules that no optimizer trains, which the release that recorded {} left out", run));
+    }
+    if (const std::optional<Discord>& discord = reader->discord()) {
+      gaps.push_back(fmt::format("what other ranks of {} hold unlike rank 0, such as {} on rank {}",
+                                 run, discord->tensor.empty() ? "the final weights" : discord->tensor,
+                                 discord->rank));
+    }
+  }
+  if (pair.equal_steps() == 0) return;
+  if (!pair.has_compared_batches()) {
+    gaps.emplace_back(pair.a().is_joined()
+                          ? "batches that are not rows of stoker.DataLoader's global batches"
+                          : "the batches, which came from no DataLoader");
+  }
+  if (pair.is_thinned()) gaps.emplace_back("most tensors of the steps that --every thinned");
+}
+
 }  // namespace
 
 Cause no_steps(std::string text) {
@@ -48,7 +101,8 @@ Cause no_steps(std::string text) {
 void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome) {
   outcome.shortfall = find_shortfall(pair, must_end_together);
   if (outcome.shortfall) return;
-  if (!pair.generators().empty()) {
+  list_gaps(pair, outcome.not_compared);
+  if (!pair.generators().empty() && !pair.a().is_joined()) {
     outcome.notes.push_back(
         fmt::format("The RNG state of {} differs, and changed nothing that was recorded.",
                     fmt::join(pair.generators(), " and of ")));
@@ -56,6 +110,8 @@ void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome) {
   const std::optional<End>& a = pair.a().end();
   const std::optional<End>& b = pair.b().end();
   if (!must_end_together) return;
+  const bool has_ends = a && b && a->ending == b->ending && pair.a_goes_on() == pair.b_goes_on();
+  const std::string module = has_ends ? compare_untrained(*a, *b, outcome) : "";
   if (pair.a_goes_on() != pair.b_goes_on() || (a && b && a->ending != b->ending)) {
     outcome.notes.emplace_back(
         "One run was stopped at a limit, and nothing after it was compared.");
@@ -67,10 +123,13 @@ void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome) {
   } else if (a->weights_sha256 == b->weights_sha256) {
     outcome.weights_sha256 = a->weights_sha256;
   } else {
-    outcome.evidence.emplace().difference.stage = Stage::kFinalWeights;
-    --outcome.place.step;
-    --outcome.place.step_a;
-    --outcome.place.step_b;
+    differ_at_the_end("", outcome);
+    return;
+  }
+  if (!module.empty()) {
+    differ_at_the_end(module, outcome);
+  } else if (outcome.weights_sha256.empty()) {
+    outcome.not_compared.emplace_back("the final weights");
   }
 }
 

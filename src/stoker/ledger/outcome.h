@@ -20,6 +20,8 @@ struct Outcome {
   std::optional<uint64_t> last_full_step;
   std::optional<uint64_t> resumed_at;
   std::string weights_sha256;
+  ModuleHashes untrained_sha256;  // of those that both runs have
+  std::vector<std::string> not_compared;
   std::vector<FactPair> setup;
   std::vector<std::string> notes;
 
@@ -36,7 +38,7 @@ struct Outcome {
 Cause no_steps(std::string text);
 
 // Call this for a pair that has run out of steps with no difference. It sets the outcome's
-// shortfall, or what the final weights show. `must_end_together` is false for the earlier parts of
+// shortfall, or what the final weights show and what was not compared. `must_end_together` is false for the earlier parts of
 // a restarted run.
 void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome);
 

@@ -61,8 +61,8 @@ std::optional<bool> Pair::Side::draws_from(const std::string& generator,
   return other.find(generator) != step[Kind::kGenerators].find(generator);
 }
 
-Pair::Pair(std::string path_a, std::string path_b, Alignment alignment)
-    : alignment_(alignment), a_(std::move(path_a)), b_(std::move(path_b)) {}
+Pair::Pair(const Part& a, const Part& b, Alignment alignment)
+    : alignment_(alignment), a_(a), b_(b) {}
 
 bool Pair::advance(uint64_t last) {
   while (!difference_ && position() <= last) {
@@ -71,7 +71,11 @@ bool Pair::advance(uint64_t last) {
     if (!has_a || !has_b) break;
     difference_ = compare();
     if (difference_) break;
-    if (a_.step.full && b_.step.full) last_full_step_ = position();
+    if (a_.step.full && b_.step.full) {
+      last_full_step_ = position();
+    } else {
+      is_thinned_ = true;
+    }
     a_.release();
     b_.release();
     ++equal_steps_;
@@ -86,8 +90,17 @@ std::optional<Difference> Pair::compare() {
   local_gradients_equal_ = local.names && !compare_sections(Stage::kLocalGradient, local,
                                                             b[Kind::kLocalGradients], true);
   const std::vector<std::string> differed = std::exchange(generators_, differing_generators(a, b));
+  follow_generators(differed);
+  has_batches_ = has_batches_ || (!a.batches.empty() && !b.batches.empty());
 
   std::optional<Difference> found = compare_steps(a, b, is_first_resumed());
+  // Across numbers of ranks only the outcome decides: not every collation can be joined by rows, and
+  // outside the loop over micro-batches a rank draws for its own slice.
+  if (a_.reader.is_joined()) {
+    if (!found || found->stage != Stage::kBatch || compare_outcomes(a, b)) return found;
+    has_passed_over_batches_ = true;
+    return {};
+  }
   if (found && found->stage <= Stage::kBatch) return found;
   if (auto batch = compare_background()) return batch;
   // A generator that never agreed is one that nobody seeded, and often one that nobody uses. It is
@@ -99,6 +112,18 @@ std::optional<Difference> Pair::compare() {
     }
   }
   return found;
+}
+
+void Pair::follow_generators(const std::vector<std::string>& differed) {
+  for (const std::string& name : generators_) {
+    if (std::ranges::count(differed, name) > 0) continue;
+    draws_.erase(name);
+    if (is_first_resumed()) continue;
+    if (std::optional<ExtraDraws> draws = find_extra_draws(a_.step, b_.step, name)) {
+      draws->step = position();
+      draws_[name] = std::move(*draws);
+    }
+  }
 }
 
 // Which step such a batch falls in is a matter of timing, so they are compared in order alone.
@@ -122,6 +147,29 @@ std::optional<Difference> Pair::compare_background() {
   return {};
 }
 
+std::vector<std::string> Pair::generators_in_use(Stage stage) {
+  Side& witness = alignment_.skipped_b > 0 ? b_ : a_;
+  Step following;
+  const bool has_following = !witness.generators_before.names && witness.reader.next(following);
+  std::vector<std::string> names;
+  for (const std::string& name : generators_) {
+    const auto extra = draws_.find(name);
+    const bool is_fresh = extra != draws_.end() && extra->second.step == position();
+    const bool is_in_model = is_fresh && (extra->second.phase == Phase::kForward ||
+                                          extra->second.phase == Phase::kBackward);
+    // What the model drew for a batch is an effect of that batch.
+    if (stage == Stage::kBatch && is_in_model && a_.step.batches.size() == 1) continue;
+    // torch's loaders draw their order and their workers' seeds from it, at the start of an epoch.
+    const bool seeds_batches = name == "torch" && stage == Stage::kBatch;
+    const auto drawn = witness.draws_from(name, has_following ? &following : nullptr);
+    if (seeds_batches || is_in_model || drawn.value_or(name.starts_with("torch")))
+      names.push_back(name);
+  }
+  std::ranges::stable_partition(names,
+                                [](const std::string& name) { return name.starts_with("torch"); });
+  return names;
+}
+
 Evidence Pair::evidence() {
   ensure(difference_.has_value(), "evidence is asked of ledgers that do not differ");
   const Step& a = a_.step;
@@ -143,23 +191,21 @@ Evidence Pair::evidence() {
   evidence.exact = a.full && b.full && (equal_steps_ == 0 || last_full_step_ == position() - 1);
   evidence.optimizer = a.optimizer;
   evidence.world_size = a_.reader.header()->world_size;
+  evidence.world_size_b = b_.reader.header()->world_size;
+  evidence.is_first = equal_steps_ == 0;
+  evidence.draws = draws_;
+  evidence.loading_draws = draws_in(a, Phase::kLoading) || draws_in(b, Phase::kLoading);
+  const Section& gradients = a[Kind::kGradients];
+  evidence.has_gradient = !gradients.names || gradients.find(difference_->tensor).has_value();
+  evidence.discord_a = a_.reader.discord();
+  evidence.discord_b = b_.reader.discord();
 
-  Side& witness = alignment_.skipped_b > 0 ? b_ : a_;
-  Step following;
-  const bool has_following = !witness.generators_before.names && witness.reader.next(following);
   const Stage stage = evidence.difference.stage;
-  for (const std::string& name : generators_) {
-    // torch's loaders draw their order and their workers' seeds from it, at the start of an epoch.
-    const bool seeds_batches = name == "torch" && stage == Stage::kBatch;
-    const auto drawn = witness.draws_from(name, has_following ? &following : nullptr);
-    if (seeds_batches || drawn.value_or(name.starts_with("torch")))
-      evidence.generators_in_use.push_back(name);
-  }
-  std::ranges::stable_partition(evidence.generators_in_use,
-                                [](const std::string& name) { return name.starts_with("torch"); });
-  const bool in_backward =
-      stage == Stage::kLocalGradient || (stage == Stage::kGradient && !local_gradients_equal_);
-  if (in_backward && !evidence.difference.one_sided && !evidence.generators_in_use.empty()) {
+  evidence.generators_in_use = generators_in_use(stage);
+  const bool may_be_drawn = stage == Stage::kLocalGradient ||
+                            (stage == Stage::kGradient && !local_gradients_equal_) ||
+                            (stage == Stage::kUntrained && !evidence.is_first);
+  if (may_be_drawn && !evidence.generators_in_use.empty()) {
     evidence.difference = {.stage = Stage::kGenerator,
                            .tensor = evidence.generators_in_use.front()};
   }

@@ -17,6 +17,10 @@ std::string describe_difference(const Difference& difference) {
       return name.empty() ? "the batches fetched" : "the batch's field " + name + share;
     case Stage::kGenerator:
       return "the RNG state of " + name;
+    case Stage::kUntrained:
+      return "the untrained parameter " + name + share;
+    case Stage::kUntrainedBuffer:
+      return "the untrained buffer " + name + share;
     case Stage::kLocalGradient:
       return "this rank's own gradient of " + name + share;
     case Stage::kGradient:
@@ -30,7 +34,7 @@ std::string describe_difference(const Difference& difference) {
     case Stage::kFinalWeights:
       break;
   }
-  return "the final weights";
+  return name.empty() ? "the final weights" : "the final weights of the untrained module " + name;
 }
 
 std::vector<std::string> still_equal(const Evidence& evidence, uint64_t equal_steps) {

@@ -102,11 +102,11 @@ bool Reader::read_step(Step& step) {
         decode_names(payload, slots_);
         break;
       case RecordType::kStep:
-        decode_step(payload, slots_, step);
+        decode_step(payload, header_->version, slots_, step);
         if (step.number != steps_) throw DataError("a step has the wrong number");
         break;
       case RecordType::kEnd:
-        end_ = decode_end(payload);
+        end_ = decode_end(payload, header_->version);
         break;
       default:
         throw DataError("a record is of no known type");

@@ -32,4 +32,8 @@ std::optional<uint64_t> Section::find(std::string_view name) const {
   return place ? std::optional(values[*place]) : std::nullopt;
 }
 
+bool Section::is_same_as(const Section& other) const {
+  return values == other.values && (values.empty() || names->hash() == other.names->hash());
+}
+
 }  // namespace stoker::ledger

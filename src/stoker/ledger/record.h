@@ -39,6 +39,8 @@ struct Section {
   std::vector<uint64_t> values;
 
   std::optional<uint64_t> find(std::string_view name) const;
+  // Whether both have the same names and values, in the same order.
+  bool is_same_as(const Section& other) const;
 };
 
 enum class Kind : uint8_t {
@@ -49,8 +51,11 @@ enum class Kind : uint8_t {
   kParameters,      // these three after the step
   kBuffers,
   kOptimizerState,
+  kUntrained,  // the parameters of modules that no optimizer trains, before the step
+  kUntrainedBuffers,
+  kDraws,  // each change of an RNG state since the step before, as draws.h describes
 };
-constexpr size_t kKinds = 7;
+constexpr size_t kKinds = 10;
 
 // The dtype of a field that holds strings.
 constexpr std::string_view kText = "text";
@@ -69,6 +74,8 @@ struct Batch {
   bool background = false;       // fetched by another thread, so perhaps for a later step
   std::vector<int64_t> indices;  // empty if unknown
   std::vector<Field> fields;     // sorted by name
+  // If the batch is this rank's slice of a global batch: how many of its rows precede the padding.
+  std::optional<uint32_t> own_rows{};
 };
 
 // All that happened up to the end of one call of an optimizer's step().
@@ -83,7 +90,9 @@ struct Step {
   uint64_t earlier_digest = 0;      // of their content
   std::vector<Batch> batches;
   std::array<Section, kKinds> sections;
+  bool has_draws = true;  // false where an absent section of draws does not mean that none were made
 
+  Section& operator[](Kind kind) { return sections[static_cast<size_t>(kind)]; }
   const Section& operator[](Kind kind) const { return sections[static_cast<size_t>(kind)]; }
 };
 
@@ -93,15 +102,23 @@ enum class Ending : uint8_t {
   kFailed,   // the recorder gave up, and the job went on
 };
 
+// The SHA-256 of each module that no optimizer trains, in hex; empty if it could not be read.
+using ModuleHashes = std::map<std::string, std::string>;
+
 struct End {
   Ending ending = Ending::kExited;
   std::string weights_sha256;  // in hex; empty if unknown
   std::string problem;         // for kFailed
+  ModuleHashes untrained{};
 };
+
+// Version 1 lacks the last three kinds of section, Batch::own_rows and End::untrained.
+constexpr uint32_t kFormatVersion = 2;
 
 struct Header {
   uint32_t rank = 0;
   uint32_t world_size = 1;
+  uint32_t version = kFormatVersion;  // as read; a writer ignores it
 };
 
 }  // namespace stoker::ledger

@@ -34,14 +34,33 @@ std::string entry(std::string_view label, std::string_view text) {
   return fmt::format("{}{}\n", lines, rest);
 }
 
+std::string fix_of(const Cause& cause) {
+  return cause.fix + (cause.needs_trace ? " `stoker repro` names the operator or the line." : "");
+}
+
+ReportJson json_of(const std::optional<ExtraDraws>& draws) {
+  if (!draws) return nullptr;
+  return {{"generator", printable(draws->generator)},
+          {"phase", phase_name(draws->phase)},
+          {"run", draws->run == 0 ? ReportJson() : ReportJson(std::string(1, draws->run))},
+          {"step", draws->step}};
+}
+
 std::string headline(const Report& report) {
+  const bool is_joined = !report.ranks_a.empty();
+  if (report.identical && is_joined) {
+    return fmt::format("The runs are identical in {}, with {} {} in A and {} in B.",
+                       counted(report.equal_steps, "step"), fmt::join(report.ranks_a, " then "),
+                       report.ranks_a.back() == 1 ? "rank" : "ranks",
+                       fmt::join(report.ranks_b, " then "));
+  }
   if (report.identical) {
     return fmt::format("The runs are identical in {}{}.", counted(report.equal_steps, "step"),
                        report.ranks > 1 ? fmt::format(" on each of {} ranks", report.ranks) : "");
   }
   if (!report.stage) return "The runs are not identical.";
   return fmt::format("The runs part at step {}{}, in {}.", report.place->step,
-                     report.ranks > 1 ? fmt::format(" on rank {}", report.place->rank) : "",
+                     report.ranks > 1 && !is_joined ? fmt::format(" on rank {}", report.place->rank) : "",
                      printable(report.what));
 }
 
@@ -51,7 +70,7 @@ std::string_view stage_name(Stage stage) {
   if (stage == Stage::kInitial) return "init";
   if (stage == Stage::kBatch) return "batch";
   if (stage == Stage::kGenerator) return "rng";
-  return stage <= Stage::kGradient ? "gradient" : "weights";
+  return stage == Stage::kLocalGradient || stage == Stage::kGradient ? "gradient" : "weights";
 }
 
 std::string to_text(const Report& report) {
@@ -75,9 +94,15 @@ std::string to_text(const Report& report) {
   }
   if (!report.identical) {
     body += entry(report.cause.certain ? "Cause:" : "Likely:", report.cause.text);
-    body += entry("Fix:", report.cause.fix);
+    body += entry("Fix:", fix_of(report.cause));
   }
   if (!report.weights_sha256.empty()) body += entry("Weights:", "SHA-256 " + report.weights_sha256);
+  for (const auto& [module, sha256] : report.untrained_sha256) {
+    body += entry("", fmt::format("SHA-256 {} of the untrained module {}", sha256, module));
+  }
+  if (!report.not_compared.empty()) {
+    body += entry("Unseen:", fmt::format("Not compared: {}.", fmt::join(report.not_compared, "; ")));
+  }
   for (const std::string& note : report.notes) body += entry("Note:", note);
   return fmt::format("{}\n{}{}", headline(report), body.empty() ? "" : "\n", body);
 }
@@ -94,13 +119,20 @@ std::string to_json(const Report& report) {
                      {"arguments", list_of_texts(fact.arguments)},
                      {"can_explain", can_explain(report, fact)}});
   }
+  ReportJson untrained = ReportJson::object();
+  for (const auto& [module, sha256] : report.untrained_sha256) {
+    untrained[printable(module)] = printable(sha256);
+  }
+  const auto list_or_own = [&](const std::vector<uint32_t>& ranks) {
+    return ranks.empty() ? std::vector{report.ranks} : ranks;
+  };
   const ReportJson json = {
       {"identical", report.identical},
       {"step", at(&Report::Place::step)},
       {"first", report.stage ? ReportJson(stage_name(*report.stage)) : ReportJson()},
       {"tensor", text_or_null(report.tensor)},
       {"cause", text_or_null(report.cause.text)},
-      {"fix", text_or_null(report.cause.fix)},
+      {"fix", text_or_null(fix_of(report.cause))},
       {"kind", text_or_null(report.cause.kind)},
       {"certain", report.identical ? ReportJson() : ReportJson(report.cause.certain)},
       {"rank", at(&Report::Place::rank)},
@@ -109,9 +141,14 @@ std::string to_json(const Report& report) {
       {"resumed_at", report.resumed_at ? ReportJson(*report.resumed_at) : ReportJson()},
       {"equal_steps", report.equal_steps},
       {"ranks", report.ranks},
+      {"ranks_a", list_or_own(report.ranks_a)},
+      {"ranks_b", list_or_own(report.ranks_b)},
+      {"draws", json_of(report.cause.draws)},
       {"equal", list_of_texts(report.equal)},
       {"setup", setup},
       {"weights_sha256", text_or_null(report.weights_sha256)},
+      {"untrained_sha256", untrained},
+      {"not_compared", list_of_texts(report.not_compared)},
       {"notes", list_of_texts(report.notes)},
   };
   return dump_report(json);

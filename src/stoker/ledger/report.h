@@ -20,8 +20,13 @@ struct Report {
   bool identical = false;
   uint64_t equal_steps = 0;  // on every rank
   uint32_t ranks = 0;
+  // If the runs have other numbers of ranks: those that each had in turn. `ranks` is then A's last.
+  std::vector<uint32_t> ranks_a{};
+  std::vector<uint32_t> ranks_b{};
   std::optional<uint64_t> resumed_at{};
   std::string weights_sha256{};  // of the lowest rank, if identical and both runs stored it
+  ModuleHashes untrained_sha256{};  // likewise
+  std::vector<std::string> not_compared{};  // if identical
 
   std::optional<Place> place{};
   // The stage at which the runs part. None if all that both ledgers hold is equal, even if they are

@@ -103,6 +103,8 @@ void Writer::finish_step(uint32_t optimizer, bool full) {
   step_.full = full;
   step_.batches.assign(std::move_iterator(batches_.begin()), std::move_iterator(batches_.end()));
   batches_.clear();
+  Draft& draws = drafts_[static_cast<size_t>(Kind::kDraws)];
+  draws_.take(draws.names, draws.values);
   for (size_t kind = 0; kind < kKinds; ++kind) {
     Draft draft = std::exchange(drafts_[kind], {});
     if (draft.names.empty()) continue;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "stoker/base/descriptor.h"
+#include "stoker/ledger/draws.h"
 #include "stoker/ledger/format.h"
 
 namespace stoker::ledger {
@@ -27,6 +28,11 @@ class Writer {
   void count_evaluation_batch() { ++step_.evaluation_batches; }
   // Where a name comes again within a step, as in gradient accumulation, its values are combined.
   void add(Kind kind, std::span<const std::string> names, std::span<const uint64_t> values);
+  // Notes the generators' states at the end of a phase.
+  void mark(Phase phase, std::span<const std::string> generators,
+            std::span<const uint64_t> states) {
+    draws_.mark(phase, generators, states);
+  }
 
   // finish_step() appends the step, and finish() ends the ledger without storing what was collected
   // after the last step. Both throw IoError.
@@ -52,6 +58,7 @@ class Writer {
   Step step_;
   std::deque<Batch> batches_;
   std::array<Draft, kKinds> drafts_;
+  DrawLog draws_;
   NameSlots slots_;
   std::array<uint64_t, std::tuple_size_v<NameSlots>> last_uses_{};
   uint64_t uses_ = 0;

@@ -1,6 +1,7 @@
 #include "stoker/repro/audit.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <fstream>
@@ -67,7 +68,7 @@ bool was_stopped(const Inventory& run) {
 bool ranks_end_apart(const Inventory& run) {
   std::map<uint32_t, std::string> digests;  // of each rank's last process
   for (const Inventory::Ledger& ledger : run.ledgers) {
-    digests[ledger.rank] = ledger.end ? ledger.end->weights_sha256 : "";
+    if (ledger.rank < run.ranks) digests[ledger.rank] = ledger.end ? ledger.end->weights_sha256 : "";
   }
   return std::ranges::any_of(
       digests, [&](const auto& entry) { return entry.second != digests.begin()->second; });
@@ -93,7 +94,8 @@ std::vector<std::string> limits_of(const Certificate& certificate) {
   std::vector<std::string> limits = {
       "That the original ledger is genuine, or when it was made. Nothing here is signed.",
       "That a given model file holds these weights. Compare the SHA-256 of its tensors' bytes.",
-      "Anything about a module that no optimizer trains, such as an average of the weights.",
+      fmt::format("Anything about what was not compared: {}.",
+                  fmt::join(certificate.not_compared, "; ")),
       "Where weights came from that both runs loaded.",
       "That the steps could not be forged. Fingerprints of 64 bits catch only accidents.",
       "That other hardware, libraries or thread counts give the same bits.",
@@ -156,7 +158,8 @@ Audit audit(Runner& runner, const Inventory& original, std::optional<uint64_t> s
   Audit audit{std::move(rerun.report), rerun.run.folder, {}};
   ledger::Report& report = audit.report;
   if (!report.identical) {
-    if (report.stage >= ledger::Stage::kLocalGradient) {
+    if (report.cause.needs_trace || report.cause.kind == "threads") {
+      report.cause.needs_trace = false;
       report.notes.emplace_back(
           "A recorded run cannot be traced. `stoker repro --vary` without --against names an "
           "operator that does not repeat here, or that depends on the thread count.");
@@ -171,6 +174,9 @@ Audit audit(Runner& runner, const Inventory& original, std::optional<uint64_t> s
   certificate.steps = report.equal_steps;
   certificate.ranks = report.ranks;
   certificate.weights_sha256 = report.weights_sha256;
+  certificate.untrained_sha256 = report.untrained_sha256;
+  certificate.not_compared = report.not_compared;
+  certificate.is_joined = !report.ranks_a.empty();
   certificate.original = take_inventory(original.folder);
   if (certificate.original.ledger_sha256 != original.ledger_sha256) {
     throw DataError(fmt::format("The ledgers in {} changed during the audit. Run it again.",

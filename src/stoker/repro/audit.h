@@ -15,7 +15,10 @@ struct Certificate {
 
   uint64_t steps = 0;
   uint32_t ranks = 0;
+  bool is_joined = false;  // the numbers of ranks differ
   std::string weights_sha256;
+  ledger::ModuleHashes untrained_sha256;
+  std::vector<std::string> not_compared;
   Inventory original;
   Inventory rerun;
   std::vector<ledger::FactPair> setup;

@@ -103,6 +103,7 @@ FinishedRun CommandRunner::run(const RunPlan& plan) {
   for (const auto& [name, value] : plan.variables) options.environment[name] = value;
   if (plan.traced_step) {
     options.environment["STOKER_TRACE_STEP"] = std::to_string(*plan.traced_step);
+    options.environment["STOKER_TRACE_GENERATOR"] = plan.traced_generator;
     options.features.emplace_back("stoker._job.operators");
   }
 

@@ -5,7 +5,7 @@
 namespace stoker::repro {
 
 std::string describe_call(const OperatorCall& call) {
-  std::string text = call.name;
+  std::string text = call.name.empty() ? "the line" : call.name;
   if (call.is_backward) text += " in the backward pass";
   if (!call.module_class.empty()) {
     text += call.is_backward ? " of " : " in ";
@@ -22,39 +22,57 @@ std::string describe_origin(const Origin& origin) {
     case Origin::Kind::kOperator:
       return fmt::format("{} gave unequal outputs for equal inputs.", call);
     case Origin::Kind::kRandom:
-      return fmt::format(
-          "No operator is at fault: the difference starts with other random numbers from {}. Seed "
-          "its generator.",
-          call);
+      return fmt::format("The difference starts with other random numbers from {}.", call);
     case Origin::Kind::kUninitialized:
+      return fmt::format("The difference may start with memory that {} left unwritten.", call);
+    case Origin::Kind::kArgument:
       return fmt::format(
-          "No operator is at fault: the difference may start with memory that {} left unwritten.",
-          call);
+          "A Python number differs between the runs: {} got ({}) in one and ({}) in the other.", call,
+          origin.call.arguments, origin.other_arguments);
     case Origin::Kind::kOutside:
       return fmt::format(
-          "No operator is at fault: {} is the first to get a tensor that differs. That came from "
-          "outside the trace, such as NumPy, a file, another rank or a compiled kernel.",
+          "{} is the first to get a tensor that differs, and no traced operator made that: it is a "
+          "slice at other places, or came from NumPy, Python, a file, another rank or a compiled "
+          "kernel.",
           call);
+    case Origin::Kind::kDraw:
+      return fmt::format("The trace shows those draws from {}.", call);
     case Origin::Kind::kOtherCall:
       break;
   }
-  return fmt::format(
-      "No operator is at fault: the script did something else. Only one run called {} with these "
-      "arguments. If the order of a set decides that, --vary shows it.",
-      call);
+  return fmt::format("The script took another course: only one run called {} with these inputs.",
+                     call);
 }
 
-ledger::Cause operator_cause(const OperatorCall& call, bool has_deterministic_algorithms) {
-  return {
-      "operator",
-      fmt::format("{} is not deterministic: it gave unequal outputs for equal inputs.",
-                  describe_call(call)),
-      has_deterministic_algorithms || !call.name.starts_with("aten.")
-          ? "Replace that operator: torch's deterministic algorithms do not reach it."
-          : "Call stoker.deterministic(seed), or start with `stoker run --deterministic`. torch "
-            "then takes a deterministic kernel, or says that it has none. `stoker repro "
-            "--deterministic` tries that.",
-      true};
+ledger::Cause origin_cause(const Origin& origin, const ledger::Facts& a, const ledger::Facts& b) {
+  const std::string text = describe_origin(origin);
+  if (origin.kind == Origin::Kind::kOperator) {
+    const bool is_beyond_reach = ledger::value_of(a, "switch.deterministic_algorithms") == "True" ||
+                                 !origin.call.name.starts_with("aten.");
+    return {"operator",
+            fmt::format("{} is not deterministic: it gave unequal outputs for equal inputs.",
+                        describe_call(origin.call)),
+            is_beyond_reach
+                ? "Replace that operator: torch's deterministic algorithms do not reach it."
+                : ledger::determinism_fix(a) +
+                      " torch then takes a deterministic kernel, or says that it has none.",
+            true};
+  }
+  if (origin.kind == Origin::Kind::kUninitialized) {
+    return {"uninitialized", text,
+            "Write all of that tensor before it is read, or make it with torch.zeros()."};
+  }
+  if (origin.kind == Origin::Kind::kRandom) {
+    return {"generator", text + " It draws from a generator outside the global seeds.",
+            "Give that generator a constant seed, as in torch.Generator().manual_seed(0), or leave "
+            "generator= out."};
+  }
+  return {"generator",
+          text + " That probably comes from a generator outside the global seeds, such as an "
+                 "unseeded numpy.random.default_rng() or random.Random(), or from the clock.",
+          "Make that generator once and with a seed, as in numpy.random.default_rng(0), or draw "
+          "from the global ones. Let no result depend on the time." +
+              ledger::hash_seed_fix(a, b)};
 }
 
 std::string_view describe_setting(const Variation& variation) {
@@ -69,8 +87,12 @@ ledger::Cause variation_cause(const Variation& variation, bool repeats) {
       "The result depends on {}: two runs with {} are identical, and one with {} differs from "
       "them.",
       describe_setting(variation), variation.from, variation.to);
-  if (comparison.culprit)
-    cause.text += fmt::format(" {}", describe_origin(*comparison.culprit->origin));
+  const std::optional<Origin>& origin = comparison.origin;
+  if (origin && origin->kind == Origin::Kind::kDraw) {
+    cause.text += fmt::format(" It decides what {} draws.", describe_call(origin->call));
+  } else if (origin) {
+    cause.text += " " + describe_origin(*origin);
+  }
   if (!repeats) {
     cause.text += fmt::format(" With {} it was not seen to repeat either, which points to a race.",
                               variation.to);
@@ -84,7 +106,7 @@ ledger::Cause variation_cause(const Variation& variation, bool repeats) {
   } else {
     cause.fix =
         "Use sorted() where the order of a set decides anything, and no hash() of a string. Or set "
-        "PYTHONHASHSEED before Python starts, as `stoker run --deterministic` does.";
+        "PYTHONHASHSEED before Python starts, and keep it the same in every run.";
     cause.suspects = {"env.PYTHONHASHSEED"};
   }
   return cause;

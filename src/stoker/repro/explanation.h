@@ -10,8 +10,9 @@ std::string describe_call(const OperatorCall& call);
 // A sentence.
 std::string describe_origin(const Origin& origin);
 
-// The cause when that operator gave different outputs in two runs with the same set-up.
-ledger::Cause operator_cause(const OperatorCall& call, bool has_deterministic_algorithms);
+// The cause that a trace has shown, for two runs with these facts. The origin is no draw, which only
+// adds a line to the ledgers' own cause.
+ledger::Cause origin_cause(const Origin& origin, const ledger::Facts& a, const ledger::Facts& b);
 
 // The cause when a command that had repeated gives other results under a variation. `repeats` says
 // whether two runs under that variation agree with each other.

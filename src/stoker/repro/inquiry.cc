@@ -11,21 +11,46 @@ namespace {
 // Any one other seed leaves a set of two in the same order half of the time.
 constexpr uint32_t kOtherHashSeeds = 2;
 
-// Returns whether replays of both runs came out exactly as the runs did.
+// Traces the step if that can tell more. Returns whether replays of both runs came out exactly as
+// the runs did.
 bool look_inside(Runner& runner, const Original& a, const Original& b, Comparison& comparison) {
-  const Search search = search_operator(runner, a, b, comparison.report);
-  if (search.origin && search.origin->kind == Origin::Kind::kOperator) {
-    comparison.culprit = search;
-    if (search.origin->call.module_class == "GraphModule") {
-      comparison.report.notes.emplace_back(
-          "The operator ran in a compiled graph, so the line is the one that entered the graph. "
-          "With TORCH_COMPILE_DISABLE=1, its own module and line are named.");
-    }
-  } else {
-    comparison.report.notes.push_back(search.origin ? describe_origin(*search.origin)
-                                                    : search.obstacle);
+  ledger::Report& report = comparison.report;
+  const std::optional<ledger::ExtraDraws>& draws = report.cause.draws;
+  if (!draws && !parts_inside_a_step(report)) return false;
+  const Search search = draws ? search_draw(runner, a, b, *draws, report.place->rank)
+                              : search_operator(runner, a, b, report);
+  report.cause.needs_trace = false;
+  if (!search.origin) {
+    report.notes.push_back(search.obstacle);
+    return search.is_exact;
+  }
+  // The trace does not see a collective, and so takes its result for a tensor from outside.
+  if (report.cause.kind == "reduction" && search.origin->kind == Origin::Kind::kOutside) {
+    return search.is_exact;
+  }
+  comparison.origin = search.origin;
+  if (search.origin->kind == Origin::Kind::kOperator) comparison.culprit = search;
+  if (search.origin->call.module_class == "GraphModule") {
+    report.notes.emplace_back(
+        "The operator ran in a compiled graph, so the line is the one that entered the graph. "
+        "With TORCH_COMPILE_DISABLE=1, its own module and line are named.");
   }
   return search.is_exact;
+}
+
+// What a trace has shown replaces what the ledgers alone suggested.
+void adopt_origin(const Original& a, const Original& b, Comparison& comparison) {
+  const Origin& origin = *comparison.origin;
+  ledger::Cause& cause = comparison.report.cause;
+  if (origin.kind == Origin::Kind::kDraw) {
+    cause.text += " " + describe_origin(origin);
+    return;
+  }
+  const auto facts = [](const Original& run) {
+    const std::optional<ledger::Reader> start = read_start(run.folder);
+    return start ? start->facts() : ledger::Facts();
+  };
+  cause = origin_cause(origin, facts(a), facts(b));
 }
 
 // `fact` tells whether the change has reached the job.
@@ -41,10 +66,7 @@ Variation try_variation(Runner& runner, const Original& base, Variation variatio
   variation.took_effect = first_fact(base.folder, fact) != first_fact(changed.run.folder, fact);
   if (report.identical) return variation;
 
-  bool repeats = false;
-  if (parts_inside_a_step(report)) {
-    repeats = look_inside(runner, base, {changed.run.folder, plan}, variation.comparison);
-  }
+  bool repeats = look_inside(runner, base, {changed.run.folder, plan}, variation.comparison);
   if (!repeats && report.stage) {
     plan.purpose += " again";
     if (report.stage != ledger::Stage::kFinalWeights) plan.steps = report.place->step + 1;
@@ -89,14 +111,9 @@ Inquiry inquire(Runner& runner, const InquiryOptions& options) {
   plan.purpose = "as B";
   Rerun second = run_against(runner, a.folder, plan);
   comparison.report = std::move(second.report);
-  if (parts_inside_a_step(comparison.report)) {
-    look_inside(runner, a, {second.run.folder, plan}, comparison);
-    if (comparison.culprit) {
-      comparison.report.cause =
-          operator_cause(comparison.culprit->origin->call,
-                         first_fact(a.folder, "switch.deterministic_algorithms") == "True");
-    }
-  }
+  const Original b{second.run.folder, plan};
+  look_inside(runner, a, b, comparison);
+  if (comparison.origin) adopt_origin(a, b, comparison);
   if (options.vary && comparison.report.identical) {
     inquiry.variations = try_variations(runner, a, options.hash_seed);
     for (const Variation& variation : inquiry.variations) {

@@ -62,7 +62,10 @@ Inventory take_inventory(const std::string& folder) {
       inventory.ledgers.push_back({std::filesystem::path(path).filename(),
                                    hash_ledger_file(path, files), rank, reader.steps(),
                                    reader.end()});
-      if (rank == listing.begin()->first) inventory.facts = reader.facts();
+      if (rank == listing.begin()->first) {
+        inventory.facts = reader.facts();
+        inventory.ranks = reader.header().value_or(ledger::Header()).world_size;
+      }
       for (const auto& [key, value] : reader.facts()) {
         if (key.ends_with(".dataset_path")) add_once(inventory.dataset_paths, value);
       }

@@ -24,6 +24,7 @@ struct Inventory {
   std::string batches_sha256;  // empty if there was no batch
   ledger::Facts facts;         // the lowest rank's, at its end
   std::vector<std::string> dataset_paths;
+  uint32_t ranks = 0;  // of the last launch
   bool is_thinned = false;
 
   // The lowest rank's last part. There must be one.

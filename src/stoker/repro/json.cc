@@ -26,6 +26,12 @@ std::string finished(ReportJson json, std::span<const FinishedRun> runs) {
 
 ReportJson json_of(const Comparison& comparison) {
   ReportJson json = ReportJson::parse(ledger::to_json(comparison.report));
+  json["origin"] = nullptr;
+  if (comparison.origin && !comparison.origin->call.file.empty()) {
+    const OperatorCall& call = comparison.origin->call;
+    json["origin"] = {
+        {"file", printable(call.file)}, {"line", call.line}, {"source", text_or_null(call.source)}};
+  }
   json["operator"] = nullptr;
   if (!comparison.culprit) return json;
   const OperatorCall& call = comparison.culprit->origin->call;
@@ -56,7 +62,7 @@ ReportJson json_of(const Inventory& run) {
   for (const auto& [key, value] : run.facts) {
     if (!key.starts_with(ledger::kSealPrefix)) setup[printable(key)] = printable(value);
   }
-  return {{"folder", printable(run.folder)}, {"ledgers", ledgers}, {"setup", setup}};
+  return {{"folder", printable(run.folder)}, {"ranks", run.ranks}, {"ledgers", ledgers}, {"setup", setup}};
 }
 
 std::string utc_now() {
@@ -123,18 +129,28 @@ std::string to_json(const Certificate& certificate) {
   }
   ReportJson differences = ReportJson::array();
   for (const ledger::FactPair& fact : certificate.setup) differences.push_back(printable(fact.key));
+  ReportJson untrained = ReportJson::object();
+  for (const auto& [module, sha256] : certificate.untrained_sha256) {
+    untrained[printable(module)] = printable(sha256);
+  }
   const ReportJson json = {
       {"format", "stoker-certificate"},
       {"version", kCertificateVersion},
       {"stoker", version()},
       {"created", utc_now()},
       {"proves",
-       "The rerun started from the original's weights, matched every fingerprint of its batches, "
-       "gradients and weights on every rank, and ended with the same weights."},
-      {"does_not_prove", certificate.does_not_prove},
+       certificate.is_joined
+           ? "On another number of ranks, the rerun started from the original's weights, matched "
+             "every fingerprint of its global batches, gradients and weights, and ended with the "
+             "same weights."
+           : "The rerun started from the original's weights, matched every fingerprint of its "
+             "batches, gradients and weights on every rank, and ended with the same weights."},
+      {"does_not_prove", list_of_texts(certificate.does_not_prove)},
       {"steps", certificate.steps},
       {"ranks", certificate.ranks},
       {"weights_sha256", printable(certificate.weights_sha256)},
+      {"untrained_sha256", untrained},
+      {"not_compared", list_of_texts(certificate.not_compared)},
       {"ledger_sha256", certificate.original.ledger_sha256},
       {"batches_sha256", text_or_null(certificate.original.batches_sha256)},
       {"packs", packs},

@@ -1,10 +1,16 @@
 #include "stoker/repro/origin.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
+#include <map>
 #include <set>
 #include <tuple>
 #include <unordered_map>
 #include <unordered_set>
+
+#include "stoker/ledger/draws.h"
 
 namespace stoker::repro {
 namespace {
@@ -18,12 +24,23 @@ CallKey key_of(const OperatorCall& call) {
   return {call.name, call.arguments, std::move(inputs)};
 }
 
+std::string place_of(const OperatorCall& call) {
+  return fmt::format("{} {} {}:{}", call.name, call.module, call.file, call.line);
+}
+
+// A random operator's input is often memory that it only overwrites.
+std::pair<std::string, std::vector<uint64_t>> site_of(const OperatorCall& call) {
+  const bool is_random = call.kind == OperatorCall::Kind::kRandom;
+  return {place_of(call), is_random ? std::vector<uint64_t>() : std::get<2>(key_of(call))};
+}
+
 // What the other run has seen and done.
 class Counterpart {
  public:
   explicit Counterpart(const Trace& trace) {
     for (const OperatorCall& call : trace) {
       calls_.insert(key_of(call));
+      arguments_[site_of(call)].insert(call.arguments);
       for (const TracedTensor& input : call.inputs) values_.insert(input.value);
       for (const TracedTensor& output : call.outputs) values_.insert(output.value);
     }
@@ -31,9 +48,16 @@ class Counterpart {
 
   bool lacks(const TracedTensor& tensor) const { return !values_.contains(tensor.value); }
   bool made(const OperatorCall& call) const { return calls_.contains(key_of(call)); }
+  // The arguments of this call at its line, if they are never the same. Otherwise it is empty.
+  std::string_view other_arguments(const OperatorCall& call) const {
+    const auto known = arguments_.find(site_of(call));
+    if (known == arguments_.end() || known->second.contains(call.arguments)) return {};
+    return *known->second.begin();
+  }
 
  private:
   std::set<CallKey> calls_;
+  std::map<std::pair<std::string, std::vector<uint64_t>>, std::set<std::string_view>> arguments_;
   std::unordered_set<uint64_t> values_;
 };
 
@@ -68,6 +92,7 @@ std::vector<size_t> carriers_of(const Trace& trace, const Counterpart& other,
 
 std::optional<Origin::Kind> kind_of_origin(const OperatorCall& call, const Counterpart& other) {
   if (call.kind == OperatorCall::Kind::kUninitialized) return Origin::Kind::kUninitialized;
+  if (!other.other_arguments(call).empty()) return Origin::Kind::kArgument;
   if (call.kind == OperatorCall::Kind::kRandom) return Origin::Kind::kRandom;
   const auto differs = [&](const TracedTensor& input) { return other.lacks(input); };
   if (std::ranges::any_of(call.inputs, differs)) return {};
@@ -99,7 +124,28 @@ std::optional<Origin> find_origin(const Trace& a, const Trace& b,
   for (const auto& [storage, place] : unexplained) found.emplace(1, place, Origin::Kind::kOutside);
   if (found.empty()) return {};
   const auto [doubt, place, kind] = *found.begin();
-  return Origin{kind, a[place]};
+  return Origin{kind, a[place], std::string(other.other_arguments(a[place]))};
+}
+
+std::optional<Origin> find_draw(const Trace& a, const Trace& b) {
+  std::array<std::vector<const OperatorCall*>, 2> calls;
+  std::array<std::vector<ledger::Draw>, 2> draws;
+  for (size_t run = 0; run < 2; ++run) {
+    for (const OperatorCall& call : run == 0 ? a : b) {
+      if (call.kind != OperatorCall::Kind::kDraw || call.outputs.empty()) continue;
+      calls[run].push_back(&call);
+      draws[run].push_back({place_of(call), call.outputs.front().value});
+    }
+  }
+  // The trace of the first step begins before the script has seeded anything.
+  const size_t common = std::min(draws[0].size(), draws[1].size());
+  size_t start = 0;
+  while (start < common && draws[0][start].state != draws[1][start].state) ++start;
+  if (start++ == common) return {};
+  const std::optional<ledger::Surplus> surplus =
+      ledger::find_surplus(std::span(draws[0]).subspan(start), std::span(draws[1]).subspan(start));
+  if (!surplus) return {};
+  return Origin{Origin::Kind::kDraw, *calls[surplus->run == 'B' ? 1 : 0][start + surplus->index]};
 }
 
 }  // namespace stoker::repro

@@ -23,6 +23,7 @@ std::vector<uint64_t> recorded_values(const std::string& folder, uint32_t rank, 
   std::vector<uint64_t> values;
   for (ledger::Step step; reader.next(step) && step.number <= number;) {
     if (step.number < number) continue;
+    step[ledger::Kind::kDraws] = {};
     for (const ledger::Section& section : step.sections) {
       values.insert(values.end(), section.values.begin(), section.values.end());
     }
@@ -55,11 +56,26 @@ std::optional<Search> compare_traced(const TracedRun& a, const TracedRun& b) {
 
 Search no_origin(std::string obstacle) { return {.obstacle = std::move(obstacle)}; }
 
+Search failed_replay(const ledger::Report& fault) {
+  return no_origin(
+      fmt::format("The traced replay did not work. {} {}", fault.cause.text, fault.cause.fix));
+}
+
+// The replays of the two runs take turns.
+FinishedRun replay_step(Runner& runner, const Original& original, size_t turn, uint64_t step,
+                        const std::string& generator = "") {
+  return runner.run({.purpose = fmt::format("tracing step {} of {}", step, turn % 2 == 0 ? "A" : "B"),
+                     .variables = original.plan.variables,
+                     .steps = step + 1,
+                     .traced_step = step,
+                     .traced_generator = generator});
+}
+
 }  // namespace
 
 bool parts_inside_a_step(const ledger::Report& report) {
-  return report.stage && *report.stage >= ledger::Stage::kLocalGradient &&
-         *report.stage <= ledger::Stage::kOptimizerState;
+  return report.stage && *report.stage >= ledger::Stage::kUntrained &&
+         *report.stage <= ledger::Stage::kUntrainedBuffer;
 }
 
 Trust trust_in(const ledger::Report& originals, const ledger::Report& replay) {
@@ -78,16 +94,8 @@ Search search_operator(Runner& runner, const Original& a, const Original& b,
   size_t untrusted = 0;
   for (size_t turn = 0; turn < kMostReplays; ++turn) {
     const Original& original = turn % 2 == 0 ? a : b;
-    const uint64_t step = sought.place->step;
-    const FinishedRun run = runner.run(
-        {.purpose = fmt::format("tracing step {} of {}", step, turn % 2 == 0 ? "A" : "B"),
-         .variables = original.plan.variables,
-         .steps = step + 1,
-         .traced_step = step});
-    if (const auto fault = fault_of(run)) {
-      return no_origin(fmt::format("The traced replay did not work. {} {}", fault->cause.text,
-                                   fault->cause.fix));
-    }
+    const FinishedRun run = replay_step(runner, original, turn, sought.place->step);
+    if (const auto fault = fault_of(run)) return failed_replay(*fault);
     ledger::Report replay = compare_from_start(original.folder, run.folder);
     const Trust trust = trust_in(sought, replay);
     if (trust == Trust::kEarlier) {
@@ -108,6 +116,28 @@ Search search_operator(Runner& runner, const Original& a, const Original& b,
   }
   return no_origin(fmt::format(
       "No two of {} traced replays differed in that step. A rare race may need more: try again.",
+      kMostReplays));
+}
+
+Search search_draw(Runner& runner, const Original& a, const Original& b,
+                   const ledger::ExtraDraws& draws, uint32_t rank) {
+  std::vector<Trace> traces;
+  for (size_t turn = 0; turn < kMostReplays; ++turn) {
+    const FinishedRun run =
+        replay_step(runner, turn % 2 == 0 ? a : b, turn, draws.step, draws.generator);
+    if (const auto fault = fault_of(run)) return failed_replay(*fault);
+    Trace latest = read_trace(run.folder, rank);
+    std::erase_if(latest,
+                  [](const OperatorCall& call) { return call.kind != OperatorCall::Kind::kDraw; });
+    for (const Trace& earlier : traces) {
+      if (std::optional<Origin> origin = find_draw(earlier, latest)) {
+        return {.origin = std::move(origin), .step = draws.step, .rank = rank, .obstacle = ""};
+      }
+    }
+    traces.push_back(std::move(latest));
+  }
+  return no_origin(fmt::format(
+      "No two of {} traced replays drew otherwise in that step, so the line is unknown.",
       kMostReplays));
 }
 

@@ -40,4 +40,8 @@ struct Search {
 Search search_operator(Runner& runner, const Original& a, const Original& b,
                        const ledger::Report& originals);
 
+// Searches for the line that makes the extra draws, in the same way.
+Search search_draw(Runner& runner, const Original& a, const Original& b,
+                   const ledger::ExtraDraws& draws, uint32_t rank);
+
 }  // namespace stoker::repro

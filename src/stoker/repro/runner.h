@@ -14,6 +14,7 @@ struct RunPlan {
   ledger::JobVariables variables{};
   std::optional<uint64_t> steps{};
   std::optional<uint64_t> traced_step{};
+  std::string traced_generator{};  // whose draws the trace holds too
   std::optional<uint64_t> seed{};
   uint64_t every = 1;
   // Asked often, with the run's folder. Once it is true the job is killed, which is no failure.

@@ -22,8 +22,8 @@ std::string text_of(const ledger::Cause& problem) {
 std::string text_of(const Comparison& comparison) {
   if (is_fault(comparison.report)) return text_of(comparison.report.cause);
   std::string text = ledger::to_text(comparison.report);
-  if (!comparison.culprit) return text;
-  const OperatorCall& call = comparison.culprit->origin->call;
+  if (!comparison.origin) return text;
+  const OperatorCall& call = comparison.origin->call;
   if (call.source.empty()) return text;
   return text + labelled("Line:", fmt::format("{}:{}: {}", call.file, call.line, call.source));
 }
@@ -78,7 +78,7 @@ std::string to_text(const Audit& audit, const std::string& certificate_path) {
   if (!audit.certificate) return text;
   text += fmt::format("\nThe certificate is {}. It does not prove:\n", printable(certificate_path));
   for (const std::string& limit : audit.certificate->does_not_prove)
-    text += fmt::format("- {}\n", limit);
+    text += fmt::format("- {}\n", printable(limit));
   return text;
 }
 

@@ -45,6 +45,7 @@ std::optional<OperatorCall> parse_call(std::string_view line) {
                     .source = std::string(columns[10])};
   if (columns[1] == "random") call.kind = OperatorCall::Kind::kRandom;
   if (columns[1] == "uninitialized") call.kind = OperatorCall::Kind::kUninitialized;
+  if (columns[1] == "draw") call.kind = OperatorCall::Kind::kDraw;
   if (!parse_tensors(columns[4], call.inputs) || !parse_tensors(columns[5], call.outputs))
     return {};
   return call;

@@ -3,6 +3,9 @@
 // After the line "stoker-trace 1" comes a line for each call, with tabs between: name, kind, pass,
 // arguments, inputs, outputs, module, its class, file, line and source. A tensor is
 // "FINGERPRINT@STORAGE" in hex, with "+" after an output in new storage. Views are left out.
+//
+// If a generator is watched, each change of its state is a line of the kind "draw", whose one output
+// is the new state. It has an operator's name, or none where a line of Python drew.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +22,7 @@ struct TracedTensor {
 };
 
 struct OperatorCall {
-  enum class Kind : uint8_t { kPlain, kRandom, kUninitialized };
+  enum class Kind : uint8_t { kPlain, kRandom, kUninitialized, kDraw };
 
   std::string name{};  // "aten.index_put.default"
   Kind kind = Kind::kPlain;

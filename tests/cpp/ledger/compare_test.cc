@@ -1,5 +1,6 @@
 #include "stoker/ledger/compare.h"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <filesystem>
@@ -14,6 +15,8 @@
 namespace stoker::ledger {
 namespace {
 
+using testing::HasSubstr;
+using testing::Not;
 using Tensors = std::map<std::string, uint64_t>;
 
 // One step of a made-up run, which a test edits before it is written.
@@ -26,6 +29,7 @@ struct Draft {
   std::vector<Batch> batches;
   int evaluation_batches = 0;
   std::map<Kind, Tensors> sections;
+  std::vector<std::pair<Phase, uint64_t>> draws{};  // of torch's generator
 
   Tensors& operator[](Kind kind) { return sections[kind]; }
   std::vector<uint64_t>& rows(size_t field) { return batches.at(0).fields.at(field).rows; }
@@ -43,7 +47,7 @@ struct Plan {
 
 Draft draft_of(uint64_t number, uint32_t rank, bool is_first) {
   const uint64_t n = number * 100;
-  Draft draft{number, rank, 0, true, {{"torch.threads", "1"}, {"loader0.num_workers", "0"}},
+  Draft draft{number, rank, 0, true, {{"torch.threads", "1"}, {"loader0.num_workers", "0"}, {"optimizer0.lr", "0.5"}},
               {},     0,    {}};
   draft.batches = {{0,
                     false,
@@ -67,6 +71,8 @@ void write(Draft draft, Writer& writer) {
   for (const auto& [kind, tensors] : draft.sections) {
     for (const auto& [name, value] : tensors) writer.add(kind, {&name, 1}, {&value, 1});
   }
+  const std::string generator = "torch";
+  for (const auto& [phase, state] : draft.draws) writer.mark(phase, {&generator, 1}, {&state, 1});
   writer.finish_step(draft.optimizer, draft.full);
 }
 
@@ -193,7 +199,7 @@ TEST(Compare, TellsTheRestApart) {
   EXPECT_EQ(at_start([](Draft& d) { d[Kind::kInitial]["b"] = 5, d[Kind::kInitial]["a"] = 0; }),
             "0 init b initial_weights");
   EXPECT_EQ(at_start([](Draft& d) { d[Kind::kInitial]["c"] = 5; }), "0 init c model!");
-  EXPECT_EQ(after([](Draft& d) { d[Kind::kGradients].erase("a"); }), "3 gradient a model!");
+  EXPECT_EQ(after([](Draft& d) { d[Kind::kGradients].erase("a"); }), "3 gradient a model");
   EXPECT_EQ(after([](Draft& d) { change_gradient(d), d.facts["torch.threads"] = "2"; }),
             "3 gradient a threads");
   EXPECT_EQ(after([](Draft& d) { change_gradient(d), d.facts["gpu.model"] = "H100"; }),
@@ -242,9 +248,152 @@ TEST(Compare, IsCertainOnlyOfSettingsThatChangeTheUpdate) {
     return [key](Draft& d) { ++d[Kind::kParameters]["b"], d.facts[key] = "1"; };
   };
   EXPECT_EQ(after(with("optimizer0.foreach")), "3 weights b settings");
+  EXPECT_EQ(after(with("optimizer0.momentum")), "3 weights b settings");
+  EXPECT_EQ(after([](Draft& d) { ++d[Kind::kParameters]["b"], d.facts["optimizer0.lr"] = "0.50"; }),
+            "3 weights b kernel");
   EXPECT_EQ(after(with("optimizer1.lr")), "3 weights b kernel");
   const Edit both = [&](Draft& d) { with("optimizer0.lr")(d), d.facts["optimizer0.fused"] = "1"; };
   EXPECT_NE(compare({}, {both}).cause.text.find("optimizer0.lr"), std::string::npos);
+}
+
+TEST(Compare, IsCertainOfABatchSizeOnlyIfTheBatchesBearItOut) {
+  const auto with = [](const char* size, size_t rows) {
+    return Plan{[=](Draft& d) {
+      d.facts["loader0.batch_size"] = size;
+      d.batches[0].indices.resize(rows);
+      for (Field& field : d.batches[0].fields) field.rows.resize(field.shape[0] = rows);
+      if (std::string_view(size) == "None") change_inputs(d);
+    }};
+  };
+  EXPECT_EQ(summary(compare(with("4", 4), with("2", 2))), "0 batch batch[0] batch_form!");
+  EXPECT_EQ(summary(compare(with("4", 4), with("None", 2))), "0 batch batch[0] batch_form");
+  EXPECT_EQ(summary(compare(with("4", 4), with("None", 4))), "0 batch batch[0] generator");
+}
+
+TEST(Compare, ComparesWhatNoOptimizerTrains) {
+  const auto with = [](Kind kind, uint64_t first, const Edit& also = [](Draft&) {}) {
+    return Plan{[=](Draft& d) {
+      d[kind]["Average.a"] = d.number >= first ? 1 : 0;
+      if (d.number >= first) also(d);
+    }};
+  };
+  for (const Kind kind : {Kind::kUntrained, Kind::kUntrainedBuffers, Kind::kParameters}) {
+    EXPECT_EQ(summary(compare(with(kind, 9), with(kind, 3))), "3 weights Average.a untrained");
+  }
+  EXPECT_EQ(summary(compare(with(Kind::kUntrained, 9), with(Kind::kUntrained, 0, change_gradient))),
+            "0 weights Average.a untrained");
+  EXPECT_EQ(summary(compare({}, with(Kind::kUntrained, 3))), "identical in 8");
+
+  const auto ending = [](ModuleHashes hashes) {
+    return Plan{.ending = End{Ending::kExited, "final", "", std::move(hashes)}};
+  };
+  EXPECT_EQ(summary(compare(ending({{"Average", "1"}}), ending({{"Average", "2"}}))),
+            "7 weights Average untrained");
+  const Report report = compare(ending({{"Both", "1"}, {"Lone", "1"}, {"Unread", ""}}),
+                                ending({{"Both", "1"}, {"Unread", "1"}}));
+  EXPECT_EQ(report.untrained_sha256, (ModuleHashes{{"Both", "1"}}));
+  EXPECT_THAT(report.not_compared,
+              testing::ElementsAre(HasSubstr("Lone, which only A"), HasSubstr("Unread, which could"),
+                                   HasSubstr("no module or optimizer holds")));
+}
+
+TEST(Compare, TellsWhereTheExtraDrawsWereMade) {
+  // Each phase in the list draws one number, from step 3 on.
+  const auto drawing = [](const std::vector<Phase>& phases) {
+    return Plan{from(3, [=](Draft& d) {
+      uint64_t& state = d[Kind::kGenerators]["torch"];
+      for (const Phase phase : phases) d.draws.emplace_back(phase, ++state);
+    })};
+  };
+  const auto where = [&](const std::vector<Phase>& a, const std::vector<Phase>& b) {
+    const ExtraDraws draws = compare(drawing(a), drawing(b)).cause.draws.value();
+    return std::string(phase_name(draws.phase)) + " " + draws.run + std::to_string(draws.step);
+  };
+  using enum Phase;
+  EXPECT_EQ(where({kForward}, {kForward, kBackward}), "backward B3");
+  EXPECT_EQ(where({kForward, kBackward, kForward, kBackward}, {kForward, kForward}), "backward A3");
+  EXPECT_EQ(where({kLoading, kForward}, {kEvaluation, kLoading, kForward}), "evaluation B3");
+  EXPECT_EQ(where({kLoop, kForward}, {kForward}), "loop A3");
+  EXPECT_FALSE(compare(drawing({kStart, kForward}), drawing({kForward})).cause.draws);
+}
+
+TEST(Compare, NeverAdvisesTheSeedingThatTheRunsHad) {
+  const Edit seeded = [](Draft& d) {
+    d.facts.insert({{"env.STOKER_SEED", "0"}, {"env.CUBLAS_WORKSPACE_CONFIG", ":16:8"}});
+    d.facts["torch.threads"] = "2";
+  };
+  const std::vector<Edit> faults = {
+      [](Draft& d) { d[Kind::kInitial]["a"] = 77; },
+      [](Draft& d) { ++d[Kind::kGenerators]["torch"], change_gradient(d); },
+      [](Draft& d) { change_inputs(d), d.batches[0].indices[0] = 9; },
+      [](Draft& d) { change_inputs(d), d.rows(1)[0] = 9; }, change_gradient};
+  for (const Edit& fault : faults) {
+    const Report report = compare({seeded}, {[&](Draft& d) { seeded(d), fault(d); }});
+    EXPECT_FALSE(report.identical);
+    EXPECT_THAT(report.cause.fix, Not(HasSubstr("--deterministic")));
+    EXPECT_THAT(report.cause.fix, Not(HasSubstr("stoker.deterministic")));
+  }
+}
+
+// The drafts' batch of four rows as the global one, whose last slices are padded.
+Plan on_ranks(uint32_t ranks, const Edit& edit = [](Draft&) {}) {
+  const Edit sliced = [=](Draft& d) {
+    edit(d);
+    d.facts.emplace(kMicroBatchFact, "1");
+    d[Kind::kGenerators]["torch"] += ranks * d.number;
+    Batch& batch = d.batches[0];
+    const uint32_t rows = (4 + ranks - 1) / ranks;
+    const auto slice = [&](auto& values) {
+      values.resize(size_t{rows} * ranks, 99);
+      values.erase(values.begin(), values.begin() + ptrdiff_t{rows} * d.rank);
+      values.resize(rows);
+    };
+    slice(batch.indices);
+    for (Field& field : batch.fields) slice(field.rows), field.shape[0] = rows;
+    batch.own_rows = std::min(rows, 4 - std::min(4U, rows * d.rank));
+  };
+  return {.edit = sliced, .ranks = ranks};
+}
+
+TEST(Compare, JoinsTheRanksOfRunsWithMicroBatches) {
+  const Report report = compare(on_ranks(3), on_ranks(1));
+  EXPECT_EQ(summary(report), "identical in 8");
+  EXPECT_EQ(report.not_compared.size(), 1U);
+  EXPECT_THAT(to_text(report), HasSubstr("with 3 ranks in A and 1 in B"));
+  EXPECT_EQ(summary(compare(on_ranks(3), {})), "ranks!");
+
+  const auto after_edit = [](const Edit& edit) {
+    return compare(on_ranks(4), on_ranks(3, from(3, edit)));
+  };
+  const Report sample = after_edit([](Draft& d) { ++d.rows(0)[2]; });
+  EXPECT_THAT(sample.not_compared.at(0), HasSubstr("batches"));
+  EXPECT_EQ(after_edit([](Draft& d) { ++d.rows(0)[2], change_gradient(d); }).tensor, "batch[0]");
+  const Report apart = after_edit([](Draft& d) { d[Kind::kBuffers]["mean"] += d.rank; });
+  EXPECT_THAT(apart.not_compared.at(0), HasSubstr("mean on rank 1"));
+  const Report sharded = after_edit([](Draft& d) {
+    if (d.rank != 2) d[Kind::kOptimizerState].clear();
+  });
+  EXPECT_EQ(summary(sharded), "identical in 8");
+}
+
+TEST(Compare, FollowsAndJoinsARestartOnFewerRanks) {
+  const test::TempDir root;
+  record(root.path("a"), on_ranks(1));
+  Plan killed = on_ranks(4);
+  killed.end = 5;
+  killed.ending.reset();
+  record(root.path("b"), killed);
+  Follower follower(root.path("a"), root.path("b"));
+  EXPECT_EQ(follower.poll(), std::nullopt);
+  EXPECT_EQ(follower.equal_steps(), 5U);
+  Plan resumed = on_ranks(2);
+  resumed.first = 4;
+  record(root.path("b"), resumed);
+  const Report report = compare_runs(root.path("a"), root.path("b"));
+  EXPECT_EQ(summary(report), "identical in 8");
+  EXPECT_EQ(report.weights_sha256, "final");
+  std::filesystem::remove(root.path("b/rank-3.ledger"));
+  EXPECT_EQ(summary(compare_runs(root.path("a"), root.path("b"))), "incomplete!");
 }
 
 TEST(Compare, AlignsAResumedRunEitherWayRound) {

@@ -112,12 +112,13 @@ class Format : public testing::Test {
           {1,
            false,
            {7, 8},
-           {{"batch[1]", "int64", {2}, {3, 4}}, {"batch[0]", "uint8", {2, 5}, {step, 2}}}});
+           {{"batch[1]", "int64", {2}, {3, 4}}, {"batch[0]", "uint8", {2, 5}, {step, 2}}}, 1});
+      writer.mark(Phase::kLoading, Strings{"torch"}, Numbers{step / 2});
       writer.add(Kind::kGradients, Strings{"w", "b"}, Numbers{step, 9});
       writer.finish_step(0, true);
       ends_.push_back(std::filesystem::file_size(writer.path()));
     }
-    writer.finish({Ending::kExited, "abc", ""});
+    writer.finish({Ending::kExited, "abc", "", {{"Average", "def"}}});
     return folder_.read(kName);
   }
 
@@ -163,18 +164,21 @@ TEST_F(Format, GivesBackWhatWasWritten) {
               (Facts{{"torch.threads", "2"}, {"optimizer0.lr", std::to_string(number)}}));
     EXPECT_EQ(step[Kind::kGradients].find("w"), number);
     EXPECT_EQ(step[Kind::kParameters].find("w"), std::nullopt);
+    EXPECT_EQ(step[Kind::kDraws].find("torch loading 0").has_value(), number != 1);
     ASSERT_EQ(step.batches.size(), 1U);
+    EXPECT_EQ(step.batches[0].own_rows, 1U);
     EXPECT_EQ(step.batches[0].indices, (std::vector<int64_t>{7, 8}));
     EXPECT_EQ(step.batches[0].fields.at(0), (Field{"batch[0]", "uint8", {2, 5}, {number, 2}}));
   }
   EXPECT_FALSE(reader.next(step));
   EXPECT_EQ(reader.end()->weights_sha256, "abc");
+  EXPECT_EQ(reader.end()->untrained, (ModuleHashes{{"Average", "def"}}));
 }
 
-// Ledgers are kept for years.
+// Ledgers are kept for years. tests/python/stored_v1 has some of version 1.
 TEST_F(Format, NeverChanges) {
   EXPECT_EQ(fingerprint(as_bytes("Stoker")), 869177335536763168U);
-  EXPECT_EQ(fingerprint(as_bytes(write_sample())), 3412784318927809044U);
+  EXPECT_EQ(fingerprint(as_bytes(write_sample())), 14177554253274859030U);
 }
 
 TEST_F(Format, CutAnywhereReadsUpToTheLastWholeStep) {
@@ -228,7 +232,7 @@ TEST_F(Format, LostRepeatedAndSwappedStepsAreNoticed) {
 TEST_F(Format, OtherFilesAndVersionsAreRefused) {
   std::string bytes = write_sample();
   expect_damage("<!DOCTYPE html>", "does not start as a ledger");
-  bytes[kMagic.size()] = 2;
+  bytes[kMagic.size()] = kFormatVersion + 1;
   store(reinterpret_cast<uint8_t*>(&bytes[20]), chain_checksum(0, as_bytes(bytes).first(20)));
   EXPECT_THROW(read(bytes), UsageError);
 
@@ -280,8 +284,8 @@ TEST_F(Format, DecodersSurviveAnyPayload) {
       try {
         if (head.type == RecordType::kFacts) decode_facts(as_bytes(payload), facts);
         if (head.type == RecordType::kNames) decode_names(as_bytes(payload), changed);
-        if (head.type == RecordType::kStep) decode_step(as_bytes(payload), slots, step);
-        if (head.type == RecordType::kEnd) decode_end(as_bytes(payload));
+        if (head.type == RecordType::kStep) decode_step(as_bytes(payload), 1 + trial % 2, slots, step);
+        if (head.type == RecordType::kEnd) decode_end(as_bytes(payload), 1 + trial % 2);
       } catch (const DataError&) {
         ++refused;
       }

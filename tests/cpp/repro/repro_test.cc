@@ -44,7 +44,7 @@ Trace trace_of(const std::vector<std::string>& calls) {
 std::string blamed(const std::vector<std::string>& a, const std::vector<std::string>& b) {
   const std::optional<Origin> origin = find_origin(trace_of(a), trace_of(b), {{0xf0}});
   if (!origin) return "nothing";
-  constexpr std::array kKinds = {"", "random ", "uninitialized ", "outside ", "other "};
+  constexpr std::array kKinds = {"", "random ", "uninitialized ", "argument ", "outside ", "other "};
   return kKinds.at(static_cast<size_t>(origin->kind)) + origin->call.name;
 }
 
@@ -100,7 +100,27 @@ TEST(Origin, TellsWhatIsNoOperatorsFault) {
   EXPECT_EQ(blamed({"add 1@1 20@2 > 30@3+", "mul 30@3 > f0@4+"},
                    {"add 1@1 21@2 > 31@3+", "mul 31@3 > f1@4+"}),
             "outside add");
-  EXPECT_EQ(blamed({"mul:2 1@1 > f0@2+"}, {"mul:3 1@1 > f1@2+"}), "other mul");
+  EXPECT_EQ(blamed({"mul:2 1@1 > f0@2+"}, {"mul:3 1@1 > f1@2+"}), "argument mul");
+  EXPECT_EQ(blamed({"mul 1@1 > f0@2+"}, {"add 1@1 > f1@2+"}), "other mul");
+}
+
+TEST(Origin, IsTheFirstDrawThatOnlyOneRunMade) {
+  const auto extra = [](const std::vector<std::string>& a, const std::vector<std::string>& b) {
+    std::array<Trace, 2> traces = {trace_of(a), trace_of(b)};
+    for (Trace& trace : traces) {
+      for (OperatorCall& call : trace) call.kind = OperatorCall::Kind::kDraw;
+    }
+    const std::optional<Origin> origin = find_draw(traces[0], traces[1]);
+    return origin ? origin->call.name : "nothing";
+  };
+  const std::vector<std::string> plain = {"start > a@0", "seed > 1@0", "drop > 2@0", "drop > 3@0"};
+  const std::vector<std::string> logs = {"start > b@0", "seed > 1@0", "log > 2@0", "drop > 3@0",
+                                         "drop > 4@0"};
+  EXPECT_EQ(extra(plain, logs), "log");
+  EXPECT_EQ(extra(logs, plain), "log");
+  EXPECT_EQ(extra(plain, plain), "nothing");
+  EXPECT_EQ(extra(plain, {"start > b@0", "seed > 5@0", "log > 6@0"}), "nothing");
+  EXPECT_EQ(extra({}, plain), "nothing");
 }
 
 TEST(OperatorTrace, SurvivesAnyDamage) {
@@ -208,6 +228,7 @@ TEST(Inquiry, GivesUpOnARaceThatDoesNotComeBack) {
   ScriptedJob job([](size_t run, auto&, uint64_t) { return run == 1; });
   const Comparison found = inquire(job, {}).comparison;
   EXPECT_FALSE(found.report.identical || found.culprit || found.report.cause.certain);
+  EXPECT_EQ(to_text(found.report).find("stoker repro"), std::string::npos);
 }
 
 TEST(Inquiry, BlamesNothingWhereTracingChangesTheStep) {

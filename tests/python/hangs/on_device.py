@@ -63,6 +63,25 @@ def captured():
     assert net[1].bias.item() != before
 
 
+def micro_batches():
+    if "RANK" in os.environ:
+        dist.init_process_group("nccl" if device == "cuda" else "gloo")
+    stoker.deterministic(0)
+    torch.set_num_threads(1)
+    layers = torch.nn.Linear(5, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout()
+    net = torch.nn.Sequential(*layers).to(device)
+    size = 24 // int(os.environ.get("WORLD_SIZE", 1))
+    loader = stoker.DataLoader(torch.randn(58, 5), size, seed=0, device=device, distributed=True)
+    optimizer, cut = torch.optim.SGD(net.parameters(), 0.1), stoker.ddp.MicroBatches(net, 4)
+    for batch, _ in loader.with_info():
+        optimizer.zero_grad()
+        for rows in cut(batch):
+            net(rows).square().mean().backward()
+        optimizer.step()
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
 def together():
     dist.init_process_group("nccl" if device == "cuda" else "gloo")
     net = torch.nn.parallel.DistributedDataParallel(model())

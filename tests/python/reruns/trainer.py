@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import random
 import sys
 
 import numpy as np
@@ -17,6 +18,8 @@ first_unsteady = int(argument) if mode == "race" else 0
 rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
 torch.manual_seed(0)
+random.seed(0)
+own = np.random.default_rng(0 if argument == "cured" else None)
 
 
 @torch.library.custom_op("trainer::wobble", mutates_args=())
@@ -42,7 +45,7 @@ class Unsteady(torch.autograd.Function):
 class Gate(nn.Module):
     def forward(self, values):
         noise = torch.Generator()
-        noise.manual_seed(os.getpid() if mode == "generator" else 0)
+        noise.manual_seed(os.getpid() if mode == "generator" and argument != "cured" else 0)
         scratch = torch.empty(values.shape).copy_(torch.rand(values.shape, generator=noise))
         wobble(values.detach().sum())  # as for a log: it reaches no weight
         return Unsteady.apply(values + scratch).relu_().t().contiguous().t()
@@ -72,6 +75,26 @@ def fit_with_lightning():
     lightning.Trainer(accelerator="cpu", max_epochs=1, barebones=True).fit(Lit(), batches())
 
 
+def mixed(inputs):
+    """What the loop does to a batch. Once cured, its generator has a seed."""
+    if mode == "number":
+        return inputs * own.beta(2, 2)
+    if mode == "array":
+        return inputs + torch.from_numpy(own.random(6, np.float32))
+    return inputs
+
+
+def log(step):
+    """Every other run logs, as if by the clock."""
+    if mode not in ("torch", "random") or step != 1:
+        return
+    if int(os.environ["STOKER_RECORD"].rpartition("-")[2]) % 2 == 0:
+        state = stoker.rng_state()
+        print(torch.randint(9, ()) if mode == "torch" else random.random())
+        if argument == "cured":
+            stoker.set_rng_state(state)
+
+
 def batches():
     if mode != "pack":
         return torch.utils.data.DataLoader(torch.randn(12, 6), 4, shuffle=True)
@@ -93,9 +116,10 @@ if harness == "lightning":
     fit_with_lightning()
 else:
     optimizer = torch.optim.AdamW(model.parameters())
-    for step, inputs in enumerate(batches()):  # noqa: B007
+    for step, inputs in enumerate(batches()):
         optimizer.zero_grad()
-        trained(inputs).square().mean().backward()
+        trained(mixed(inputs)).square().mean().backward()
         optimizer.step()
+        log(step)
 weights = b"".join(tensor.numpy().tobytes() for tensor in model.state_dict().values())
 print("weights", hashlib.sha256(weights).hexdigest())

@@ -17,6 +17,11 @@ CHUNK_BYTES = 16 << 20
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 
 
+def is_capturing() -> bool:
+    """Whether this thread captures a CUDA graph. Any event or wait would then spoil the graph."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call, no-any-return]
+
+
 def fingerprints(tensors: Sequence[Tensor]) -> Tensor:
     """One fingerprint for each tensor. They must be dense, and on one device."""
     device = tensors[0].device
@@ -76,7 +81,8 @@ def _layout(sizes: tuple[int, ...], device: torch.device) -> Sequence[Tensor]:
     lengths = torch.tensor(sizes, dtype=torch.int64, device="cpu")
     counts = (lengths + BLOCK_BYTES - 1) // BLOCK_BYTES
     table = torch.stack([counts.cumsum(0) - counts, counts, _mix(~lengths)])
-    return table.to(device, non_blocking=True).unbind()
+    # CUDA has read pageable memory when the call returns. MPS reads it later, once it is freed.
+    return table.to(device, non_blocking=device.type == "cuda").unbind()
 
 
 def _block_sums(blocks: Tensor) -> Tensor:

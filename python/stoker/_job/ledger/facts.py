@@ -18,6 +18,7 @@ from stoker._order.ranks import process_group
 
 Facts = dict[str, object]
 
+_MOST_WRAPPERS = 8
 _LIBRARIES = ("numpy", "PIL", "torchvision", "albumentations", "cv2")
 _FRAMEWORKS = ("lightning", "pytorch_lightning", "accelerate", "transformers")
 _SWITCHES: dict[str, Callable[[], object]] = {
@@ -113,14 +114,26 @@ def of_ddp(ddp: DistributedDataParallel) -> Facts:
     return facts
 
 
+def _batching_of(loader: Any) -> tuple[object, object]:
+    """The batch size and the sampler, also within batch samplers that wrap others, as the one does
+    with which Accelerate skips batches on resuming."""
+    holders = [loader]
+    while len(holders) < _MOST_WRAPPERS and not getattr(holders[-1], "batch_size", None):
+        if (inner := getattr(holders[-1], "batch_sampler", None)) is None:
+            break
+        holders.append(inner)
+    return getattr(holders[-1], "batch_size", None), getattr(holders[-1], "sampler", holders[-1])
+
+
 def of_loader(loader: Any) -> Facts:
     if loader is None:
         return {}
     dataset, is_stokers = loader.dataset, isinstance(loader, DataLoader)
+    batch_size, sampler = _batching_of(loader)
     facts: Facts = {
         "class": "stoker.DataLoader" if is_stokers else "torch.utils.data.DataLoader",
         "dataset": type(dataset).__qualname__,
-        "batch_size": loader.batch_size or getattr(loader.batch_sampler, "batch_size", None),
+        "batch_size": batch_size,
         "num_workers": loader.num_workers,
     }
     if not isinstance(dataset, torch.utils.data.IterableDataset) and hasattr(dataset, "__len__"):
@@ -135,7 +148,7 @@ def of_loader(loader: Any) -> Facts:
         seed = view_of(loader).progress.seeds.fixed
         facts["shuffle"], facts["seed"] = loader.shuffle, seed and seed.value
     else:
-        facts["sampler"] = type(loader.sampler).__qualname__
-        if isinstance(seed := getattr(loader.sampler, "seed", None), int):
+        facts["sampler"] = type(sampler).__qualname__
+        if isinstance(seed := getattr(sampler, "seed", None), int):
             facts["seed"] = seed
     return facts

@@ -6,7 +6,7 @@ import re
 import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -14,10 +14,11 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from stoker._base.text import storable
-from stoker._job.ledger.device import bytes_of
-from stoker._job.ledger.values import dense
+from stoker._job.ledger.device import bytes_of, is_capturing
+from stoker._job.ledger.values import dense, unobserved
 
 Named = list[tuple[str, Tensor]]
+_T = TypeVar("_T")
 
 _MOST_MODELS = 64
 # A search looks at every object. A job that makes new parameters all the time gets numbers instead.
@@ -36,14 +37,19 @@ class _Slot(NamedTuple):
     is_saved: bool = True
 
 
+def _as_dict(members: Mapping[str, _T]) -> Mapping[str, _T]:
+    """Those of a TorchScript module have little more than items()."""
+    return members if isinstance(members, dict) else dict(members.items())
+
+
 def _children_of(module: nn.Module) -> Mapping[str, nn.Module | None]:
     """Unlike named_children(), this lists a child under each of its names."""
-    return module._modules  # noqa: SLF001
+    return _as_dict(module._modules)  # noqa: SLF001
 
 
 def slots_of(module: nn.Module, prefix: str = "") -> Iterator[_Slot]:
     """A module's tensors in the order of state_dict(), named without any wrapper such as DDP."""
-    parameters, buffers = module._parameters, module._buffers  # noqa: SLF001
+    parameters, buffers = _as_dict(module._parameters), _as_dict(module._buffers)  # noqa: SLF001
     for key in parameters:
         yield _Slot(prefix + key, parameters, key, is_parameter=True)
     for key in buffers:
@@ -93,6 +99,9 @@ class Model:
     def buffers(self) -> Named:
         return named(self._slots, parameters=False)
 
+    def tensor_ids(self) -> set[int]:
+        return {id(slot.holder.get(slot.key)) for slot in self._slots}
+
     def sha256(self) -> str:
         """The hash of state_dict()'s tensors, in its order. Empty if they cannot be read."""
         self.finalizer()
@@ -101,11 +110,14 @@ class Model:
     def _retire(self) -> None:
         slots, self._slots = self._slots, []
         digest = hashlib.sha256()
+        if is_capturing():
+            return
         try:
-            for slot in slots:
-                tensor = slot.holder.get(slot.key)
-                if tensor is not None and slot.is_saved and (plain := dense(tensor)).numel():
-                    digest.update(np.from_dlpack(bytes_of(plain.detach()).cpu()).data)
+            with unobserved():
+                for slot in slots:
+                    tensor = slot.holder.get(slot.key)
+                    if tensor is not None and slot.is_saved and (plain := dense(tensor)).numel():
+                        digest.update(np.from_dlpack(bytes_of(plain.detach()).cpu()).data)
         except Exception:  # as after a device's fault, which is the job's to report
             return
         self._digest = digest.hexdigest()
@@ -143,6 +155,9 @@ class Models:
             claim(self._add(Model(optimizer, "", loose)))
         return found
 
+    def tensor_ids(self) -> set[int]:
+        return set().union(*(model.tensor_ids() for model in self._models))
+
     def sha256(self) -> str:
         """The hash of the final weights. For several models, the hash of their hex digests."""
         digests = [model.sha256() for model in self._models]
@@ -162,19 +177,24 @@ class Models:
         return model
 
 
-def _roots_of(wanted: list[Tensor]) -> Iterator[nn.Module]:
-    """Finds the outermost modules that hold the wanted parameters, by a search of all objects.
-
-    A hook on modules would not do: torch.compile traces hooks, and a copy never ran __init__.
-    """
+def all_modules() -> list[nn.Module]:
+    """By a search of all objects."""
     # isinstance() would ask proxies for their class, and some of them warn or fail.
-    objects = (item for item in gc.get_objects() if issubclass(type(item), nn.Module))
-    modules = [module for module in objects if "_modules" in vars(module)]
-    inner = {id(c) for m in modules if not _is_wrapper(m) for c in _children_of(m).values()}
+    return [item for item in gc.get_objects() if issubclass(type(item), nn.Module)]
+
+
+def outermost(modules: list[nn.Module]) -> list[nn.Module]:
+    """Those that no other of them holds, where a wrapper such as DDP does not count."""
+    whole = [one for one in modules if "_modules" in vars(one) and not _is_wrapper(one)]
+    inner = {id(child) for module in whole for child in _children_of(module).values()}
+    return [module for module in whole if id(module) not in inner]
+
+
+def _roots_of(wanted: list[Tensor]) -> Iterator[nn.Module]:
+    """Finds the outermost modules that hold the wanted parameters."""
     candidates = [
         (module, {id(tensor) for _, tensor in named(list(slots_of(module)), parameters=True)})
-        for module in modules
-        if id(module) not in inner and not _is_wrapper(module)
+        for module in outermost(all_modules())
     ]
     missing = {id(tensor) for tensor in wanted}
     for tensor in wanted:

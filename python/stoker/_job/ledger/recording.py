@@ -23,12 +23,16 @@ from torch.optim import optimizer as optimizers
 from torch.utils.hooks import unserializable_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
-from stoker._core import LedgerEnding, UsageError
+from stoker._core import LedgerEnding, LedgerPhase, UsageError
+from stoker._job.ledger.device import is_capturing
+from stoker._job.ledger.facts import Facts, rank_and_size
 from stoker._job.ledger.fields import fields_of, sample_indices
 from stoker._job.ledger.models import named, slots_of
 from stoker._job.ledger.steps import FetchedBatch, Steps
+from stoker._job.ledger.untrained import watch_modules
 from stoker._job.ledger.values import unobserved
 from stoker._job.loader_hooks import Observer, add_observer, loader_of
+from stoker._loader.iterator import Batches
 from stoker._order.ranks import process_group
 
 _STEP_WRAPPER = Optimizer.profile_hook_step(lambda: None).__code__
@@ -89,6 +93,8 @@ class Recorder(Observer):
         optimizers.register_optimizer_step_post_hook(self._after_step)
         add_observer(self)
         self._wrap_ddp()
+        self._wrap_backward()
+        watch_modules(self._note_module, self._before_saving)
         os.register_at_fork(after_in_child=self._forked)
         atexit.register(self.close)
 
@@ -103,21 +109,28 @@ class Recorder(Observer):
         else:
             self._boundaries.setdefault(step, []).append(begin)
 
+    @_uncompiled
+    def add_facts(self, facts: Facts) -> None:
+        self._try(self._steps.add_facts, facts)
+
     def close(self, ending: LedgerEnding = LedgerEnding.EXITED) -> None:
         """Ends the ledger with the SHA-256 of the weights. It runs by itself at exit."""
         self._try(self._steps.close, ending)
         self._is_on = False
+        self._close_as_failed()
 
     def _reset(self) -> None:
         self._steps, self._lock, self._is_on = self._new_steps(), threading.RLock(), True
+        self._problem = ""
 
     def _forked(self) -> None:
-        self._steps.models.forget()
+        self._steps.forget()
         self._reset()
 
     def _try(self, work: Callable[..., None], *arguments: object) -> None:
+        """What happens while a CUDA graph is captured is left out: its kernels do not run then."""
         with self._lock:
-            if not self._is_on:
+            if not self._is_on or is_capturing():
                 return
             try:
                 with unobserved():
@@ -126,37 +139,54 @@ class Recorder(Observer):
                 self._give_up(repr(error))
 
     def _give_up(self, problem: str) -> None:
-        self._is_on = False
-        with suppress(Exception):
-            self._steps.close(LedgerEnding.FAILED, problem)
-        self._steps.models.forget()
+        self._is_on, self._problem = False, problem
+        self._close_as_failed()
+        self._steps.forget()
         with suppress(Exception):
             message = f"recording has stopped after {self._steps.count} steps, and the job goes on"
             print(f"stoker: {message}. {problem}", file=sys.stderr)
 
+    def _close_as_failed(self) -> None:
+        """Closing waits for the device, so during a capture it is left to the exit."""
+        with suppress(Exception):
+            if self._problem and not is_capturing():
+                self._steps.close(LedgerEnding.FAILED, self._problem)
+
     # Batches
 
     @_uncompiled
+    def starting(self, iterator: object) -> None:
+        self._try(self._steps.enter_fetch, loader_of(iterator))
+
+    @_uncompiled
     def before(self, iterator: object) -> None:
+        self._try(self._steps.enter_fetch, loader_of(iterator))
         if (known := self._passes.get(iterator)) is not None and known.held is not None:
             held, known.held = known.held, None
             self._try(self._steps.add_batch, held)
 
     @_uncompiled
     def after(self, iterator: object, batch: object, indices: object) -> None:
-        if torch.is_grad_enabled():
-            self._try(self._add_batch, iterator, batch, indices)
-        else:
-            self._try(self._steps.count_evaluation_batch)
+        self._try(self._add_batch, iterator, batch, indices)
+
+    @_uncompiled
+    def failed(self, iterator: object, error: BaseException) -> None:
+        self._try(self._steps.enter, LedgerPhase.LOOP)
 
     def _add_batch(self, iterator: object, batch: object, given: object) -> None:
+        loader = loader_of(iterator)
+        if self._steps.is_evaluation(loader):
+            self._steps.count_evaluation_batch()
+            return
+        self._steps.enter(LedgerPhase.FORWARD)
         if (known := self._passes.get(iterator)) is None:
-            number = self._steps.describe_loader(loader_of(iterator))
+            number = self._steps.describe_loader(loader)
             file = getattr(sys.modules.get("accelerate.data_loader"), "__file__", None)
             is_ahead = any(code.co_filename == file for code in _callers())
             known = self._passes[iterator] = _Pass(number, is_ahead)
         indices = sample_indices(given)
-        fetched = FetchedBatch(known.loader, indices, fields_of(batch, len(indices)))
+        fields, dataset = fields_of(batch, len(indices)), id(getattr(loader, "dataset", None))
+        fetched = FetchedBatch(known.loader, indices, fields, _own_rows(iterator), dataset)
         if known.is_ahead:
             known.held = fetched
         else:
@@ -169,6 +199,10 @@ class Recorder(Observer):
         self, optimizer: Optimizer, args: tuple[object, ...], kwargs: dict[str, object]
     ) -> _Arguments | None:
         if not self._is_on or _is_inner_step():
+            return None
+        if is_capturing():
+            with self._lock:
+                self._give_up("The steps of a CUDA graph cannot be seen.")
             return None
         if not self._steps.is_open:
             # multiprocessing's children skip atexit.
@@ -205,6 +239,39 @@ class Recorder(Observer):
             self.close(LedgerEnding.STOPPED)
             _leave()
 
+    # Modules that no optimizer trains
+
+    def _note_module(self, module: torch.nn.Module) -> None:
+        self._steps.untrained.note(module)
+
+    def _before_saving(self) -> None:
+        if self._steps.is_open and self._steps.untrained.has_news():
+            self._try(self._steps.notice_modules)
+
+    # The backward pass
+
+    def _wrap_backward(self) -> None:
+        """backward() and grad() both end in this function."""
+        run: Callable[..., object] = vars(torch.autograd)["_engine_run_backward"]
+
+        @wraps(run)
+        def observed(*args: object, **kwargs: object) -> object:
+            self._enter_backward()
+            try:
+                return run(*args, **kwargs)
+            finally:
+                self._leave_backward()
+
+        vars(torch.autograd)["_engine_run_backward"] = observed
+
+    @_uncompiled
+    def _enter_backward(self) -> None:
+        self._try(self._steps.enter_backward)
+
+    @_uncompiled
+    def _leave_backward(self) -> None:
+        self._try(self._steps.leave_backward)
+
     # Gradients before their reduction
 
     def _wrap_ddp(self) -> None:
@@ -229,6 +296,13 @@ class Recorder(Observer):
     def _on_local_gradient(self, name: str, gradient: torch.Tensor | None) -> None:
         if gradient is not None:
             self._try(self._steps.add_local_gradient, name, gradient)
+
+
+def _own_rows(iterator: object) -> int | None:
+    place = iterator.place() if isinstance(iterator, Batches) else None
+    if place is None or not place.is_slice or place.shard != rank_and_size():
+        return None
+    return place.rows - place.padding
 
 
 def _leave() -> NoReturn:

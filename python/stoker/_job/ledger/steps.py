@@ -1,27 +1,27 @@
 """What is taken down at each point of a step."""
 
 import os
-import random
 import threading
 import weakref
-from array import array
+from collections import deque
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from stoker._base.text import storable
-from stoker._core import LedgerEnding, LedgerKind
+from stoker._core import LedgerEnding, LedgerKind, LedgerPhase
 from stoker._job.ledger import facts
 from stoker._job.ledger.device import CHUNK_BYTES
 from stoker._job.ledger.fields import Field
+from stoker._job.ledger.generators import Phases
 from stoker._job.ledger.journal import Journal
 from stoker._job.ledger.models import Model, Models, Named
-from stoker._job.ledger.values import Values, is_on_host
+from stoker._job.ledger.untrained import Untrained
+from stoker._job.ledger.values import is_on_host
 
 # Later optimizers and loaders share the last number, so that the set-up stays bounded.
 _LAST_NUMBER = 63
@@ -35,6 +35,10 @@ class FetchedBatch(NamedTuple):
     loader: int
     indices: list[int]
     fields: list[Field]
+    own_rows: int | None
+    """Without padding, if the batch is this rank's slice of a global batch."""
+    dataset: int
+    """Its id."""
 
 
 @dataclass
@@ -55,14 +59,19 @@ class Steps:
         self.is_open = False
         self.ddp: weakref.ref[DistributedDataParallel] | None = None  # the latest
         self.models = Models()
+        self.untrained = Untrained()
         self._folder, self._every = folder, every
         self._journal = Journal()
+        self._phases = Phases(self._journal)
+        self._backward_depth = 0
+        self._in_training_mode: list[weakref.ref[object]] = []  # the latest step's models that were
+        self._datasets: deque[int] = deque(maxlen=_LAST_NUMBER)  # the ids of those trained on
+        self._latest_dataset = 0
         self._optimizers: weakref.WeakKeyDictionary[Optimizer, _Trained] = (
             weakref.WeakKeyDictionary()
         )
         self._optimizers_seen = 0
         self._loaders: dict[tuple[object, ...], int] = {}
-        self._trainer = threading.get_ident()
         self._local: Named = []
         self._local_bytes = 0
         self._thin: list[str] | None = None  # once the step's gradients are taken
@@ -76,10 +85,44 @@ class Steps:
         self._journal.add_facts({f"loader{number}.{name}": fact for name, fact in found.items()})
         return number
 
+    def add_facts(self, found: facts.Facts) -> None:
+        self._journal.add_facts(found)
+
+    def is_evaluation(self, loader: object) -> bool:
+        """Whether a batch that is fetched now is not for training. transformers' Trainer fetches
+        those with gradients on, but from another dataset and after model.eval()."""
+        if not torch.is_grad_enabled():
+            return True
+        modes = [getattr(model(), "training", True) for model in self._in_training_mode]
+        is_other = id(getattr(loader, "dataset", None)) not in self._datasets
+        return bool(modes) and not any(modes) and is_other
+
+    def enter(self, phase: LedgerPhase) -> None:
+        if self._backward_depth == 0 and not self._journal.is_background():
+            self._phases.enter(phase)
+
+    def enter_fetch(self, loader: object) -> None:
+        self.enter(LedgerPhase.EVALUATION if self.is_evaluation(loader) else LedgerPhase.LOADING)
+
+    def enter_backward(self) -> None:
+        """Activation checkpointing may run one backward pass within another."""
+        self.enter(LedgerPhase.BACKWARD)
+        self._backward_depth += 1
+
+    def leave_backward(self) -> None:
+        self._backward_depth = max(0, self._backward_depth - 1)
+        self.enter(LedgerPhase.LOOP)
+
+    def notice_modules(self) -> None:
+        """A module that is made after the last step may be gone by the exit."""
+        if self.is_open and self.untrained.has_news() and not self._journal.is_background():
+            self.untrained.update(self.models.tensor_ids())
+
     def add_batch(self, batch: FetchedBatch) -> None:
-        trainers = (self._trainer, threading.main_thread().ident)
-        is_background = threading.get_ident() not in trainers
-        self._journal.add_batch(batch.loader, is_background, batch.indices, batch.fields)
+        self._latest_dataset = batch.dataset
+        self._journal.add_batch(
+            batch.loader, self._journal.is_background(), batch.indices, batch.fields, batch.own_rows
+        )
 
     def count_evaluation_batch(self) -> None:
         self._journal.count_evaluation_batch()
@@ -96,8 +139,7 @@ class Steps:
     def begin(self, optimizer: Optimizer) -> None:
         """Is called before the optimizer runs, and so, with a closure, before the forward pass."""
         parameters = _parameters_of(optimizer)
-        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
-            raise RuntimeError("the steps of a CUDA graph cannot be seen")
+        self._journal.trainer = threading.get_ident()
         if not self.is_open:
             self._journal.writer.open(os.fsencode(self._folder), *facts.rank_and_size())
             self.is_open = True
@@ -110,6 +152,12 @@ class Steps:
         if ids != trained.parameter_ids:
             trained.parameter_ids = ids
             trained.models = self.models.holding(optimizer, label, parameters)
+            self.untrained.update(self.models.tensor_ids())
+        self.notice_modules()
+        if self._is_full(trained):
+            weights, buffers = self.untrained.tensors(self.models.tensor_ids)
+            self._journal.add_tensors(LedgerKind.UNTRAINED, weights)
+            self._journal.add_tensors(LedgerKind.UNTRAINED_BUFFERS, buffers)
         for model in trained.models:
             if model.is_new:
                 model.is_new = False
@@ -117,7 +165,7 @@ class Steps:
             elif self._is_full(trained):
                 model.refresh()
         self._journal.add_facts(facts.of_optimizer(optimizer, label))
-        self._trainer, self._thin = threading.get_ident(), None
+        self._thin = None
 
     def add_gradients(self, optimizer: Optimizer) -> None:
         """Only the first call in a step counts: L-BFGS runs its closure many times."""
@@ -136,8 +184,7 @@ class Steps:
         self._journal.add_tensors(
             LedgerKind.GRADIENTS, gradients if self._is_full(trained) else thin
         )
-        states = _generator_states({gradient.device for _, gradient in thin})
-        self._journal.add(LedgerKind.GENERATORS, list(states), Values.of_bytes([*states.values()]))
+        self._phases.add_states({gradient.device for _, gradient in thin})
 
     def finish(self, optimizer: Optimizer) -> None:
         self.add_gradients(optimizer)
@@ -154,6 +201,11 @@ class Steps:
         ddp = None if self.ddp is None else self.ddp()
         journal.add_facts(facts.of_switches() | ({} if ddp is None else facts.of_ddp(ddp)))
         journal.finish_step(trained.number, full)
+        self._phases.begin_step()
+        owners = (model.owner for model in trained.models)
+        self._in_training_mode = [one for one in owners if getattr(one(), "training", False)]
+        if self._latest_dataset not in self._datasets:
+            self._datasets.append(self._latest_dataset)
         trained.steps += 1
         self.count += 1
 
@@ -162,8 +214,17 @@ class Steps:
             return
         self.is_open = False
         self._journal.flush()
-        digest = "" if ending == LedgerEnding.FAILED else self.models.sha256()
-        self._journal.writer.finish(ending, digest, storable(problem).encode())
+        digest, untrained = "", {}
+        if ending != LedgerEnding.FAILED:
+            if self.untrained.has_news():
+                self.untrained.update(self.models.tensor_ids())
+            digest, untrained = self.models.sha256(), self.untrained.sha256()
+        self._journal.writer.finish(ending, digest, storable(problem).encode(), untrained)
+
+    def forget(self) -> None:
+        """Takes no hash of any model from now on."""
+        self.models.forget()
+        self.untrained.forget()
 
     def _is_full(self, trained: _Trained) -> bool:
         return trained.steps % self._every == 0
@@ -198,20 +259,3 @@ def _state_of(optimizer: Optimizer, parameters: Named) -> Named:
             if isinstance(value, Tensor):
                 entries.append((storable(f"{name}.{key}"), value))
     return entries
-
-
-def _generator_states(devices: set[torch.device]) -> dict[str, bytes]:
-    """A device's generator lives on the host, so reading it waits for nothing."""
-    _, words, spare = random.getstate()
-    numpy: Any = np.random.get_state(legacy=False)
-    numpy_words = bytes(numpy["state"].pop("key", b""))
-    states = {
-        "torch": torch.get_rng_state().numpy().tobytes(),
-        "numpy.random": numpy_words + repr(numpy).encode(),
-        "random": array("I", words).tobytes() + repr(spare).encode(),
-    }
-    for device in sorted(devices, key=str):
-        read = getattr(getattr(torch, device.type, None), "get_rng_state", None)
-        if device.type != "cpu" and read is not None:
-            states[f"torch.{device.type}"] = read(device).numpy().tobytes()
-    return states

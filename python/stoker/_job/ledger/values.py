@@ -69,6 +69,7 @@ class _Download:
         backend = getattr(torch, numbers.device.type, None)
         self._event: torch.Event | None = getattr(backend, "Event", lambda: None)()
         select = getattr(backend, "device", lambda _: nullcontext())
+        self._source = numbers  # MPS reads it only later, and does not keep it until then
         with select(numbers.device):
             self._numbers = numbers.to("cpu", non_blocking=self._event is not None)
             if self._event is not None:

@@ -1,0 +1,1 @@
+"""The torch side of `stoker.ddp.MicroBatches`. src/stoker/ddp/ plans what each rank does."""
