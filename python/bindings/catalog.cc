@@ -46,7 +46,7 @@ nb::tuple sample(const Catalog& catalog, uint64_t index, const Compose& transfor
   // Decoding stays on this thread, which keeps its scratch memory from call to call.
   const auto read = [store = dataset.images(), index] {
     Bytes bytes;
-    store->read(index, kMainField, bytes);
+    store->read(index, bytes);
     return bytes;
   };
   const bool in_memory = dynamic_cast<const ArrayStore*>(dataset.images().get()) != nullptr;

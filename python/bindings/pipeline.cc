@@ -241,7 +241,7 @@ void bind_pipeline(nb::module_& module) {
 
   module.def("lies_in_shards", [](const Dataset& dataset, uint64_t index) {
     dataset.check_index(index);
-    return dataset.images()->extent(index, kMainField).has_value();
+    return dataset.images()->extent(index).has_value();
   });
   module.def("name_of", [](const Dataset& dataset, uint64_t index) {
     dataset.check_index(index);

@@ -45,8 +45,8 @@ void check_record(const Catalog& catalog, uint64_t index) {
   catalog.with({}).check_index(index);
   run_interruptibly([store = catalog.store, index] {
     Bytes bytes;
-    store->read(index, kMainField, bytes);
-    check_content(store->content(index, kMainField, bytes.view()));
+    store->read(index, bytes);
+    check_content(store->content(index, bytes.view()));
     return true;
   });
 }
@@ -62,11 +62,9 @@ nb::list read_labels(const Catalog& catalog, nb::handle show) {
           const auto read = [&](size_t step) {
             progress(first, store->size());
             Bytes bytes;
-            store->read(first + step, kMainField, bytes);
+            store->read(first + step, bytes);
             (*records)[first + step].fields =
-                OpenRecord(store->content(first + step, kMainField, bytes.view()))
-                    .values({})
-                    .fields;
+                OpenRecord(store->content(first + step, bytes.view())).values({}).fields;
           };
           for_each_in_parallel(std::min(kAtOnce, store->size() - first),
                                affordable_threads(kReaders), read);

@@ -69,8 +69,8 @@ void use_samples(const SampleStore& images) {
     expect_printable(images.name(i));
     accepts([&] {
       Bytes bytes;
-      images.read(i, kMainField, bytes);
-      const Content content = images.content(i, kMainField, bytes.view());
+      images.read(i, bytes);
+      const Content content = images.content(i, bytes.view());
       if (content.encoding == Content::Encoding::kRecord) {
         OpenRecord(content).values({});
         return;

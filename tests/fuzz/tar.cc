@@ -117,8 +117,8 @@ std::string contents_of(const OpenOptions& options, MemoryFiles& files) {
     for (uint64_t i = 0; i < images.store->size(); ++i) {
       Bytes image;
       accepts([&] {
-        images.store->read(i, kMainField, image);
-        const Content content = images.store->content(i, kMainField, image.view());
+        images.store->read(i, image);
+        const Content content = images.store->content(i, image.view());
         if (content.encoding == Content::Encoding::kRecord) OpenRecord(content).values({});
       });
       contents += images.store->relative_path(i) + std::to_string(image.size());

@@ -10,7 +10,7 @@ from stoker._base.arguments import warn
 from stoker._base.text import storable
 from stoker._base.types import Batch
 from stoker._data.adapters import Leaf
-from stoker._data.datasets import NativeDataset
+from stoker._data.datasets import CoreDataset
 from stoker._data.sources import Source, is_iterable, nested_datasets
 from stoker._execute.cache_watch import CacheWatch
 from stoker._loader.deferred_report import DeferredReport
@@ -131,7 +131,7 @@ class Monitor:
         leaf = max(source.leaves, key=lambda leaf: len(leaf.catalog))
         setup.samples, setup.image_side = len(source.native), self._image_side
         setup.data, setup.shrunk_to = _kind_of(leaf), leaf.catalog.shrunk_to
-        setup.takes_cache_arguments = isinstance(leaf.dataset, NativeDataset)
+        setup.takes_cache_arguments = isinstance(leaf.dataset, CoreDataset)
         if setup.data != _core.Data.memory and setup.samples > 0:
             root = getattr(leaf.dataset, "root", None)
             if isinstance(root, (str, bytes, os.PathLike)):
@@ -187,7 +187,8 @@ def _rank(order: Order) -> int:
 
 def _kind_of(leaf: Leaf) -> _core.Data:
     files = _core.Data.folder if hasattr(leaf.dataset, "root") else _core.Data.list
-    kinds = {"pack": _core.Data.pack, "tars": _core.Data.tars, "array": _core.Data.memory}
+    data = _core.Data
+    kinds = {"pack": data.pack, "tars": data.tars, "tables": data.tars, "array": data.memory}
     return kinds.get(leaf.catalog.kind(), files)
 
 

@@ -30,7 +30,7 @@ std::string ArrayStore::name(uint64_t index) const {
   return fmt::format("image {} of the array", index);
 }
 
-Content ArrayStore::content(uint64_t index, Field /*field*/, ByteView /*stored*/) const {
+Content ArrayStore::content(uint64_t index, ByteView /*stored*/) const {
   const auto [count, size, channels, planar] = layout_;
   const size_t bytes = static_cast<size_t>(size.area()) * channels;
   return {

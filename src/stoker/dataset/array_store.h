@@ -23,10 +23,10 @@ class ArrayStore final : public SampleStore {
   uint64_t size() const override { return layout_.count; }
   std::string relative_path(uint64_t index) const override;
   std::string name(uint64_t index) const override;
-  void read(uint64_t /*index*/, Field /*field*/, Bytes& out) const override { out.reset(0); }
+  void read(uint64_t /*index*/, Bytes& out) const override { out.reset(0); }
   bool reads_are_cheap() const override { return true; }
   // Points into the array, so read() has nothing to copy.
-  Content content(uint64_t index, Field field, ByteView stored) const override;
+  Content content(uint64_t index, ByteView stored) const override;
 
  private:
   std::shared_ptr<const uint8_t> pixels_;

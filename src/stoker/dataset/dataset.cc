@@ -62,7 +62,7 @@ Record Dataset::decode(uint64_t index, ByteView stored, Key key,
       Canvas canvas = decode_content(image, plan(index, key, check_whole_file));
       use(canvas);
     };
-    const Content content = images_->content(index, kMainField, stored);
+    const Content content = images_->content(index, stored);
     if (content.encoding != Content::Encoding::kRecord) {
       decode_image(content);
       return {};

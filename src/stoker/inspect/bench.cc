@@ -54,13 +54,13 @@ class HeldStore final : public SampleStore {
   uint64_t size() const override { return images_.size(); }
   std::string relative_path(uint64_t index) const override { return name(index); }
   std::string name(uint64_t index) const override { return source_->name(images_[index].index); }
-  void read(uint64_t index, Field /*field*/, Bytes& out) const override {
+  void read(uint64_t index, Bytes& out) const override {
     out.reset(0);
     out.append(images_[index].bytes.view());
   }
   bool reads_are_cheap() const override { return true; }
-  Content content(uint64_t index, Field field, ByteView stored) const override {
-    return source_->content(images_[index].index, field, stored);
+  Content content(uint64_t index, ByteView stored) const override {
+    return source_->content(images_[index].index, stored);
   }
 
  private:
@@ -83,7 +83,7 @@ class Reader {
     attempt([&](uint64_t index) {
       thread_local Bytes bytes;
       const Clock::time_point started = Clock::now();
-      store_->read(index, kMainField, bytes);
+      store_->read(index, bytes);
       const std::lock_guard lock(mutex);
       read_seconds += seconds_of(Clock::now() - started);
       requests += std::exchange(requests_of_thread(), {});
@@ -97,7 +97,7 @@ class Reader {
   void time_requests() {
     attempt([&](uint64_t index) {
       const ThreadTimes started = ThreadTimes::now();
-      const std::optional<Extent> extent = store_->extent(index, kMainField);
+      const std::optional<Extent> extent = store_->extent(index);
       const auto* folder = dynamic_cast<const FileStore*>(store_.get());
       if (!extent && folder == nullptr) return;
       const auto file = extent ? nullptr : files_.open(folder->path(index));

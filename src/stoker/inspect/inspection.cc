@@ -52,7 +52,7 @@ class InspectionJob final : public Job {
       if (!reads_->fetch(*group_, row, context)) return {};
       const ByteView bytes = context.bytes.view();
       size = bytes.size();
-      const Content content = store.content(index, kMainField, bytes);
+      const Content content = store.content(index, bytes);
       check_content(content);
       if (content.encoding != Content::Encoding::kRecord) {
         return {Outcome::kSound, {}, size, format_of(bytes), orientation_of(content)};

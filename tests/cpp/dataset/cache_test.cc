@@ -306,7 +306,7 @@ TEST_F(CachedFromServer, ImagesAreCheckedOnceAndThenMostCostOneLocalRead) {
   EXPECT_EQ(epoch(later), (Requests{{"status", 8}}));
   EXPECT_EQ(of_cache, (Requests{{"read", 100}}));
   Bytes bytes;
-  later->read(0, kMainField, bytes);
+  later->read(0, bytes);
   EXPECT_EQ(format_of(bytes.view()), Format::kTiles);
 }
 
@@ -339,7 +339,7 @@ TEST_F(Cached, AnImageThatWasReadTwiceIsWrittenOnce) {
   const auto store = open(files);
   for (const uint64_t index : {0, 2}) {
     Bytes bytes;
-    store->read(index, kMainField, bytes);
+    store->read(index, bytes);
     const Size size = open_stored(*store, index, bytes)->size();
     EXPECT_EQ(open_stored(*store, index, bytes)->size(), size);
   }
@@ -379,7 +379,7 @@ TEST_F(Cached, AFullDiskIsReportedAndLeftAlone) {
   });
   const auto store = open(files);
   Bytes bytes;
-  store->read(0, kMainField, bytes);
+  store->read(0, bytes);
   open_stored(*store, 0, bytes);
   open_stored(*store, 0, bytes);
   EXPECT_EQ(writes, 1);
@@ -403,10 +403,10 @@ TEST_F(Cached, AnErrorOfTheSourceIsNotHidden) {
     if (path.ends_with(".jpg")) throw IoError(EIO, path);
   });
   Bytes bytes;
-  EXPECT_THROW(open(files)->read(0, kMainField, bytes), IoError);
+  EXPECT_THROW(open(files)->read(0, bytes), IoError);
   const auto store = open();
   fs::remove(dir.path("source/cat/0.jpg"));
-  EXPECT_THROW(store->read(0, kMainField, bytes), IoError);
+  EXPECT_THROW(store->read(0, bytes), IoError);
 }
 
 TEST_F(Cached, AFileThatChangesWhileItIsReadIsNotServedLater) {
@@ -427,7 +427,7 @@ TEST_F(Cached, AFileThatChangesWhileItIsReadIsNotServedLater) {
 TEST_F(Cached, ALateWriterCannotPutOldContentBeforeAnotherDataset) {
   const auto slow = open();
   Bytes old;
-  slow->read(0, kMainField, old);
+  slow->read(0, old);
   const Strings before = pixels_of(source().store);
   // Of the same size in the cache, so that both take the same place.
   std::string changed = dir.read("source/cat/0.jpg");

@@ -85,7 +85,7 @@ TEST_F(Listing, SortsStrayBytesAsPythonDoes) {
   EXPECT_EQ(folder.classes, classes);
   EXPECT_EQ(folder.store->name(5), path("\\xe9/1.jpg"));
   Bytes bytes;
-  EXPECT_NO_THROW(folder.store->read(5, kMainField, bytes));
+  EXPECT_NO_THROW(folder.store->read(5, bytes));
 }
 
 TEST_F(Listing, TakesTorchvisionsExtensionsAndCountsTheRest) {
@@ -402,11 +402,10 @@ TEST_F(Listing, ErrorsOfAStoreNameTheFile) {
   Bytes bytes;
   EXPECT_THAT(message_of<DataError>([&] { load_pixels(store, 0); }),
               AllOf(HasSubstr(path("a/1.jpg ")), HasSubstr("`stoker verify /")));
-  EXPECT_THAT(message_of<DataError>([&] { store->read(1, kMainField, bytes); }),
+  EXPECT_THAT(message_of<DataError>([&] { store->read(1, bytes); }),
               HasSubstr(path("b/1.jpg is too large")));
   fs::remove(path("a/1.jpg"));
-  EXPECT_THAT(message_of<IoError>([&] { store->read(0, kMainField, bytes); }),
-              HasSubstr(path("a/1.jpg")));
+  EXPECT_THAT(message_of<IoError>([&] { store->read(0, bytes); }), HasSubstr(path("a/1.jpg")));
 }
 
 TEST(NameTable, FindsEachNameWhetherAddedOrReadFromABlob) {

@@ -125,7 +125,7 @@ TEST_F(PackWriter, GivesTheSameBytesOnAnyThreadsAndFromAPack) {
   const Pack packed = open_pack(dir.path("pack"));
   const auto orientation = [&](uint64_t index) {
     const std::string stored = bytes_of(*packed.store, index);
-    return packed.store->content(index, kMainField, as_bytes(stored)).orientation;
+    return packed.store->content(index, as_bytes(stored)).orientation;
   };
   EXPECT_EQ(orientation(0), 1);
   EXPECT_EQ(orientation(1), 6);

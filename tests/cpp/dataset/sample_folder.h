@@ -45,7 +45,7 @@ class SampleFolder : public ::testing::Test {
 
   static std::string bytes_of(const SampleStore& store, uint64_t index) {
     Bytes bytes;
-    store.read(index, kMainField, bytes);
+    store.read(index, bytes);
     open_stored(store, index, bytes);
     return std::string(as_text(bytes.view()));
   }

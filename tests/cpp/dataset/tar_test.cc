@@ -180,11 +180,11 @@ TEST_F(Tars, ASampleIsOneRequestAndHasAnExtent) {
   const OpenedImages images = open();
   reads = 0;
   Bytes bytes;
-  images.store->read(3, kMainField, bytes);
+  images.store->read(3, bytes);
   EXPECT_EQ(as_text(bytes.view()), std::string(900, 'y'));
   EXPECT_EQ(reads, 1);
 
-  const Extent extent = images.store->extent(3, kMainField).value_or(Extent{});
+  const Extent extent = images.store->extent(3).value_or(Extent{});
   ASSERT_NE(extent.files, nullptr);
   Bytes span(extent.size);
   EXPECT_EQ(extent.files->read_span(extent.shard, extent.offset, span.span()), 900U);
@@ -206,7 +206,7 @@ class ChangingTars : public Tars {
 
   char first_letter() const {
     Bytes bytes;
-    store->read(0, kMainField, bytes);
+    store->read(0, bytes);
     return static_cast<char>(bytes.view().front());
   }
 
@@ -281,10 +281,10 @@ TEST_F(Tars, APassAsksAboutEachTarOnce) {
   });
   const OpenedImages images = open_images({path("a.tar")}, options, counting);
   Bytes bytes;
-  images.store->read(0, kMainField, bytes);
+  images.store->read(0, bytes);
   requests.clear();
   images.store->begin_pass();
-  for (uint64_t i = 0; i < 50; ++i) images.store->read(i, kMainField, bytes);
+  for (uint64_t i = 0; i < 50; ++i) images.store->read(i, bytes);
   EXPECT_EQ(requests, (std::map<std::string, int>{{"read", 50}, {"status", 1}}));
 }
 
@@ -299,9 +299,8 @@ TEST_F(Tars, AMemberOver8GiBIsPassedOverAndRefused) {
   const OpenedImages images = open();
   ASSERT_EQ(images.store->size(), 2U);
   Bytes bytes;
-  EXPECT_THAT(message_of<DataError>([&] { images.store->read(0, kMainField, bytes); }),
-              HasSubstr("too large"));
-  EXPECT_FALSE(images.store->extent(0, kMainField).has_value());
+  EXPECT_THAT(message_of<DataError>([&] { images.store->read(0, bytes); }), HasSubstr("too large"));
+  EXPECT_FALSE(images.store->extent(0).has_value());
 }
 
 TEST_F(Tars, EveryCutBeforeTheEndMarkerIsFound) {

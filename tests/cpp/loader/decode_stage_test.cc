@@ -106,48 +106,5 @@ class OnlyReading final : public ReadOnlyFileSystem {
   }
 };
 
-// A sample's second field is its name.
-class CaptionedFiles final : public SampleStore, public Cacheable {
- public:
-  static constexpr Field kCaption{1};
-
-  CaptionedFiles(const std::string& root, NameTable names)
-      : images_(root, std::move(names), files_) {}
-
-  uint64_t size() const override { return images_.size(); }
-  std::string relative_path(uint64_t index) const override { return images_.relative_path(index); }
-  std::string name(uint64_t index) const override { return images_.name(index); }
-  bool reads_are_cheap() const override { return false; }
-  void read(uint64_t index, Field field, Bytes& out) const override {
-    if (field == kMainField) return images_.read(index, field, out);
-    out = Bytes(as_bytes(relative_path(index)));
-  }
-  uint64_t key(uint64_t index) const override { return images_.key(index); }
-  std::optional<uint64_t> version(uint64_t index) const override { return images_.version(index); }
-  std::optional<uint64_t> read_version(uint64_t index, Bytes& out) const override {
-    return images_.read_version(index, out);
-  }
-
- private:
-  OnlyReading files_;
-  const FileStore images_;
-};
-
-TEST(SampleStore, ViewsAndTheCacheKeepFieldsApart) {
-  const TempDir dir;
-  const Bytes jpeg = make_jpeg({40, 24}, 1);
-  dir.write("a", "");
-  dir.write("b", as_text(jpeg.view()));
-  const auto source = std::make_shared<CaptionedFiles>(dir.path(), NameTable({"a\0b\0", 4}));
-  const auto view = std::make_shared<StoreView>(
-      std::make_shared<CachedStore>(source, dir.path("cache"), 1 << 24), std::vector<uint64_t>{1});
-  for (int epoch = 0; epoch < 2; ++epoch) {
-    EXPECT_EQ(load_pixels(view, 0), load_pixels(source, 1));
-    Bytes stored;
-    view->read(0, CaptionedFiles::kCaption, stored);
-    EXPECT_EQ(as_text(view->content(0, CaptionedFiles::kCaption, stored.view()).bytes), "b");
-  }
-}
-
 }  // namespace
 }  // namespace stoker::test

@@ -36,7 +36,7 @@ class FakeStore final : public SampleStore {
   std::string name(uint64_t index) const override { return std::to_string(index) + ".jpg"; }
   bool reads_are_cheap() const override { return cheap_; }
 
-  void read(uint64_t index, Field /*field*/, Bytes& out) const override {
+  void read(uint64_t index, Bytes& out) const override {
     ++reads;
     before_read(index);
     out.reset(kFileSize);
@@ -45,7 +45,7 @@ class FakeStore final : public SampleStore {
   }
 
   // The content is valid until the thread's next call.
-  Content content(uint64_t index, Field /*field*/, ByteView stored) const override {
+  Content content(uint64_t index, ByteView stored) const override {
     ++opens;
     on_open(index, load<size_t>(stored.data()) == this_thread());
     const Size size = size_of_image(index);

@@ -169,9 +169,7 @@ TEST(Pipeline, ReportsThatMemoryRanOutEvenForTheError) {
     uint64_t size() const override { return 4; }
     std::string relative_path(uint64_t index) const override { return name(index); }
     std::string name(uint64_t /*index*/) const override { throw std::bad_alloc(); }
-    void read(uint64_t /*index*/, Field /*field*/, Bytes& /*out*/) const override {
-      throw std::bad_alloc();
-    }
+    void read(uint64_t /*index*/, Bytes& /*out*/) const override { throw std::bad_alloc(); }
     bool reads_are_cheap() const override { return true; }
   };
   const Dataset dataset(std::make_shared<Starved>(), Labels::of_classes(std::vector<int64_t>(4)),

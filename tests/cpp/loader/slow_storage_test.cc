@@ -40,10 +40,10 @@ class Shelves final : public SampleStore, public ShardFiles {
   std::string relative_path(uint64_t index) const override { return name(index); }
   std::string name(uint64_t index) const override { return images_.name(index); }
   bool reads_are_cheap() const override { return true; }
-  std::optional<Extent> extent(uint64_t index, Field /*field*/) const override {
+  std::optional<Extent> extent(uint64_t index) const override {
     return Extent{this, index / kInShard, index % kInShard * kStride, kImage};
   }
-  void read(uint64_t index, Field /*field*/, Bytes& out) const override {
+  void read(uint64_t index, Bytes& out) const override {
     out.reset(kImage);
     read_span(index / kInShard, index % kInShard * kStride, out.span());
   }
@@ -58,11 +58,11 @@ class Shelves final : public SampleStore, public ShardFiles {
     images_read += count;
     return out.size();
   }
-  Content content(uint64_t index, Field field, ByteView bytes) const override {
+  Content content(uint64_t index, ByteView bytes) const override {
     EXPECT_EQ(bytes.size(), kImage);
     EXPECT_EQ(bytes.front(), test::FakeStore::value_of(index));
     EXPECT_EQ(bytes.back(), bytes.front());
-    return images_.content(index, field, bytes);
+    return images_.content(index, bytes);
   }
 
   std::function<void(uint64_t first, uint64_t count)> before_request = [](uint64_t, uint64_t) {};

@@ -402,7 +402,7 @@ class HugeAtFirst final : public SampleStore {
   std::string name(uint64_t index) const override { return std::to_string(index); }
   bool reads_are_cheap() const override { return true; }
 
-  void read(uint64_t /*index*/, Field /*field*/, Bytes& out) const override {
+  void read(uint64_t /*index*/, Bytes& out) const override {
     std::string file(as_text(jpeg_.view()));
     if (!was_read_.exchange(true)) file.resize(size_t{65} << 20);
     out = Bytes(as_bytes(file));

@@ -13,7 +13,7 @@ namespace stoker::test {
 // `stored` is what the store's read() gave.
 inline std::unique_ptr<Source> open_stored(const SampleStore& store, uint64_t index,
                                            const Bytes& stored) {
-  return open_content(store.content(index, kMainField, stored.view()));
+  return open_content(store.content(index, stored.view()));
 }
 
 // The image's untransformed pixels. Errors name the file, as they do in a loader.
@@ -21,7 +21,7 @@ inline std::string load_pixels(const std::shared_ptr<const SampleStore>& store, 
   const Dataset dataset(store, Labels::of_classes(std::vector<int64_t>(store->size())),
                         std::make_shared<const Compose>());
   Bytes stored;
-  store->read(index, kMainField, stored);
+  store->read(index, stored);
   std::string pixels;
   dataset.decode(index, stored.view(), {},
                  [&](Canvas& canvas) { pixels = as_text(Sample::of(canvas).pixels.view()); });

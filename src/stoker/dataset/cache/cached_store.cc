@@ -78,8 +78,7 @@ void CachedStore::begin_pass() const {
   source_->begin_pass();
 }
 
-void CachedStore::read(uint64_t index, Field field, Bytes& out) const {
-  if (field != kMainField) return source_->read(index, field, out);
+void CachedStore::read(uint64_t index, Bytes& out) const {
   Checked& known = checked(index);
   const Place known_place = known.place;
   const uint64_t known_tag = known.tag;
@@ -109,31 +108,29 @@ std::optional<uint64_t> CachedStore::version(uint64_t index) const {
 }
 
 std::optional<uint64_t> CachedStore::read_version(uint64_t index, Bytes& out) const {
-  read(index, kMainField, out);
+  read(index, out);
   const CacheNote note = split_note(out.view()).second;
   if (note.origin == CacheNote::Origin::kUnsettledSource) return std::nullopt;
   return note.tag;
 }
 
-std::optional<Extent> CachedStore::extent(uint64_t index, Field field) const {
-  if (field != kMainField) return source_->extent(index, field);
+std::optional<Extent> CachedStore::extent(uint64_t index) const {
   if (checked(index).place != Place::kNowhere) return std::nullopt;
-  const std::optional<Extent> extent = source_->extent(index, field);
+  const std::optional<Extent> extent = source_->extent(index);
   return extent && cache_->find(versions_.key(index)) == Place::kNowhere ? extent : std::nullopt;
 }
 
-void CachedStore::finish_read(uint64_t index, Field field, Bytes& bytes) const {
-  source_->finish_read(index, field, bytes);
-  if (field == kMainField) note_miss(versions_.key(index), versions_.version(index), bytes);
+void CachedStore::finish_read(uint64_t index, Bytes& bytes) const {
+  source_->finish_read(index, bytes);
+  note_miss(versions_.key(index), versions_.version(index), bytes);
 }
 
-Content CachedStore::content(uint64_t index, Field field, ByteView stored) const {
-  if (field != kMainField) return source_->content(index, field, stored);
+Content CachedStore::content(uint64_t index, ByteView stored) const {
   const auto [image, note] = split_note(stored);
   const bool is_hit = note.origin == CacheNote::Origin::kCache;
   // Tiles are the cache's own bytes, which the source's checksum would not fit.
   const bool is_own = is_hit && format_of(image) == Format::kTiles;
-  Content found = is_own ? Content{image} : source_->content(index, field, image);
+  Content found = is_own ? Content{image} : source_->content(index, image);
   if (is_hit) found.orientation = note.orientation;
   if (note.origin == CacheNote::Origin::kSource) found.cache_slot = {this, index, note.tag};
   return found;

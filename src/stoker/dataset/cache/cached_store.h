@@ -43,11 +43,11 @@ class CachedStore final : public SampleStore, public Cacheable, public SlotCache
   std::string relative_path(uint64_t index) const override { return source_->relative_path(index); }
   std::string name(uint64_t index) const override { return source_->name(index); }
   void begin_pass() const override;
-  void read(uint64_t index, Field field, Bytes& out) const override;
+  void read(uint64_t index, Bytes& out) const override;
   bool reads_are_cheap() const override { return true; }
-  std::optional<Extent> extent(uint64_t index, Field field) const override;
-  void finish_read(uint64_t index, Field field, Bytes& bytes) const override;
-  Content content(uint64_t index, Field field, ByteView stored) const override;
+  std::optional<Extent> extent(uint64_t index) const override;
+  void finish_read(uint64_t index, Bytes& bytes) const override;
+  Content content(uint64_t index, ByteView stored) const override;
   std::string repair_hint(uint64_t index) const override { return source_->repair_hint(index); }
 
   bool read_slot(uint64_t index, uint64_t tag, Bytes& out) const override;

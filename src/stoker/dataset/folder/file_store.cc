@@ -25,7 +25,7 @@ std::string FileStore::name(uint64_t index) const { return printable(path(index)
 // Without a root, some of the names are URLs.
 void FileStore::begin_pass() const { begin_pass_over(root_.empty() ? "s3://" : root_); }
 
-void FileStore::read(uint64_t index, Field /*field*/, Bytes& out) const {
+void FileStore::read(uint64_t index, Bytes& out) const {
   read_file(files_, path(index), kMaxFieldBytes, out);
 }
 
@@ -47,7 +47,7 @@ std::optional<uint64_t> FileStore::read_version(uint64_t index, Bytes& out) cons
   const auto file = files_.open(path(index));
   const FileStamp stamp = file->stamp();
   if (stamp.size > kMaxFieldBytes) {
-    read(index, kMainField, out);  // which refuses it
+    read(index, out);  // which refuses it
     return std::nullopt;
   }
   const bool is_settled = settle(stamp);

@@ -26,7 +26,7 @@ class FileStore final : public SampleStore, public Cacheable {
   std::string relative_path(uint64_t index) const override;
   std::string name(uint64_t index) const override;
   void begin_pass() const override;
-  void read(uint64_t index, Field field, Bytes& out) const override;
+  void read(uint64_t index, Bytes& out) const override;
   bool reads_are_cheap() const override { return false; }
   std::string repair_hint(uint64_t index) const override;
 

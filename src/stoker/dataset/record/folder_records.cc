@@ -50,7 +50,7 @@ class FolderTable final : public RecordTable {
   bool reads_are_cheap() const override { return false; }
 
   void read(uint64_t /*row*/, const Member& member, Bytes& out) const override {
-    files_.read(member.number, kMainField, out);
+    files_.read(member.number, out);
   }
 
   uint64_t cache_key(uint64_t row) const override { return files_.key(starts_[row]); }

@@ -43,7 +43,7 @@ class ImageRecords final : public RecordTable {
   }
 
   void members(uint64_t row, Members& out) const override {
-    out = {{image_fields_[row], kImage, images_->extent(row, kMainField).value_or(Extent())}};
+    out = {{image_fields_[row], kImage, images_->extent(row).value_or(Extent())}};
     if (labels_) out.push_back({1, kLabel});
   }
 
@@ -59,13 +59,13 @@ class ImageRecords final : public RecordTable {
   bool reads_are_cheap() const override { return images_->reads_are_cheap(); }
 
   void read(uint64_t row, const Member& member, Bytes& out) const override {
-    if (member.number == kImage) return images_->read(row, kMainField, out);
+    if (member.number == kImage) return images_->read(row, out);
     out.reset(0);
     out.append(as_bytes(label_member(labels_.value(), row).content));
   }
 
   Content content(uint64_t row, const Member& member, ByteView stored) const override {
-    return member.number == kImage ? images_->content(row, kMainField, stored) : Content{stored};
+    return member.number == kImage ? images_->content(row, stored) : Content{stored};
   }
 
   uint64_t cache_key(uint64_t row) const override { return versions_->key(row); }

@@ -80,11 +80,9 @@ std::string RecordStore::repair_hint(uint64_t index) const {
   return table_->repair_hint(row_of(index));
 }
 
-void RecordStore::read(uint64_t index, Field /*field*/, Bytes& out) const {
-  read_members(index, out, nullptr);
-}
+void RecordStore::read(uint64_t index, Bytes& out) const { read_members(index, out, nullptr); }
 
-std::optional<Extent> RecordStore::extent(uint64_t index, Field /*field*/) const {
+std::optional<Extent> RecordStore::extent(uint64_t index) const {
   try {
     return MemberReader(*table_, row_of(index), members(index)).extent();
   } catch (const DataError&) {
@@ -92,14 +90,14 @@ std::optional<Extent> RecordStore::extent(uint64_t index, Field /*field*/) const
   }
 }
 
-void RecordStore::finish_read(uint64_t index, Field /*field*/, Bytes& bytes) const {
+void RecordStore::finish_read(uint64_t index, Bytes& bytes) const {
   if (!gives_bundles()) return;
   const uint64_t row = row_of(index);
   const Members chosen = members(index);
   seal(row, chosen, MemberReader(*table_, row, chosen).read_rest(bytes), bytes);
 }
 
-Content RecordStore::content(uint64_t index, Field /*field*/, ByteView stored) const {
+Content RecordStore::content(uint64_t index, ByteView stored) const {
   if (!gives_bundles()) return table_->content(row_of(index), members(index)[0], stored);
   return {.bytes = stored, .encoding = Content::Encoding::kRecord, .record = {this, index}};
 }

@@ -47,11 +47,11 @@ class RecordStore final : public SampleStore, public Cacheable {
   std::string name(uint64_t index) const override;
   std::string repair_hint(uint64_t index) const override;
   void begin_pass() const override { table_->begin_pass(); }
-  void read(uint64_t index, Field field, Bytes& out) const override;
+  void read(uint64_t index, Bytes& out) const override;
   bool reads_are_cheap() const override { return table_->reads_are_cheap(); }
-  std::optional<Extent> extent(uint64_t index, Field field) const override;
-  void finish_read(uint64_t index, Field field, Bytes& bytes) const override;
-  Content content(uint64_t index, Field field, ByteView stored) const override;
+  std::optional<Extent> extent(uint64_t index) const override;
+  void finish_read(uint64_t index, Bytes& bytes) const override;
+  Content content(uint64_t index, ByteView stored) const override;
 
   uint64_t key(uint64_t index) const override;
   std::optional<uint64_t> version(uint64_t index) const override;

@@ -11,15 +11,8 @@
 
 namespace stoker {
 
-// The largest field that is read: 1 GiB.
+// The largest file or field that is read: 1 GiB.
 constexpr uint64_t kMaxFieldBytes = uint64_t{1} << 30;
-
-// The number of one of the byte strings that make up a sample.
-enum class Field : uint32_t {};
-
-// The field that every store has, and that gives a sample its name. In folders, packs, tars and
-// arrays it is the only field, and holds the image.
-constexpr Field kMainField{0};
 
 // Numbered files that each hold many samples. Any thread may call it.
 class ShardFiles {
@@ -31,7 +24,7 @@ class ShardFiles {
   ~ShardFiles() = default;
 };
 
-// Where the stored bytes of a field lie in a shard.
+// Where the stored bytes of a sample lie in a shard.
 struct Extent {
   const ShardFiles* files = nullptr;  // lives as long as the store
   uint64_t shard = 0;
@@ -39,10 +32,10 @@ struct Extent {
   uint64_t size = 0;
 };
 
-// Gives bytes by sample and field, and decodes nothing. Immutable; any thread may call any method,
-// also in a forked child. Every index is below size(), and every field is one that the store has.
+// Gives the bytes of each sample, and decodes nothing. Immutable; any thread may call any method,
+// also in a forked child. Every index is below size().
 //
-// Getting a field takes two steps, so that each can have threads of its own: read() waits for
+// Getting a sample takes two steps, so that each can have threads of its own: read() waits for
 // storage, and content() checks what was read.
 class SampleStore {
  public:
@@ -63,29 +56,25 @@ class SampleStore {
   // it next reads them. Does no I/O.
   virtual void begin_pass() const {}
 
-  // Replaces `out` with the field as it is stored. Does only I/O, which may block for long. Throws
+  // Replaces `out` with the sample as it is stored. Does only I/O, which may block for long. Throws
   // IoError, or DataError for a file of an impossible size; both name the file.
-  virtual void read(uint64_t index, Field field, Bytes& out) const = 0;
+  virtual void read(uint64_t index, Bytes& out) const = 0;
 
   // Whether read() usually opens no file. It is then only a copy while the page cache holds the
   // bytes, which is cheap enough for a decoding thread.
   virtual bool reads_are_cheap() const = 0;
 
-  // Where the field lies, so that one request can read it with its neighbours. Does no I/O. Nothing
-  // for a field that only read() can get, such as one with a file of its own.
-  virtual std::optional<Extent> extent(uint64_t /*index*/, Field /*field*/) const {
-    return std::nullopt;
-  }
+  // Where the sample lies, so that one request can read it with its neighbours. Does no I/O.
+  // Nothing for a sample that only read() can get, such as one with a file of its own.
+  virtual std::optional<Extent> extent(uint64_t /*index*/) const { return std::nullopt; }
 
   // Turns the bytes of an extent() into what read() would have given, and throws as read() does.
-  virtual void finish_read(uint64_t /*index*/, Field /*field*/, Bytes& /*bytes*/) const {}
+  virtual void finish_read(uint64_t /*index*/, Bytes& /*bytes*/) const {}
 
-  // The field's content, from the bytes that read() gave. It is valid while `stored` and the store
+  // The sample's content, from the bytes that read() gave. It is valid while `stored` and the store
   // are. Does no I/O. Throws a DataError that names the file if the store can tell that the bytes
   // are bad, as by a checksum.
-  virtual Content content(uint64_t /*index*/, Field /*field*/, ByteView stored) const {
-    return {stored};
-  }
+  virtual Content content(uint64_t /*index*/, ByteView stored) const { return {stored}; }
 };
 
 }  // namespace stoker

@@ -37,17 +37,15 @@ class StoreView final : public SampleStore {
   std::string repair_hint(uint64_t index) const override {
     return pass_on(&SampleStore::repair_hint, index);
   }
-  void read(uint64_t index, Field field, Bytes& out) const override {
-    pass_on(&SampleStore::read, index, field, out);
+  void read(uint64_t index, Bytes& out) const override { pass_on(&SampleStore::read, index, out); }
+  std::optional<Extent> extent(uint64_t index) const override {
+    return pass_on(&SampleStore::extent, index);
   }
-  std::optional<Extent> extent(uint64_t index, Field field) const override {
-    return pass_on(&SampleStore::extent, index, field);
+  void finish_read(uint64_t index, Bytes& bytes) const override {
+    pass_on(&SampleStore::finish_read, index, bytes);
   }
-  void finish_read(uint64_t index, Field field, Bytes& bytes) const override {
-    pass_on(&SampleStore::finish_read, index, field, bytes);
-  }
-  Content content(uint64_t index, Field field, ByteView stored) const override {
-    return pass_on(&SampleStore::content, index, field, stored);
+  Content content(uint64_t index, ByteView stored) const override {
+    return pass_on(&SampleStore::content, index, stored);
   }
 
  private:

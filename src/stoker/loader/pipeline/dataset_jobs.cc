@@ -19,7 +19,7 @@ std::optional<DecodeJob::Row> BatchJob::fetch(size_t row, DecoderContext& contex
   // Whether an image is replaced must not depend on where its crop falls.
   const bool check_whole_file = setup_->replacer != nullptr;
   const DecodePlan plan = dataset.plan(index, request_.keys[row], check_whole_file);
-  const Content content = dataset.images()->content(index, kMainField, context.bytes.view());
+  const Content content = dataset.images()->content(index, context.bytes.view());
   if (content.encoding != Content::Encoding::kRecord) {
     context.decoding.count(context.bytes.view());
     return Row{content, plan};

@@ -16,9 +16,9 @@ constexpr uint64_t kSubstitutesChild = ~uint64_t{0};
 // Throws DataError if the image is bad, and nothing if no decoder can tell.
 void check_sample(const SampleStore& store, uint64_t index) {
   Bytes bytes;
-  store.read(index, kMainField, bytes);
+  store.read(index, bytes);
   try {
-    check_content(store.content(index, kMainField, bytes.view()));
+    check_content(store.content(index, bytes.view()));
   } catch (const ImageError& error) {
     throw bad_image(store.name(index), error, store.repair_hint(index));
   } catch (const DecoderError&) {
@@ -58,7 +58,7 @@ Replacement Replacer::replace(const Dataset& dataset, const Failure& failure,
         pool.empty() ? random.below(dataset.size()) : pool[random.below(pool.size())];
     dataset.check_index(index);
     try {
-      store.read(index, kMainField, bytes);
+      store.read(index, bytes);
       decode(index, bytes.view());
       return {failure.row, index, std::move(bad_files)};
     } catch (const Error&) {

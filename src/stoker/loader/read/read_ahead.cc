@@ -187,7 +187,7 @@ bool ReadAhead::fetch(ReadGroup& group, size_t row, DecoderContext& context) {
 
   context.reading.start();
   context.meter.start();
-  store_->read(index, kMainField, context.bytes);
+  store_->read(index, context.bytes);
   const Clock::duration blocked = context.meter.stop();
   context.reading.stop(blocked, context.bytes.size(), [&] { return store_->name(index); });
   if (blocked.count() > 0) {
@@ -223,8 +223,7 @@ bool ReadAhead::fetch_piece(uint64_t index, const ReadGroup::Piece& piece,
     lock.unlock();
   }
   // Alone, each image of a failed run gets the outcome that it would have in any other order.
-  arrived ? store_->finish_read(index, kMainField, context.bytes)
-          : store_->read(index, kMainField, context.bytes);
+  arrived ? store_->finish_read(index, context.bytes) : store_->read(index, context.bytes);
   return true;
 }
 
@@ -344,7 +343,7 @@ void ReadAhead::perform(Read& read, uint64_t index, const RunRead* run, bool is_
     if (image && image->versions != nullptr) {
       is_current = !read_unless_current(*image, run, version, bytes);
     } else if (run == nullptr) {
-      store_->read(index, kMainField, bytes);
+      store_->read(index, bytes);
     } else {
       read_run(*run, bytes);
     }

@@ -41,7 +41,7 @@ std::shared_ptr<ReadGroup> ReadPlanner::plan(const BatchRequest& request, bool j
 void ReadPlanner::join(const std::vector<uint64_t>& indices, Limits limits) {
   std::vector<Located> images;
   for (const uint64_t index : indices) {
-    if (const std::optional<Extent> extent = store_.extent(index, kMainField)) {
+    if (const std::optional<Extent> extent = store_.extent(index)) {
       images.push_back({index, *extent});
     }
   }
