@@ -1,9 +1,14 @@
 """Small datasets that a model can learn, so that the examples run with nothing downloaded."""
 
+import io
+import tarfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+# Of the classes of stripes(classes=6).
+COLOURS = ("red", "magenta", "blue", "cyan", "green", "yellow")
 
 
 def stripes(count: int, size: int, seed: int, classes: int = 10) -> tuple[np.ndarray, np.ndarray]:
@@ -33,3 +38,20 @@ def sums(count: int = 3000) -> bytes:
     """Lines such as "17 plus 4 is 21"."""
     pairs = np.random.default_rng(0).integers(0, 50, (count, 2))
     return "".join(f"{a} plus {b} is {a + b}\n" for a, b in pairs).encode()
+
+
+def captioned_tars(root: Path, shards: int = 4, count: int = 128, size: int = 96) -> Path:
+    """Writes tars as img2dataset does. Each caption names the colour of its image."""
+    root.mkdir(parents=True)
+    for shard in range(shards):
+        with tarfile.open(root / f"{shard:05}.tar", "w") as tar:
+            images, labels = stripes(count, size, shard, len(COLOURS))
+            for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+                jpeg = io.BytesIO()
+                Image.fromarray(image).save(jpeg, "JPEG")
+                caption = f"a picture of {COLOURS[label]} stripes"
+                for field, content in (("jpg", jpeg.getvalue()), ("txt", caption.encode())):
+                    member = tarfile.TarInfo(f"{shard:05}{number:04}.{field}")
+                    member.size = len(content)
+                    tar.addfile(member, io.BytesIO(content))
+    return root

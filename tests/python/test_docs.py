@@ -13,6 +13,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import captioned
 import pages
 import pytest
 from launch import OFFLINE, TIMEOUT
@@ -213,6 +214,13 @@ def make_readers_folder(root):
         write_tar(root / "tars" / f"train-{number:03}.tar", {"jpg": jpeg, "cls": b"1"})
     for name in ("a.tar", "b.tar"):
         write_tar(root / name, {"left.jpg": jpeg, "right.jpg": jpeg, "json": b'{"label": 2}'})
+    (root / "captioned").mkdir()
+    fields = {"jpg": jpeg, "txt": b"a dog", "json": b'{"caption": "a dog"}'}
+    write_tar(root / "captioned" / "00000.tar", fields)
+    (root / "hub" / "data").mkdir(parents=True)
+    captioned.hub_dataset(captioned.samples(3)).remove_columns("mask").to_parquet(
+        root / "hub" / "data" / "train-00000.parquet"
+    )
     shutil.copy(HERE / "train.py", root)
     (root / "examples").symlink_to(ROOT / "examples")
 
