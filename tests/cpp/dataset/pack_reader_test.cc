@@ -157,7 +157,7 @@ TEST_F(PackReader, ACheckListsEveryBadShard) {
 }
 
 TEST_F(PackReader, RefusesANewerFormatWithAdvice) {
-  put("manifest.json", R"({"format": "stoker-pack", "version": 2})");
+  put("manifest.json", R"({"format": "stoker-pack", "version": 3})");
   EXPECT_THAT(error(), blames("manifest.json", "Upgrade Stoker"));
 }
 

@@ -38,7 +38,7 @@ bool SampleEncoding::read(bool stamps_only) {
     }
     std::optional<uint64_t> version;
     pieces_ = reader.read(bytes_, has_versions ? &version : nullptr);
-    sample_.stamp = has_versions ? version.value_or(2) : hash64(bytes_.view());
+    sample_.stamp = version.value_or(2);
     for (const MemberReader::Piece& piece : pieces_) sample_.source_size += piece.size;
     return true;
   } catch (const DataError& error) {
@@ -67,6 +67,12 @@ void SampleEncoding::encode(const PackEncoding& encoding) {
     sample_.members[0].entry.kind = EntryKind::kNothing;
   }
   bytes_ = {};
+  if (origin_.table.has_versions()) return;
+  Hasher hasher;
+  for (const PackMember& member : sample_.members) {
+    hasher.add(member.entry.checksum + member.entry.orientation);
+  }
+  sample_.stamp = hasher.finish();
 }
 
 PackMember SampleEncoding::encode_member(size_t number, const PackEncoding& encoding) const {
