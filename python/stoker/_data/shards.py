@@ -80,10 +80,12 @@ class Records(CoreDataset):
                 f"transform must be a function that takes a sample's dict, not {transform!r:.60}."
             )
         given = [fields] if isinstance(fields, str) else fields
-        wanted = given and [_field("Each of fields", name) for name in given if name != "__key__"]
+        wanted = None
+        if given is not None:
+            wanted = [_field("Each of fields", name) for name in given if name != "__key__"]
         chosen = Cache.choose(cache, cache_size)
         catalog = _opened(
-            lambda show: _core.Catalog.of_records(paths, cast(Any, wanted), chosen.folder, show)
+            lambda show: _core.Catalog.of_records(paths, wanted, chosen.folder, show)
         )
         super().__init__(chosen.serve(catalog))
         self.transform = transform

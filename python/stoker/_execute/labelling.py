@@ -23,7 +23,7 @@ class Labeller:
     def __call__(self, request: Request, records: Sequence[Record | None]) -> Batch:
         labels = []
         with KeyedRngs() if self._may_draw else contextlib.nullcontext() as seed:
-            rows = zip(request.indices.tolist(), request.keys.tolist(), records, strict=True)
+            rows = zip(map(int, request.indices), request.keys.tolist(), records, strict=True)
             for index, key, record in rows:
                 if seed is not None:
                     seed(key)

@@ -105,7 +105,7 @@ std::string_view extension_by_content(const PackMember& member) {
 
 // The name by which WebDataset's readers decode the member, if they can.
 std::string full_ending_of(const PackMember& member, const FieldInfo& field) {
-  const std::string name = field.name();
+  std::string name = field.name();
   const bool is_own =
       member.conversion == Conversion::kMarked || member.entry.kind == EntryKind::kTiles;
   if (!field.is_column && !is_own) return name;

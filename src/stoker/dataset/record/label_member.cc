@@ -115,8 +115,9 @@ std::string with_nulls_for_nans(std::string_view text) {
 // Python also escapes half of a surrogate pair, as web pages that were cut have it.
 std::string without_surrogates(std::string text) {
   for (size_t i = 0; i + 3 < text.size(); ++i) {
-    if (text[i] != '\\' || text[++i] != 'u') continue;
-    if (text[i + 1] == 'd' || text[i + 1] == 'D') text[i + 1] = 'f';
+    if (text[i] != '\\') continue;
+    ++i;
+    if (text[i] == 'u' && (text[i + 1] == 'd' || text[i + 1] == 'D')) text[i + 1] = 'f';
   }
   return text;
 }
