@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "stoker/base/error.h"
+#include "stoker/os/cancellation.h"
 #include "stoker/os/thread.h"
 #include "waiting.h"
 
@@ -22,6 +23,7 @@ void run_with_progress(std::function<void(const ReportProgress&)> work, nb::hand
   const auto shared = std::make_shared<Shared>();
   const ThreadGroup thread;
   thread.start("stoker-progress", [shared, work = std::move(work)] {
+    const CancelRequestsWhen cancellation(&shared->cancelled);
     try {
       work([&shared](uint64_t done, uint64_t total) {
         if (shared->cancelled) throw Error("The work was cancelled.");

@@ -2,6 +2,7 @@
 // called with the GIL. What they run must touch no Python object.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <exception>
 #include <functional>
@@ -10,6 +11,7 @@
 #include <string>
 #include <type_traits>
 
+#include "stoker/os/cancellation.h"
 #include "stoker/os/thread.h"
 
 namespace stoker {
@@ -34,17 +36,24 @@ std::invoke_result_t<Work> run_interruptibly(Work work) {
   struct Outcome {
     std::optional<std::invoke_result_t<Work>> result;
     std::exception_ptr error;
+    std::atomic<bool> is_abandoned = false;
   };
   const auto outcome = std::make_shared<Outcome>();
   const ThreadGroup thread;
   thread.start("stoker-open", [outcome, work = std::move(work)] {
+    const CancelRequestsWhen cancellation(&outcome->is_abandoned);
     try {
       outcome->result.emplace(work());
     } catch (...) {
       outcome->error = std::current_exception();
     }
   });
-  wait_interruptibly([&](std::chrono::nanoseconds limit) { return thread.wait(limit); });
+  try {
+    wait_interruptibly([&](std::chrono::nanoseconds limit) { return thread.wait(limit); });
+  } catch (...) {
+    outcome->is_abandoned = true;
+    throw;
+  }
   if (outcome->error) std::rethrow_exception(outcome->error);
   return std::move(*outcome->result);
 }

@@ -1,5 +1,6 @@
 """What goes wrong between Stoker and a bucket or a web server, and what the user is told."""
 
+import _thread
 import contextlib
 import datetime
 import json
@@ -177,8 +178,33 @@ def test_a_loader_that_was_left_stops_repeating_its_requests(web):
     with pytest.raises(TimeoutError):
         one_pass(loader)
     del loader
+    await_end_of("stoker-read")
+
+
+@pytest.mark.parametrize(
+    ("make", "url", "thread"),
+    [
+        (stoker.ImageFolder, "s3://some/train", "stoker-open"),
+        (stoker.Records, "s3://some/train", "stoker-progress"),
+        (stoker.Shards, ["s3://some/0.tar", "s3://some/1.tar"], "stoker-job"),
+    ],
+)
+def test_an_opening_that_was_interrupted_stops_repeating_its_requests(web, make, url, thread):
+    def rule(request):
+        if request.number == 2:
+            _thread.interrupt_main()
+        return Reply(500)
+
+    web.rule = rule
+    with pytest.raises(KeyboardInterrupt):
+        make(url)
+    await_end_of(thread)
+
+
+def await_end_of(thread):
+    """Retries would keep it for twice as long."""
     deadline = time.monotonic() + 60
-    while "stoker-read\n" in thread_names():
+    while f"{thread}\n" in thread_names():
         assert time.monotonic() < deadline
         time.sleep(0.05)
 
@@ -616,6 +642,8 @@ def test_forks_and_the_exit_may_come_amid_signed_requests_over_tls(web, monkeypa
     [
         "stoker.ImageFolder('s3://some/train')",
         "stoker.Shards('s3://some/{0..9}.tar')",
+        "stoker.Records('s3://some/train')",
+        "stoker.ImageList(['s3://some/a'], [0])[0]",
         "list(stoker.DataLoader(stoker.ImageList(['s3://some/a'] * 9, [0] * 9), output='numpy'))",
     ],
 )

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include "stoker/os/cancellation.h"
 #include "stoker/os/thread.h"
 
 namespace stoker {
@@ -16,6 +17,7 @@ struct Jobs {
   Jobs(uint64_t total, NumberedJob work) : count(total), job(std::move(work)) {}
 
   void work() {
+    const CancelRequestsWhen cancellation(&cancelled);
     std::exception_ptr error;
     try {
       for (uint64_t number = next++; number < count && !cancelled; number = next++) {

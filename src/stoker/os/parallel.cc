@@ -6,6 +6,7 @@
 #include <mutex>
 #include <new>
 
+#include "stoker/os/cancellation.h"
 #include "stoker/os/thread.h"
 
 namespace stoker {
@@ -15,7 +16,8 @@ void for_each_in_parallel(size_t count, size_t threads, const std::function<void
   std::mutex mutex;
   size_t failed_at = count;  // guarded by mutex
   std::exception_ptr error;  // guarded by mutex
-  const auto run = [&] {
+  const auto run = [&, cancelled = current_cancellation()] {
+    const CancelRequestsWhen cancellation(cancelled);
     for (size_t number = 0; (number = next++) < count;) {
       try {
         work(number);

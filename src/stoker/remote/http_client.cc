@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "stoker/remote/cancellation.h"
+#include "stoker/os/cancellation.h"
 #include "stoker/remote/connection_loop.h"
 #include "stoker/remote/request_counts.h"
 

@@ -17,7 +17,7 @@
 #include "stoker/base/error.h"
 #include "stoker/base/hash.h"
 #include "stoker/os/fork_delay.h"
-#include "stoker/remote/cancellation.h"
+#include "stoker/os/cancellation.h"
 #include "stoker/text/text.h"
 #include "stoker/text/url.h"
 

@@ -1,4 +1,4 @@
-#include "stoker/remote/cancellation.h"
+#include "stoker/os/cancellation.h"
 
 #include <cerrno>
 #include <utility>
@@ -16,6 +16,8 @@ CancelRequestsWhen::CancelRequestsWhen(const std::atomic<bool>* cancelled)
     : outer_(std::exchange(cancellation_of_thread, cancelled)) {}
 
 CancelRequestsWhen::~CancelRequestsWhen() { cancellation_of_thread = outer_; }
+
+const std::atomic<bool>* current_cancellation() { return cancellation_of_thread; }
 
 void check_request_is_wanted() {
   if (cancellation_of_thread != nullptr && *cancellation_of_thread) {
