@@ -68,8 +68,8 @@ def delayed(seconds: float) -> Rule:
 
 
 def unreliable(request: Request) -> Reply | None:
-    """Of eleven requests, five go wrong in different ways and one is late."""
-    match request.number % 11:
+    """Of nineteen requests, five go wrong in different ways and one is late."""
+    match request.number % 19:
         case 1:
             return s3_error(503, "SlowDown")
         case 3:

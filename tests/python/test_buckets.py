@@ -153,6 +153,12 @@ def test_a_web_server_gives_tars_and_packs(proxy, local, stored, form, rest):
     assert [request for request in proxy.requests if "authorization" in request.headers] == []
 
 
+def test_a_pack_on_a_web_server_that_lacks_a_shard_is_refused_at_once(proxy, stored):
+    proxy.rule = lambda r: Reply(404) if r.path.endswith("shard-000000.tar") else r.forward()
+    with pytest.raises(stoker.DataError, match="pack/shard-000000.tar is missing"):
+        stoker.Shards(on_the_web(proxy, stored["pack"]))
+
+
 def test_what_needs_a_listing_is_refused_on_a_web_server(proxy, stored):
     with pytest.raises(stoker.UsageError, match="a web server has no listing.*ImageList"):
         stoker.ImageFolder(on_the_web(proxy, stored["folder"]))
@@ -205,19 +211,30 @@ def test_an_empty_object_is_a_bad_image_as_an_empty_file_is(bucket):
         stoker.Shards(bucket.put("empty.tar", b""))
 
 
-def test_pages_are_followed_and_kept_indexes_cost_no_request_for_each_tar(bucket, proxy, tmp_path):
+def test_pages_are_followed_and_kept_indexes_cost_no_request_for_each_tar(
+    bucket, proxy, monkeypatch, tmp_path
+):
+    def in_small_pages(request):
+        request.path = request.path.replace("max-keys=1000", "max-keys=50")
+        return request.forward()
+
     content = write_tar(tmp_path / "one.tar", numbered([1])).read_bytes()
     (tmp_path / "many").mkdir()
-    for number in range(1010):
+    for number in range(110):
         (tmp_path / "many" / f"{number:04}.tar").write_bytes(content[:4096])
     url = bucket.upload(tmp_path / "many", "many")
-    assert len(stoker.Shards(url)) == 1010
-    for path in (url, url + "/{0000..1009}.tar", [f"{url}/{n:04}.tar" for n in range(1010)]):
+    # A signature would not survive the rule.
+    bucket.make_public()
+    monkeypatch.setenv("AWS_NO_SIGN_REQUEST", "1")
+    proxy.rule = in_small_pages
+    assert len(stoker.Shards(url)) == 110
+    assert sum("continuation-token" in path for path in {r.path for r in proxy.requests}) == 2
+    for path in (url, url + "/{0000..0109}.tar", [f"{url}/{n:04}.tar" for n in range(110)]):
         proxy.take()
-        assert len(stoker.Shards(path)) == 1010
+        assert len(stoker.Shards(path)) == 110
         sent = kinds(proxy.take())
         assert sent["GET"] == 0
-        assert sent["LIST"] <= 3
+        assert sent["LIST"] <= 4
         assert sent["HEAD"] <= 16
 
 

@@ -85,6 +85,14 @@ const std::vector<std::string>& FolderSurvey::shards() const {
   return tables;
 }
 
+bool is_unlisted_pack(ReadOnlyFileSystem& files, const std::string& path) {
+  if (is_named_as_tar(path) || is_named_as_table(path) || !has_no_listing(files, path)) {
+    return false;
+  }
+  const std::string manifest = join_path(path, kManifestName);
+  return is_known_to_exist(files, manifest) && is_file_of_pack(files, manifest);
+}
+
 bool is_named_as_tar(std::string_view name) {
   constexpr std::array<std::string_view, 7> kEndings = {".tar",     ".TAR",    ".tgz",    ".tar.gz",
                                                         ".tar.bz2", ".tar.xz", ".tar.zst"};

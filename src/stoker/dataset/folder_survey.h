@@ -36,6 +36,9 @@ struct FolderSurvey {
   bool is_pack = false;
 };
 
+// Whether `path` is a pack on a server that gives no listing, where only its manifest can tell.
+bool is_unlisted_pack(ReadOnlyFileSystem& files, const std::string& path);
+
 // Also true for compressed tars. They then get an error, and their samples are not silently lost.
 bool is_named_as_tar(std::string_view name);
 

@@ -189,6 +189,9 @@ OpenedImages open_images(const Strings& paths, const OpenOptions& options, FileS
     for (std::string& match : paths_named_by(files, path)) expanded.push_back(std::move(match));
   }
   if (expanded.empty()) throw UsageError("The list of shards is empty. Name at least one.");
+  if (expanded.size() == 1 && is_unlisted_pack(files, expanded[0])) {
+    return of_pack(expanded[0], options, files);
+  }
 
   Strings shards;
   for (std::string& path : expanded) {

@@ -188,6 +188,7 @@ DatasetProbe probe_dataset(const std::string& path, std::chrono::nanoseconds lim
                            FileSystem& files) {
   const std::string place = absolute_path(path);
   const std::vector<std::string> named = paths_named_by(files, path);
+  if (named[0] == place && is_unlisted_pack(files, place)) return probe_whole(place, 1, files);
   if (named[0] == place && files.status(place).kind == FileKind::kFolder) {
     return probe_folder(place, limit, files);
   }

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <filesystem>
+#include <optional>
 #include <system_error>
 
 #include "stoker/base/error.h"
@@ -37,6 +39,16 @@ void refuse_other_url(std::string_view path) {
       scheme));
 }
 
+// Nothing if a server denies access.
+std::optional<FileKind> kind_unless_denied(ReadOnlyFileSystem& files, const std::string& path) {
+  try {
+    return files.status(path).kind;
+  } catch (const IoError& error) {
+    if (error.error_number() != EACCES || !is_url(path)) throw;
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 bool is_url(std::string_view path) { return !url_scheme(path).empty(); }
@@ -56,9 +68,24 @@ void check_url(std::string_view url) {
   if (query == std::string_view::npos) return;
   throw UsageError(fmt::format(
       "{} is followed by \"{}\" and more, which Stoker refuses, since that is often a signature "
-      "and "
-      "would show in messages and packs. Leave it out, or reach a private bucket by s3://.",
+      "and would show in messages and packs. Leave it out, or reach a private bucket by s3://.",
       printable(url.substr(0, query)), url[query]));
+}
+
+bool is_known_to_exist(ReadOnlyFileSystem& files, const std::string& path) {
+  return kind_unless_denied(files, path).value_or(FileKind::kMissing) != FileKind::kMissing;
+}
+
+bool has_no_listing(ReadOnlyFileSystem& files, const std::string& path) {
+  return is_url(path) && (!can_be_listed(path) || !kind_unless_denied(files, path));
+}
+
+void check_writable(const std::string& path) {
+  if (!is_url(path)) return;
+  check_url(path);
+  throw IoError(EROFS, fmt::format("Cannot write {}: Stoker only reads from URLs. Write to a local "
+                                   "folder, and upload that.",
+                                   printable(path)));
 }
 
 std::string join_path(std::string_view folder, std::string_view name) {
@@ -88,7 +115,11 @@ std::string absolute_path(std::string_view path, std::string_view base) {
   std::string result;
   if (!path.starts_with('/')) {
     refuse_other_url(path);
-    append_components(result, base);
+    if (is_url(base)) {
+      result = absolute_path(base, "/");
+    } else {
+      append_components(result, base);
+    }
   }
   append_components(result, path);
   return result.empty() ? "/" : result;

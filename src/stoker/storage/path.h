@@ -18,6 +18,17 @@ bool can_be_listed(std::string_view path);
 // go into messages, traces and packs. The message shows neither.
 void check_url(std::string_view url);
 
+// Whether something is at `path`. A server that may not be listed denies access to a key that is
+// missing, so that counts as no. Throws IoError for other faults.
+bool is_known_to_exist(ReadOnlyFileSystem& files, const std::string& path);
+
+// Whether `path` is on a web server, or in a bucket that denies these credentials a look at it.
+// Throws IoError for other faults.
+bool has_no_listing(ReadOnlyFileSystem& files, const std::string& path);
+
+// Throws IoError if `path` is a URL, to which nothing can be written.
+void check_writable(const std::string& path);
+
 std::string join_path(std::string_view folder, std::string_view name);
 
 // Throws IoError if the folder has been removed.
@@ -25,6 +36,7 @@ std::string working_folder();
 
 // `path` as seen from the absolute folder `base`, without "." and spare slashes. ".." stays: after
 // a link it does not undo the name before it. Throws UsageError if `path` is empty or holds a zero.
+// `base` may be a URL.
 // A URL is checked, and loses only its final slashes: any other character may be a part of a key.
 std::string absolute_path(std::string_view path, std::string_view base);
 // As seen from the working folder.

@@ -4,7 +4,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstdlib>
 #include <optional>
 #include <utility>
@@ -78,17 +77,12 @@ Strings expand_braces(std::string_view pattern) {
   return paths;
 }
 
-// Whether a file has the pattern for its name. A bucket that may not be listed denies that a key is
-// missing, and the URL of a web server holds no such characters.
+// Whether a file has the pattern for its name. The URL of a web server holds no such characters.
 bool exists_literally(ReadOnlyFileSystem& files, const std::string& pattern) {
-  if (!is_url(pattern)) return files.status(pattern).kind != FileKind::kMissing;
-  if (!can_be_listed(pattern) || url_origin(pattern).find('{') != kNone) return false;
-  try {
-    return files.status(pattern).kind != FileKind::kMissing;
-  } catch (const IoError& error) {
-    if (error.error_number() != EACCES) throw;
+  if (is_url(pattern) && (!can_be_listed(pattern) || url_origin(pattern).find('{') != kNone)) {
     return false;
   }
+  return is_known_to_exist(files, pattern);
 }
 
 // Adds what `rest` matches under `folder`.

@@ -120,10 +120,8 @@ std::unique_ptr<ReadableFile> open_url(const std::string& url) {
 
 // Returns the path, unless it is a URL.
 const std::string& writable(const std::string& path) {
-  if (!is_url(path)) return path;
-  throw IoError(EROFS, fmt::format("Cannot write {}: Stoker only reads from URLs. Write to a local "
-                                   "folder, and upload that.",
-                                   printable(path)));
+  check_writable(path);
+  return path;
 }
 
 class FilesWithUrls final : public FileSystem {
@@ -207,8 +205,8 @@ void visit_url_folder(const std::string& folder, const std::function<bool(Folder
   if (!can_be_listed(folder)) {
     throw UsageError(
         fmt::format("Cannot list {}: a web server has no listing. Name the images with ImageList, "
-                    "or the shards "
-                    "with a pattern such as {{000..099}}.tar, or reach a bucket by s3://.",
+                    "or the shards with a pattern such as {{000..099}}.tar, or reach a bucket by "
+                    "s3://.",
                     printable(folder)));
   }
   bool exists = folder == url_origin(folder);

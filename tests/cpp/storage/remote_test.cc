@@ -135,6 +135,7 @@ TEST(Hedging, WaitsForSeveralUsualTimesAndIsRationed) {
 TEST(UrlPath, KeepsAllButItsFinalSlashes) {
   EXPECT_EQ(absolute_path("s3://data/a//./../b?#/"), "s3://data/a//./../b?#");
   EXPECT_EQ(absolute_path("https://[::1]:8443/"), "https://[::1]:8443");
+  EXPECT_EQ(absolute_path("./b/c.jpg", "s3://data/a/"), "s3://data/a/b/c.jpg");
   EXPECT_EQ(absolute_path("s3:x", "/here"), "/here/s3:x");
   EXPECT_THROW(absolute_path("s3://"), UsageError);
 }

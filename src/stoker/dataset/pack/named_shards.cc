@@ -20,7 +20,7 @@ namespace {
 std::string_view last_name_of(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
 bool is_missing_in(ReadOnlyFileSystem& files, const std::string& folder, std::string_view name) {
-  return files.status(join_path(folder, name)).kind == FileKind::kMissing;
+  return !is_known_to_exist(files, join_path(folder, name));
 }
 
 bool are_all_shards(const std::vector<std::string>& tars, const std::string& folder, size_t count) {

@@ -42,6 +42,7 @@ uint64_t random_number() {
 }  // namespace
 
 void check_pack_destination(const std::string& path, const PackShare& share, FileSystem& files) {
+  check_writable(path);
   const FileKind kind = files.status(path).kind;
   if (kind == FileKind::kMissing) return;
   if (kind != FileKind::kFolder) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <atomic>
+#include <optional>
 #include <set>
 #include <string_view>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "stoker/dataset/pack/pack_index.h"
 #include "stoker/dataset/pack/pack_manifest.h"
 #include "stoker/dataset/record/record_store.h"
+#include "stoker/os/parallel.h"
 #include "stoker/storage/indexed_files.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
@@ -18,6 +20,8 @@
 
 namespace stoker {
 namespace {
+
+constexpr size_t kQuestionsAtOnce = 32;
 
 std::vector<IndexedFiles::File> shards_in(const std::string& folder, size_t count) {
   std::vector<IndexedFiles::File> shards(count);
@@ -187,11 +191,13 @@ Names names_in_pack(ReadOnlyFileSystem& files, const std::string& folder) {
 
 Pack open_pack(const std::string& path, ReadOnlyFileSystem& files, bool needs_all_shards) {
   const std::string folder = absolute_path(path);
-  // One listing finds an incomplete copy now, not hours into an epoch.
-  const Names names = names_in_pack(files, folder);
+  // One listing finds an incomplete copy now, not hours into an epoch. Where a server gives none,
+  // it is asked about each file.
+  std::optional<Names> names;
+  if (!has_no_listing(files, folder)) names = names_in_pack(files, folder);
   const auto require = [&](std::string_view name) {
     std::string file = join_path(folder, name);
-    if (names.contains(name)) return file;
+    if (names ? names->contains(name) : files.status(file).kind == FileKind::kFile) return file;
     throw DataError(fmt::format(
         "{} is missing.\nCopy the whole pack again, or make it anew with `stoker pack`.",
         printable(file)));
@@ -199,7 +205,8 @@ Pack open_pack(const std::string& path, ReadOnlyFileSystem& files, bool needs_al
 
   const FileStamp stamp = files.current_status(require(kManifestName)).stamp;
   PackManifest manifest = read_manifest(files, require(kManifestName));
-  for (size_t i = 0; needs_all_shards && i < manifest.shards.size(); ++i) require(shard_name(i));
+  for_each_in_parallel(needs_all_shards ? manifest.shards.size() : 0, names ? 1 : kQuestionsAtOnce,
+                       [&](size_t number) { require(shard_name(number)); });
   PackIndex index = read_index(files, require(kIndexName), manifest);
 
   const auto table = std::make_shared<const PackTable>(

@@ -47,6 +47,7 @@ class FolderTable final : public RecordTable {
     return files_.name(member != nullptr ? member->number : starts_[row]);
   }
   std::string repair_hint(uint64_t row) const override { return files_.repair_hint(starts_[row]); }
+  void begin_pass() const override { files_.begin_pass(); }
   bool reads_are_cheap() const override { return false; }
 
   void read(uint64_t /*row*/, const Member& member, Bytes& out) const override {
