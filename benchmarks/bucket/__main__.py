@@ -90,7 +90,13 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     for name in list(os.environ):
         if name.startswith(("STOKER_CACHE", "AWS_")):
             del os.environ[name]
-    os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_ALBUMENTATIONS_UPDATE": "1"}
+    os.environ |= {
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "LITDATA_DISABLE_VERSION_CHECK": "1",
+        "NO_ALBUMENTATIONS_UPDATE": "1",
+    }
     jobs = [run_job(job, contenders, options) for job, contenders in plan if contenders]
     settings = {"rounds": options.rounds, "seconds": options.seconds}
     return {"machine": machine.describe(), **settings, "jobs": jobs}

@@ -17,7 +17,6 @@ def write_with(script: str, folder: Path, path: Path) -> None:
 
 def rival(name: str, label: str, script: str, data: str, needs: str) -> Contender:
     variables = OPENCV.environment | {
-        "LITDATA_DISABLE_VERSION_CHECK": "1",
         # A trial ends abruptly, so the resource tracker always has something to remove.
         "PYTHONWARNINGS": "ignore:resource_tracker",
     }

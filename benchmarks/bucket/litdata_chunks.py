@@ -2,14 +2,13 @@ import multiprocessing
 import os
 import random
 import signal
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import litdata
 from litdata.streaming import downloader
 
-from benchmarks.bucket.rivals import scratch, tensor_of
+from benchmarks.bucket.rivals import after_downloads, scratch, tensor_of
 from benchmarks.harness.data import labelled_files
 from benchmarks.harness.steady import Stream
 
@@ -53,6 +52,4 @@ def stream(data: Path, batch_size: int, workers: int) -> Stream:
         f"s3://{data}", str(scratch() / "chunks"), shuffle=True, drop_last=True, transform=sample_of
     )
     loader = litdata.StreamingDataLoader(dataset, batch_size=batch_size, num_workers=workers)
-    return replace(
-        Stream.of_epochs(loader), burst=workers, warm_up_bursts=1, close=remove_shared_memory
-    )
+    return after_downloads(loader, workers, remove_shared_memory)

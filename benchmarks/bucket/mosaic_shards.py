@@ -1,12 +1,11 @@
 import random
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import streaming
 from streaming.base.util import clean_stale_shared_memory
 
-from benchmarks.bucket.rivals import scratch, tensor_of
+from benchmarks.bucket.rivals import after_downloads, scratch, tensor_of
 from benchmarks.harness.data import labelled_files
 from benchmarks.harness.steady import Stream
 
@@ -34,6 +33,4 @@ def stream(data: Path, batch_size: int, workers: int) -> Stream:
     loader = streaming.StreamingDataLoader(
         dataset, batch_size=batch_size, num_workers=workers, drop_last=True
     )
-    return replace(
-        Stream.of_epochs(loader), burst=workers, warm_up_bursts=1, close=clean_stale_shared_memory
-    )
+    return after_downloads(loader, workers, clean_stale_shared_memory)

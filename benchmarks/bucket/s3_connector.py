@@ -1,6 +1,7 @@
 """Amazon's S3 Connector for PyTorch, on plain files."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +14,21 @@ from benchmarks.harness.torch_stream import torch_stream
 
 
 class Prefetching(torch.utils.data.Dataset):
-    """Starts all of a batch's requests at once. By itself it would wait for each in turn."""
+    """Makes all of a batch's requests at once. By itself it would wait for each in turn."""
 
     def __init__(self, objects: S3MapDataset) -> None:
         self.objects, self.count = objects, len(objects)
+        self.threads: ThreadPoolExecutor | None = None
 
     def __len__(self) -> int:
         return self.count
 
     def __getitems__(self, indices: list[int]) -> list[tuple[Any, int]]:
+        # A reader's prefetch() sends nothing until it is read from.
+        self.threads = self.threads or ThreadPoolExecutor(len(indices))
         readers = [self.objects[index] for index in indices]
-        for reader in readers:
-            reader.prefetch()
-        return [(tensor_of(reader.read()), label_of(reader.key)) for reader in readers]
+        jpegs = zip(readers, self.threads.map(lambda reader: reader.read(), readers), strict=True)
+        return [(tensor_of(jpeg), label_of(reader.key)) for reader, jpeg in jpegs]
 
 
 def stream(data: Path, batch_size: int, workers: int) -> Stream:
