@@ -171,6 +171,22 @@ def test_a_request_that_gets_no_answer_is_hedged(bucket, proxy, tmp_path, form):
     assert loader.stats().failed_requests == 0
 
 
+def test_stuck_requests_are_hedged_beyond_the_ration(web):
+    firsts = {}
+
+    def hold_the_first_for_each_path(request):
+        if firsts.setdefault(request.path, request) is request and request.number > 0:
+            web.ending.wait()
+        return Reply(200, JPEG)
+
+    web.rule = hold_the_first_for_each_path
+    dataset = stoker.ImageList([f"{web.url}/{n}.jpg" for n in range(13)], [0] * 13, augment())
+    loader = stoker.DataLoader(dataset, 13, sampler=iter(range(13)), output="numpy")
+    assert len(list(loader)) == 1
+    assert loader.stats().hedged_requests >= 12
+    assert loader.stats().failed_requests == 0
+
+
 def test_a_loader_that_was_left_stops_repeating_its_requests(web):
     web.rule = lambda request: Reply(500)
     dataset = stoker.ImageList([f"{web.url}/{n}.jpg" for n in range(8)], [0] * 8, augment())

@@ -14,6 +14,9 @@ namespace {
 
 constexpr std::chrono::milliseconds kLongestSilence = std::chrono::seconds(20);
 constexpr std::chrono::milliseconds kShortestSilence = std::chrono::seconds(2);
+// A request that has been silent for so long is hedged even if the ration is used up. Amazon
+// advises this time for a small request.
+constexpr Clock::duration kStuck = std::chrono::seconds(2);
 // How often a request that waits looks whether it is still wanted, or may be hedged by now.
 constexpr std::chrono::milliseconds kLookAgain{100};
 
@@ -57,7 +60,8 @@ class Race {
       }
       const Clock::time_point slow =
           began + hedging.limit(first_->reply.length.value_or(target_.size()));
-      if (!second_ && now >= slow && hedging.take_turn()) {
+      const bool is_stuck = now - first_->heard > std::max(kStuck, 2 * (slow - began));
+      if (!second_ && now >= slow && (is_stuck || hedging.take_turn())) {
         second_ = std::make_shared<Transfer>(exchange_);
         lock.unlock();
         ++requests_of_thread().hedged;
