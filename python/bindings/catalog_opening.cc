@@ -67,13 +67,14 @@ Catalog array_catalog(nb::handle images, nb::handle labels) {
 
 std::pair<Catalog, std::vector<std::string>> images_catalog(
     const std::vector<nb::bytes>& paths, const nb::bytes& image_field,
-    const std::optional<nb::bytes>& label_field,
+    const std::optional<nb::bytes>& label_field, bool keeps_label_types,
     const std::optional<std::vector<nb::bytes>>& classes, const nb::bytes& cache, nb::handle show) {
   OpenOptions options = {
       .fields = {std::string(view_of(image_field)),
                  std::string(label_field ? view_of(*label_field) : ""), label_field.has_value()},
       .cache = std::string(view_of(cache)),
       .takes_folders = false};
+  options.fields.keeps_label_types = keeps_label_types;
   if (classes) options.classes = strings_of(*classes);
   return shards_catalog(strings_of(paths), options, show);
 }
@@ -133,7 +134,7 @@ void bind_opening(nb::module_& module, nb::class_<Catalog>& catalog) {
       .def_static("of_list", list_catalog, "paths"_a, "labels"_a.none())
       .def_static("of_array", array_catalog, "images"_a, "labels"_a)
       .def_static("of_shards", images_catalog, "paths"_a, "image_field"_a, "label_field"_a.none(),
-                  "classes"_a.none(), "cache"_a, "show"_a.none())
+                  "keeps_label_types"_a, "classes"_a.none(), "cache"_a, "show"_a.none())
       .def_static("of_records", records_catalog, "paths"_a, "fields"_a.none(), "cache"_a,
                   "show"_a.none())
       .def("use_cache", use_cache, "folder"_a, "budget"_a.none());

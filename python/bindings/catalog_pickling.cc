@@ -35,7 +35,8 @@ nb::tuple pickle_shards(const Catalog& catalog) {
       python_bytes(options.cache), identity_of(*catalog.store, catalog.labels),
       options.classes ? std::optional(list_of_bytes(*options.classes)) : std::nullopt,
       fields.use == FieldChoice::Use::kRecords,
-      options.wanted_fields ? std::optional(list_of_bytes(*options.wanted_fields)) : std::nullopt);
+      options.wanted_fields ? std::optional(list_of_bytes(*options.wanted_fields)) : std::nullopt,
+      fields.keeps_label_types);
 }
 
 Catalog unpickle_shards(const nb::tuple& state) {
@@ -47,6 +48,7 @@ Catalog unpickle_shards(const nb::tuple& state) {
   if (state.size() > 6 && !state[6].is_none()) options.classes = strings_in(state[6]);
   if (state.size() > 7 && nb::cast<bool>(state[7])) options.fields.use = FieldChoice::Use::kRecords;
   if (state.size() > 8 && !state[8].is_none()) options.wanted_fields = strings_in(state[8]);
+  options.fields.keeps_label_types = state.size() > 9 && nb::cast<bool>(state[9]);
   Catalog catalog = shards_catalog(strings_in(state[1]), options, nb::none()).first;
   if (identity_of(*catalog.store, catalog.labels) != nb::cast<uint64_t>(state[5])) {
     throw DataError(

@@ -28,7 +28,7 @@ nb::list fields_of(const Catalog& catalog) {
   for (uint32_t number = 0; number < fields.size(); ++number) {
     const FieldInfo& field = fields[number];
     list.append(nb::make_tuple(decode_name(field.name()), std::string(name_of(field.type)),
-                               field.is_column, store.selects(number)));
+                               field.is_column, decode_name(field.mode), store.selects(number)));
   }
   return list;
 }

@@ -208,6 +208,7 @@ class Catalog:
         paths: list[bytes],
         image_field: bytes,
         label_field: bytes | None,
+        keeps_label_types: bool,
         classes: list[bytes] | None,
         cache: bytes,
         show: Callable[[int, int], None] | None,
@@ -227,8 +228,8 @@ class Catalog:
         """If not, `labels` are all -1, and a sample's label, if any, comes in its record."""
     def choice(self) -> tuple[bytes, bytes]:
         """The image's field and the label's. Each is empty for the default."""
-    def fields(self) -> list[tuple[str, str, bool, bool]]:
-        """By their numbers: the name, the type, whether it is a column, whether it is read."""
+    def fields(self) -> list[tuple[str, str, bool, str, bool]]:
+        """In order: the name, the type, whether it is a column, its mode, whether it is read."""
     def member_name(self, index: int, field: int) -> str: ...
     def check_record(self, index: int) -> None:
         """Raises DataError if it finds a field of the sample damaged."""

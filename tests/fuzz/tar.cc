@@ -209,7 +209,7 @@ void label_bytes(Input& in) {
   const std::string_view key = in.pick({"", "label"});
   const FieldInfo field = FieldInfo::of_member(in.pick({"label", "cls", "json", "txt", "npy"}));
   const std::vector<uint8_t> content = exact(in.rest());
-  expect_printable(fault_in_text(content, field.type));
+  expect_printable(fault_in_field(content, field.type));
   const ParsedLabel parsed = parse_label(content, field, key);
   expect_printable(parsed.problem);
   const std::optional<Labels>& label = parsed.numbers;

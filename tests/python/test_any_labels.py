@@ -190,3 +190,42 @@ def test_captions_stay_out_of_the_index(tmp_path):
     indexes = [*(tmp_path / "cache").rglob("*.tar-index"), tmp_path / "pack/index.bin"]
     assert len(indexes) == 4 and sum(path.stat().st_size for path in indexes) < len(made) * 1000
     assert stoker.Shards(tmp_path / "pack")[0][1] == "word " * 4000
+
+
+def test_a_target_transform_gets_each_label_as_it_was_given(paths, tmp_path):
+    given = [[5, 6], [7, 8]], [(1, 0.5), (2, 1.5)]
+    for labels in given:
+        dataset = stoker.ImageList(paths[:2], labels, augment(), repr)
+        assert list(next(iter(stoker.DataLoader(dataset, 2)))[1]) == list(map(repr, labels))
+
+    fields = {
+        "jpg": picture(1),
+        "json": b'{"ids": [5, 6], "t": "007"}',
+        "txt": b"0420",
+        "cls": b"3",
+    }
+    tar = captioned.write_tars(tmp_path / "tars", {"a": fields, "b": fields})
+    expected = {"json:ids": "[5, 6]", "json:t": "'007'", "txt": "'0420'", "cls": "3"}
+    for number, (field, label) in enumerate(expected.items()):
+        stoker_pack(tar, pack := tmp_path / f"pack{number}", "--label-field", field)
+        for path in (tar, pack):
+            dataset = stoker.Shards(path, augment(), label_field=field, target_transform=repr)
+            assert pickle.loads(pickle.dumps(dataset))[0][1] == label
+            assert list(next(iter(stoker.DataLoader(dataset, 2)))[1]) == [label] * 2
+
+    with pytest.warns(UserWarning, match="before target_transform"):
+        stoker.pack(stoker.Shards(tar, label_field="txt", target_transform=str), tmp_path / "text")
+    assert stoker.Shards(tmp_path / "text").targets == ["0420"] * 2
+
+
+def test_a_caption_in_another_encoding_is_a_bad_sample(tmp_path):
+    texts = [b"one", b"caf\xe9", b"two"]
+    made = {str(n): {"jpg": picture(n), "txt": text} for n, text in enumerate(texts)}
+    dataset = stoker.Shards(
+        captioned.write_tars(tmp_path / "a", made), augment(), label_field="txt"
+    )
+    with pytest.raises(stoker.DataError, match=r"1\.txt .* not UTF-8"):
+        stoker.pack(dataset, tmp_path / "pack")
+    with pytest.warns(UserWarning, match=r"1\.txt .* not UTF-8"):
+        ((_, captions),) = stoker.DataLoader(dataset, 3, on_error="replace")
+    assert set(captions) == {"one", "two"}

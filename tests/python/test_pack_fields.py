@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import subprocess
 import tarfile
 
 import captioned
@@ -11,7 +12,7 @@ import torch
 import webdataset
 from captioned import plain
 from PIL import Image
-from tars import content_of, numbered, picture, stoker_pack, write_tar
+from tars import COMMAND, content_of, numbered, picture, stoker_pack, write_tar
 
 import stoker
 
@@ -134,3 +135,14 @@ def test_packing_goes_on_after_a_bad_file_and_sees_a_new_caption(tmp_path):
     said = stoker_pack(folder, tmp_path / "pack", "--shard-samples", 6).stdout
     assert "12 images kept from an earlier run" in said
     assert plain(list(stoker.Records(tmp_path / "pack"))) == plain(list(stoker.Records(folder)))
+
+
+def test_a_subfolder_never_takes_the_place_of_a_flat_folders_images(tmp_path):
+    made = {name: {"jpg": picture(1), "txt": name.encode()} for name in "abc"}
+    folder = captioned.write_folder(tmp_path / "flat", made)
+    captioned.write_folder(folder / "old", {"d": {"jpg": picture(1), "txt": b"d"}})
+    result = subprocess.run([COMMAND, "pack", folder, tmp_path / "pack"], capture_output=True)
+    assert result.returncode == 2
+    assert b"holds 3 images itself and only 1 in subfolders" in result.stderr
+    stoker_pack(folder, tmp_path / "pack", "--label-field", "txt")
+    assert stoker.Shards(tmp_path / "pack").targets == list("abcd")

@@ -197,12 +197,19 @@ def test_fields_that_are_not_chosen_are_not_read(tmp_path):
         stoker.Records(tar, fields=["jpg", "caption"])
 
 
+def npy_of(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
 BAD = {
     "jpg": (picture(3, size=(64, 64))[:-400], "is cut short"),
     "mask.png": (captioned.mask(3, (64, 64))[:-400], "PNG|is cut short"),
     "txt": ("ça".encode("utf-16"), "not UTF-8"),
     "json": (b'{"a": 1,}', "not valid JSON"),
     "cls": (b"3.5", "not a whole number"),
+    "npy": (npy_of(np.ones((3, 3)))[:-8], "is cut short"),
+    "npz": (b"PK\x03\x04", "not a whole .npz"),
 }
 
 
@@ -239,7 +246,15 @@ def test_a_missing_field_says_what_the_sample_has(forms):
 
 def test_files_of_one_stem_are_a_sample(tmp_path):
     names = ["b.jpg", "b.txt", "b.mask.png", "b.jpg.json", "b.1.jpg", "x.rf.3f.JPG", "x.rf.3f.txt"]
-    names += ["sub/b.png", "classes.txt", "README", ".DS_Store", "._b.jpg", ".git/c.jpg"]
+    names += [
+        "sub/b.mask.png",
+        "sub/b.png",
+        "classes.txt",
+        "README",
+        ".DS_Store",
+        "._b.jpg",
+        ".git/c.jpg",
+    ]
     for name in names:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         is_image = name.lower().endswith(("jpg", "png"))
@@ -250,7 +265,7 @@ def test_files_of_one_stem_are_a_sample(tmp_path):
     assert [list(sample.values())[:1] + list(sample)[1:] for sample in dataset] == [
         ["b", "jpg", "jpg.json", "mask.png", "txt"],
         ["b.1", "jpg"],
-        ["sub/b", "png"],
+        ["sub/b", "mask.png", "png"],
         ["x.rf.3f", "jpg", "txt"],
     ]
     assert (dataset[0]["txt"], dataset[0]["jpg.json"]) == ("7", 7)
@@ -286,3 +301,37 @@ def test_it_is_an_ordinary_dataset(forms):
     assert "reading Records, 24 samples" in stoker.DataLoader(mixed).explain()
     with pytest.raises(IndexError):
         dataset[24]
+
+
+def test_a_photograph_with_a_dot_in_its_name_is_no_field_of_another(tmp_path):
+    stems = ["Mr", "Mr. Bean", "St", "St.Louis", "a", "a.final", "b", "b.final"]
+    made = {stem: {"jpg": picture(1), "txt": stem.encode()} for stem in stems}
+    captions = stoker.Shards(captioned.write_folder(tmp_path / "a", made), label_field="txt")
+    assert captions.targets == stems
+
+    bare = captioned.write_folder(tmp_path / "b", {stem: {"jpg": picture(1)} for stem in stems[:4]})
+    assert [sample["__key__"] for sample in stoker.Records(bare)] == stems[:4]
+    for stem in stems[4:]:
+        (bare / f"{stem}.jpg").write_bytes(picture(1))
+    with pytest.raises(stoker.DataError, match=r"several images: its fields are final\.jpg, jpg"):
+        stoker.Shards(bare, label_field=None)
+
+
+def test_a_subclass_may_choose_samples_by_its_own_length(forms):
+    for base in (stoker.Records, stoker.Shards):
+
+        class Some(base):
+            def __len__(self):
+                return 2
+
+            def __getitem__(self, index):
+                return super().__getitem__([5, -1][index])
+
+        whole, some = base(forms["tars"]), Some(forms["tars"])
+        assert plain([some[0], some[1]]) == plain([whole[5], whole[23]])
+
+
+def test_a_jpeg_knows_its_format(forms):
+    for form in ("tars", "pack"):
+        dataset = stoker.Records(forms[form], lambda sample: sample["jpg"].format)
+        assert [dataset[0], *next(iter(stoker.DataLoader(dataset, 2)))] == ["JPEG"] * 3

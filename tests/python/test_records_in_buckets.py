@@ -145,3 +145,13 @@ def test_the_example_learns_from_a_bucket_and_then_from_its_cache(bucket, tmp_pa
     first, *_, last = re.findall(r"([\d.]+) of the images find their caption, (\d+) req", output)
     assert float(first[0]) < 0.9 < float(last[0])
     assert int(first[1]) > 10 > int(last[1])
+
+
+def test_a_cache_notices_new_captions_in_a_folder(bucket, local, tmp_path):
+    url = bucket.upload(local["folder"], "flat")
+    loader = stoker.DataLoader(captions(url, cache=tmp_path), 24)
+    assert len({caption for _ in range(2) for _, batch in loader for caption in batch}) == 8
+    for key in MADE:
+        bucket.put(f"flat/{key}.txt", b"new")
+    *_, (_, last) = (batch for _ in range(2) for batch in loader)
+    assert set(last) == {"new"}

@@ -156,6 +156,9 @@ def test_a_folder_never_mixes_splits_or_takes_the_results_of_map(hub, tmp_path):
             kind(tmp_path / "repo/data")
         with pytest.raises(stoker.UsageError, match=r"shards in its subfolders.*repo/data"):
             kind(tmp_path / "repo")
+    (tmp_path / "repo/banner.png").unlink()
+    with pytest.raises(stoker.UsageError, match="shards in its subfolders"):
+        stoker.Shards(tmp_path / "repo")
     assert len(stoker.Records(tmp_path / "repo/data/*train*.parquet")) == len(hub)
 
 
@@ -220,3 +223,37 @@ def test_verify_and_bench_take_tables(hub, table):
     result = run("verify", table)
     assert result.returncode == 1
     assert f'"mask" of row 4 in {table} is not an image' in result.stdout
+
+
+def test_what_an_earlier_save_or_another_split_left_is_not_mixed_in(hub, tmp_path):
+    hub.save_to_disk(tmp_path, num_shards=3)
+    hub.select(range(4)).save_to_disk(tmp_path, num_shards=1)
+    with pytest.raises(stoker.UsageError, match="several sets of files") as error:
+        stoker.Records(tmp_path)
+    patterns = str(error.value).split('"')[1::2]
+    assert [len(stoker.Records(pattern)) for pattern in patterns] == [4, 24]
+
+
+def test_an_images_mode_and_json_are_as_datasets_gives_them(tmp_path):
+    features = {"image": datasets.Image(mode="L"), "notes": datasets.Json()}
+    features["parts"] = {"all": datasets.List(datasets.Json())}
+    row = {"image": {"bytes": picture(1), "path": None}, "notes": {"a": 1}, "parts": {"all": [[2]]}}
+    made = datasets.Dataset.from_list([row], datasets.Features(features))
+    made.to_parquet(tmp_path / "a.parquet")
+    stoker_pack(tmp_path / "a.parquet", tmp_path / "pack")
+    assert rows_of(tmp_path / "a.parquet") == rows_of(tmp_path / "pack") == plain(list(made))
+
+
+def test_the_cache_may_be_deleted_under_a_dataset(table, tmp_path):
+    expected = plain(list(stoker.Records(table)))
+    dataset = stoker.Records(table, cache=tmp_path / "cache")
+    shutil.rmtree(tmp_path / "cache")
+    assert plain(list(stoker.DataLoader(dataset, None))) == expected
+
+
+def test_a_null_label_is_called_one(tmp_path):
+    parquet.write_table(
+        pa.table({"jpg": [picture(1)] * 2, "t": ["a", None]}), tmp_path / "a.parquet"
+    )
+    with pytest.raises(stoker.DataError, match='has a null in "t"'):
+        stoker.Shards(tmp_path / "a.parquet", label_field="t")

@@ -91,7 +91,7 @@ def test_every_way_to_name_tars(tmp_path, monkeypatch):
     assert "No file matches" in refusal("test-*.tar", stoker.UsageError)
     assert "list of shards is empty" in refusal([], stoker.UsageError)
     assert "more than 1000000" in refusal("{0..9999}{0..9999}.tar", stoker.UsageError)
-    assert "holds no tars" in refusal(tmp_path, stoker.UsageError)
+    assert "has shards in its subfolders" in refusal(tmp_path, stoker.UsageError)
 
 
 def test_the_tars_folder_is_only_read_and_needs_no_place_for_indexes(tar, monkeypatch):

@@ -35,6 +35,10 @@ class CoreDataset:
         self._catalog = catalog
 
     def __len__(self) -> int:
+        return self._count()
+
+    def _count(self) -> int:
+        """A subclass may give `__len__` another meaning."""
         return len(self._catalog)
 
     def __add__(self, other: object) -> Any:
@@ -47,10 +51,10 @@ class CoreDataset:
 
     def position_of(self, index: SupportsIndex) -> int:
         """As in a list, a negative index counts from the end."""
-        number = operator.index(index)
-        if not -len(self) <= number < len(self):
-            raise IndexError(f"There is no sample {number} in a dataset of {len(self)}.")
-        return number % len(self)
+        number, count = operator.index(index), self._count()
+        if not -count <= number < count:
+            raise IndexError(f"There is no sample {number} in a dataset of {count}.")
+        return number % count
 
     def core_table(self, rows: Rows) -> Table:
         """The samples, with every edit that the user has made to these rows."""
@@ -113,7 +117,7 @@ class NativeDataset(CoreDataset):
         self._assign_targets(targets)
 
     def _assign_targets(self, targets: object) -> None:
-        self._relabel(label_array(targets).copy())
+        self._relabel(label_array(targets, self.target_transform is not None).copy())
         self._targets = None
 
     def _relabel(self, labels: NDArray[Any]) -> None:
@@ -148,7 +152,9 @@ class NativeDataset(CoreDataset):
             return self._labels
         old = self._label_table()
         if len(self._targets) != len(old) or not _hold(pick(old, rows), pick(self._targets, rows)):
-            new = label_array(self._targets)
+            new = label_array(
+                self._targets, old.dtype == object and self.target_transform is not None
+            )
             # A list has forgotten the dtype.
             fits = object not in (old.dtype, new.dtype) and (
                 old.dtype.kind == "f" or np.array_equal(new.astype(old.dtype), new)
@@ -194,7 +200,7 @@ class ImageFolder(NativeDataset):
         self.classes = catalog.classes()
         self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
 
-    def __len__(self) -> int:
+    def _count(self) -> int:
         return len(self.samples) if self._has_samples() else len(self._catalog)
 
     @cached_property
@@ -317,7 +323,7 @@ class ImageList(NativeDataset):
                 f"paths must list the images, but it is the one path {paths!r}. "
                 "For a folder of classes, use ImageFolder."
             )
-        given = None if labels is None else label_array(labels)
+        given = None if labels is None else label_array(labels, target_transform is not None)
         catalog = _core.Catalog.of_list(encoded_paths(paths, "paths"), _numbers_for(given))
         catalog = Cache.choose(cache, cache_size).serve(catalog)
         super().__init__(catalog, transform, target_transform, exif_transpose)
@@ -337,7 +343,8 @@ class ImageArray(NativeDataset):
         transform: Step | None = None,
         target_transform: Step | None = None,
     ) -> None:
-        self._images, given = packed_images(images), label_array(labels)
+        self._images = packed_images(images)
+        given = label_array(labels, target_transform is not None)
         catalog = _core.Catalog.of_array(self._images, _numbers_for(given))
         super().__init__(catalog, transform, target_transform)
         self._keep_objects(given)

@@ -80,11 +80,12 @@ class _Field(NamedTuple):
     name: str
     type: str
     decode: Callable[[bytes], Any]
+    mode: str = ""
 
     @classmethod
-    def of(cls, name: str, kind: str, is_column: bool) -> "_Field":
+    def of(cls, name: str, kind: str, is_column: bool, mode: str) -> "_Field":
         if is_column:
-            return cls(name, kind, bytes.decode if kind == "text" else _DECODERS[kind])
+            return cls(name, kind, bytes.decode if kind == "text" else _DECODERS[kind], mode)
         if not name.endswith(".gz"):
             return cls(name, kind, _DECODERS[kind])
         inner = _core.type_of_field(os.fsencode(name.removesuffix(".gz")))
@@ -97,9 +98,10 @@ class FieldDecoder:
     def __init__(self, catalog: _core.Catalog) -> None:
         self._catalog = catalog
         fields = catalog.fields()
-        self._fields = [_Field.of(name, kind, is_column) for name, kind, is_column, _ in fields]
-        self.names = list(dict.fromkeys(name for name, _, _, is_read in fields if is_read))
-        self._nulls = {name: None for name, _, is_column, is_read in fields if is_column & is_read}
+        self._fields = [_Field.of(*field[:4]) for field in fields]
+        read = [(name, is_column) for name, _, is_column, _, is_read in fields if is_read]
+        self.names = list(dict(read))
+        self._nulls = {name: None for name, is_column in read if is_column}
         self._json_key = os.fsdecode(catalog.choice()[1].partition(b":")[2])
 
     def sample(
@@ -111,6 +113,8 @@ class FieldDecoder:
             value = self._value(index, number, content, orientation, make_image)
             if upright and field.type == "image":
                 value = importlib.import_module("PIL.ImageOps").exif_transpose(value)
+            if field.mode and value.mode != field.mode:
+                value = value.convert(field.mode)
             sample[field.name] = value
         return sample
 
@@ -137,7 +141,10 @@ class FieldDecoder:
     ) -> Any:
         if not isinstance(content, bytes):
             image = make_image(content.make())
-            if orientation != 1 and hasattr(image, "info"):
+            if not hasattr(image, "info"):
+                return image
+            image.format = "JPEG"
+            if orientation != 1:
                 exif = importlib.import_module("PIL.Image").Exif()
                 exif[_ORIENTATION_TAG] = orientation
                 image.info["exif"] = exif.tobytes()

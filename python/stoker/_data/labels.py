@@ -12,16 +12,18 @@ from stoker._core import UsageError
 _DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 
 
-def label_array(labels: Any) -> NDArray[Any]:
+def label_array(labels: Any, keeps_lists: bool = False) -> NDArray[Any]:
     """One row a label, with the dtype that torch's default_collate would give.
 
     Labels that are not numbers, or vectors of one length, stay as they are, with dtype object.
+    With `keeps_lists`, so do vectors that are Python's lists or tuples.
     """
     if hasattr(labels, "__next__"):
         labels = list(labels)
     if isinstance(labels, (str, bytes, Mapping, set)) or not _has_rows(labels):
         raise UsageError(f"labels must have an entry for each image, but it is {labels!r:.60}.")
-    array = _as_table(labels)
+    are_lists = keeps_lists and isinstance(next(iter(labels), None), (list, tuple))
+    array = None if are_lists else _as_table(labels)
     if array is None or array.dtype.kind in "USO" or array.ndim > 2 or 0 in array.shape[1:]:
         return _objects(labels)
     if array.dtype.name not in _DTYPES:

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, SupportsIndex, cast
 
 from stoker import _core
@@ -46,10 +46,9 @@ class Shards(NativeDataset):
         label = None if label_field is None else _field("label_field", label_field)
         chosen = Cache.choose(cache, cache_size)
         names = None if classes is None else class_names(classes)
+        label, keeps_types = b"" if label == b"cls" else label, target_transform is not None
         catalog = _opened(
-            lambda show: _core.Catalog.of_shards(
-                paths, image, b"" if label == b"cls" else label, names, chosen.folder, show
-            )
+            partial(_core.Catalog.of_shards, paths, image, label, keeps_types, names, chosen.folder)
         )
         super().__init__(chosen.serve(catalog), transform, target_transform, exif_transpose)
         self.classes = catalog.classes()
@@ -84,9 +83,7 @@ class Records(CoreDataset):
         if given is not None:
             wanted = [_field("Each of fields", name) for name in given if name != "__key__"]
         chosen = Cache.choose(cache, cache_size)
-        catalog = _opened(
-            lambda show: _core.Catalog.of_records(paths, wanted, chosen.folder, show)
-        )
+        catalog = _opened(partial(_core.Catalog.of_records, paths, wanted, chosen.folder))
         super().__init__(chosen.serve(catalog))
         self.transform = transform
         self.exif_transpose = flag("exif_transpose", exif_transpose)

@@ -42,6 +42,28 @@ void refuse_several_splits(const std::vector<std::string>& tables) {
       printable(first.substr(first.rfind('.')))));
 }
 
+// Hugging Face names the files of one set as in "data-00000-of-00003". A second set is another
+// split, or what an earlier save has left.
+void refuse_several_sets(const std::vector<std::string>& tables) {
+  std::vector<std::string> patterns;
+  for (const std::string_view path : tables) {
+    const size_t of = path.rfind("-of-");
+    const size_t name = path.rfind('/');
+    if (of == std::string_view::npos || of <= name) continue;
+    const size_t number = path.find_last_not_of("0123456789", of - 1) + 1;
+    const size_t end = path.find_first_not_of("0123456789", of + 4);
+    if (number == of || end == of + 4 || patterns.size() > 8) continue;
+    add_once(patterns, fmt::format("\"{}*{}*\"", printable(path.substr(0, number)),
+                                   path.substr(of, end - of)));
+  }
+  if (patterns.size() < 2) return;
+  throw UsageError(
+      fmt::format("{} holds several sets of files: other splits, or what an earlier save has left. "
+                  "Name the one "
+                  "to read: {}.",
+                  printable(tables[0].substr(0, tables[0].rfind('/'))), joined(patterns, " or ")));
+}
+
 }  // namespace
 
 FolderSurvey::FolderSurvey(ReadOnlyFileSystem& files, const std::string& folder,
@@ -82,6 +104,7 @@ DatasetKind FolderSurvey::kind(const std::function<bool()>& subfolders_have_imag
 const std::vector<std::string>& FolderSurvey::shards() const {
   if (!tars.empty()) return tars;
   refuse_several_splits(tables);
+  refuse_several_sets(tables);
   return tables;
 }
 

@@ -106,8 +106,14 @@ ImageFolder list_image_folder(const std::string& root, const ListingOptions& opt
   }
   std::vector<std::string> warnings =
       warnings_of(notes, absolute_root, options.classes ? ClassNames() : classes);
+  uint64_t other_files = 0;
+  for (const auto& [extension, count] : notes.other_files) other_files += count;
   return {std::make_shared<const FileStore>(std::move(absolute_root), std::move(names), files),
-          Labels(DType::kInt64, {}, std::move(labels)), std::move(classes), std::move(warnings)};
+          Labels(DType::kInt64, {}, std::move(labels)),
+          std::move(classes),
+          std::move(warnings),
+          notes.images_in_root.size(),
+          other_files};
 }
 
 }  // namespace stoker

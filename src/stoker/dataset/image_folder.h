@@ -19,6 +19,9 @@ struct ImageFolder {
   Labels labels;                      // int64 indices into `classes`
   std::vector<std::string> classes;   // as given, else as the disk spells them: not always UTF-8
   std::vector<std::string> warnings;  // printable, for the caller to show
+  // How many were left out.
+  uint64_t images_in_root = 0;
+  uint64_t other_files = 0;
 };
 
 struct ListingOptions {

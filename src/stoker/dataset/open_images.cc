@@ -29,6 +29,17 @@ bool wants_records(const OpenOptions& options) {
   return options.fields.use == FieldChoice::Use::kRecords;
 }
 
+bool table_keeps_types(const Pack& pack, const FieldChoice& choice) {
+  const Fields& fields = pack.table->fields();
+  const FieldRanks label(fields, choice.label_fields());
+  for (uint32_t field = 0; field < fields.size(); ++field) {
+    if (label.has(field) && !keep_their_type(pack.labels, fields[field], choice.json_key())) {
+      return false;
+    }
+  }
+  return true;
+}
+
 // The pack's table of labels stands for the field that the pack was made with.
 void serve_fields_of(const Pack& pack, const OpenOptions& options, OpenedImages& images) {
   FieldChoice& choice = images.choice;
@@ -37,8 +48,11 @@ void serve_fields_of(const Pack& pack, const OpenOptions& options, OpenedImages&
   if (choice.image.empty()) choice.image = pack.image_field;
   if (takes_own_labels) choice.label = pack.label_field;
   if (!takes_own_labels) images.classes.clear();
+  // Labels that were no numbers in the pack's source do not become any.
+  choice.keeps_label_types |= takes_own_labels && !pack.has_label_table && !choice.label.empty();
 
-  const bool takes_table = takes_own_labels && pack.has_label_table;
+  const bool takes_table = takes_own_labels && pack.has_label_table &&
+                           (!choice.keeps_label_types || table_keeps_types(pack, choice));
   FieldChoice scanned = choice;
   scanned.has_labels = choice.has_labels && !takes_table;
   ChosenShard all = choose_in_table(*pack.table, scanned, "pack", options, images);
@@ -108,17 +122,34 @@ OpenedImages of_records(const std::string& path, const FolderRecords& found,
 }
 
 OpenedImages of_folder(const std::string& path, const OpenOptions& options, FileSystem& files) {
+  constexpr std::string_view kTakeAll =
+      "To take the images at any depth, with the files of their stems as fields, name a field, as "
+      "in --label-field txt.";
   ImageFolder folder = list_image_folder(
       path, {.classes = options.classes, .cache = chosen_cache(options.cache)}, files);
+  if (folder.images_in_root > folder.store->size()) {
+    throw UsageError(
+        fmt::format("{} holds {} images itself and only {} in subfolders, so it is neither flat "
+                    "nor a folder of "
+                    "classes. {}",
+                    printable(path), folder.images_in_root, folder.store->size(), kTakeAll));
+  }
+  // Fewer are strays, and not a caption or a box for each image.
+  if (2 * folder.other_files > folder.store->size()) folder.warnings.emplace_back(kTakeAll);
   return {DatasetKind::kFolder,      {path}, folder.store, folder.labels, std::move(folder.classes),
           std::move(folder.warnings)};
 }
 
-// A folder of classes, or else a flat one, whose files of one stem are a sample.
+// A folder of classes, or else one whose files of one stem are a sample: it is flat, or the user
+// has named a field.
 OpenedImages of_classes_or_flat(const std::string& path, const FolderSurvey& found,
                                 const OpenOptions& options, FileSystem& files) {
-  if (found.has_images && !found.has_subfolders) {
-    return of_records(path, list_records(path, files, [&] { options.poll(); }), options);
+  const auto list = [&] { return list_records(path, files, [&] { options.poll(); }); };
+  const FieldChoice& choice = options.fields;
+  const bool names_field =
+      !choice.image.empty() || (!choice.label.empty() && choice.label != "cls");
+  if (names_field || (found.has_images && !found.has_subfolders)) {
+    return of_records(path, list(), options);
   }
   try {
     if (options.takes_folders) return of_folder(path, options, files);
@@ -127,8 +158,8 @@ OpenedImages of_classes_or_flat(const std::string& path, const FolderSurvey& fou
         "or make a pack of it with `stoker pack`.",
         printable(path)));
   } catch (const UsageError&) {
-    if (!found.has_images) throw;
-    const FolderRecords records = list_records(path, files, [&] { options.poll(); });
+    const FolderRecords records = list();
+    refuse_nested_shards(path, records);
     if (!records.is_flat) throw;
     return of_records(path, records, options);
   }

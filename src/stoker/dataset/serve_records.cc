@@ -220,6 +220,7 @@ ChosenShard choose_in_table(const RecordTable& table, const FieldChoice& choice,
                                .kind = kind,
                                .label = label,
                                .readers = affordable_threads(kLabelReaders),
+                               .keys_are_inferred = images.kind == DatasetKind::kFolder,
                                .poll = [&] { options.poll(); }};
   ChosenSamples samples = choose_samples(table, choice, source, problems);
   for (const std::string& problem : problems) report_problem(options, problem);

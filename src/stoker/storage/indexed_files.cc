@@ -104,7 +104,7 @@ std::unique_ptr<ReadableFile> IndexedFiles::open(size_t number) const {
 
 IoError IndexedFiles::changed(size_t number) const {
   return {EINVAL, fmt::format("{} has changed since it was opened, so its samples are no longer "
-                              "those of this dataset. Make the dataset anew with Shards().",
+                              "those of this dataset. Make the dataset anew.",
                               printable(path(number)))};
 }
 

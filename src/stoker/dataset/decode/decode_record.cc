@@ -99,7 +99,7 @@ std::string OpenRecord::name_of_member(size_t number) const {
 void OpenRecord::check_member(size_t number) const {
   try {
     if (type_of(number) == FieldType::kImage) return check_content(contents_[number]);
-    const std::string fault = fault_in_text(contents_[number].bytes, type_of(number));
+    const std::string fault = fault_in_field(contents_[number].bytes, type_of(number));
     if (!fault.empty()) throw ImageError(fault);
   } catch (...) {
     std::rethrow_exception(with_image_name(std::current_exception(), name_of_member(number),

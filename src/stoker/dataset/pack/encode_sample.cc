@@ -81,7 +81,9 @@ PackMember SampleEncoding::encode_member(size_t number, const PackEncoding& enco
   try {
     const Content content = table.content(
         origin_.row, member, bytes_.view().subspan(pieces_[number].offset, pieces_[number].size));
-    if (table.fields()[member.field].type != FieldType::kImage) return plain_member(content.bytes);
+    if (const FieldType type = table.fields()[member.field].type; type != FieldType::kImage) {
+      return field_member(content.bytes, type, [&] { return table.name(origin_.row, &member); });
+    }
     // Where the user has named the image, any other is neither shrunk nor held against the sample.
     const bool is_other = !source_->contents().image_field.empty() && !source_->fields().empty() &&
                           origin_.chosen != number;

@@ -47,6 +47,7 @@ Json encode_fields(const Fields& fields) {
     array.push_back({{"name", encode_name(field.spelling)},
                      {"type", std::string(name_of(field.type))},
                      {"column", field.is_column},
+                     {"mode", encode_name(field.mode)},
                      {"classes", encode_names(field.classes)}});
   }
   return array;
@@ -124,7 +125,8 @@ class JsonFields {
     for (int number = 0; number < kFieldTypes; ++number) {
       const auto type = static_cast<FieldType>(number);
       if (text(object, "type") != name_of(type)) continue;
-      return {name(object, "name"), type, flag(object, "column"), classes(object)};
+      return {name(object, "name"), type, flag(object, "column"), classes(object),
+              name(object, "mode")};
     }
     reject("type");
   }

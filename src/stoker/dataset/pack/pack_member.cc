@@ -7,6 +7,7 @@
 
 #include "stoker/base/hash.h"
 #include "stoker/dataset/decode/decode_content.h"
+#include "stoker/dataset/record/label_member.h"
 #include "stoker/dataset/store/sample_store.h"
 #include "stoker/image/decode.h"
 #include "stoker/image/encode.h"
@@ -141,6 +142,13 @@ PackMember plain_member(ByteView content) {
   const PackEntry entry = {.checksum = hash64(content),
                            .size = static_cast<uint32_t>(content.size())};
   return {Bytes(content), entry, Conversion::kUnchanged, {}};
+}
+
+PackMember field_member(ByteView content, FieldType type,
+                        const std::function<std::string()>& name) {
+  const std::string fault = fault_in_field(content, type);
+  return fault.empty() ? plain_member(content)
+                       : marked(fault, fmt::format("{} {}.", name(), fault));
 }
 
 PackMember marked_member(std::string problem) {

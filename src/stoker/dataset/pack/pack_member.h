@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "stoker/base/bytes.h"
@@ -28,6 +29,9 @@ PackMember image_member(const Content& content, const std::string& name,
 
 // For content that is stored as it is.
 PackMember plain_member(ByteView content);
+
+// Of a field that is no image: the content as it is, or marked if it cannot be decoded as `type`.
+PackMember field_member(ByteView content, FieldType type, const std::function<std::string()>& name);
 
 // For a file that the store could not read, or refused.
 PackMember marked_member(std::string problem);

@@ -23,10 +23,6 @@ constexpr uint64_t kTellingTexts = 32;
 constexpr uint64_t kMostDoubts = 8;
 constexpr size_t kMostLabelsAtOnce = 4096;
 
-std::string no_field(std::string_view field) {
-  return fmt::format("no field \"{}\"", printable(field));
-}
-
 class Chooser {
  public:
   Chooser(const RecordIndex& index, const FieldChoice& choice, const SampleSource& source,
@@ -99,7 +95,10 @@ class Chooser {
     });
     if (samples() == 0 && lacking.empty() && problems_.empty()) lacking = chosen_.skipped;
     report_each(lacking, samples() + lacking.size(), lack_of_image(), kChooseImage);
-    report_each(doubtful, samples(), "several images", kChooseImage);
+    // A choice mends them all, so one is enough to show.
+    const bool are_all_doubtful = doubtful.size() == samples();
+    if (!are_all_doubtful) doubtful.resize(std::min<size_t>(doubtful.size(), 1));
+    report_each(doubtful, doubtful.size(), "several images", kChooseImage);
   }
 
   // Among images, a lone member of a field that no image has beside it is no sample: a README.
@@ -136,12 +135,21 @@ class Chooser {
   }
 
   int64_t count_images() const {
+    const FieldRanks& images = source_.keys_are_inferred ? any_image_ : image_;
     return std::ranges::count_if(members_,
-                                 [this](const Member& one) { return image_.has(one.field); });
+                                 [&](const Member& one) { return images.has(one.field); });
+  }
+
+  std::string lack_of(const FieldRanks& ranks, std::string_view name) const {
+    for (uint32_t field = 0; field < index_.fields().size(); ++field) {
+      if (!ranks.has(field) || !index_.fields()[field].is_column) continue;
+      return fmt::format("a null in \"{}\"", printable(index_.fields()[field].spelling));
+    }
+    return fmt::format("no field \"{}\"", printable(name));
   }
 
   std::string lack_of_image() const {
-    return choice_.image.empty() ? "no image" : no_field(choice_.image);
+    return choice_.image.empty() ? "no image" : lack_of(image_, choice_.image);
   }
 
   void find_labels() {
@@ -173,7 +181,8 @@ class Chooser {
       }
     }
     report_each(lacking, samples(),
-                no_field(choice_.label.empty() ? "cls" : choice_.label_fields()), kChooseLabel);
+                lack_of(label_, choice_.label.empty() ? "cls" : choice_.label_fields()),
+                kChooseLabel);
     if (has_imageless && numbers_ < samples()) found.kind = FoundLabels::Kind::kOther;
     if (found.kind == FoundLabels::Kind::kNone) found.kind = FoundLabels::Kind::kPlain;
     if (found.kind == FoundLabels::Kind::kPlain) found.numbers = column_.finish();
@@ -192,8 +201,13 @@ class Chooser {
     source_.poll();
     for_each_in_parallel(wanted_.size(), source_.readers, [this](size_t i) {
       WantedLabel& label = wanted_[i];
-      if (may_hold_numbers(index_.fields()[label.member.field], choice_.json_key())) {
-        label.parsed = source_.label(label.row, label.member);
+      const FieldInfo& field = index_.fields()[label.member.field];
+      if (!may_hold_numbers(field, choice_.json_key())) return;
+      label.parsed = source_.label(label.row, label.member);
+      const std::optional<Labels>& numbers = label.parsed.numbers;
+      if (choice_.keeps_label_types && label.parsed.kind != ParsedLabel::Kind::kBad &&
+          !(numbers && keep_their_type(*numbers, field, choice_.json_key()))) {
+        label.parsed = {};
       }
     });
     for (const WantedLabel& label : wanted_) add_label(label);
@@ -206,9 +220,9 @@ class Chooser {
 
   void add_label(const WantedLabel& label) {
     FoundLabels& found = chosen_.labels;
-    const auto problem = [&] {
+    const auto problem = [&](std::string_view advice) {
       return fmt::format("{} in {} {}.\n{}", printable(index_.path(label.row, label.member)),
-                         source_.place, label.parsed.problem, kChooseLabel);
+                         source_.place, label.parsed.problem, advice);
     };
     switch (label.parsed.kind) {
       case ParsedLabel::Kind::kNumbers:
@@ -219,13 +233,16 @@ class Chooser {
         ++found.texts;
         [[fallthrough]];
       case ParsedLabel::Kind::kGap:
-        if (found.doubts.size() < kMostDoubts) found.doubts.add(problem());
+        if (found.doubts.size() < kMostDoubts) {
+          found.doubts.add(problem(fmt::format(
+              "{} If the labels are meant as text, pass target_transform=str.", kChooseLabel)));
+        }
         break;
       case ParsedLabel::Kind::kOther:
         found.kind = FoundLabels::Kind::kOther;
         break;
       case ParsedLabel::Kind::kBad:
-        problems_.push_back(problem());
+        problems_.push_back(problem(kChooseLabel));
         break;
     }
   }

@@ -51,6 +51,8 @@ struct SampleSource {
   std::function<std::string(const Member& member)> obstacle = {};
   // Whether the source ends at a fault, so that what a sample lacks may lie past it.
   bool is_cut = false;
+  // Whether an image under another field's name may be a sample that was taken for a field.
+  bool keys_are_inferred = false;
   // Called now and then. It may throw anything but a DataError to cancel.
   std::function<void()> poll = [] {};
 };

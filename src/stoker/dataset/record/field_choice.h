@@ -34,6 +34,8 @@ struct FieldChoice {
   std::string label = {};
   bool has_labels = true;
   Use use = Use::kImages;
+  // Whether each label must keep the type that its field gives it: "007" a text, [1, 2] a list.
+  bool keeps_label_types = false;
 };
 
 // The user's preference among the fields of one index.

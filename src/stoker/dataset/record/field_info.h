@@ -40,6 +40,7 @@ struct FieldInfo {
   // Whether it is a column of a table. A sample that lacks it then has a null there.
   bool is_column = false;
   std::vector<std::string> classes = {};  // the names that its numbers stand for, if known
+  std::string mode = {};                  // Pillow's mode that its images are to get, if any
 };
 
 using Fields = std::vector<FieldInfo>;

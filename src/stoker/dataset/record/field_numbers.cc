@@ -10,8 +10,9 @@ namespace stoker {
 uint16_t FieldNumbers::add(const FieldInfo& field, std::string_view place) {
   const auto next = static_cast<uint16_t>(fields_.size());
   const uint16_t number =
-      field.is_column ? columns_.try_emplace({field.spelling, field.type}, next).first->second
-                      : members_.try_emplace(field.spelling, next).first->second;
+      field.is_column
+          ? columns_.try_emplace({field.spelling, field.type, field.mode}, next).first->second
+          : members_.try_emplace(field.spelling, next).first->second;
   if (number == kMostFields) {
     throw DataError(fmt::format(
         "{} has over {} different fields, such as \"{}\". A field is all of a name after its first "

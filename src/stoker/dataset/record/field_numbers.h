@@ -26,7 +26,7 @@ class FieldNumbers {
  private:
   Fields fields_;
   std::map<std::string, uint16_t, std::less<>> members_;
-  std::map<std::tuple<std::string, FieldType>, uint16_t> columns_;
+  std::map<std::tuple<std::string, FieldType, std::string>, uint16_t> columns_;
 };
 
 }  // namespace stoker

@@ -1,7 +1,7 @@
 #include "stoker/dataset/record/folder_records.h"
 
 #include <algorithm>
-#include <unordered_set>
+#include <unordered_map>
 #include <utility>
 
 #include "stoker/dataset/folder/file_store.h"
@@ -132,9 +132,17 @@ struct KeyedFile {
   std::string_view path;
 };
 
-// "a.mask.png" is a field of "a" if another file has that stem, but "a.1.png" never is.
-std::string_view key_among(std::string_view stem,
-                           const std::unordered_set<std::string_view>& stems) {
+// What the files are whose names are one stem and an extension.
+struct Stem {
+  bool has_image = false;
+  bool has_other = false;
+  std::string_view key = {};
+};
+
+using Stems = std::unordered_map<std::string_view, Stem>;
+
+// For "a.mask" that is "a", if another file has that stem. "a.1" has none but itself.
+std::string_view shortest_stem_of(std::string_view stem, const Stems& stems) {
   for (size_t dot = stem.find('.', stem.rfind('/') + 1); dot != std::string_view::npos;
        dot = stem.find('.', dot + 1)) {
     const bool is_number = dot + 1 < stem.size() && stem[dot + 1] >= '0' && stem[dot + 1] <= '9';
@@ -143,11 +151,27 @@ std::string_view key_among(std::string_view stem,
   return stem;
 }
 
+// Beside "St.jpg", "St.Louis.jpg" is a photograph of its own. An image is a field of another only
+// if it has no caption or the like itself, and other samples have that field too.
+void choose_keys(Stems& stems) {
+  std::unordered_map<std::string_view, uint64_t> uses;  // of each ending, such as ".mask"
+  uint64_t samples = 0;
+  for (auto& [name, stem] : stems) {
+    stem.key = shortest_stem_of(name, stems);
+    if (stem.has_image) ++(stem.key == name ? samples : uses[name.substr(stem.key.size())]);
+  }
+  for (auto& [name, stem] : stems) {
+    if (stem.key == name || !stem.has_image || !stems.at(stem.key).has_image) continue;
+    const bool is_common = uses[name.substr(stem.key.size())] >= std::min<uint64_t>(2, samples);
+    if (stem.has_other || !is_common) stem.key = name;
+  }
+}
+
 // Sorted. Files without an extension go to `others`.
 std::vector<KeyedFile> keyed_files(const std::vector<std::string>& paths,
                                    std::vector<std::string>& others) {
   std::vector<KeyedFile> keyed;
-  std::unordered_set<std::string_view> stems;
+  Stems stems;
   for (const std::string_view path : paths) {
     const size_t dot = path.find_last_of("./");
     if (dot == std::string_view::npos || path[dot] == '/') {
@@ -155,9 +179,11 @@ std::vector<KeyedFile> keyed_files(const std::vector<std::string>& paths,
       continue;
     }
     keyed.push_back({path.substr(0, dot), path});
-    stems.insert(keyed.back().key);
+    Stem& stem = stems[keyed.back().key];
+    (looks_like_image(path) ? stem.has_image : stem.has_other) = true;
   }
-  for (KeyedFile& file : keyed) file.key = key_among(file.key, stems);
+  choose_keys(stems);
+  for (KeyedFile& file : keyed) file.key = stems.at(file.key).key;
   std::ranges::sort(keyed, [](const KeyedFile& a, const KeyedFile& b) {
     return a.key == b.key ? comes_before(a.path, b.path) : comes_before(a.key, b.key);
   });

@@ -11,6 +11,7 @@
 #include "stoker/base/error.h"
 #include "stoker/storage/byte_count.h"
 #include "stoker/text/integer_in.h"
+#include "stoker/text/strings.h"
 #include "stoker/text/text.h"
 
 namespace stoker {
@@ -45,17 +46,39 @@ std::string_view described(std::string_view description, std::string_view key, c
   return description.substr(start + 1, end - start - 1);
 }
 
-// Nothing for an array that is sound, but no number or vector of a type that labels have.
-std::optional<Labels> parse_numpy(ByteView content) {
+struct NumpyHeader {
+  size_t start;            // of the values
+  std::string_view type;   // as in "<f4", or empty for records
+  std::string_view sizes;  // as in "3, 4"
+};
+
+NumpyHeader numpy_header(ByteView content) {
+  if (!as_text(content).starts_with(kNumpyMagic)) throw DataError("is not in NumPy's format");
   if (content.size() < 12) throw DataError("has a damaged NumPy header");
   const bool is_short = content[6] == 1;
   const size_t start = is_short ? size_t{10} + load<uint16_t>(&content[8])
                                 : size_t{12} + load<uint32_t>(&content[8]);
   const std::string_view description = as_text(content).substr(0, start);
-  if (description.find("'descr': [") != std::string_view::npos) return std::nullopt;
-  const std::string_view type = described(description, "'descr'", '\'', '\'');
-  const std::string_view sizes = described(description, "'shape'", '(', ')');
+  const bool has_records = description.find("'descr': [") != std::string_view::npos;
+  return {start, has_records ? "" : described(description, "'descr'", '\'', '\''),
+          described(description, "'shape'", '(', ')')};
+}
 
+// Each value has at least as many bytes as the number in its type says.
+void check_numpy(ByteView content) {
+  const auto [start, type, sizes] = numpy_header(content);
+  double bytes = integer_in<uint32_t>(type.substr(std::min<size_t>(2, type.size()))).value_or(0);
+  for (const std::string_view size : split_at_any(sizes, ", ")) {
+    bytes *= static_cast<double>(integer_in<uint64_t>(size).value_or(1));
+  }
+  if (static_cast<double>(start) + bytes > static_cast<double>(content.size())) {
+    throw DataError("is cut short: it is smaller than its NumPy header states");
+  }
+}
+
+// Nothing for an array that is sound, but no number or vector of a type that labels have.
+std::optional<Labels> parse_numpy(ByteView content) {
+  const auto [start, type, sizes] = numpy_header(content);
   std::vector<int64_t> shape;
   if (!sizes.empty()) {
     const auto length = integer_in<int32_t>(sizes.substr(0, sizes.size() - 1));
@@ -241,11 +264,18 @@ bool may_hold_numbers(const FieldInfo& field, std::string_view json_key) {
   return field.type != FieldType::kImage && field.type != FieldType::kArrays;
 }
 
+bool keep_their_type(const Labels& numbers, const FieldInfo& field, std::string_view json_key) {
+  return json_key.empty() && numbers.shape().empty() &&
+         (field.is_column || field.type == FieldType::kInteger);
+}
+
 ParsedLabel parse_label(ByteView content, const FieldInfo& field, std::string_view json_key) {
   try {
     return parse_sound_label(content, field, json_key);
   } catch (const DataError& error) {
-    return {ParsedLabel::Kind::kBad, {}, error.what()};
+    // Among captions, one in another encoding is a bad sample, which a loader may replace.
+    const bool is_caption = field.type == FieldType::kText && json_key.empty();
+    return {is_caption ? ParsedLabel::Kind::kGap : ParsedLabel::Kind::kBad, {}, error.what()};
   }
 }
 
@@ -256,12 +286,16 @@ ParsedLabel read_label(const FieldInfo& field, std::string_view json_key, uint64
   return {ParsedLabel::Kind::kBad, {}, too_large(size, kMaxLabelBytes)};
 }
 
-std::string fault_in_text(ByteView content, FieldType type) {
+std::string fault_in_field(ByteView content, FieldType type) {
   const std::string_view text = as_text(content);
   const bool is_json = type == FieldType::kJson || type == FieldType::kValue;
-  if (type != FieldType::kText && type != FieldType::kInteger && !is_json) return {};
+  if (type == FieldType::kArrays && text.rfind("PK\x05\x06") == std::string_view::npos) {
+    return "is not a whole .npz file";
+  }
   if (type == FieldType::kText && is_utf8(text)) return {};
   try {
+    if (type == FieldType::kArray) check_numpy(content);
+    if (type != FieldType::kText && type != FieldType::kInteger && !is_json) return {};
     const Json value = parse_as_python_does(plain_text(text));
     if (is_json ? !value.is_discarded() : label_of(value, true).has_value()) return {};
     return fmt::format("is not {}: it holds {}", is_json ? "valid JSON" : "a whole number",

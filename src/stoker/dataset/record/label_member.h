@@ -38,6 +38,9 @@ struct ParsedLabel {
 // False where the field's type tells that its labels are kOther.
 bool may_hold_numbers(const FieldInfo& field, std::string_view json_key);
 
+// Whether the labels that were parsed from this field are just what decoding it gives.
+bool keep_their_type(const Labels& numbers, const FieldInfo& field, std::string_view json_key);
+
 // Parses a member as numbers, if it can: NumPy's format, or UTF-8 text that holds a number or a
 // JSON array of numbers. With a `json_key`, the label is that value of a JSON object. Integers are
 // int64 and other numbers float64. A field "cls" allows one whole number only.
@@ -47,8 +50,8 @@ ParsedLabel parse_label(ByteView content, const FieldInfo& field, std::string_vi
 ParsedLabel read_label(const FieldInfo& field, std::string_view json_key, uint64_t size,
                        const std::function<ByteView()>& content);
 
-// What keeps the content from being decoded as text, an integer or JSON, if it has such a type: the
-// rest of a sentence as above, or nothing.
-std::string fault_in_text(ByteView content, FieldType type);
+// What keeps the content from being decoded as its type, unless that is an image: the rest of a
+// sentence as above, or nothing.
+std::string fault_in_field(ByteView content, FieldType type);
 
 }  // namespace stoker

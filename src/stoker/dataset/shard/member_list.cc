@@ -19,6 +19,7 @@ MemberList MemberList::read(RecordReader& record) {
     RecordReader::require(type < kFieldTypes);
     field.type = static_cast<FieldType>(type);
     field.is_column = record.number() != 0;
+    field.mode = as_text(record.block());
     for (uint64_t names = record.number(); names > 0; --names) {
       field.classes.emplace_back(as_text(record.block()));
     }
@@ -42,6 +43,7 @@ void MemberList::write(RecordWriter& record) const {
     record.add_block(as_bytes(field.spelling));
     record.add_number(static_cast<uint64_t>(field.type));
     record.add_number(field.is_column ? 1 : 0);
+    record.add_block(as_bytes(field.mode));
     record.add_number(field.classes.size());
     for (const std::string& name : field.classes) record.add_block(as_bytes(name));
   }

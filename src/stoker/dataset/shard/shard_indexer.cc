@@ -55,8 +55,8 @@ ShardIndexer::Result ShardIndexer::index(const std::string& path, IfBusy if_busy
   shard.stamp = files_.current_status(path).stamp;
   if (is_named_as_table(path)) shard.cells = cells_of(path);
   const std::string subject =
-      fmt::format("{1}{0}{2}{0}{3}{0}{4}{0}{5}", '\0', path, choice_.image, choice_.label,
-                  choice_.has_labels, static_cast<int>(choice_.use));
+      fmt::format("{1}{0}{2}{0}{3}{0}{4}{0}{5}{0}{6}", '\0', path, choice_.image, choice_.label,
+                  choice_.has_labels, static_cast<int>(choice_.use), choice_.keeps_label_types);
   const uint64_t name = hash64(as_bytes(subject));
   const std::string kept = join_path(folder_, fmt::format("{:016x}.tar-index", name));
   shard.index_stamp = name ^ hash_of(shard.stamp);

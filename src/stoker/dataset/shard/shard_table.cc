@@ -15,6 +15,7 @@
 #include "stoker/storage/byte_count.h"
 #include "stoker/storage/gzip_file.h"
 #include "stoker/storage/indexed_files.h"
+#include "stoker/storage/open_files.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
 #include "stoker/text/text.h"
@@ -30,17 +31,6 @@ std::vector<IndexedFiles::File> files_of(const Shards& shards) {
   std::vector<IndexedFiles::File> files;
   files.reserve(shards.size());
   for (const IndexedShard& shard : shards) files.push_back({shard.path, hash_of(shard.stamp)});
-  return files;
-}
-
-// None at all where the shards are tars.
-std::vector<IndexedFiles::File> cells_of(const Shards& shards) {
-  std::vector<IndexedFiles::File> files;
-  for (size_t number = 0; number < shards.size(); ++number) {
-    if (shards[number].cells.empty()) continue;
-    files.resize(number);
-    files.push_back({shards[number].cells});
-  }
   return files;
 }
 
@@ -67,9 +57,7 @@ class ShardTable final : public RecordTable, public ShardFiles {
                [this, choice](size_t number, const ReadableFile& file) {
                  return has_same_samples(shards_[number], file, choice);
                }),
-        cells_(files, cells_of(shards_), [this](size_t number, const ReadableFile& file) {
-          return cells_fit(file, shards_[number].stamp);
-        }) {
+        cells_(shards_.size()) {
     for (IndexedShard& shard : shards_) {
       MemberList& list = shard.index.members;
       starts_.push_back(starts_.back() + list.size());
@@ -78,6 +66,12 @@ class ShardTable final : public RecordTable, public ShardFiles {
         own.push_back(numbers_.add(field, printable(shard.path)));
       }
       shard.index.samples = {};
+    }
+    // So that the user may delete the cache under a running job.
+    for (size_t number = 0; number < shards_.size() && cells_.all_fit(); ++number) {
+      if (!shards_[number].cells.empty() && shards_[number].index.members.size() > 0) {
+        read_cells(number, 0, {});
+      }
     }
   }
 
@@ -122,10 +116,7 @@ class ShardTable final : public RecordTable, public ShardFiles {
     return hint_to_verify(shards_[shard_of(row)].path);
   }
 
-  void begin_pass() const override {
-    files_.begin_pass();
-    cells_.begin_pass();
-  }
+  void begin_pass() const override { files_.begin_pass(); }
 
   bool reads_are_cheap() const override { return files_.all_stay_open(); }
 
@@ -188,10 +179,20 @@ class ShardTable final : public RecordTable, public ShardFiles {
     }
     out.reset(listed.size);
     if (out.empty()) return;
-    const bool is_in_shard = place_of(listed) == MemberPlace::kShard;
-    const size_t count = is_in_shard ? read_span(number, listed.offset, out.span())
-                                     : cells_.read(number, listed.offset, out.span());
-    if (count != out.size()) throw(is_in_shard ? files_ : cells_).changed(number);
+    const size_t count = place_of(listed) == MemberPlace::kShard
+                             ? read_span(number, listed.offset, out.span())
+                             : read_cells(number, listed.offset, out.span());
+    if (count != out.size()) throw files_.changed(number);
+  }
+
+  // A file of cells is only ever replaced, so one that is open stays right.
+  size_t read_cells(size_t number, uint64_t offset, std::span<uint8_t> out) const {
+    if (const ReadableFile* kept = cells_.kept(number)) return kept->read(offset, out);
+    std::unique_ptr<ReadableFile> file = file_system_.open(shards_[number].cells);
+    if (!cells_fit(*file, shards_[number].stamp)) throw files_.changed(number);
+    const size_t count = file->read(offset, out);
+    cells_.offer(number, std::move(file));
+    return count;
   }
 
   // A table that somebody else has written must not send requests to hosts of its choice.
@@ -241,7 +242,7 @@ class ShardTable final : public RecordTable, public ShardFiles {
   std::vector<std::vector<uint16_t>> field_numbers_;  // for each field of each shard
   ReadOnlyFileSystem& file_system_;
   const IndexedFiles files_;
-  const IndexedFiles cells_;
+  const OpenFiles cells_;
 
   mutable std::mutex mutex_;
   // Guarded by mutex_.

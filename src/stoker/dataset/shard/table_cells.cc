@@ -30,7 +30,8 @@ struct Cell {
 FieldInfo column_of(const TableHelper::Message& message) {
   auto names = nlohmann::json::parse(as_text(message.body.view())).get<std::vector<std::string>>();
   FieldInfo column = {names.at(0), static_cast<FieldType>(message.number), true};
-  column.classes.assign(names.begin() + 1, names.end());
+  column.mode = names.at(1);
+  column.classes.assign(names.begin() + 2, names.end());
   // img2dataset names a column of bytes as it would a tar's member: "jpg".
   if (column.type == FieldType::kBytes && type_of_field(column.spelling) == FieldType::kImage) {
     column.type = FieldType::kImage;

@@ -22,7 +22,7 @@ class TableHelper {
  public:
   enum class Kind : uint8_t {
     kRead,    // Asks for the bytes at the number's offset; the body has their count.
-    kColumn,  // The number is its FieldType. The body is a JSON array: its name, then its classes.
+    kColumn,  // The number is its FieldType. The body lists its name, mode and classes in JSON.
     kCells,   // The body is to be appended to the file of cells.
     // The number counts more rows. Column by column, the body has 24 bytes for each cell: its
     // MemberPlace or 3 for a null, its offset and its size.

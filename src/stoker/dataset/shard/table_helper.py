@@ -142,6 +142,17 @@ def tagged(value: Any, has_images: bool) -> Any:
     return tag("decimal" if "Decimal" in kinds else "text", str(value))
 
 
+def with_json_parsed(value: Any, kind: Any) -> Any:
+    """pyarrow gives the values of Arrow's JSON type as text."""
+    if value is None or "arrow.json" not in str(kind):
+        return value
+    if pa.types.is_struct(kind):
+        return {part.name: with_json_parsed(value[part.name], part.type) for part in kind}
+    if isinstance(value, list):
+        return [with_json_parsed(item, kind.field(0).type) for item in value]
+    return json.loads(value) if isinstance(value, str) else value
+
+
 def class_names(feature: Any) -> list[str]:
     """Of a ClassLabel, or of a list of them."""
     if isinstance(feature, list):
@@ -160,11 +171,16 @@ def describe(field: Any, feature: Any) -> tuple[int, Callable[[Any], bytes | str
         return IMAGE, lambda value: value["path"] if value["bytes"] is None else value["bytes"]
     if is_binary(kind):
         return BYTES, lambda value: value
-    if str(kind).removeprefix("large_").startswith("string"):
+    has_json = "arrow.json" in str(field.type)
+    if str(kind).removeprefix("large_").startswith("string") and not has_json:
         return TEXT, str.encode
+
+    def parsed(value: Any) -> Any:
+        return with_json_parsed(value, field.type) if has_json else value
+
     if fits_json(kind):
-        return JSON, lambda value: json.dumps(value, default=float).encode()
-    return VALUE, lambda value: json.dumps(tagged(value, has_images)).encode()
+        return JSON, lambda value: json.dumps(parsed(value), default=float).encode()
+    return VALUE, lambda value: json.dumps(tagged(parsed(value), has_images)).encode()
 
 
 def groups_of(table: Table) -> tuple[Any, Iterator[Any]]:
@@ -193,7 +209,9 @@ def convert(table: Table, cells_size: int) -> None:
     features = notes.get("info", {}).get("features") or {}
     columns = [describe(field, features.get(field.name)) for field in schema]
     for field, (kind, _) in zip(schema, columns, strict=True):
-        names = [field.name, *class_names(features.get(field.name))]
+        feature = features.get(field.name)
+        mode = kind == IMAGE and feature and feature.get("mode")
+        names = [field.name, mode or "", *class_names(feature)]
         send(COLUMN, kind, json.dumps(names).encode())
 
     for batches in groups:
