@@ -120,7 +120,8 @@ void bind_ledger(nb::module_& module) {
           },
           "folder"_a, "rank"_a, "world_size"_a)
       .def("set_facts", set_facts, "facts"_a)
-      .def("add_batch", add_batch, "loader"_a, "background"_a, "indices"_a, "fields"_a, "own_rows"_a = nb::none())
+      .def("add_batch", add_batch, "loader"_a, "background"_a, "indices"_a, "fields"_a,
+           "own_rows"_a = nb::none())
       .def("count_evaluation_batch", &Writer::count_evaluation_batch)
       .def(
           "add",

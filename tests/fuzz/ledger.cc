@@ -114,7 +114,7 @@ class ChosenLedger {
     };
     static const ledger::NameSlots all = {names({"w", "b\x1b"}), names({"w"}), names({}),
                                           names({"torch", "numpy"}),
- names({"torch loading 0", "torch backward 1"})};
+                                          names({"torch loading 0", "torch backward 1"})};
     return all;
   }
 

@@ -190,7 +190,10 @@ def rows_seen():
         return columns | {"number": np.array(columns["number"]), "epoch": None}
 
     model = nn.Linear(1, 1)
-    micro_batches, loader = stoker.ddp.MicroBatches(model, SIZE), loader_of(data, collate_fn=collate)
+    micro_batches, loader = (
+        stoker.ddp.MicroBatches(model, SIZE),
+        loader_of(data, collate_fn=collate),
+    )
     seen = []
     with torch.no_grad():
         for step, batch in enumerate(batch for _ in range(2) for batch in loader):

@@ -40,7 +40,9 @@ def test_every_number_of_ranks_gives_the_same_bits(tmp_path):
     common |= {"buckets": (jobs.in_small_buckets, "resnet"), "by hand": (jobs.sliced_by_hand,)}
     others = {"rows": (jobs.rows_seen,), "bytes": (jobs.bytes_sent,)}
     run_ranks(4, jobs.killed, TRAININGS, tmp_path, killed=True)
-    resumes = {f"resumed {name}": (jobs.resumed, a, tmp_path / name) for name, a in TRAININGS.items()}
+    resumes = {
+        f"resumed {name}": (jobs.resumed, a, tmp_path / name) for name, a in TRAININGS.items()
+    }
     more = {
         None: {"one step": (jobs.one_step,)},
         2: resumes | {"refusals": (jobs.refusals,)},
@@ -120,7 +122,9 @@ def test_diff_compares_across_numbers_of_ranks(tmp_path):
         record(f"{outside}-1", None, outside=outside)
         record(f"{outside}-2", 2, outside=outside)
         report = diff(f"{outside}-1", f"{outside}-2")
-        assert (report["step"], report["kind"], words in report["fix"]) == (0, "ranks", True), report
+        assert (report["step"], report["kind"], words in report["fix"]) == (0, "ranks", True), (
+            report
+        )
 
 
 @pytest.mark.parametrize("kind", jobs.MODELS)
@@ -151,7 +155,9 @@ def test_the_gradients_are_those_of_plain_accumulation(kind):
             assert ours.grad is None or ours.grad.stride() == ours.stride()
         for name, buffer in model.named_buffers():
             torch.testing.assert_close(buffer, sum(end[name] for end in ends), check_dtype=False)
-    assert [len(labels) for _, labels, _ in parts] == [4] * 4 + ([4, 1] if kind == "transformer" else [5])
+    assert [len(labels) for _, labels, _ in parts] == [4] * 4 + (
+        [4, 1] if kind == "transformer" else [5]
+    )
 
 
 def run(micro_batches, model, batch):
@@ -289,7 +295,9 @@ def test_a_devices_generator_is_seeded_and_put_back(monkeypatch):
     calls = []
     monkeypatch.setattr(torch.cuda, "get_rng_state", lambda device: f"state of {device}")
     monkeypatch.setattr(torch.cuda, "set_rng_state", lambda *given: calls.append(given))
-    monkeypatch.setattr(torch.cuda, "device", lambda device: calls.append(device) or torch.no_grad())
+    monkeypatch.setattr(
+        torch.cuda, "device", lambda device: calls.append(device) or torch.no_grad()
+    )
     monkeypatch.setattr(torch.cuda, "manual_seed", calls.append)
     cards = torch.device("cuda", 0), torch.device("cuda", 5)
     for card, key in zip((*cards, cards[0]), (7, 7, 8), strict=True):
@@ -308,7 +316,9 @@ def test_the_random_numbers_and_the_order_of_additions_never_change():
     values = torch.tensor([1e8, 1, -1e8, 1, 3, 1e-3, 7]).view(7, 1)
     for rows in micro_batches(next(iter(stoker.DataLoader(values, 7, seed=1)))):
         model(rows).backward()
-        draws.append((torch.randint(1000, ()).item(), random.getrandbits(9), np.random.randint(1000)))
+        draws.append(
+            (torch.randint(1000, ()).item(), random.getrandbits(9), np.random.randint(1000))
+        )
     a, b, c, d, e, f, g = values
     assert model.weight.grad.item() == ((((a + b) + (c + d)) + ((e + f) + g)) / 7).item()
     assert draws[::6] == [(87, 113, 704), (223, 80, 964)]

@@ -283,7 +283,9 @@ def test_the_trace_replaces_a_verdict_on_a_kernel(desk, trainer, mode, options, 
     desk.json(0, trainer(mode, "cured"), *options)
 
 
-@pytest.mark.parametrize(("generator", "words"), [("torch", "aten.randint"), ("random", "the line")])
+@pytest.mark.parametrize(
+    ("generator", "words"), [("torch", "aten.randint"), ("random", "the line")]
+)
 def test_the_line_of_an_extra_draw_is_named(desk, trainer, generator, words):
     report = desk.json(1, trainer(generator))
     assert report["draws"] == {"generator": generator, "phase": "loop", "run": "B", "step": 2}

@@ -121,12 +121,19 @@ def test_under_transformers_trainer(tmp_path):
 
     assert draws(at("plain"), at("evaluates"), "set_rng_state") == ("torch", "evaluation", "B", 2)
     check_identical(at("plain"), at("shielded"))
-    assert draws(at("recomputes"), at("plain"), "preserve_rng_state") == ("torch", "backward", "A", 0)
+    assert draws(at("recomputes"), at("plain"), "preserve_rng_state") == (
+        "torch",
+        "backward",
+        "A",
+        0,
+    )
     check_identical(at("plain"), at("preserves"))
     check(at("slow"), at("fast"), 1, "weights", "untrained")
 
 
-@pytest.mark.parametrize(("whole_step", "steps", "kind"), [(False, 4, None), (True, 2, "incomplete")])
+@pytest.mark.parametrize(
+    ("whole_step", "steps", "kind"), [(False, 4, None), (True, 2, "incomplete")]
+)
 def test_no_event_is_touched_while_a_graph_is_captured(run, whole_step, steps, kind):
     captured = run(jobs.captured, ranks=1, whole_step=whole_step)
     assert captured.result == ([], True)

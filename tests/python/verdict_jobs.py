@@ -200,7 +200,9 @@ def with_trainer(
     settings |= {"eval_strategy": "steps", "eval_steps": 2} if evaluates else {}
     arguments = transformers.TrainingArguments(str(output), **settings)
     callbacks = [Averaging()] if decay else []
-    trainer = Trainer(model, arguments, train_dataset=data, eval_dataset=Rows(), callbacks=callbacks)
+    trainer = Trainer(
+        model, arguments, train_dataset=data, eval_dataset=Rows(), callbacks=callbacks
+    )
     trainer.train(resume_from_checkpoint=resume and str(resume))
 
 

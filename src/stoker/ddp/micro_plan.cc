@@ -80,7 +80,9 @@ Interval MicroPlan::rows_needed_by(size_t rank) const {
   return rows_of(ranks_.at(rank).must_run && own.size() == 0 ? Interval{0, 1} : own);
 }
 
-Interval MicroPlan::rows_held_by(size_t rank) const { return {starts_.at(rank), starts_.at(rank + 1)}; }
+Interval MicroPlan::rows_held_by(size_t rank) const {
+  return {starts_.at(rank), starts_.at(rank + 1)};
+}
 
 bool MicroPlan::moves_rows() const {
   for (size_t rank = 0; rank < ranks_.size(); ++rank) {

@@ -25,7 +25,7 @@ struct RankRows {
 };
 
 struct MicroBatch {
-  Interval rows;             // among those that the rank has after the move
+  Interval rows;         // among those that the rank has after the move
   Key key;               // of its random numbers
   double weight = 1;     // its share of a whole micro-batch's rows; 0 if it counts for nothing
   size_t additions = 0;  // as SumStack::push() returns

@@ -115,8 +115,8 @@ class Judge {
            "stoker.DataLoader";
   }
 
-  // Whether the loader's samples may draw from the trainer's generators, or from workers' that those
-  // have seeded.
+  // Whether the loader's samples may draw from the trainer's generators, or from workers' that
+  // those have seeded.
   bool draws_from_the_globals() const {
     const std::string workers =
         value_of(evidence_.facts_a, fmt::format("loader{}.num_workers", a_.loader));
@@ -256,14 +256,15 @@ class Judge {
           {"loader"}};
     }
     if (evidence_.resumed && indexed && draws_from_the_globals()) {
-      return {"rng",
-              "The same samples were augmented with other random numbers after the resume: the RNG "
-              "state at the fetch was not the full run's. A checkpoint holds no worker's "
-              "generators, and transformers' Trainer restores the others only after that fetch.",
-              "Use stoker.DataLoader(seed=...), whose augmentations depend only on the seed, the "
-              "epoch and the place in it. Under a Trainer, return it from get_train_dataloader() "
-              "through self.accelerator.prepare(). In a loop of your own, save its state_dict() and "
-              "stoker.rng_state(), and call stoker.set_rng_state(state) before the first fetch."};
+      return {
+          "rng",
+          "The same samples were augmented with other random numbers after the resume: the RNG "
+          "state at the fetch was not the full run's. A checkpoint holds no worker's "
+          "generators, and transformers' Trainer restores the others only after that fetch.",
+          "Use stoker.DataLoader(seed=...), whose augmentations depend only on the seed, the "
+          "epoch and the place in it. Under a Trainer, return it from get_train_dataloader() "
+          "through self.accelerator.prepare(). In a loop of your own, save its state_dict() and "
+          "stoker.rng_state(), and call stoker.set_rng_state(state) before the first fetch."};
     }
     if (!evidence_.generators_in_use.empty()) {
       Cause cause = generator_cause(evidence_);

@@ -134,7 +134,8 @@ Cause kernel_cause(const Evidence& evidence, std::string_view what) {
   const bool is_deterministic = value_of(facts, "switch.deterministic_algorithms") == "True";
   const bool is_serial = value_of(facts, "torch.threads") == "1" && !facts.contains("gpu.model");
   Cause cause{"kernel", "", "", false, suspects, /*needs_trace=*/true};
-  cause.fix = "Give each generator that the script makes a seed, as in numpy.random.default_rng(0).";
+  cause.fix =
+      "Give each generator that the script makes a seed, as in numpy.random.default_rng(0).";
   if (is_deterministic || is_serial) {
     cause.text = fmt::format(
         "{}, and still something {}: a generator outside the global seeds, such as an unseeded "
@@ -159,7 +160,8 @@ Cause untrained_cause(const Evidence& evidence) {
   Cause cause{"untrained", "", "", false, {"command", "script.", "git."}};
   if (evidence.resumed) {
     cause.text = fmt::format(
-        "{}, which no optimizer trains, differs in the first resumed step: the checkpoint lacks it, "
+        "{}, which no optimizer trains, differs in the first resumed step: the checkpoint lacks "
+        "it, "
         "or was saved before its update.",
         name);
     cause.fix =
@@ -187,24 +189,26 @@ Cause untrained_cause(const Evidence& evidence) {
 // For runs that use stoker.ddp.MicroBatches otherwise, or for only a part of what they train.
 std::optional<Cause> micro_batch_cause(const Evidence& evidence) {
   if (const auto size = first_differing(evidence, kMicroBatchFact)) {
-    return Cause{"micro_batches",
-                 fmt::format("The batches are cut into other micro-batches, which have other random "
-                             "numbers and add up in another order: {}.",
-                             describe(*size)),
-                 "Give stoker.ddp.MicroBatches the same size in both runs.",
-                 false,
-                 {"micro_batches."}};
+    return Cause{
+        "micro_batches",
+        fmt::format("The batches are cut into other micro-batches, which have other random "
+                    "numbers and add up in another order: {}.",
+                    describe(*size)),
+        "Give stoker.ddp.MicroBatches the same size in both runs.",
+        false,
+        {"micro_batches."}};
   }
   for (const auto& [run, discord] :
        {std::pair("A", &evidence.discord_a), std::pair("B", &evidence.discord_b)}) {
     if (!*discord || (*discord)->kind != Kind::kGradients) continue;
-    return Cause{"ranks",
-                 fmt::format("In {}, rank {} has another gradient of {} than rank 0: that parameter "
-                             "is not in the model that MicroBatches was given, or a backward() ran "
-                             "outside its loop.",
-                             run, (*discord)->rank, (*discord)->tensor),
-                 "Give stoker.ddp.MicroBatches all that is trained, as in nn.ModuleList([model, "
-                 "loss]), and call backward() only within its loop."};
+    return Cause{
+        "ranks",
+        fmt::format("In {}, rank {} has another gradient of {} than rank 0: that parameter "
+                    "is not in the model that MicroBatches was given, or a backward() ran "
+                    "outside its loop.",
+                    run, (*discord)->rank, (*discord)->tensor),
+        "Give stoker.ddp.MicroBatches all that is trained, as in nn.ModuleList([model, "
+        "loss]), and call backward() only within its loop."};
   }
   return {};
 }
@@ -303,6 +307,20 @@ Cause update_cause(const Evidence& evidence) {
   return cause;
 }
 
+Cause final_cause(const Evidence& evidence) {
+  Cause cause{
+      "final_weights",
+      "All recorded steps are equal and the final weights are not: they were changed after "
+      "the last step",
+      "Make what the script does to the model after training the same in both runs, such as "
+      "loading the best checkpoint or averaging several, and seed what it draws.",
+      false,
+      {"command"}};
+  cause.text += evidence.exact ? "." : ", or in tensors that --every left out.";
+  if (!evidence.exact) cause.fix += " If it does nothing, record both runs without --every.";
+  return cause;
+}
+
 }  // namespace
 
 bool is_seeded(const Facts& facts) {
@@ -317,7 +335,8 @@ bool are_seeded(const Evidence& evidence) {
 std::string determinism_fix(const Facts& facts) {
   return is_seeded(facts)
              ? "The script turns torch's deterministic algorithms off again: remove that."
-             : "Turn on torch's deterministic algorithms: call stoker.deterministic(seed), or start "
+             : "Turn on torch's deterministic algorithms: call stoker.deterministic(seed), or "
+               "start "
                "with `stoker run --deterministic`.";
 }
 
@@ -357,14 +376,7 @@ Cause find_cause(const Evidence& evidence) {
     case Stage::kFinalWeights:
       break;
   }
-  if (!evidence.difference.tensor.empty()) return untrained_cause(evidence);
-  return {"final_weights",
-          "All recorded steps are equal and the final weights are not: they were changed after the "
-          "last step, or in tensors that --every left out.",
-          "Record both runs without --every. If the steps are still equal, look at what the script "
-          "does after training.",
-          false,
-          {"command"}};
+  return evidence.difference.tensor.empty() ? final_cause(evidence) : untrained_cause(evidence);
 }
 
 std::optional<FactPair> first_differing(const Evidence& evidence, std::string_view start) {

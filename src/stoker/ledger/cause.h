@@ -17,7 +17,7 @@ struct Evidence {
   Difference difference;
   Facts facts_a;  // as they were in that step
   Facts facts_b;
-  bool resumed = false;  // it is the first step of a run that went on from the other's weights
+  bool resumed = false;   // it is the first step of a run that went on from the other's weights
   bool is_first = false;  // no step was compared before it
   // The random generators whose states differ in that step, and those among them that steps draw
   // from.
@@ -25,7 +25,7 @@ struct Evidence {
   std::vector<std::string> generators_in_use;
   std::map<std::string, ExtraDraws> draws;  // where each began to differ, if that is known
   bool loading_draws = false;               // a run drew from one while it loaded that step
-  uint64_t evaluation_batches_a = 0;  // just before that step
+  uint64_t evaluation_batches_a = 0;        // just before that step
   uint64_t evaluation_batches_b = 0;
   bool batches_seen = false;  // both runs have batches in that step
   bool buffers_differ = false;

@@ -45,7 +45,8 @@ bool stands_alone(const std::vector<Part>& parts, size_t part) {
   Reader reader(path);
   for (Step step; reader.next(step);) {
   }
-  return reader.end() && reader.steps() > 0 && align(path, parts[part + 1].paths.front()).skipped_a == 0;
+  return reader.end() && reader.steps() > 0 &&
+         align(path, parts[part + 1].paths.front()).skipped_a == 0;
 }
 
 class Comparison {
@@ -128,7 +129,8 @@ class Comparison {
 
  private:
   Outcome compare_parts(uint32_t rank, const Part& a, const Part& b, bool is_whole) {
-    const Alignment alignment = options_.align ? align(a.paths.front(), b.paths.front()) : Alignment();
+    const Alignment alignment =
+        options_.align ? align(a.paths.front(), b.paths.front()) : Alignment();
     Pair pair(a, b, alignment);
     bool differs = false;
     uint64_t stop = 0;
@@ -242,7 +244,8 @@ Report compare_runs(const std::string& folder_a, const std::string& folder_b,
 
   Comparison comparison(options);
   for (const auto& [rank, parts] : a.ranks) {
-    if (b.ranks.contains(rank)) comparison.add_rank(rank, parts_at(parts), parts_at(b.ranks.at(rank)));
+    if (b.ranks.contains(rank))
+      comparison.add_rank(rank, parts_at(parts), parts_at(b.ranks.at(rank)));
   }
   Report report = std::move(comparison).report();
   if (std::optional<Cause> missing = missing_rank(a, b)) {

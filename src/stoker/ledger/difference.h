@@ -49,8 +49,8 @@ std::optional<Difference> compare_sections(Stage stage, const Section& a, const 
 // because the model sees only the content.
 std::optional<Difference> compare_batches(const Batch& a, const Batch& b, bool with_text);
 
-// Compares all but the initial weights, the batches, the generators and the local gradients. Modules
-// that no optimizer trains are compared where both runs have them.
+// Compares all but the initial weights, the batches, the generators and the local gradients.
+// Modules that no optimizer trains are compared where both runs have them.
 std::optional<Difference> compare_outcomes(const Step& a, const Step& b);
 
 // A difference in strings, in the number of batches or in local gradients counts only if the step's

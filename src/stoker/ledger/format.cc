@@ -208,8 +208,8 @@ Header decode_header(ByteView bytes) {
     throw DataError("the header's checksum is wrong");
   }
   if (version == 0 || version > kFormatVersion) {
-    throw UsageError(fmt::format("has format version {}, and this Stoker reads versions 1 to {}", version,
-                                 kFormatVersion));
+    throw UsageError(fmt::format("has format version {}, and this Stoker reads versions 1 to {}",
+                                 version, kFormatVersion));
   }
   return header;
 }

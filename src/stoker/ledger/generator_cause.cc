@@ -20,11 +20,12 @@ PhaseWords words_for(Phase phase, bool is_torchs) {
               "Use stoker.DataLoader(seed=...) in both runs, which never draws from the trainer's "
               "generators, or give both runs' loaders the same settings and transforms."};
     case Phase::kForward:
-      return {"in the forward pass",
-              "dropout is on in one run only or meets other shapes, or something else draws "
-              "between the fetch and backward()",
-              "Give both runs the same dropout and the same model.train(). Give whatever else draws "
-              "there, such as logging, a generator of its own."};
+      return {
+          "in the forward pass",
+          "dropout is on in one run only or meets other shapes, or something else draws "
+          "between the fetch and backward()",
+          "Give both runs the same dropout and the same model.train(). Give whatever else draws "
+          "there, such as logging, a generator of its own."};
     case Phase::kBackward:
       return {"in the backward pass",
               "activation checkpointing computes the forward pass again, and unless it preserves "
@@ -35,12 +36,13 @@ PhaseWords words_for(Phase phase, bool is_torchs) {
                   : "Draw outside the checkpointed function, and pass the numbers in: checkpoint() "
                     "preserves only torch's generators. Give a hook a generator of its own."};
     case Phase::kEvaluation:
-      return {"during evaluation",
-              "torch's iter(DataLoader) draws from the global generator, even without shuffling, "
-              "and so do random transforms, sampling, and dropout outside model.eval()",
-              "Take state = stoker.rng_state() before each evaluation, and call "
-              "stoker.set_rng_state(state) after it. If only the loader draws, it is enough to give "
-              "that generator=torch.Generator()."};
+      return {
+          "during evaluation",
+          "torch's iter(DataLoader) draws from the global generator, even without shuffling, "
+          "and so do random transforms, sampling, and dropout outside model.eval()",
+          "Take state = stoker.rng_state() before each evaluation, and call "
+          "stoker.set_rng_state(state) after it. If only the loader draws, it is enough to give "
+          "that generator=torch.Generator()."};
     case Phase::kStart:
     case Phase::kLoop:
       break;
@@ -56,8 +58,9 @@ Cause draws_cause(const ExtraDraws& draws) {
   const std::string who = draws.run == 0 ? std::string("the runs drew unequally many numbers")
                                          : fmt::format("{} drew extra numbers", draws.run);
   return {.kind = "rng",
-          .text = fmt::format("The RNG state of {} differs because {} {}, at step {}. A usual reason: {}.",
-                              draws.generator, who, words.when, draws.step, words.why),
+          .text = fmt::format(
+              "The RNG state of {} differs because {} {}, at step {}. A usual reason: {}.",
+              draws.generator, who, words.when, draws.step, words.why),
           .fix = std::string(words.fix),
           .suspects = {"command", "script.", "loader"},
           .draws = draws};
@@ -86,12 +89,12 @@ Cause generator_cause(const Evidence& evidence) {
   }
   if (evidence.evaluation_batches_a != evidence.evaluation_batches_b) {
     const PhaseWords words = words_for(Phase::kEvaluation, true);
-    return {"rng",
-            fmt::format("The RNG state of {} differs after {} evaluation batches in A and {} in B: "
-                        "{}.",
-                        name, evidence.evaluation_batches_a, evidence.evaluation_batches_b,
-                        words.why),
-            std::string(words.fix)};
+    return {
+        "rng",
+        fmt::format("The RNG state of {} differs after {} evaluation batches in A and {} in B: "
+                    "{}.",
+                    name, evidence.evaluation_batches_a, evidence.evaluation_batches_b, words.why),
+        std::string(words.fix)};
   }
   Cause cause{"rng", "", "", false, {"torch.seed", "env.PL_", "env.STOKER_SEED", "command"}};
   if (evidence.world_size != evidence.world_size_b) {

@@ -36,8 +36,10 @@ std::optional<Cause> find_shortfall(const Pair& pair, bool must_end_together) {
       {"command"}};
 }
 
-void differ_at_the_end(const std::string& module, Outcome& outcome) {
-  outcome.evidence.emplace().difference = {.stage = Stage::kFinalWeights, .tensor = module};
+void differ_at_the_end(const Pair& pair, const std::string& module, Outcome& outcome) {
+  Evidence& evidence = outcome.evidence.emplace();
+  evidence.difference = {.stage = Stage::kFinalWeights, .tensor = module};
+  evidence.exact = pair.last_full_step() == pair.position() - 1;
   outcome.weights_sha256.clear();
   outcome.untrained_sha256.clear();
   --outcome.place.step;
@@ -75,9 +77,9 @@ void list_gaps(const Pair& pair, std::vector<std::string>& gaps) {
           "modules that no optimizer trains, which the release that recorded {} left out", run));
     }
     if (const std::optional<Discord>& discord = reader->discord()) {
-      gaps.push_back(fmt::format("what other ranks of {} hold unlike rank 0, such as {} on rank {}",
-                                 run, discord->tensor.empty() ? "the final weights" : discord->tensor,
-                                 discord->rank));
+      gaps.push_back(fmt::format(
+          "what other ranks of {} hold unlike rank 0, such as {} on rank {}", run,
+          discord->tensor.empty() ? "the final weights" : discord->tensor, discord->rank));
     }
   }
   if (pair.equal_steps() == 0) return;
@@ -123,11 +125,11 @@ void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome) {
   } else if (a->weights_sha256 == b->weights_sha256) {
     outcome.weights_sha256 = a->weights_sha256;
   } else {
-    differ_at_the_end("", outcome);
+    differ_at_the_end(pair, "", outcome);
     return;
   }
   if (!module.empty()) {
-    differ_at_the_end(module, outcome);
+    differ_at_the_end(pair, module, outcome);
   } else if (outcome.weights_sha256.empty()) {
     outcome.not_compared.emplace_back("the final weights");
   }

@@ -38,8 +38,8 @@ struct Outcome {
 Cause no_steps(std::string text);
 
 // Call this for a pair that has run out of steps with no difference. It sets the outcome's
-// shortfall, or what the final weights show and what was not compared. `must_end_together` is false for the earlier parts of
-// a restarted run.
+// shortfall, or what the final weights show and what was not compared. `must_end_together` is false
+// for the earlier parts of a restarted run.
 void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome);
 
 }  // namespace stoker::ledger

@@ -94,8 +94,8 @@ std::optional<Difference> Pair::compare() {
   has_batches_ = has_batches_ || (!a.batches.empty() && !b.batches.empty());
 
   std::optional<Difference> found = compare_steps(a, b, is_first_resumed());
-  // Across numbers of ranks only the outcome decides: not every collation can be joined by rows, and
-  // outside the loop over micro-batches a rank draws for its own slice.
+  // Across numbers of ranks only the outcome decides: not every collation can be joined by rows,
+  // and outside the loop over micro-batches a rank draws for its own slice.
   if (a_.reader.is_joined()) {
     if (!found || found->stage != Stage::kBatch || compare_outcomes(a, b)) return found;
     has_passed_over_batches_ = true;

@@ -127,7 +127,8 @@ void PartReader::join_section(Kind kind, Section& section) {
     for (size_t i = 0; i < other.values.size(); ++i) {
       const std::string& name = other.names->list()[i];
       const std::optional<uint64_t> known = section.find(name);
-      const uint64_t value = known ? *known : added.try_emplace(name, other.values[i]).first->second;
+      const uint64_t value =
+          known ? *known : added.try_emplace(name, other.values[i]).first->second;
       const bool goes_first = !discord_ || (is_trained(kind) && !is_trained(discord_->kind));
       if (value != other.values[i] && goes_first) discord_ = {rank, kind, name};
     }

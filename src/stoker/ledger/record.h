@@ -90,7 +90,8 @@ struct Step {
   uint64_t earlier_digest = 0;      // of their content
   std::vector<Batch> batches;
   std::array<Section, kKinds> sections;
-  bool has_draws = true;  // false where an absent section of draws does not mean that none were made
+  bool has_draws =
+      true;  // false where an absent section of draws does not mean that none were made
 
   Section& operator[](Kind kind) { return sections[static_cast<size_t>(kind)]; }
   const Section& operator[](Kind kind) const { return sections[static_cast<size_t>(kind)]; }

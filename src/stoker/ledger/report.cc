@@ -59,9 +59,10 @@ std::string headline(const Report& report) {
                        report.ranks > 1 ? fmt::format(" on each of {} ranks", report.ranks) : "");
   }
   if (!report.stage) return "The runs are not identical.";
-  return fmt::format("The runs part at step {}{}, in {}.", report.place->step,
-                     report.ranks > 1 && !is_joined ? fmt::format(" on rank {}", report.place->rank) : "",
-                     printable(report.what));
+  return fmt::format(
+      "The runs part at step {}{}, in {}.", report.place->step,
+      report.ranks > 1 && !is_joined ? fmt::format(" on rank {}", report.place->rank) : "",
+      printable(report.what));
 }
 
 }  // namespace
@@ -101,7 +102,8 @@ std::string to_text(const Report& report) {
     body += entry("", fmt::format("SHA-256 {} of the untrained module {}", sha256, module));
   }
   if (!report.not_compared.empty()) {
-    body += entry("Unseen:", fmt::format("Not compared: {}.", fmt::join(report.not_compared, "; ")));
+    body +=
+        entry("Unseen:", fmt::format("Not compared: {}.", fmt::join(report.not_compared, "; ")));
   }
   for (const std::string& note : report.notes) body += entry("Note:", note);
   return fmt::format("{}\n{}{}", headline(report), body.empty() ? "" : "\n", body);

@@ -24,7 +24,7 @@ struct Report {
   std::vector<uint32_t> ranks_a{};
   std::vector<uint32_t> ranks_b{};
   std::optional<uint64_t> resumed_at{};
-  std::string weights_sha256{};  // of the lowest rank, if identical and both runs stored it
+  std::string weights_sha256{};     // of the lowest rank, if identical and both runs stored it
   ModuleHashes untrained_sha256{};  // likewise
   std::vector<std::string> not_compared{};  // if identical
 

@@ -68,7 +68,8 @@ bool was_stopped(const Inventory& run) {
 bool ranks_end_apart(const Inventory& run) {
   std::map<uint32_t, std::string> digests;  // of each rank's last process
   for (const Inventory::Ledger& ledger : run.ledgers) {
-    if (ledger.rank < run.ranks) digests[ledger.rank] = ledger.end ? ledger.end->weights_sha256 : "";
+    if (ledger.rank < run.ranks)
+      digests[ledger.rank] = ledger.end ? ledger.end->weights_sha256 : "";
   }
   return std::ranges::any_of(
       digests, [&](const auto& entry) { return entry.second != digests.begin()->second; });

@@ -27,8 +27,8 @@ std::string describe_origin(const Origin& origin) {
       return fmt::format("The difference may start with memory that {} left unwritten.", call);
     case Origin::Kind::kArgument:
       return fmt::format(
-          "A Python number differs between the runs: {} got ({}) in one and ({}) in the other.", call,
-          origin.call.arguments, origin.other_arguments);
+          "A Python number differs between the runs: {} got ({}) in one and ({}) in the other.",
+          call, origin.call.arguments, origin.other_arguments);
     case Origin::Kind::kOutside:
       return fmt::format(
           "{} is the first to get a tensor that differs, and no traced operator made that: it is a "
@@ -68,8 +68,9 @@ ledger::Cause origin_cause(const Origin& origin, const ledger::Facts& a, const l
             "generator= out."};
   }
   return {"generator",
-          text + " That probably comes from a generator outside the global seeds, such as an "
-                 "unseeded numpy.random.default_rng() or random.Random(), or from the clock.",
+          text +
+              " That probably comes from a generator outside the global seeds, such as an "
+              "unseeded numpy.random.default_rng() or random.Random(), or from the clock.",
           "Make that generator once and with a seed, as in numpy.random.default_rng(0), or draw "
           "from the global ones. Let no result depend on the time." +
               ledger::hash_seed_fix(a, b)};

@@ -10,8 +10,8 @@ std::string describe_call(const OperatorCall& call);
 // A sentence.
 std::string describe_origin(const Origin& origin);
 
-// The cause that a trace has shown, for two runs with these facts. The origin is no draw, which only
-// adds a line to the ledgers' own cause.
+// The cause that a trace has shown, for two runs with these facts. The origin is no draw, which
+// only adds a line to the ledgers' own cause.
 ledger::Cause origin_cause(const Origin& origin, const ledger::Facts& a, const ledger::Facts& b);
 
 // The cause when a command that had repeated gives other results under a variation. `repeats` says

@@ -6,8 +6,8 @@
 namespace stoker::repro {
 
 struct Comparison {
-  ledger::Report report;          // its cause includes what further runs have shown
-  std::optional<Search> culprit;  // whose origin is an operator
+  ledger::Report report;           // its cause includes what further runs have shown
+  std::optional<Search> culprit;   // whose origin is an operator
   std::optional<Origin> origin{};  // of any kind, if the cause rests on it
 };
 

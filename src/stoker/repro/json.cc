@@ -62,7 +62,10 @@ ReportJson json_of(const Inventory& run) {
   for (const auto& [key, value] : run.facts) {
     if (!key.starts_with(ledger::kSealPrefix)) setup[printable(key)] = printable(value);
   }
-  return {{"folder", printable(run.folder)}, {"ranks", run.ranks}, {"ledgers", ledgers}, {"setup", setup}};
+  return {{"folder", printable(run.folder)},
+          {"ranks", run.ranks},
+          {"ledgers", ledgers},
+          {"setup", setup}};
 }
 
 std::string utc_now() {

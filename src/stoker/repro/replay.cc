@@ -64,11 +64,12 @@ Search failed_replay(const ledger::Report& fault) {
 // The replays of the two runs take turns.
 FinishedRun replay_step(Runner& runner, const Original& original, size_t turn, uint64_t step,
                         const std::string& generator = "") {
-  return runner.run({.purpose = fmt::format("tracing step {} of {}", step, turn % 2 == 0 ? "A" : "B"),
-                     .variables = original.plan.variables,
-                     .steps = step + 1,
-                     .traced_step = step,
-                     .traced_generator = generator});
+  return runner.run(
+      {.purpose = fmt::format("tracing step {} of {}", step, turn % 2 == 0 ? "A" : "B"),
+       .variables = original.plan.variables,
+       .steps = step + 1,
+       .traced_step = step,
+       .traced_generator = generator});
 }
 
 }  // namespace

@@ -4,8 +4,8 @@
 // arguments, inputs, outputs, module, its class, file, line and source. A tensor is
 // "FINGERPRINT@STORAGE" in hex, with "+" after an output in new storage. Views are left out.
 //
-// If a generator is watched, each change of its state is a line of the kind "draw", whose one output
-// is the new state. It has an operator's name, or none where a line of Python drew.
+// If a generator is watched, each change of its state is a line of the kind "draw", whose one
+// output is the new state. It has an operator's name, or none where a line of Python drew.
 #pragma once
 
 #include <cstdint>

@@ -30,7 +30,8 @@ std::vector<RankRows> slices(uint64_t rows, uint64_t ranks) {
 }
 
 // The global rows that a rank has after the move.
-std::vector<uint64_t> rows_at(const MicroPlan& plan, const std::vector<RankRows>& parts, size_t to) {
+std::vector<uint64_t> rows_at(const MicroPlan& plan, const std::vector<RankRows>& parts,
+                              size_t to) {
   std::vector<uint64_t> rows;
   uint64_t start = 0;
   for (size_t from = 0; from < parts.size(); start += parts[from++].rows) {

@@ -47,8 +47,14 @@ struct Plan {
 
 Draft draft_of(uint64_t number, uint32_t rank, bool is_first) {
   const uint64_t n = number * 100;
-  Draft draft{number, rank, 0, true, {{"torch.threads", "1"}, {"loader0.num_workers", "0"}, {"optimizer0.lr", "0.5"}},
-              {},     0,    {}};
+  Draft draft{number,
+              rank,
+              0,
+              true,
+              {{"torch.threads", "1"}, {"loader0.num_workers", "0"}, {"optimizer0.lr", "0.5"}},
+              {},
+              0,
+              {}};
   draft.batches = {{0,
                     false,
                     {10, 11, 12, 13},
@@ -271,7 +277,8 @@ TEST(Compare, IsCertainOfABatchSizeOnlyIfTheBatchesBearItOut) {
 }
 
 TEST(Compare, ComparesWhatNoOptimizerTrains) {
-  const auto with = [](Kind kind, uint64_t first, const Edit& also = [](Draft&) {}) {
+  const auto with = [](
+                        Kind kind, uint64_t first, const Edit& also = [](Draft&) {}) {
     return Plan{[=](Draft& d) {
       d[kind]["Average.a"] = d.number >= first ? 1 : 0;
       if (d.number >= first) also(d);
@@ -292,9 +299,9 @@ TEST(Compare, ComparesWhatNoOptimizerTrains) {
   const Report report = compare(ending({{"Both", "1"}, {"Lone", "1"}, {"Unread", ""}}),
                                 ending({{"Both", "1"}, {"Unread", "1"}}));
   EXPECT_EQ(report.untrained_sha256, (ModuleHashes{{"Both", "1"}}));
-  EXPECT_THAT(report.not_compared,
-              testing::ElementsAre(HasSubstr("Lone, which only A"), HasSubstr("Unread, which could"),
-                                   HasSubstr("no module or optimizer holds")));
+  EXPECT_THAT(report.not_compared, testing::ElementsAre(HasSubstr("Lone, which only A"),
+                                                        HasSubstr("Unread, which could"),
+                                                        HasSubstr("no module or optimizer holds")));
 }
 
 TEST(Compare, TellsWhereTheExtraDrawsWereMade) {

@@ -112,7 +112,8 @@ class Format : public testing::Test {
           {1,
            false,
            {7, 8},
-           {{"batch[1]", "int64", {2}, {3, 4}}, {"batch[0]", "uint8", {2, 5}, {step, 2}}}, 1});
+           {{"batch[1]", "int64", {2}, {3, 4}}, {"batch[0]", "uint8", {2, 5}, {step, 2}}},
+           1});
       writer.mark(Phase::kLoading, Strings{"torch"}, Numbers{step / 2});
       writer.add(Kind::kGradients, Strings{"w", "b"}, Numbers{step, 9});
       writer.finish_step(0, true);
@@ -284,7 +285,8 @@ TEST_F(Format, DecodersSurviveAnyPayload) {
       try {
         if (head.type == RecordType::kFacts) decode_facts(as_bytes(payload), facts);
         if (head.type == RecordType::kNames) decode_names(as_bytes(payload), changed);
-        if (head.type == RecordType::kStep) decode_step(as_bytes(payload), 1 + trial % 2, slots, step);
+        if (head.type == RecordType::kStep)
+          decode_step(as_bytes(payload), 1 + trial % 2, slots, step);
         if (head.type == RecordType::kEnd) decode_end(as_bytes(payload), 1 + trial % 2);
       } catch (const DataError&) {
         ++refused;

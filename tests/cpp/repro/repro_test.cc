@@ -44,7 +44,8 @@ Trace trace_of(const std::vector<std::string>& calls) {
 std::string blamed(const std::vector<std::string>& a, const std::vector<std::string>& b) {
   const std::optional<Origin> origin = find_origin(trace_of(a), trace_of(b), {{0xf0}});
   if (!origin) return "nothing";
-  constexpr std::array kKinds = {"", "random ", "uninitialized ", "argument ", "outside ", "other "};
+  constexpr std::array kKinds = {"",          "random ",  "uninitialized ",
+                                 "argument ", "outside ", "other "};
   return kKinds.at(static_cast<size_t>(origin->kind)) + origin->call.name;
 }
 

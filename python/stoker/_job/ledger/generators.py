@@ -37,7 +37,10 @@ def state_of(generator: str, device: torch.device | None = None) -> bytes:
     if generator in _ON_THE_HOST:
         return _ON_THE_HOST[generator]()
     backend: Any = getattr(torch, generator.removeprefix("torch."), None)
-    if not hasattr(backend, "get_rng_state") or not getattr(backend, "is_initialized", lambda: True)():
+    if (
+        not hasattr(backend, "get_rng_state")
+        or not getattr(backend, "is_initialized", lambda: True)()
+    ):
         return b""
     state = backend.get_rng_state() if device is None else backend.get_rng_state(device)
     return bytes(state.numpy())

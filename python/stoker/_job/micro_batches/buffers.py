@@ -60,13 +60,13 @@ class _Statistics:
         return torch.where(now == self._start, 0, now.to(self.slot.dtype) - self._start)
 
     def restore(self) -> None:
-        torch._foreach_copy_(self._tensors, self._starts)  # noqa: SLF001
+        torch._foreach_copy_(self._tensors, self._starts)
 
     def put(self, change: Tensor) -> None:
         if not self._start.is_floating_point():
             change = change.round().to(self._start.dtype)
         moved = (self._start + change).to(self._start.dtype)
-        torch._foreach_copy_(self._tensors, moved.split_with_sizes(self._sizes))  # noqa: SLF001
+        torch._foreach_copy_(self._tensors, moved.split_with_sizes(self._sizes))
 
 
 class _Other:
@@ -100,7 +100,7 @@ class _Other:
         self._own.detach().copy_(self.start)
 
     def claims(self, rank: int) -> list[int]:
-        """Their largest over the ranks are the largest and least fingerprint, and a rank with one."""
+        """Their maxima over the ranks give the largest and least fingerprint, and a writer."""
         if self._result is None:
             return [0, -_CONFLICT, -1]
         return [self._fingerprint, -self._fingerprint, rank]

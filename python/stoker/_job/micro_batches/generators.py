@@ -13,7 +13,7 @@ from stoker._random.keyed import seed_library
 
 
 class Generators:
-    """The global generators of Python, NumPy, torch and some devices, as they were at its making."""
+    """Saves the global generators of Python, NumPy, torch and some devices, to restore them."""
 
     def __init__(self, devices: Iterable[torch.device]) -> None:
         self._python = random.getstate()

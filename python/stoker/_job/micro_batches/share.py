@@ -36,7 +36,7 @@ class _Held(NamedTuple):
 
 
 class Sharer:
-    """A batch that comes from no loader of Stoker's has its place by a count, which is kept here."""
+    """Gives each batch its place in the run. It counts those that no stoker.DataLoader made."""
 
     def __init__(self, size: int, group: Group, seed: int) -> None:
         self._size, self._group = size, group
@@ -115,9 +115,9 @@ class Sharer:
         if self._group.size > 1 and not self._has_warned:
             self._has_warned = True
             warn(
-                "This batch is from no map-style stoker.DataLoader. The weights are the same on any "
-                "number of ranks only if rank r has the r-th slice of each global batch, without "
-                "padding, which a DistributedSampler does not give. To resume, save "
+                "This batch is from no map-style stoker.DataLoader. The weights are the same on "
+                "any number of ranks only if rank r has the r-th slice of each global batch, "
+                "without padding, which a DistributedSampler does not give. To resume, save "
                 "MicroBatches.state_dict() too."
             )
         key = _core.child_key(self._state["seed"], self._state["batches"])

@@ -39,7 +39,7 @@ class _Piece(NamedTuple):
 
 def _add(targets: Sequence[Tensor], values: Sequence[Tensor]) -> None:
     if targets:
-        torch._foreach_add_(list(targets), list(values))  # noqa: SLF001
+        torch._foreach_add_(list(targets), list(values))
 
 
 class Sums:
@@ -114,7 +114,7 @@ class Sums:
             rows[0].div_(plan.total_weight())
             dist.all_gather(list(whole.view(group.size, width)), rows[0], group=group.handle)
             means = [targets[slot][begin:end] for slot, begin, end in pieces]
-            torch._foreach_copy_(means, places)  # noqa: SLF001
+            torch._foreach_copy_(means, places)
 
     def _exchange(
         self,
@@ -154,7 +154,7 @@ def _pack(values: Sum, pieces: list[_Piece], places: Sequence[Tensor]) -> None:
             targets.append(place)
             sources.append(value[begin:end])
     if targets:
-        torch._foreach_copy_(targets, sources)  # noqa: SLF001
+        torch._foreach_copy_(targets, sources)
 
 
 def _buckets(tensors: dict[int, Tensor], most: int) -> Iterator[list[_Piece]]:
