@@ -113,14 +113,18 @@ def _torch_twister(generator: Any) -> _core.TorchTwister | None:
     return _core.TorchTwister.open(generator)
 
 
+def seed_library(name: str, key: int) -> None:
+    """Seeds "python" or "numpy" alone."""
+    if name == "python":
+        random.seed(key)
+    else:
+        np.random.seed(divmod(key, 2**32))
+
+
 def seed_by_index(keys: dict[str, int], index: object) -> None:
-    """Seeds each library in `keys`, "python" or "numpy", by its key there and a sample's index."""
+    """Seeds each library in `keys` by its key there and a sample's index."""
     for name, own in keys.items():
-        key = _core.child_key(own, zlib.crc32(repr(index).encode()))
-        if name == "python":
-            random.seed(key)
-        else:
-            np.random.seed(divmod(key, 2**32))
+        seed_library(name, _core.child_key(own, zlib.crc32(repr(index).encode())))
 
 
 class _Snapshot:
