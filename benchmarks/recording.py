@@ -47,6 +47,15 @@ class Stopwatch:
         def note(*_: Any) -> None:
             self.seconds += sign * time.perf_counter()
 
+        run_backward = vars(torch.autograd)["_engine_run_backward"]
+
+        def backward(*args: Any, **kwargs: Any) -> Any:
+            self.seconds -= sign * time.perf_counter()
+            result = run_backward(*args, **kwargs)
+            note()
+            return result
+
+        vars(torch.autograd)["_engine_run_backward"] = backward
         optimizers.register_optimizer_step_pre_hook(note)
         optimizers.register_optimizer_step_post_hook(note)
         loader_hooks.add_observer(

@@ -4,6 +4,7 @@ import hashlib
 import os
 import random
 import warnings
+from unittest import mock
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch.nn.functional import cross_entropy
 from torchvision.models.resnet import BasicBlock
 
 import stoker
+from stoker._job.micro_batches import exchange
 
 # 12 micro-batches, and a last batch that leaves a lone row and some ranks with nothing to do.
 GLOBAL, SIZE, SAMPLES = 48, 4, 117
@@ -161,13 +163,14 @@ def train(kind, scaled=False, save=None, load=None, size=SIZE, changed=None, out
 
 
 def in_small_buckets(kind):
-    from stoker._job.micro_batches import sums
-
-    before, sums._BUCKET_BYTES["cpu"] = sums._BUCKET_BYTES["cpu"], 4 * (1000 + 7 * place()[1])
-    try:
+    """Some tensors then fill several buckets alone."""
+    with mock.patch.dict(exchange._BUCKET_BYTES, cpu=4 * (1000 + 7 * place()[1])):
         return train(kind)
-    finally:
-        sums._BUCKET_BYTES["cpu"] = before
+
+
+def gathered_as_on_a_device(kind):
+    with mock.patch.object(exchange, "_SLOW_ALL_GATHER", ()):
+        return in_small_buckets(kind)
 
 
 def killed(jobs, folder):
@@ -229,23 +232,16 @@ def bytes_sent():
     """By this rank in one step, over those of a ring all-reduce."""
     _, ranks = place()
     model, sent = nn.Linear(6, 2400, bias=False), []
-    all_to_all, all_gather = dist.all_to_all_single, dist.all_gather
+    all_to_all = dist.all_to_all_single
 
-    def exchange(received, values, *arguments, **options):
+    def counted(received, values, *arguments, **options):
         sent.append(values.nbytes * (ranks - 1) / ranks)
-        all_to_all(received, values, *arguments, **options)
-
-    def gather(received, values, **options):
-        sent.append(values.nbytes * (ranks - 1))
-        all_gather(received, values, **options)
+        return all_to_all(received, values, *arguments, **options)
 
     micro_batches = stoker.ddp.MicroBatches(model, SIZE)
-    dist.all_to_all_single, dist.all_gather = exchange, gather
-    try:
+    with mock.patch.object(dist, "all_to_all_single", counted):
         for rows, _ in micro_batches(next(iter(loader_of(Data("oddities"))))):
             model(rows).sum().backward()
-    finally:
-        dist.all_to_all_single, dist.all_gather = all_to_all, all_gather
     return sum(sent) / (2 * model.weight.nbytes * (ranks - 1) / ranks) if ranks > 1 else 1
 
 

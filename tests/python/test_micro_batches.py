@@ -46,7 +46,7 @@ def test_every_number_of_ranks_gives_the_same_bits(tmp_path):
     more = {
         None: {"one step": (jobs.one_step,)},
         2: resumes | {"refusals": (jobs.refusals,)},
-        3: {"subgroup": (jobs.in_a_subgroup,)},
+        3: {"subgroup": (jobs.in_a_subgroup,), "gather": (jobs.gathered_as_on_a_device, "resnet")},
         # The last rank has nothing to do in its first step, and its scaler must step all the same.
         6: {"resumed scaled": resumes["resumed scaled"]},
     }
@@ -56,7 +56,7 @@ def test_every_number_of_ranks_gives_the_same_bits(tmp_path):
     for name in common:
         for ranks in RANKS:
             assert runs[ranks][name] == alone[name] * ranks, (name, ranks)
-    assert alone["buckets"] == alone["resnet"]
+    assert alone["buckets"] == alone["resnet"] == runs[3]["gather"][:1]
     assert {"1.running_var", "4.downsample.1.num_batches_tracked", "state.0.momentum_buffer"} < set(
         alone["resnet"][0]
     )

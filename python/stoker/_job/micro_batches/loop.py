@@ -13,11 +13,12 @@ from stoker._base.arguments import count, warn
 from stoker._core import UsageError
 from stoker._job import ledger
 from stoker._job.micro_batches.buffers import Buffers
+from stoker._job.micro_batches.exchange import Sum
 from stoker._job.micro_batches.generators import Generators
 from stoker._job.micro_batches.gradients import Gradients
 from stoker._job.micro_batches.group import Group
 from stoker._job.micro_batches.share import Share, Sharer
-from stoker._job.micro_batches.sums import Sum, Sums
+from stoker._job.micro_batches.sums import Sums
 
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm  # noqa: SLF001
 
