@@ -342,8 +342,8 @@ std::string determinism_fix(const Facts& facts) {
 
 std::string hash_seed_fix(const Facts& a, const Facts& b) {
   if (value_of(a, "python.hash") == value_of(b, "python.hash")) return "";
-  return " Use sorted() where the order of a set decides anything, or set PYTHONHASHSEED before "
-         "Python starts.";
+  return " If that is not enough, set PYTHONHASHSEED before Python starts: it differs between the "
+         "runs, and decides the order of a set.";
 }
 
 Cause find_cause(const Evidence& evidence) {

@@ -221,6 +221,14 @@ TEST(Compare, TellsTheRestApart) {
             "7 weights  final_weights");
 }
 
+TEST(Compare, BlamesEveryForTheFinalWeightsOnlyIfItThinnedTheLastStep) {
+  const End other{Ending::kExited, "other", ""};
+  EXPECT_THAT(to_text(compare({}, {.ending = other})), Not(HasSubstr("--every")));
+  const Edit thin = from(7, [](Draft& d) { d.full = false; });
+  EXPECT_THAT(compare({thin}, {.edit = thin, .ending = other}).cause.fix,
+              HasSubstr("without --every"));
+}
+
 TEST(Compare, BlamesTheReductionOnlyIfEveryRankHadEqualGradients) {
   const Edit reduced = [](Draft& d) { ++d[Kind::kGradients]["b"]; };
   const Edit bucketed = [&](Draft& d) { reduced(d), d.facts["ddp.bucket_bytes"] = "9"; };
