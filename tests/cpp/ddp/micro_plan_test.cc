@@ -23,6 +23,7 @@ using testing::ThrowsMessage;
 std::vector<RankRows> slices(uint64_t rows, uint64_t ranks) {
   std::vector<RankRows> parts;
   const uint64_t each = divide_up(rows, ranks);
+  parts.reserve(ranks);
   for (uint64_t rank = 0; rank < ranks; ++rank) {
     parts.push_back({std::min((rank + 1) * each, rows) - std::min(rank * each, rows), false});
   }

@@ -19,7 +19,7 @@ _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 
 def is_capturing() -> bool:
     """Whether this thread captures a CUDA graph. Any event or wait would then spoil the graph."""
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call, no-any-return]
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
 
 
 def fingerprints(tensors: Sequence[Tensor]) -> Tensor:

@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -64,7 +65,8 @@ class Steps:
         self._journal = Journal()
         self._phases = Phases(self._journal)
         self._backward_depth = 0
-        self._in_training_mode: list[weakref.ref[object]] = []  # the latest step's models that were
+        # Those of the latest step's models that were in training mode.
+        self._in_training_mode: list[Callable[[], object]] = []
         self._datasets: deque[int] = deque(maxlen=_LAST_NUMBER)  # the ids of those trained on
         self._latest_dataset = 0
         self._optimizers: weakref.WeakKeyDictionary[Optimizer, _Trained] = (

@@ -43,7 +43,7 @@ def watch_modules(made: Callable[[nn.Module], None], saved: Callable[[], None]) 
     module_hooks.register_module_buffer_registration_hook(registered)
     module_hooks.register_module_module_registration_hook(registered)
     nn.Module.__setstate__ = set_state_noted  # type: ignore[method-assign, assignment]
-    nn.Module.state_dict = state_dict_noted  # type: ignore[method-assign, assignment]
+    nn.Module.state_dict = state_dict_noted  # type: ignore[method-assign]
 
 
 class Untrained:
@@ -81,7 +81,7 @@ class Untrained:
         self._new.clear()
         held = set(trained)
         for name, model in list(self._models.items()):
-            if (owner := model.owner()) is None:
+            if not isinstance(owner := model.owner(), nn.Module):
                 continue
             if self._has_more(owner, trained):
                 held |= model.tensor_ids()

@@ -100,8 +100,10 @@ class Exchange:
             received, first = slices[first : first + senders].view(-1), first + senders
             own = sizes[group.rank]
             sent = self._pack(self._sums[turn], pieces, width) if own else self._packed[:0]
-            uneven = (sizes, [own] * group.size) if senders < group.size else (None, None)
-            dist.all_to_all_single(received, sent, *uneven, group=group.handle)
+            if senders == group.size:
+                dist.all_to_all_single(received, sent, group=group.handle)
+            else:
+                dist.all_to_all_single(received, sent, sizes, [own] * group.size, group.handle)
         return slices
 
     def _pack(self, values: Sum, pieces: list[_Piece], width: int) -> Tensor:

@@ -42,7 +42,8 @@ def _rebuilt(item: Any, children: list[object]) -> object:
     if isinstance(item, Mapping):
         return type(item)(dict(zip(item, children, strict=True)))  # type: ignore[call-arg]
     if isinstance(item, (list, tuple)):
-        return type(item)(*children) if hasattr(item, "_fields") else type(item)(children)
+        kind: Any = type(item)
+        return kind(*children) if hasattr(item, "_fields") else kind(children)
     twin = copy.copy(item)
     for field, child in zip(dataclasses.fields(item), children, strict=True):
         object.__setattr__(twin, field.name, child)

@@ -28,8 +28,8 @@ class _Held(NamedTuple):
     """The rows that this rank was given."""
 
     rows: Rows
-    count: int
-    """Without padding."""
+    valid: int
+    """How many are no padding."""
     key: int
     batch_size: int | None
     """How many rows the rank has in a whole batch. None where the ranks' rows must tell."""
@@ -59,7 +59,7 @@ class Sharer:
     def share(self, batch: object, joins_lone_row: bool) -> Share:
         held, group = self._hold(batch), self._group
         form = zlib.crc32(ascii(list(held.rows.form().items())).encode())
-        own = [held.count, not self._has_run, held.key - 2**63, form, held.batch_size or 0]
+        own = [held.valid, not self._has_run, held.key - 2**63, form, held.batch_size or 0]
         counts, are_new, keys, forms, batch_sizes = zip(*group.gather(own), strict=True)
         if len(set(forms)) > 1:
             raise _unlike(group.exchange([held.rows.form()] * group.size))
