@@ -161,8 +161,8 @@ def row_of(name: str, count: int, options: argparse.Namespace) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=9, help="timed steps of each contender")
-    parser.add_argument("--counts", type=int, nargs="+", default=[1, 3, 8], help="on each rank")
+    parser.add_argument("--rounds", type=int, default=21, help="timed steps of each contender")
+    parser.add_argument("--counts", type=int, nargs="+", default=[1, 3], help="on each rank")
     parser.add_argument("--models", nargs="+", choices=JOBS, default=list(JOBS))
     options = parser.parse_args()
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
