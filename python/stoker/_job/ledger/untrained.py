@@ -42,8 +42,8 @@ def watch_modules(made: Callable[[nn.Module], None], saved: Callable[[], None]) 
     module_hooks.register_module_parameter_registration_hook(registered)
     module_hooks.register_module_buffer_registration_hook(registered)
     module_hooks.register_module_module_registration_hook(registered)
-    nn.Module.__setstate__ = set_state_noted  # type: ignore[method-assign, assignment]
-    nn.Module.state_dict = state_dict_noted  # type: ignore[method-assign]
+    nn.Module.__setstate__ = set_state_noted  # type: ignore[method-assign]
+    nn.Module.state_dict = state_dict_noted  # type: ignore[method-assign, assignment]
 
 
 class Untrained:
