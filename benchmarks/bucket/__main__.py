@@ -73,10 +73,11 @@ def run_job(job: Job, contenders: list[Contender], options: argparse.Namespace) 
             share = row["images_per_second"] * size / LINKS[job.name].megabytes_per_second / 1e6
             remarks.append(f"{row['label']} uses {share:.0%} of the link.")
         if contender.name == CACHED.name:
+            fetched = max(count["bytes"] for count in counts)
+            requests = statistics.median(count["requests"] for count in counts)
             remarks.append(
-                f"A new process on the full cache fetches {max(c['bytes'] for c in counts):,} bytes "
-                f"of images, and makes {statistics.median(c['requests'] for c in counts):,.0f} "
-                "requests in its whole trial."
+                f"A new process on the full cache fetches {fetched:,} bytes of images, and makes "
+                f"{requests:,.0f} requests in its whole trial."
             )
     return job_result(job, data, rows) | {"remarks": remarks}
 

@@ -21,7 +21,7 @@ KEY_ID, SECRET, REGION = "STOKERTESTKEYID", "stoker/test+secret/0123456789", "eu
 
 
 def isolate(monkeypatch: pytest.MonkeyPatch, folder: Path, variables: Mapping[str, str]) -> None:
-    """Hides the user's own AWS settings, proxies and certificates, so that all stays on loopback."""
+    """Hides the user's own AWS settings, proxies and certificates, so all stays on loopback."""
     for name in list(os.environ):
         if name.upper().endswith(("_PROXY", "_CA_BUNDLE")) or name.startswith(("AWS_", "SSL_CERT")):
             monkeypatch.delenv(name)

@@ -11,9 +11,11 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 from batches import augment, one_pass, shuffled
 from buckets import KEY_ID, REGION, SECRET, isolate, unused_port
+from PIL import Image
 from proxy import Proxy, Reply, make_certificate, s3_error
 from tars import COMMAND, numbered, picture, write_tar
 
@@ -279,7 +281,7 @@ def test_a_pack_that_is_made_anew_is_noticed(bucket, pack, make_pack, folder):
     loader = shuffled(stoker.Shards(bucket.upload(pack, "pack"), augment()))
     one_pass(loader)
     bucket.upload(make_pack(folder, "--keep-original"), "pack")
-    with pytest.raises(OSError, match="shard-000000.tar has changed since it was opened"):
+    with pytest.raises(OSError, match=r"shard-000000.tar has changed since it was opened"):
         one_pass(loader)
 
 
@@ -388,12 +390,14 @@ def test_keys_with_two_slashes_are_not_lost_in_silence(web):
 
 
 def test_a_long_read_is_made_in_parts(bucket, proxy, tmp_path):
-    large = picture(1, "BMP", (2000, 1500))
+    pixels = np.random.default_rng(0).bytes(2000 * 1500 * 3)
+    Image.frombytes("RGB", (2000, 1500), pixels).save(tmp_path / "0.bmp")
+    large = (tmp_path / "0.bmp").read_bytes()
     dataset = stoker.Shards(
         bucket.upload(write_tar(tmp_path / "a.tar", {"0.bmp": large, "0.cls": b"0"}), "a.tar")
     )
     proxy.take()
-    assert dataset[0][0].tobytes() == stoker.Shards(tmp_path / "a.tar")[0][0].tobytes()
+    assert dataset[0][0].tobytes() == pixels
     assert len({request.headers["range"] for request in proxy.requests}) == 2
 
 
@@ -434,7 +438,7 @@ def test_tls_is_verified(minio, image, monkeypatch, tmp_path):
     with Proxy(minio.port, own) as server, Proxy(minio.port, strangers) as stranger:
         monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
         # The system's certificates are found, and lack this one.
-        with pytest.raises(OSError, match="cannot be verified .*self.signed.*AWS_CA_BUNDLE"):
+        with pytest.raises(OSError, match=r"cannot be verified .*self.signed.*AWS_CA_BUNDLE"):
             size_at(image)
         assert server.requests == []
         for name in ("AWS_CA_BUNDLE", "SSL_CERT_FILE"):
@@ -445,7 +449,7 @@ def test_tls_is_verified(minio, image, monkeypatch, tmp_path):
 
         monkeypatch.setenv("AWS_ENDPOINT_URL", stranger.url)
         monkeypatch.setenv("AWS_CA_BUNDLE", str(strangers[0]))
-        with pytest.raises(OSError, match="cannot be verified .*name"):
+        with pytest.raises(OSError, match=r"cannot be verified .*name"):
             size_at(image)
 
         monkeypatch.setenv("SSL_CERT_FILE", str(own[0]))
@@ -479,7 +483,7 @@ def test_a_profile_gives_keys_region_and_endpoint(no_keys, minio, image, monkeyp
 
 
 def test_a_public_bucket_needs_no_keys(no_keys, bucket, image):
-    with pytest.raises(PermissionError, match="without credentials. Set AWS_ACCESS_KEY_ID"):
+    with pytest.raises(PermissionError, match=r"without credentials. Set AWS_ACCESS_KEY_ID"):
         size_at(image)
     bucket.make_public()
     assert len(list(stoker.ImageFolder(bucket.url("data")))) == 1
@@ -559,7 +563,7 @@ def test_what_botocore_cannot_do_is_told_without_its_output(web, monkeypatch, tm
     (tmp_path / "bare").write_text(f'#!/bin/sh\nexec {sys.executable} -I -S "$@"\n')
     (tmp_path / "bare").chmod(0o755)
     monkeypatch.setenv("STOKER_BOTOCORE_PYTHON", str(tmp_path / "bare"))
-    with pytest.raises(PermissionError, match="credential_process .* Run `pip install botocore`"):
+    with pytest.raises(PermissionError, match=r"credential_process .* Run `pip install botocore`"):
         size_at("s3://some/a.jpg")
     assert web.requests == []
 

@@ -155,12 +155,12 @@ def test_a_web_server_gives_tars_and_packs(proxy, local, stored, form, rest):
 
 def test_a_pack_on_a_web_server_that_lacks_a_shard_is_refused_at_once(proxy, stored):
     proxy.rule = lambda r: Reply(404) if r.path.endswith("shard-000000.tar") else r.forward()
-    with pytest.raises(stoker.DataError, match="pack/shard-000000.tar is missing"):
+    with pytest.raises(stoker.DataError, match=r"pack/shard-000000.tar is missing"):
         stoker.Shards(on_the_web(proxy, stored["pack"]))
 
 
 def test_what_needs_a_listing_is_refused_on_a_web_server(proxy, stored):
-    with pytest.raises(stoker.UsageError, match="a web server has no listing.*ImageList"):
+    with pytest.raises(stoker.UsageError, match=r"a web server has no listing.*ImageList"):
         stoker.ImageFolder(on_the_web(proxy, stored["folder"]))
     with pytest.raises(stoker.UsageError, match="a web server has no listing"):
         stoker.Shards(on_the_web(proxy, stored["tars"]) + "/*.tar")
@@ -205,9 +205,9 @@ def test_odd_keys_are_listed_and_read(bucket, tmp_path):
 
 def test_an_empty_object_is_a_bad_image_as_an_empty_file_is(bucket):
     bucket.put("data/a/0.jpg", b"")
-    with pytest.raises(stoker.DataError, match="data/a/0.jpg is empty"):
+    with pytest.raises(stoker.DataError, match=r"data/a/0.jpg is empty"):
         stoker.ImageFolder(bucket.url("data"))[0]
-    with pytest.raises(stoker.DataError, match="empty.tar is empty"):
+    with pytest.raises(stoker.DataError, match=r"empty.tar is empty"):
         stoker.Shards(bucket.put("empty.tar", b""))
 
 
@@ -334,7 +334,7 @@ def test_nothing_is_written_to_a_url(proxy, bucket, folder):
 
 def test_other_schemes_and_pathlib_get_a_hint(monkeypatch, tmp_path):
     isolate(monkeypatch, tmp_path, {"AWS_ENDPOINT_URL": "http://127.0.0.1:9"})
-    with pytest.raises(stoker.UsageError, match="not gs://.*AWS_ENDPOINT_URL"):
+    with pytest.raises(stoker.UsageError, match=r"not gs://.*AWS_ENDPOINT_URL"):
         stoker.Shards("gs://bucket/tars")
     with pytest.raises(stoker.UsageError, match="Pass a URL as a string"):
         stoker.ImageFolder(Path("s3://bucket/train"))

@@ -10,9 +10,9 @@
 #include <utility>
 
 #include "stoker/base/hash.h"
+#include "stoker/os/cancellation.h"
 #include "stoker/os/fork_delay.h"
 #include "stoker/os/system_paths.h"
-#include "stoker/os/cancellation.h"
 #include "stoker/remote/http_client.h"
 #include "stoker/remote/request_counts.h"
 #include "stoker/remote/s3_reply.h"

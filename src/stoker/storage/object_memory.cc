@@ -16,8 +16,8 @@
 
 #include "stoker/base/error.h"
 #include "stoker/base/hash.h"
-#include "stoker/os/fork_delay.h"
 #include "stoker/os/cancellation.h"
+#include "stoker/os/fork_delay.h"
 #include "stoker/text/text.h"
 #include "stoker/text/url.h"
 

@@ -118,31 +118,25 @@ std::unique_ptr<ReadableFile> open_url(const std::string& url) {
   return std::make_unique<UrlFile>(url, facts->version);
 }
 
-// Returns the path, unless it is a URL.
-const std::string& writable(const std::string& path) {
-  check_writable(path);
-  return path;
-}
-
 class FilesWithUrls final : public FileSystem {
  public:
   explicit FilesWithUrls(FileSystem& local) : local_(local) {}
 
   std::unique_ptr<ReadableFile> open(const std::string& path) override {
-    return is_url(path) ? open_url(checked(path)) : local_.open(path);
+    return is_checked_url(path) ? open_url(path) : local_.open(path);
   }
   FileStatus status(const std::string& path) override {
-    return is_url(path) ? status_of_url(checked(path)) : local_.status(path);
+    return is_checked_url(path) ? status_of_url(path) : local_.status(path);
   }
   FileStatus current_status(const std::string& path) override {
-    return is_url(path) ? status_of_url(checked(path)) : local_.current_status(path);
+    return is_checked_url(path) ? status_of_url(path) : local_.current_status(path);
   }
   Mount mount(const std::string& path) override { return local_.mount(path); }
 
   std::vector<FolderEntry> list(const std::string& folder) override {
-    if (!is_url(folder)) return local_.list(folder);
+    if (!is_checked_url(folder)) return local_.list(folder);
     std::vector<FolderEntry> entries;
-    visit_url_folder(checked(folder), [&](FolderEntry entry) {
+    visit_url_folder(folder, [&](FolderEntry entry) {
       entries.push_back(std::move(entry));
       return true;
     });
@@ -150,37 +144,44 @@ class FilesWithUrls final : public FileSystem {
   }
 
   std::optional<FileStamp> fetch(const std::string& path, uint64_t max_size, Bytes& out) override {
-    if (!is_url(path)) return local_.fetch(path, max_size, out);
-    const PendingRequest pending(checked(path));
+    if (!is_checked_url(path)) return local_.fetch(path, max_size, out);
+    const PendingRequest pending(path);
     if (const auto version = fetch_object(path, max_size, out)) return stamp_of_version(*version);
     throw DataError(
         fmt::format("{} is larger than the limit of {} bytes.", printable(path), max_size));
   }
 
-  DiskSpace space(const std::string& path) override { return local_.space(writable(path)); }
+  DiskSpace space(const std::string& path) override { return writer_of(path).space(path); }
   std::unique_ptr<WritableFile> create(const std::string& path) override {
-    return local_.create(writable(path));
+    return writer_of(path).create(path);
   }
   std::unique_ptr<SharedFile> open_shared(const std::string& path) override {
-    return local_.open_shared(writable(path));
+    return writer_of(path).open_shared(path);
   }
-  void create_folder(const std::string& path) override { local_.create_folder(writable(path)); }
+  void create_folder(const std::string& path) override { writer_of(path).create_folder(path); }
   void create_private_folder(const std::string& path) override {
-    local_.create_private_folder(writable(path));
+    writer_of(path).create_private_folder(path);
   }
   void rename(const std::string& from, const std::string& to) override {
-    local_.rename(writable(from), writable(to));
+    check_writable(to);
+    writer_of(from).rename(from, to);
   }
-  void remove(const std::string& path) override { local_.remove(writable(path)); }
-  void sync_folder(const std::string& path) override { local_.sync_folder(writable(path)); }
+  void remove(const std::string& path) override { writer_of(path).remove(path); }
+  void sync_folder(const std::string& path) override { writer_of(path).sync_folder(path); }
   std::unique_ptr<FileLock> try_lock(const std::string& path) override {
-    return local_.try_lock(writable(path));
+    return writer_of(path).try_lock(path);
   }
 
  private:
-  static const std::string& checked(const std::string& url) {
-    check_url(url);
-    return url;
+  static bool is_checked_url(const std::string& path) {
+    if (!is_url(path)) return false;
+    check_url(path);
+    return true;
+  }
+
+  FileSystem& writer_of(const std::string& path) {
+    check_writable(path);
+    return local_;
   }
 
   FileSystem& local_;

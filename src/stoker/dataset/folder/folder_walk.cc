@@ -7,9 +7,9 @@
 
 #include "stoker/base/error.h"
 #include "stoker/dataset/store/index_limit.h"
+#include "stoker/os/cancellation.h"
 #include "stoker/os/cpu_count.h"
 #include "stoker/os/parallel.h"
-#include "stoker/os/cancellation.h"
 #include "stoker/storage/path.h"
 #include "stoker/storage/stamp.h"
 #include "stoker/text/strings.h"

@@ -7,8 +7,8 @@
 
 #include "stoker/dataset/store/cacheable.h"
 #include "stoker/dataset/store/store_view.h"
-#include "stoker/os/thread_allowance.h"
 #include "stoker/os/cancellation.h"
+#include "stoker/os/thread_allowance.h"
 #include "stoker/storage/read_allowance.h"
 
 namespace stoker {
