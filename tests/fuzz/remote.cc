@@ -120,7 +120,8 @@ void remote_botocore(Input& in) {
 Seeds remote_botocore_seeds() { return {"keys\nA\nB\nC\n3600\n", "error\nOops\n", "none\n"}; }
 
 void remote_url(Input& in) {
-  const std::string url = in.pick({"s3://", "https://", "http://"}) + std::string(in.rest());
+  std::string url = in.pick({"s3://", "https://", "http://"});
+  url += in.rest();
   expect(form_decoded(percent_encoded(url)) == url, "decoding undoes encoding");
   accepts<UsageError>([&] {
     const std::string path = absolute_path(url);
@@ -133,7 +134,7 @@ void remote_url(Input& in) {
 
 Seeds remote_url_seeds() {
   return {choices({0}) + "bucket/a//b?/", choices({1}) + "user:word@host/a",
-          choices({2}) + "[::1]:80/a%20b?c"};
+          choices({2}) + "[::1]:80/a%20b?c", choices({1}) + "host:8443/a%20b/"};
 }
 
 }  // namespace
