@@ -10,11 +10,13 @@ from pathlib import Path
 
 import captioned
 import drawn
+import pyarrow as pa
 import pytest
 import torch
 from batches import augment
 from captioned import augmented, plain
 from proxy import unreliable
+from pyarrow import parquet
 from tars import COMMAND, stoker_pack
 
 import stoker
@@ -155,3 +157,15 @@ def test_a_cache_notices_new_captions_in_a_folder(bucket, local, tmp_path):
         bucket.put(f"flat/{key}.txt", b"new")
     *_, (_, last) = (batch for _ in range(2) for batch in loader)
     assert set(last) == {"new"}
+
+
+def test_a_table_in_a_bucket_names_images_beside_it_and_no_local_file(bucket, local, tmp_path):
+    image = local["folder"] / "000000.jpg"
+    bucket.upload(image, "hub/images/a.jpg")
+    cells = [{"bytes": None, "path": path} for path in ("images/a.jpg", str(image))]
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    parquet.write_table(pa.table({"image": pa.array(cells, kind)}), tmp_path / "a.parquet")
+    dataset = stoker.Records(bucket.upload(tmp_path / "a.parquet", "hub/a.parquet"))
+    assert plain(dataset[0]["image"]) == plain(stoker.Records(local["folder"])[0]["jpg"])
+    with pytest.raises(stoker.DataError, match="only a link"):
+        dataset[1]

@@ -195,19 +195,20 @@ class ShardTable final : public RecordTable, public ShardFiles {
     return count;
   }
 
-  // A table that somebody else has written must not send requests to hosts of its choice.
+  // A table that somebody else has written must not send requests to hosts of its choice, nor,
+  // from a server, name files of this host.
   std::string path_in_cell(uint64_t row, const Member& member) const {
     Bytes cell;
     read_listed(row, member, cell);
     const std::string_view path = as_text(cell.view());
-    if (path.empty() || path.find("://") != std::string_view::npos ||
-        path.find('\0') != std::string_view::npos) {
+    const std::string& table = shards_[shard_of(row)].path;
+    if (path.empty() || (is_url(table) && path.starts_with('/')) ||
+        path.find("://") != std::string_view::npos || path.find('\0') != std::string_view::npos) {
       throw DataError(fmt::format(
           "{} holds no image, but only a link to one.\nSave the dataset with its images inside, as "
           "`save_to_disk` and `push_to_hub` do.",
           name(row, &member)));
     }
-    const std::string& table = shards_[shard_of(row)].path;
     return absolute_path(path, table.substr(0, table.rfind('/') + 1));
   }
 
