@@ -7,6 +7,7 @@ import warnings
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 import torch.distributed as dist
 from launch import die_together, join_group
@@ -209,6 +210,13 @@ def rows_seen():
     return seen
 
 
+@torch.no_grad()
+def rows_evaluated():
+    """The first batch leaves most ranks without a micro-batch."""
+    micro_batches = stoker.ddp.MicroBatches(nn.Linear(1, 1), SIZE)
+    return sum(len(rows) for batch in loader_of(range(6)) for rows in micro_batches(batch))
+
+
 def sliced_by_hand():
     """With a short last batch, of which the later ranks have no row."""
     rank, ranks = place()
@@ -273,7 +281,23 @@ def refusals():
         return torch.ones(len(samples), 6), torch.ones(len(samples), 3 + rank)
 
     interleaved = torch.utils.data.DistributedSampler(data, shuffle=False)
+    torchs = torch.utils.data.DataLoader(data, 8, sampler=torch.utils.data.DistributedSampler(data))
+
+    def left_by_one():
+        model = nn.Linear(6, 5)
+        micro_batches = stoker.ddp.MicroBatches(model, SIZE)
+        with pytest.raises(stoker.UsageError) as error:
+            for batch in loader_of(data):
+                for rows, _ in micro_batches(batch):
+                    if rank == 1:
+                        break
+                    model(rows).sum().backward()
+        return str(error.value)
+
     return {
+        "torch": message(torchs),
+        "torch, moved": message([x + 0, y + 0] for x, y in torchs),
+        "left": left_by_one(),
         "ranks": message(loader_of(data), size=16),
         "size": message(loader_of(data), size=5),
         "whole": message(loader_of(data, distributed=False)),

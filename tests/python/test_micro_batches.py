@@ -39,6 +39,7 @@ def test_every_number_of_ranks_gives_the_same_bits(tmp_path):
     common = {name: (jobs.train, *arguments) for name, arguments in TRAININGS.items()}
     common |= {"buckets": (jobs.in_small_buckets, "resnet"), "by hand": (jobs.sliced_by_hand,)}
     others = {"rows": (jobs.rows_seen,), "bytes": (jobs.bytes_sent,)}
+    others["evaluated"] = (jobs.rows_evaluated,)
     run_ranks(4, jobs.killed, TRAININGS, tmp_path, killed=True)
     resumes = {
         f"resumed {name}": (jobs.resumed, a, tmp_path / name) for name, a in TRAININGS.items()
@@ -74,6 +75,7 @@ def test_every_number_of_ranks_gives_the_same_bits(tmp_path):
     assert len({draw for _, _, draws in rows for draw in draws}) == 3 * len(rows)
     for ranks in RANKS:
         assert sorted(one for own in runs[ranks]["rows"] for one in own) == sorted(rows), ranks
+        assert sum(runs[ranks]["evaluated"]) == 6
 
     moved = {ranks: round(max(runs[ranks]["bytes"]), 1) for ranks in RANKS}
     assert moved == {1: 1, 2: 1.5, 3: 1, 4: 1.5, 6: 1}
@@ -83,6 +85,9 @@ def test_every_number_of_ranks_gives_the_same_bits(tmp_path):
         "ranks": "a number of ranks that divides 3: 1 or 3. Or, on 2 ranks, the micro-batch size",
         "size": "the micro-batch size can be 1, 2, 3, 4, 6, 8, 12 or 24",
         "whole": "distributed=True",
+        "torch": "Use stoker.DataLoader with the same arguments",
+        "torch, moved": "Use stoker.DataLoader with the same arguments",
+        "left": "Rank 1 left the loop over micro-batches early, and rank 0 finished it",
         "sampler": "samples of its own choice",
         "padding": "A row of batch[1] is float32[3] on rank 0 and float32[4] on rank 1",
         "models": "Ranks 0 and 1 differ in the shapes",
@@ -208,6 +213,65 @@ def test_a_batch_is_known_by_its_tensors_and_gets_new_numbers_when_it_comes_agai
     (tokens, labels), _ = next(ahead), next(ahead)
     with pytest.raises(stoker.UsageError, match="its place in the run is unknown"):
         micro_batches([tokens + 0, labels + 0])
+
+
+def moved(batch):
+    return [column + 0 for column in batch]
+
+
+def test_converted_batches_that_outlive_their_pass_are_refused():
+    micro_batches = MicroBatches(nn.Linear(1, 1), SIZE)
+    kept = [moved(batch) for batch in jobs.loader_of(jobs.Data("transformer"))]
+    with pytest.raises(stoker.UsageError, match="pass that has ended"):
+        micro_batches(kept[0])
+
+
+def test_an_evaluation_does_not_stand_in_the_way_of_converted_or_other_batches():
+    micro_batches = MicroBatches(nn.Linear(1, 1).eval(), SIZE)
+    loader = functools.partial(jobs.loader_of, jobs.Data("transformer"))
+    with torch.no_grad():
+        list(loader())
+    assert len(first_draws(micro_batches, torch.ones(jobs.GLOBAL, 1))) == 12
+
+    def twice(batch):
+        return [torch.rand(()).item() for _ in range(2) for _ in micro_batches(batch)]
+
+    wanted, checks = [twice(batch) for batch in loader()], iter(loader(seed=9))
+    for batch, draws in zip(loader(), wanted, strict=True):
+        with torch.no_grad():
+            next(checks)
+        assert twice(moved(batch)) == draws
+
+
+def test_converted_batches_of_two_loaders_are_told_apart_by_their_rows_or_refused():
+    micro_batches = MicroBatches(nn.Linear(1, 1), SIZE)
+    loader = functools.partial(jobs.loader_of, jobs.Data("transformer"))
+
+    def draws(convert, size):
+        steps = zip(loader(), loader(size, seed=9), strict=False)
+        return [first_draws(micro_batches, convert(batch)) for step in steps for batch in step]
+
+    assert draws(moved, 8) == draws(list, 8)
+    with pytest.raises(stoker.UsageError, match="Several loaders"):
+        draws(moved, jobs.GLOBAL)
+
+
+@pytest.mark.parametrize("way", ["fused", "data"])
+def test_a_change_that_leaves_a_parameters_version_is_refused(way):
+    model = nn.Linear(3, 1)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    with pytest.raises(stoker.UsageError, match="weight was changed within the loop"):
+        for rows in MicroBatches(model, 2)(torch.ones(4, 3)):
+            model(rows).sum().backward()
+            optimizer.step() if way == "fused" else model.weight.data[0, 1].mul_(0.99)
+
+
+def test_a_later_step_may_pass_over_all_its_micro_batches():
+    model, batch = nn.Linear(3, 1), torch.ones(4, 3)
+    run(micro_batches := MicroBatches(model, 2), model, batch)
+    model.zero_grad()
+    assert len(list(micro_batches(batch))) == 2
+    assert model.weight.grad is None
 
 
 def test_other_batches_are_counted_and_the_count_resumes():

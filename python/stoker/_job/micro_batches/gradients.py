@@ -4,16 +4,20 @@ import torch
 from torch import Tensor, nn
 
 from stoker._core import UsageError
+from stoker._job.ledger.values import Values
 from stoker._job.micro_batches.sums import Slot
 
 
 class Gradients:
     """For one global batch. It sets aside the gradients that the parameters have at its making."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, compares: bool) -> None:
+        """A fused optimizer and a write through `.data` change a parameter and not its version.
+        With `compares`, changed() finds those too."""
         named = dict(model.named_parameters())
         self._names, self.parameters = list(named), list(named.values())
         self._versions = [_version_of(parameter) for parameter in self.parameters]
+        self._contents = Values.of(self.parameters) if compares else None
         self._before = [parameter.grad for parameter in self.parameters]
         self.slots = [_slot_of(parameter) for parameter in self.parameters]
         self._clear()
@@ -24,11 +28,7 @@ class Gradients:
         storages: set[int] = set()
         for place, parameter in enumerate(self.parameters):
             if _version_of(parameter) != self._versions[place]:
-                raise UsageError(
-                    f"{self._names[place]} was changed within the loop over micro-batches, which "
-                    "would give each rank other weights. Call optimizer.step() after the loop, and "
-                    "use no layer that changes its weights, such as Embedding(max_norm=...)."
-                )
+                raise self.refusal_of_change(place)
             gradient, parameter.grad = parameter.grad, None
             if gradient is not None and gradient.layout != torch.strided:
                 raise UsageError(
@@ -37,6 +37,20 @@ class Gradients:
                 )
             taken.append(None if gradient is None else _flat(gradient, parameter, storages))
         return taken
+
+    def changed(self) -> int:
+        """The place of a parameter whose content is not as at the start, or -1."""
+        if self._contents is None:
+            return -1
+        pairs = zip(self._contents.result(), Values.of(self.parameters).result(), strict=True)
+        return next((place for place, (old, new) in enumerate(pairs) if old != new), -1)
+
+    def refusal_of_change(self, place: int) -> UsageError:
+        return UsageError(
+            f"{self._names[place]} was changed within the loop over micro-batches, which would "
+            "give each rank other weights. Call optimizer.step() after the loop, and use no layer "
+            "that changes its weights, such as Embedding(max_norm=...)."
+        )
 
     def put(self, means: list[Tensor | None]) -> None:
         """Adds the means to the gradients that were set aside, and gives those back."""

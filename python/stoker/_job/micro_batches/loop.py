@@ -3,7 +3,7 @@
 import weakref
 import zlib
 from collections.abc import Generator, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -21,6 +21,20 @@ from stoker._job.micro_batches.share import Share, Sharer
 from stoker._job.micro_batches.sums import Sums
 
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm  # noqa: SLF001
+# The parameters' contents are compared in so many loops at the start, and then in one of so many.
+# That takes two passes over them.
+_COMPARED_LOOPS = 16
+
+
+class _Ending(NamedTuple):
+    """How a loop has ended. Each is the largest of the ranks' numbers."""
+
+    left: int = -1
+    """A rank that has left it early."""
+    stayed: int = -1
+    changed: int = -1
+    """A parameter that it has changed."""
+    trains: int = 0
 
 
 class MicroBatches:
@@ -59,7 +73,7 @@ class MicroBatches:
         self._sharer = Sharer(self._size, self._group, seeds[0] + 2**63)
         self._has_batch_norm = any(isinstance(one, _BATCH_NORM) for one in model.modules())
         self._loop: weakref.ref[Generator[Any, None, None]] | None = None
-        self._is_finished = True
+        self._loops, self._is_finished, self._has_had_gradients = 0, True, False
 
     def __call__(self, batch: Any) -> Iterator[Any]:
         """Yields this rank's micro-batches, each in the form of `batch`.
@@ -70,14 +84,16 @@ class MicroBatches:
         if self._loop is not None and (earlier := self._loop()) is not None:
             earlier.close()
         if not self._is_finished:
+            buffers = Buffers(self._model)
+            slots = len([*self._model.parameters(), *buffers.slots])
+            self._meet(_Ending(left=self._group.rank), [False] * slots, buffers)
             warn(
                 "The previous loop over micro-batches did not run to its end, so it gave no "
-                "gradients. Let every rank finish each loop."
+                "gradients."
             )
-            self._is_finished = True
         if ledger.recorder is not None:
             ledger.recorder.add_facts({"micro_batches.size": self._size})
-        loop = self._run(self._sharer.share(batch, self._has_batch_norm))
+        loop = self._run(self._sharer.share(batch, self._has_batch_norm, self._trains()))
         self._loop, self._is_finished = weakref.ref(loop), False
         return loop
 
@@ -88,8 +104,13 @@ class MicroBatches:
     def load_state_dict(self, state_dict: Mapping[str, int]) -> None:
         self._sharer.load_state_dict(state_dict)
 
+    def _trains(self) -> bool:
+        return torch.is_grad_enabled() and self._model.training
+
     def _run(self, share: Share) -> Generator[Any, None, None]:
-        buffers, gradients = Buffers(self._model), Gradients(self._model)
+        self._loops += 1
+        compares = self._loops < _COMPARED_LOOPS or self._loops % _COMPARED_LOOPS == 0
+        buffers, gradients = Buffers(self._model), Gradients(self._model, compares)
         generators = Generators(dict.fromkeys(slot.device for slot in gradients.slots))
         sums = Sums(gradients.slots + buffers.slots, share.plan, self._group)
         means: Sum = [None] * len(gradients.slots)
@@ -103,8 +124,7 @@ class MicroBatches:
                     sums.push([*gradients.take(), *buffers.take()], weight, additions)
                 else:
                     buffers.restore()
-            means = self._combine(sums, buffers, len(means))
-            self._is_finished = True
+            means = self._combine(sums, buffers, gradients)
         except BaseException:
             buffers.restore()
             raise
@@ -112,13 +132,32 @@ class MicroBatches:
             generators.restore()
             gradients.put(means)
 
-    def _combine(self, sums: Sums, buffers: Buffers, parameters: int) -> Sum:
+    def _meet(
+        self, own: _Ending, filled: list[bool], buffers: Buffers
+    ) -> tuple[_Ending, list[int], list[int]]:
+        """All ranks' ending, filled slots and claims on buffers. A rank that has left its loop
+        comes here at its next call, where the others may be waiting."""
+        answers = self._group.largest([*own, *filled, *buffers.claims(self._group.rank)])
+        self._is_finished = True
+        ending, rest = _Ending(*answers[: len(own)]), answers[len(own) :]
+        if ending.left >= 0 and ending.stayed >= 0:
+            raise UsageError(
+                f"Rank {ending.left} left the loop over micro-batches early, and rank "
+                f"{ending.stayed} finished it. Let every rank finish each loop: to pass over one "
+                "micro-batch, use `continue` before its backward()."
+            )
+        return ending, rest[: len(filled)], rest[len(filled) :]
+
+    def _combine(self, sums: Sums, buffers: Buffers, gradients: Gradients) -> Sum:
         """Leaves the buffers as all ranks share them, and returns the parameters' means."""
-        filled, group = sums.filled(), self._group
-        must_train = torch.is_grad_enabled() and self._model.training
-        answers = group.largest([must_train, *filled, *buffers.claims(group.rank)])
-        any_filled, claims = answers[1 : 1 + len(filled)], answers[1 + len(filled) :]
-        if answers[0] and not any(any_filled[:parameters]):
+        group, parameters = self._group, len(gradients.slots)
+        own = _Ending(stayed=group.rank, changed=gradients.changed(), trains=self._trains())
+        ending, any_filled, claims = self._meet(own, sums.filled(), buffers)
+        if ending.changed >= 0:
+            raise gradients.refusal_of_change(ending.changed)
+        # Later on, a script may pass over every micro-batch of a step, as for a loss of NaN.
+        self._has_had_gradients |= any(any_filled[:parameters])
+        if ending.trains and not self._has_had_gradients:
             raise UsageError(
                 "No micro-batch gave the model a gradient. Call backward() within the loop over "
                 "micro-batches, and not on a list of them. To run them without training, use "

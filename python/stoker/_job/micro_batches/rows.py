@@ -110,6 +110,14 @@ class Cutter:
             )
         return Rows(columns, build)
 
+    def fits(self, batch: object, rows: int) -> bool:
+        """Whether cut() would succeed. It remembers nothing."""
+        try:
+            copy.deepcopy(self).cut(batch, rows)
+        except UsageError:
+            return False
+        return True
+
     def _walk(self, item: Any, name: str, rows: int, columns: dict[str, Column]) -> _Build:
         if _has_rows(item) or self._holds_samples(item, name, rows):
             _check_column(item, name, rows)

@@ -4,6 +4,8 @@ import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import torch
+
 from stoker import _core
 from stoker._base.arguments import warn
 from stoker._core import MicroPlan, UsageError
@@ -41,8 +43,9 @@ class Sharer:
     def __init__(self, size: int, group: Group, seed: int) -> None:
         self._size, self._group = size, group
         self._places, self._cutter = places(), Cutter()
+        self._places.unrecognized_rows.clear()
         self._state = {"seed": seed, "batches": 0, "batch_size": 0}
-        self._has_run = self._has_warned = False
+        self._has_trained = self._has_warned = False
 
     def state_dict(self) -> dict[str, int]:
         return {"version": _STATE_VERSION, **self._state}
@@ -56,10 +59,11 @@ class Sharer:
             )
         self._state = {name: state[name] for name in _STATE_FIELDS}
 
-    def share(self, batch: object, joins_lone_row: bool) -> Share:
+    def share(self, batch: object, joins_lone_row: bool, trains: bool) -> Share:
         held, group = self._hold(batch), self._group
         form = zlib.crc32(ascii(list(held.rows.form().items())).encode())
-        own = [held.valid, not self._has_run, held.key - 2**63, form, held.batch_size or 0]
+        must_run = trains and not self._has_trained
+        own = [held.valid, must_run, held.key - 2**63, form, held.batch_size or 0]
         counts, are_new, keys, forms, batch_sizes = zip(*group.gather(own), strict=True)
         if len(set(forms)) > 1:
             raise _unlike(group.exchange([held.rows.form()] * group.size))
@@ -73,26 +77,46 @@ class Sharer:
             spans = plan.rows_sent_by(group.rank)
             parcels = [rows.parcel(begin, end) if end > begin else None for begin, end in spans]
             rows = rows.replaced([one for one in group.exchange(parcels) if one is not None])
-        self._has_run = True
+        self._has_trained |= trains
         # Rank 0's slice starts where the global batch does, on any number of ranks.
         return Share(rows, plan, keys[0] + 2**63)
 
     def _hold(self, batch: object) -> _Held:
-        if (delivered := self._places.of(batch)) is not None:
-            return self._placed(self._cutter.cut(batch, delivered.place.rows), delivered)
-        if (delivered := self._places.latest()) is not None:
-            try:
-                rows = self._cutter.cut(batch, delivered.place.rows)
-            except UsageError:
-                if delivered.uses == 0 and self._group.size > 1:
-                    raise
-            else:
-                _check_is_latest(delivered)
-                return self._placed(rows, delivered)
-        return self._counted(batch)
+        try:
+            delivered = self._places.of(batch) or self._guess(batch)
+        finally:
+            self._places.begin_loop()
+        if delivered is None:
+            return self._counted(batch)
+        return self._placed(self._cutter.cut(batch, delivered.place.rows), delivered)
+
+    def _guess(self, batch: object) -> Delivered | None:
+        """The batch from which the script has made new tensors, as by moving them."""
+        latest = self._places.latest()
+        fitting = [one for one in latest if self._cutter.fits(batch, one.place.rows)]
+        if not fitting:
+            # Cutting it tells why it does not fit.
+            is_due = latest and latest[0].uses == 0 and self._group.size > 1
+            return latest[0] if is_due and not latest[0].is_interleaved else None
+        # A loader for evaluation may be under way beside the one for training.
+        alike = [one for one in fitting if one.has_gradients_on == torch.is_grad_enabled()]
+        fitting = alike or fitting
+        rivals = [one for one in fitting if one.is_fresh]
+        if len(rivals) > 1:
+            raise _unknown_place("Several loaders have given such a batch since the last loop")
+        chosen = (rivals or fitting)[0]
+        if chosen.number > chosen.source.used + 1 and not chosen.is_interleaved:
+            raise _unknown_place("The loader has given several batches since the last loop")
+        return chosen
 
     def _placed(self, rows: Rows, delivered: Delivered) -> _Held:
         place, group = delivered.place, self._group
+        if delivered.is_interleaved:
+            raise UsageError(
+                "This batch is from torch's DataLoader with a DistributedSampler, whose rows, "
+                "padding and augmentations depend on the number of ranks. Use stoker.DataLoader "
+                "with the same arguments."
+            )
         if place.shard != (group.rank, group.size):
             raise UsageError(
                 f"The loader gives share {place.shard.rank} of {place.shard.world_size}, and "
@@ -111,6 +135,8 @@ class Sharer:
 
     def _counted(self, batch: object) -> _Held:
         count = count_rows(batch)
+        if count in self._places.unrecognized_rows:
+            raise _unknown_place("A loader has given such batches in a pass that has ended")
         rows = self._cutter.cut(batch, count)
         if self._group.size > 1 and not self._has_warned:
             self._has_warned = True
@@ -135,14 +161,12 @@ def _is_count(value: object) -> bool:
     return type(value) is int and 0 <= value < 2**64
 
 
-def _check_is_latest(delivered: Delivered) -> None:
-    if delivered.number > delivered.source.used + 1:
-        raise UsageError(
-            "The loader has given several batches since the last loop over micro-batches, and this "
-            "one has none of their tensors, so its place in the run is unknown. Pass the batch as "
-            "the loader gave it, and move or change each micro-batch within the loop. The loader's "
-            "device= moves batches ahead of time."
-        )
+def _unknown_place(cause: str) -> UsageError:
+    return UsageError(
+        f"{cause}, and this one has none of their tensors, so its place in the run is unknown. "
+        "Pass the batch as the loader gave it, and move or change each micro-batch within the "
+        "loop. The loader's device= moves batches ahead of time."
+    )
 
 
 def _unlike(forms: list[dict[str, str]]) -> UsageError:
