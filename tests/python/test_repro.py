@@ -283,6 +283,32 @@ def test_the_trace_replaces_a_verdict_on_a_kernel(desk, trainer, mode, options, 
     desk.json(0, trainer(mode, "cured"), *options)
 
 
+def test_a_draw_before_the_seed_is_told_to_seed_first(desk, trainer):
+    report = desk.json(1, trainer("early"))
+    assert (report["kind"], "before the seed is set" in report["cause"]) == ("rng", True), report
+    assert report["fix"].startswith("Seed first")
+    assert report["origin"]["source"].startswith("teacher =")
+    desk.json(0, trainer("early", "cured"))
+
+
+def test_a_setting_that_the_ledgers_blame_outlasts_the_trace(desk, trainer):
+    report = desk.json(1, trainer("rate"))
+    assert "optimizer0.lr" in report["cause"]
+    assert "optimizer0.lr" in [fact["key"] for fact in report["setup"] if fact["can_explain"]]
+    assert (report["origin"] is None, report["proof"]) == (False, None)
+
+
+@pytest.mark.parametrize("steps", [0, 2])
+def test_runs_whose_recording_stopped_could_not_be_compared(desk, trainer, steps):
+    command = trainer("unrecorded", steps)
+    text = desk.text(2, command)
+    assert text.startswith("The runs could not be compared.")
+    assert "'fields_of'" in text
+    desk.text(2, command, "--against", "stoker-repro/run-1", "--yes")
+    assert f"after {steps} steps" in desk.said()
+    assert "'fields_of'" in desk.said()
+
+
 @pytest.mark.parametrize(
     ("generator", "words"), [("torch", "aten.randint"), ("random", "the line")]
 )

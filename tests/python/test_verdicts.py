@@ -7,7 +7,7 @@ import pytest
 import torch
 import verdict_jobs as jobs
 from launch import run_ranks
-from test_diff import EPOCH, check, check_identical, diff, record  # noqa: F401
+from test_diff import EPOCH, check, check_identical, diff, record, unrecorded  # noqa: F401
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import stoker
@@ -52,6 +52,28 @@ def test_a_module_that_is_made_after_the_last_step_is_compared_or_named(run):
     assert check_identical(first, first)["untrained_sha256"] == {"Sequential": first.result}
     report = check_identical(first, shrunk())
     assert "Sequential, which only A recorded" in report["not_compared"][0]
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_extra_state_is_named_as_not_compared(run, late):
+    first = run(jobs.shadowed, late=late)
+    assert "what Shadow adds to state_dict()" in check_identical(first, first)["not_compared"][0]
+
+
+def test_weights_that_change_between_steps_are_a_suspect(run):
+    report = check(
+        run(jobs.clamped, limit=9), run(jobs.clamped, limit=0.1), 1, "gradient", "kernel"
+    )
+    assert "same weights" not in report["cause"]
+    assert report["alternatives"][0]["kind"] == "between_steps"
+    assert not report["final_weights_equal"]
+
+
+def test_torch_func_is_recorded(run):
+    job = jobs.per_sample_gradients
+    first = run(job)
+    assert check_identical(first, run(job), EPOCH)["weights_sha256"] == unrecorded(job)
+    check(first, run(job, scale=2), 0, "gradient", "kernel")
 
 
 def draws(a, b, fix):
@@ -106,6 +128,7 @@ def test_under_transformers_trainer(tmp_path):
         return {name: options, f"{name}-resumed": options | {"resume": path}}
 
     runs = resuming("plain") | resuming("noisy", noisy=True)
+    runs |= {"unskipped": runs["plain-resumed"] | {"skips": False}}
     runs |= resuming("cured", noisy=True, cured=True)
     runs |= {"evaluates": {"evaluates": True}, "shielded": {"evaluates": True, "cured": True}}
     runs |= {"recomputes": {"preserves": False}, "preserves": {"preserves": True}}
@@ -115,6 +138,7 @@ def test_under_transformers_trainer(tmp_path):
 
     report = check_identical(at("plain"), at("plain-resumed"), steps=3)
     assert not [fact for fact in report["setup"] if fact["key"].startswith("loader")]
+    check(at("plain"), at("unskipped"), 5, "batch", "order", "ignore_data_skip=False")
     report = check(at("noisy"), at("noisy-resumed"), 5, "batch", "rng", "get_train_dataloader()")
     assert "same samples were augmented with other random numbers" in report["cause"]
     check_identical(at("cured"), at("cured-resumed"), steps=3)

@@ -91,6 +91,50 @@ def shrunk_at_the_end(factor=None):
     return None
 
 
+class Shadow(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.tensors = [weight.detach().clone() for weight in model.parameters()]
+
+    def get_extra_state(self):
+        return self.tensors
+
+
+def shadowed(late):
+    """With `late`, the module is made after the last step, and only to be saved."""
+    seed_all()
+    model = network()
+    shadow = None if late else Shadow(model)
+    loop(model)
+    return len(Shadow(model).state_dict() if late else shadow.tensors)
+
+
+# Unusual steps
+
+
+def clamped(limit):
+    seed_all()
+    model = network()
+    loop(model, after_step=lambda: model[0].weight.data.clamp_(-limit, limit))
+
+
+def per_sample_gradients(scale=1):
+    seed_all()
+    model = nn.Sequential(nn.Linear(12, 8), nn.Dropout(0.3), nn.Linear(8, 5))
+    optimizer = sgd(model)
+
+    def loss(weights, row, label):
+        return scale * cross_entropy(torch.func.functional_call(model, weights, row), label)
+
+    gradients_of = torch.func.vmap(torch.func.grad(loss), (None, 0, 0), randomness="different")
+    for batch in DataLoader(Points(), BATCH):
+        gradients = gradients_of(model.state_dict(), *batch)
+        for name, weight in model.named_parameters():
+            weight.grad = gradients[name].mean(0)
+        optimizer.step()
+    return digest(model)
+
+
 # Extra draws
 
 
@@ -173,7 +217,14 @@ class Rows(Points):
 
 
 def with_trainer(
-    output, resume=None, noisy=False, cured=False, evaluates=False, preserves=None, decay=None
+    output,
+    resume=None,
+    noisy=False,
+    cured=False,
+    evaluates=False,
+    preserves=None,
+    decay=None,
+    skips=True,
 ):
     import transformers
 
@@ -196,7 +247,7 @@ def with_trainer(
     model, data = Regressor(preserves), Rows(partial(torch.randn, 12) if noisy else None)
     average = decay and copy.deepcopy(model)
     settings = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "save_steps": 5}
-    settings |= {"num_train_epochs": 2, "learning_rate": 0.01}
+    settings |= {"num_train_epochs": 2, "learning_rate": 0.01, "ignore_data_skip": not skips}
     settings |= {"eval_strategy": "steps", "eval_steps": 2} if evaluates else {}
     arguments = transformers.TrainingArguments(str(output), **settings)
     callbacks = [Averaging()] if decay else []

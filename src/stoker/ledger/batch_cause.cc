@@ -163,30 +163,55 @@ class Judge {
             {"loader", "script.", "git.", "command"}};
   }
 
+  // The first of these settings in which the loaders differ.
+  std::optional<FactPair> first_setting(std::initializer_list<std::string_view> names) const {
+    for (const std::string_view name : names) {
+      if (std::optional<FactPair> fact = setting(name)) return fact;
+    }
+    return {};
+  }
+
   Cause order() const {
-    Cause cause{"order", "", "", false, {"loader", "torch.seed", "env.STOKER_SEED", "env.PL_"}};
-    for (const char* name : {"dataset_size", "class", "sampler", "shuffle", "seed"}) {
-      if (const auto fact = setting(name)) {
-        cause.text =
-            fmt::format("The sample order differs, because the loader's {}.", describe(*fact));
-        cause.fix = fmt::format("Give both runs' loaders the same {}.", name);
-        return cause;
-      }
+    std::vector<Cause> causes;
+    if (const auto fact = first_setting({"dataset_size", "class", "sampler", "shuffle", "seed"})) {
+      causes.push_back(
+          {"order",
+           fmt::format("The sample order differs, because the loader's {}.", describe(*fact)),
+           fmt::format("Give both runs' loaders the same {}.", fact->key),
+           false,
+           {"loader"}});
     }
+    if (evidence_.resumed && !evidence_.may_draw_order) causes.push_back(lost_position());
     if (!evidence_.generators_in_use.empty() && !has_stokers_loader()) {
-      cause = generator_cause(evidence_);
-      cause.text = "The sample order differs. " + cause.text;
-      return cause;
+      Cause& cause = causes.emplace_back(generator_cause(evidence_));
+      if (causes.size() == 1) cause.text = "The sample order differs. " + cause.text;
+    } else if (!evidence_.resumed) {
+      causes.push_back(unseeded_sampler());
     }
-    if (evidence_.resumed) {
-      cause.text =
-          "The sample order differs in the first resumed step: the checkpoint lacks the loader's "
-          "position or its sampler's epoch.";
-      cause.fix =
-          "Use stoker.DataLoader, and save and restore its state_dict(). With a "
-          "DistributedSampler, call set_epoch(epoch).";
-      return cause;
+    if (evidence_.resumed && evidence_.may_draw_order) causes.push_back(lost_position());
+    return first_of(std::move(causes));
+  }
+
+  Cause lost_position() const {
+    Cause cause{"order",
+                "The sample order differs in the first resumed step: the loader's position or its "
+                "sampler's epoch was not restored.",
+                "Use stoker.DataLoader, and save and restore its state_dict(). With a "
+                "DistributedSampler, call set_epoch(epoch).",
+                false,
+                {"loader", "command"}};
+    if (evidence_.facts_a.contains("framework.transformers")) {
+      cause.fix += " Under transformers' Trainer, it is enough to leave ignore_data_skip=False.";
     }
+    return cause;
+  }
+
+  Cause unseeded_sampler() const {
+    Cause cause{"order",
+                "",
+                "",
+                false,
+                {"loader", "torch.seed", "env.STOKER_SEED", "env.PL_", "python.hash"}};
     cause.text = "The sample order differs: the sampler draws from a generator that is not seeded";
     if (!evidence_.generators.empty())
       cause.text +=
@@ -197,7 +222,6 @@ class Judge {
         "Use stoker.DataLoader(shuffle=True, seed=...), or {}seed the sampler's own generator.{}",
         are_seeded(evidence_) ? "" : "start with `stoker run --deterministic` and ",
         hash_seed_fix(evidence_.facts_a, evidence_.facts_b));
-    cause.suspects.emplace_back("python.hash");
     return cause;
   }
 
@@ -221,91 +245,102 @@ class Judge {
   }
 
   Cause labels() const {
-    if (!hash_seeds_differ()) {
-      return {
-          "labels",
-          "Only the labels differ: the classes were numbered in another order, as from an unsorted "
-          "os.listdir(), or the annotations have changed.",
-          "Number the classes in sorted order, and give both runs the same annotations.",
-          false,
-          {"loader"}};
+    std::vector<Cause> causes;
+    if (hash_seeds_differ()) {
+      causes.push_back(
+          {"labels",
+           "Only the labels differ, and so does Python's hash seed: the classes were numbered in "
+           "the order of a set.",
+           "Number the classes from sorted(set(names)), or set PYTHONHASHSEED before Python "
+           "starts, "
+           "as `stoker run --deterministic` does. Setting it in the script comes too late.",
+           false,
+           {"python.hash", "env.PYTHONHASHSEED"}});
     }
-    return {
-        "labels",
-        "Only the labels differ, and so does Python's hash seed: the classes were numbered in "
-        "the order of a set.",
-        "Number the classes from sorted(set(names)), or set PYTHONHASHSEED before Python starts, "
-        "as `stoker run --deterministic` does. Setting it in the script comes too late.",
-        false,
-        {"python.hash", "env.PYTHONHASHSEED"}};
+    causes.push_back(
+        {"labels",
+         "Only the labels differ: the classes were numbered in another order, as from an unsorted "
+         "os.listdir(), or the annotations have changed.",
+         "Number the classes in sorted order, and give both runs the same annotations.",
+         false,
+         {"loader"}});
+    return first_of(std::move(causes));
   }
 
   Cause content(const Rows& rows, bool indexed) const {
-    const std::string_view start =
-        indexed ? "The same samples have other content" : "The batches' content differs";
+    std::vector<Cause> causes;
     if (const auto workers = setting("num_workers"); workers && !has_stokers_loader()) {
-      return {
-          "workers",
-          fmt::format(
-              "{}, and {}: each worker has its own generators and its own share of the batches.",
-              start, describe(*workers)),
-          fmt::format("Use num_workers={} in both runs, or stoker.DataLoader, whose batches do not "
-                      "depend on the workers.",
-                      workers->a),
-          false,
-          {"loader"}};
+      causes.push_back(
+          {"workers",
+           fmt::format("The loader's {}, and each worker has its own generators and its own share "
+                       "of the batches.",
+                       describe(*workers)),
+           fmt::format("Use num_workers={} in both runs, or stoker.DataLoader, whose batches do "
+                       "not depend on the workers.",
+                       workers->a),
+           false,
+           {"loader"}});
     }
     if (evidence_.resumed && indexed && draws_from_the_globals()) {
-      return {
-          "rng",
-          "The same samples were augmented with other random numbers after the resume: the RNG "
-          "state at the fetch was not the full run's. A checkpoint holds no worker's "
-          "generators, and transformers' Trainer restores the others only after that fetch.",
-          "Use stoker.DataLoader(seed=...), whose augmentations depend only on the seed, the "
-          "epoch and the place in it. Under a Trainer, return it from get_train_dataloader() "
-          "through self.accelerator.prepare(). In a loop of your own, save its state_dict() and "
-          "stoker.rng_state(), and call stoker.set_rng_state(state) before the first fetch."};
+      causes.push_back(
+          {"rng",
+           "The same samples were augmented with other random numbers after the resume: the RNG "
+           "state at the fetch was not the full run's. A checkpoint holds no worker's "
+           "generators, and transformers' Trainer restores the others only after that fetch.",
+           "Use stoker.DataLoader(seed=...), whose augmentations depend only on the seed, the "
+           "epoch and the place in it. Under a Trainer, return it from get_train_dataloader() "
+           "through self.accelerator.prepare(). In a loop of your own, save its state_dict() and "
+           "stoker.rng_state(), and call stoker.set_rng_state(state) before the first fetch."});
+    } else if (!evidence_.generators_in_use.empty()) {
+      causes.push_back(generator_cause(evidence_));
     }
-    if (!evidence_.generators_in_use.empty()) {
-      Cause cause = generator_cause(evidence_);
-      cause.text = fmt::format("{}. {}", start, cause.text);
-      return cause;
+    if (evidence_.resumed && !indexed) {
+      causes.insert(evidence_.may_draw_order ? causes.end() : causes.begin(), lost_position());
     }
-    for (const char* name : {"dataset", "dataset_size", "class", "seed"}) {
-      if (const auto fact = setting(name)) {
-        return {"data",
-                fmt::format("{}, and the loader's {}.", start, describe(*fact)),
-                fmt::format("Give both runs' loaders the same {}.", name),
-                false,
-                {"loader"}};
-      }
+    if (const auto fact = first_setting({"dataset", "dataset_size", "class", "seed"})) {
+      causes.push_back({"data",
+                        fmt::format("The loader's {}.", describe(*fact)),
+                        fmt::format("Give both runs' loaders the same {}.", fact->key),
+                        false,
+                        {"loader"}});
     }
     if (const auto library = first_differing(evidence_, "library.")) {
-      return {"data",
-              fmt::format("{}, and {}.", start, describe(*library)),
-              "Install the same versions for both runs.",
-              false,
-              {"library.", "loader"}};
+      causes.push_back({"data",
+                        fmt::format("A library has another version: {}.", describe(*library)),
+                        "Install the same versions for both runs.",
+                        false,
+                        {"library.", "loader"}});
     }
-    if (rows.labels_differ) {
-      return {"data",
-              "Inputs and labels both differ, so these are other samples: the dataset lists or "
-              "splits its files in another order (an unsorted os.listdir() or glob, a set, an "
-              "unseeded split or shuffle), or has changed.",
-              are_seeded(evidence_) && !hash_seeds_differ()
-                  ? "Sort the list of files, and seed any split or shuffle that has a generator of "
-                    "its own."
-                  : "Sort the list of files, seed any split or shuffle, and start with `stoker run "
-                    "--deterministic`.",
-              false,
-              {"loader", "python.hash", "env.PYTHONHASHSEED"}};
-    }
+    causes.push_back(rows.labels_differ ? other_samples() : own_generator());
+    causes.push_back(
+        {"data",
+         "The data or its transforms have changed, or were drawn before the seeds were set.",
+         "Give both runs the same data and transforms, and seed first."});
+    causes.front().text = fmt::format(
+        "{}. {}", indexed ? "The same samples have other content" : "The batches' content differs",
+        causes.front().text);
+    return first_of(std::move(causes));
+  }
+
+  Cause other_samples() const {
+    return {"data",
+            "Inputs and labels both differ, as if the dataset lists or splits its files in another "
+            "order: by an unsorted os.listdir() or glob, a set, or an unseeded split or shuffle.",
+            are_seeded(evidence_) && !hash_seeds_differ()
+                ? "Sort the list of files, and seed any split or shuffle that has a generator of "
+                  "its own."
+                : "Sort the list of files, seed any split or shuffle, and start with `stoker run "
+                  "--deterministic`.",
+            false,
+            {"loader", "python.hash", "env.PYTHONHASHSEED"}};
+  }
+
+  Cause own_generator() const {
     return {
         "generator",
         fmt::format(
-            "{}: an augmentation draws from a generator outside the global seeds, such as an "
+            "An augmentation draws from a generator outside the global seeds, such as an "
             "unseeded numpy.random.default_rng(), random.Random() or albumentations' Compose.{}",
-            start,
             setting("dataset_path") ? " Or the data differs: it comes from another folder." : ""),
         "Give that generator a seed, as in numpy.random.default_rng(0), or draw from the global "
         "ones: numpy.random.seed() and torch.manual_seed() do not reach it.",

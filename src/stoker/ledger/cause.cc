@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <utility>
 
+#include "stoker/base/error.h"
+#include "stoker/text/humanize.h"
 #include "stoker/text/strings.h"
 
 namespace stoker::ledger {
@@ -13,7 +16,7 @@ namespace {
 
 constexpr std::string_view kHookFix =
     "Reduce in a fixed order: call ddp_model.register_comm_hook(None, stoker.ddp.fixed_order_hook) "
-    "in both runs.";
+    "in both runs. If they still differ, look at the code between backward() and step().";
 
 Cause initial_cause(const Evidence& evidence) {
   const Difference& difference = evidence.difference;
@@ -72,7 +75,6 @@ Cause reduction_cause(const Evidence& evidence) {
     cause.text =
         "Every rank computed the same gradients in both runs, and they differ after the gradient "
         "reduction: it added in another order, or the script changes gradients after backward.";
-    cause.fix += " If they still differ, look at the code between backward() and step().";
     return cause;
   }
   cause.text = fmt::format(
@@ -85,57 +87,90 @@ Cause reduction_cause(const Evidence& evidence) {
   return cause;
 }
 
-// For equal inputs and unequal results. `what` ends a sentence that begins with a kernel.
-Cause kernel_cause(const Evidence& evidence, std::string_view what) {
-  const std::vector<std::string> suspects = {
-      "torch.threads", "torch.version", "cpu.model",    "cpu.capability", "gpu.",     "switch.",
-      "env.OMP",       "env.MKL",       "env.CUBLAS",   "env.ATEN",       "env.DNNL", "env.ONEDNN",
-      "env.NVIDIA",    "env.TORCH",     "env.OPENBLAS", "script.",        "git.",     "command"};
-  const auto differs = [&](std::string_view start) { return first_differing(evidence, start); };
-  if (const auto threads = differs("torch.threads");
-      threads && !evidence.facts_a.contains("gpu.model")) {
-    return {
-        "threads",
-        fmt::format("The thread count differs ({}), and a kernel that splits its sums among "
-                    "threads {}.",
-                    describe(*threads), what),
-        fmt::format("Use one thread count: OMP_NUM_THREADS={0}, or torch.set_num_threads({0}), in "
-                    "both runs. The deterministic switch does not cure this.",
-                    threads->a),
-        false, suspects};
-  }
+// The facts that differ and can choose another kernel on a device that a run uses, the likeliest
+// first.
+std::vector<FactPair> platform_facts(const Evidence& evidence) {
+  const bool has_gpu =
+      evidence.facts_a.contains("gpu.model") || evidence.facts_b.contains("gpu.model");
+  const bool has_cuda = has_gpu && (value_of(evidence.facts_a, "gpu.model") != "mps" ||
+                                    value_of(evidence.facts_b, "gpu.model") != "mps");
+  const auto is_cudas = [](std::string_view key) {
+    return key.starts_with("switch.cudnn") || key.starts_with("env.NVIDIA") ||
+           key.find("CUBLAS") != std::string_view::npos;
+  };
+  const std::vector<FactPair> differing = differing_facts(evidence.facts_a, evidence.facts_b);
+  std::vector<FactPair> facts;
   for (const char* start :
        {"switch.", "torch.version", "gpu.", "cpu.capability", "cpu.model", "env.MKL_CBWR",
-        "env.CUBLAS", "env.NVIDIA", "env.TORCH", "env.DNNL", "env.ONEDNN"}) {
-    if (const auto fact = differs(start)) {
-      return {
-          "platform", fmt::format("Another kernel ran, and {}: {}.", what, describe(*fact)),
-          fmt::format("Make {} the same in both runs. Bits repeat only with the same libraries, "
-                      "switches and kind of hardware.",
-                      fact->key),
-          false, suspects};
+        "env.MKL_ENABLE", "env.CUBLAS", "env.NVIDIA", "env.TORCH", "env.DNNL", "env.ONEDNN"}) {
+    for (const FactPair& fact : differing) {
+      if (fact.key.starts_with(start) && (has_cuda || !is_cudas(fact.key))) facts.push_back(fact);
     }
   }
-  if (differs("script.") || differs("git.")) {
-    return {"code", fmt::format("The code differs between the runs, and {}.", what),
-            "Run the same version of the code.", false, suspects};
+  return facts;
+}
+
+// Each difference in the set-up that can explain unequal results. `what` ends a sentence that
+// begins with a kernel.
+std::vector<Cause> setup_causes(const Evidence& evidence, std::string_view what) {
+  std::vector<Cause> causes;
+  if (const auto threads = first_differing(evidence, "torch.threads");
+      threads && !evidence.facts_a.contains("gpu.model")) {
+    causes.push_back(
+        {"threads",
+         fmt::format("The thread count differs ({}), and a kernel that splits its sums among "
+                     "threads {}.",
+                     describe(*threads), what),
+         fmt::format("Use one thread count: OMP_NUM_THREADS={0}, or torch.set_num_threads({0}), in "
+                     "both runs. The deterministic switch does not cure this.",
+                     threads->a)});
+  }
+  if (const std::vector<FactPair> facts = platform_facts(evidence); !facts.empty()) {
+    std::vector<std::string> keys(facts.size());
+    std::ranges::transform(facts, keys.begin(), &FactPair::key);
+    causes.push_back(
+        {"platform", fmt::format("Another kernel ran, and {}: {}.", what, describe(facts.front())),
+         fmt::format("Make {} the same in both runs. Bits repeat only with the same libraries, "
+                     "switches and kind of hardware.",
+                     listed(keys)),
+         false, keys});
+  }
+  if (first_differing(evidence, "script.") || first_differing(evidence, "git.")) {
+    causes.push_back({"code", fmt::format("The code differs between the runs, and {}.", what),
+                      "Run the same version of the code."});
+  }
+  if (evidence.is_joined && !evidence.batches_seen) {
+    causes.push_back(
+        {"ranks",
+         "The batches may depend on the number of ranks. Across numbers of ranks only the global "
+         "batches of stoker.DataLoader are compared, and a run has none in this step.",
+         "Take the batches from stoker.DataLoader(seed=..., distributed=True), at the same global "
+         "batch size."});
   }
   if (evidence.world_size != evidence.world_size_b) {
-    return {"ranks",
-            fmt::format("Something that depends on the number of ranks {}: code between the loader "
-                        "and the loop over micro-batches sees only one rank's slice, and a "
-                        "collective within that loop only the micro-batches that run with it.",
-                        what),
-            "Move all that mixes or counts rows, such as mixup, into the loop over micro-batches, "
-            "call no collective there, and scale nothing by the number of ranks.",
-            false, suspects};
+    causes.push_back(
+        {"ranks",
+         fmt::format("Something that depends on the number of ranks {}: code between the loader "
+                     "and the loop over micro-batches sees only one rank's slice, and a "
+                     "collective within that loop only the micro-batches that run with it.",
+                     what),
+         "Move all that mixes or counts rows, such as mixup, into the loop over micro-batches, "
+         "call no collective there, and scale nothing by the number of ranks."});
   }
+  return causes;
+}
+
+// For a step that would not repeat even with one set-up.
+Cause kernel_cause(const Evidence& evidence, std::string_view what) {
   const Facts& facts = evidence.facts_a;
   const bool is_deterministic = value_of(facts, "switch.deterministic_algorithms") == "True";
   const bool is_serial = value_of(facts, "torch.threads") == "1" && !facts.contains("gpu.model");
-  Cause cause{"kernel", "", "", false, suspects, /*needs_trace=*/true};
-  cause.fix =
-      "Give each generator that the script makes a seed, as in numpy.random.default_rng(0).";
+  Cause cause{"kernel",
+              "",
+              "Give each generator that the script makes a seed, as in "
+              "numpy.random.default_rng(0), and set the global seeds before anything draws.",
+              false,
+              {"torch.threads", "env.OMP", "env.MKL", "env.ATEN", "env.OPENBLAS"}};
   if (is_deterministic || is_serial) {
     cause.text = fmt::format(
         "{}, and still something {}: a generator outside the global seeds, such as an unseeded "
@@ -149,9 +184,31 @@ Cause kernel_cause(const Evidence& evidence, std::string_view what) {
         what);
     cause.fix = fmt::format("{} {}", determinism_fix(facts), cause.fix);
   }
-  if (differs("command"))
-    cause.text += " The commands differ too: an argument may change the model or the loss.";
   return cause;
+}
+
+// For a step whose results differ, although all that was recorded before them is equal.
+Cause step_cause(const Evidence& evidence, std::string_view what) {
+  std::vector<Cause> causes = setup_causes(evidence, what);
+  causes.push_back(kernel_cause(evidence, what));
+  // The initial weights are recorded as the first step() begins, and all others as a step() ends.
+  if (!evidence.is_first || evidence.resumed || evidence.difference.stage > Stage::kGradient) {
+    causes.push_back(
+        {"between_steps",
+         "The script changed weights or the optimizer's state outside step(), as a clamp or "
+         "Lookahead does, and not alike in both runs. A ledger has them only as each step() leaves "
+         "them.",
+         "Make such changes at the same steps and with the same settings in both runs."});
+  }
+  causes.push_back({"code",
+                    first_differing(evidence, "command")
+                        ? "The commands differ, and an argument may change the model or the loss."
+                        : "Something that is not recorded changes the model or the loss, such as a "
+                          "configuration file, an environment variable or an imported module.",
+                    "Give both runs the same options and code.",
+                    false,
+                    {"script.", "git.", "command"}});
+  return first_of(std::move(causes));
 }
 
 // For a tensor or a module that no optimizer changes.
@@ -222,15 +279,16 @@ Cause gradient_cause(const Evidence& evidence) {
             "Freeze the same parameters, and take the same branches and optimizers' turns, in both "
             "runs. Seed any generator that chooses them.",
             false,
-            {"command", "git.", "script.", "optimizer"},
-            /*needs_trace=*/true};
+            {"command", "git.", "script.", "optimizer"}};
   }
   if (difference.stage == Stage::kGradient && evidence.local_gradients_equal) {
     return reduction_cause(evidence);
   }
-  Cause cause = kernel_cause(evidence, "gave other gradients for the same weights and inputs");
-  if (!evidence.batches_seen) {
-    cause.text += " No batch came from a DataLoader in this step, so the inputs may differ unseen.";
+  Cause cause = step_cause(evidence, "gave other gradients");
+  if (!evidence.batches_seen && !evidence.is_joined) {
+    cause.text +=
+        " At least one run has no training batch from a DataLoader in this step, so the inputs may "
+        "differ unseen.";
   }
   if (evidence.buffers_differ)
     cause.text += " Buffers differ too, so it began no later than the forward pass.";
@@ -287,24 +345,28 @@ Cause update_cause(const Evidence& evidence) {
     is_proven |= changes_every_update(fact) && evidence.difference.stage == Stage::kParameter;
   }
   const bool may_lack_state = evidence.resumed && evidence.state_differs;
+  std::vector<Cause> causes;
   if (changes_the_formula || (!settings.empty() && !may_lack_state)) {
-    return {"settings",
-            fmt::format("The optimizer got the same gradients and ran with other settings: {}.",
-                        fmt::join(settings, "; ")),
-            evidence.resumed ? "Save and restore the optimizer's and the scheduler's state_dict()."
-                             : "Give both runs the same optimizer, settings and schedule.",
-            evidence.exact && is_proven && !may_lack_state,
-            {"optimizer"}};
+    causes.push_back(
+        {"settings",
+         fmt::format("The optimizer got the same gradients and ran with other settings: {}.",
+                     fmt::join(settings, "; ")),
+         evidence.resumed ? "Save and restore the optimizer's and the scheduler's state_dict()."
+                          : "Give both runs the same optimizer, settings and schedule.",
+         evidence.exact && is_proven && !may_lack_state,
+         {"optimizer"}});
+    if (causes.front().certain) return causes.front();
   }
   if (may_lack_state) {
-    return {"optimizer_state",
-            "The optimizer's state differs in the first resumed step: the checkpoint lacks it.",
-            "Save optimizer.state_dict() with the checkpoint, and call optimizer.load_state_dict() "
-            "on resuming."};
+    causes.push_back(
+        {"optimizer_state",
+         "The optimizer's state differs in the first resumed step: the checkpoint lacks it.",
+         "Save optimizer.state_dict() with the checkpoint, and call optimizer.load_state_dict() "
+         "on resuming."});
+  } else {
+    causes.push_back(step_cause(evidence, "gave other weights for the same gradients"));
   }
-  Cause cause = kernel_cause(evidence, "gave other weights for the same gradients");
-  cause.text += " The script may also change weights or the optimizer's state outside step().";
-  return cause;
+  return first_of(std::move(causes));
 }
 
 Cause final_cause(const Evidence& evidence) {
@@ -321,32 +383,7 @@ Cause final_cause(const Evidence& evidence) {
   return cause;
 }
 
-}  // namespace
-
-bool is_seeded(const Facts& facts) {
-  return facts.contains("env.STOKER_SEED") && facts.contains("env.CUBLAS_WORKSPACE_CONFIG");
-}
-
-bool are_seeded(const Evidence& evidence) {
-  return is_seeded(evidence.facts_a) && is_seeded(evidence.facts_b) &&
-         !first_differing(evidence, "env.STOKER_SEED");
-}
-
-std::string determinism_fix(const Facts& facts) {
-  return is_seeded(facts)
-             ? "The script turns torch's deterministic algorithms off again: remove that."
-             : "Turn on torch's deterministic algorithms: call stoker.deterministic(seed), or "
-               "start "
-               "with `stoker run --deterministic`.";
-}
-
-std::string hash_seed_fix(const Facts& a, const Facts& b) {
-  if (value_of(a, "python.hash") == value_of(b, "python.hash")) return "";
-  return " If that is not enough, set PYTHONHASHSEED before Python starts: it differs between the "
-         "runs, and decides the order of a set.";
-}
-
-Cause find_cause(const Evidence& evidence) {
+Cause cause_by_stage(const Evidence& evidence) {
   switch (evidence.difference.stage) {
     case Stage::kInitial:
       return initial_cause(evidence);
@@ -377,6 +414,50 @@ Cause find_cause(const Evidence& evidence) {
       break;
   }
   return evidence.difference.tensor.empty() ? final_cause(evidence) : untrained_cause(evidence);
+}
+
+}  // namespace
+
+bool is_seeded(const Facts& facts) {
+  return facts.contains("env.STOKER_SEED") && facts.contains("env.CUBLAS_WORKSPACE_CONFIG");
+}
+
+bool are_seeded(const Evidence& evidence) {
+  return is_seeded(evidence.facts_a) && is_seeded(evidence.facts_b) &&
+         !first_differing(evidence, "env.STOKER_SEED");
+}
+
+std::string determinism_fix(const Facts& facts) {
+  return is_seeded(facts)
+             ? "The script turns torch's deterministic algorithms off again: remove that."
+             : "Turn on torch's deterministic algorithms: call stoker.deterministic(seed), or "
+               "start "
+               "with `stoker run --deterministic`.";
+}
+
+std::string hash_seed_fix(const Facts& a, const Facts& b) {
+  if (value_of(a, "python.hash") == value_of(b, "python.hash")) return "";
+  return " If that is not enough, set PYTHONHASHSEED before Python starts: it differs between the "
+         "runs, and decides the order of a set.";
+}
+
+Cause find_cause(const Evidence& evidence) {
+  Cause cause = cause_by_stage(evidence);
+  cause.needs_rerun = !cause.certain;
+  return cause;
+}
+
+Cause first_of(std::vector<Cause> causes) {
+  ensure(!causes.empty(), "a difference has no possible cause");
+  Cause first = std::move(causes.front());
+  for (size_t i = 1; i < causes.size(); ++i) {
+    const Cause& next = causes[i];
+    first.suspects.insert(first.suspects.end(), next.suspects.begin(), next.suspects.end());
+    first.alternatives.push_back({next.kind, next.text, next.fix});
+    first.alternatives.insert(first.alternatives.end(), next.alternatives.begin(),
+                              next.alternatives.end());
+  }
+  return first;
 }
 
 std::optional<FactPair> first_differing(const Evidence& evidence, std::string_view start) {

@@ -25,9 +25,13 @@ struct Evidence {
   std::vector<std::string> generators_in_use;
   std::map<std::string, ExtraDraws> draws;  // where each began to differ, if that is known
   bool loading_draws = false;               // a run drew from one while it loaded that step
-  uint64_t evaluation_batches_a = 0;        // just before that step
+  // False if the full run's loader drew from none in the step at which the other resumed. It was
+  // then within an epoch, whose order had been drawn before.
+  bool may_draw_order = true;
+  uint64_t evaluation_batches_a = 0;  // just before that step
   uint64_t evaluation_batches_b = 0;
   bool batches_seen = false;  // both runs have batches in that step
+  bool is_joined = false;     // across numbers of ranks, where only global batches count
   bool buffers_differ = false;
   bool state_differs = false;  // the optimizer's
   bool exact = true;           // that step and the one before were recorded in full
@@ -40,6 +44,13 @@ struct Evidence {
   bool local_gradients_equal = false;  // seen on every rank
 };
 
+// An explanation that the ledgers allow too, though another is likelier.
+struct Alternative {
+  std::string kind;
+  std::string text;
+  std::string fix;
+};
+
 struct Cause {
   std::string kind;  // one of those that docs/reference/diff.md lists
   std::string text;
@@ -47,11 +58,15 @@ struct Cause {
   bool certain = false;  // the ledgers prove `text`
   // The facts that can explain the difference, as prefixes of their keys.
   std::vector<std::string> suspects{};
-  bool needs_trace = false;  // a trace of the step would tell more, and none has been tried
+  bool needs_rerun = false;  // `stoker repro` would tell more, and has not been tried
   std::optional<ExtraDraws> draws{};
+  std::vector<Alternative> alternatives{};  // the likeliest first
 };
 
 Cause find_cause(const Evidence& evidence);
+
+// The first of `causes`, with the others as its alternatives and with the suspects of all.
+Cause first_of(std::vector<Cause> causes);
 
 // The parts of find_cause() for a difference in a batch, and for one that began in a generator's
 // state.

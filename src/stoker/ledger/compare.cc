@@ -49,6 +49,26 @@ bool stands_alone(const std::vector<Part>& parts, size_t part) {
          align(path, parts[part + 1].paths.front()).skipped_a == 0;
 }
 
+// Whether both parts end with the same weights. Damage on the way there leaves that unknown.
+bool end_alike(uint32_t rank, const Part& a, const Part& b, const CompareOptions& options) {
+  const auto end_of = [&](const Part& part) -> std::optional<End> {
+    PartReader reader(part);
+    try {
+      for (Step step; reader.next(step);) {
+        if (options.on_progress && step.number % kStepsBetweenReports == 0)
+          options.on_progress(rank, step.number);
+      }
+    } catch (const DataError&) {
+      return {};
+    }
+    return reader.end();
+  };
+  const std::optional<End> ours = end_of(a);
+  if (!ours || ours->weights_sha256.empty()) return false;
+  const std::optional<End> theirs = end_of(b);
+  return theirs && theirs->ending == ours->ending && theirs->weights_sha256 == ours->weights_sha256;
+}
+
 class Comparison {
  public:
   explicit Comparison(const CompareOptions& options) : options_(options) {}
@@ -82,6 +102,10 @@ class Comparison {
       if (!worst_ || outcome.urgency() < worst_->urgency()) worst_ = std::move(outcome);
       break;
     }
+    // As many parts in both runs may be trainings of their own, each with its final weights.
+    for (size_t back = a.size() == b.size() ? parts : 1; back > 0; --back) {
+      endings_.emplace_back(rank, a[a.size() - back], b[b.size() - back]);
+    }
     equal_steps_ = std::min(equal_steps_, equal_steps);
     ++ranks_;
   }
@@ -99,7 +123,9 @@ class Comparison {
     if (report.identical) {
       report.not_compared = std::move(not_compared_);
       report.not_compared.emplace_back(
-          "any tensor that no module or optimizer holds, such as an average kept in a list");
+          "any tensor that is no parameter, buffer or optimizer's state, such as an average kept "
+          "in a list");
+      report.final_weights_equal = !report.weights_sha256.empty();
     }
     report.setup = std::move(outcome.setup);
     report.notes = std::move(outcome.notes);
@@ -118,6 +144,10 @@ class Comparison {
     report.what = describe_difference(evidence.difference);
     report.equal = still_equal(evidence, outcome.equal_steps);
     report.cause = find_cause(evidence);
+    report.final_weights_equal = std::ranges::all_of(endings_, [&](const auto& ending) {
+      const auto& [rank, a, b] = ending;
+      return end_alike(rank, a, b, options_);
+    });
     if (!evidence.exact && evidence.difference.stage > Stage::kGenerator) {
       report.notes.push_back(fmt::format(
           "--every left most tensors out, so they may have parted at any step {}. Record every "
@@ -171,6 +201,7 @@ class Comparison {
   uint32_t ranks_ = 0;
   std::optional<Outcome> worst_;
   std::vector<std::string> not_compared_;
+  std::vector<std::tuple<uint32_t, Part, Part>> endings_;  // a rank, and its parts in A and B
   std::map<uint64_t, uint32_t> equal_before_reduction_;  // ranks, by the step at which they differ
 };
 
@@ -249,6 +280,7 @@ Report compare_runs(const std::string& folder_a, const std::string& folder_b,
   }
   Report report = std::move(comparison).report();
   if (std::optional<Cause> missing = missing_rank(a, b)) {
+    report.final_weights_equal = false;
     if (report.stage) {
       report.notes.push_back(missing->text + " The runs may have parted there first.");
     } else {

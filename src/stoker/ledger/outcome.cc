@@ -3,16 +3,21 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "stoker/text/humanize.h"
+
 namespace stoker::ledger {
 namespace {
 
 std::optional<Cause> find_shortfall(const Pair& pair, bool must_end_together) {
+  // A run that was stopped at a limit asks for no later step of the other.
+  const auto is_at_limit = [](const PartReader& reader, bool goes_on) {
+    return !goes_on && reader.end() && reader.end()->ending == Ending::kStopped;
+  };
+  const bool is_enough =
+      is_at_limit(pair.a(), pair.a_goes_on()) || is_at_limit(pair.b(), pair.b_goes_on());
   for (const auto& [name, reader] : {std::pair("A", &pair.a()), std::pair("B", &pair.b())}) {
-    if (reader->end() && reader->end()->ending == Ending::kFailed) {
-      return Cause{"incomplete",
-                   fmt::format("Recording failed in {} after {} steps: {}", name, reader->steps(),
-                               reader->end()->problem),
-                   "Mend that, and record the run again.", true};
+    if (reader->end() && reader->end()->ending == Ending::kFailed && !is_enough) {
+      return recording_stopped(name, reader->steps(), *reader->end());
     }
     if (reader->steps() == 0 && must_end_together)
       return no_steps(fmt::format("The ledger of {} holds no step.", name));
@@ -30,7 +35,8 @@ std::optional<Cause> find_shortfall(const Pair& pair, bool must_end_together) {
       fmt::format("All {} steps that both hold are equal, but only {} goes on to step {}: {} {}.",
                   pair.equal_steps(), pair.a_goes_on() ? "A" : "B", pair.position(),
                   pair.a_goes_on() ? "B" : "A",
-                  end ? "ended there" : "was killed there, or is still running"),
+                  end ? "ended there"
+                      : "was killed there, is still running, or could not write its ledger"),
       "Let both runs take the same number of steps.",
       true,
       {"command"}};
@@ -50,7 +56,11 @@ void differ_at_the_end(const Pair& pair, const std::string& module, Outcome& out
 // Returns the first module that differs, or "".
 std::string compare_untrained(const End& a, const End& b, Outcome& outcome) {
   const auto pass_over = [&](const std::string& name, std::string_view why) {
-    outcome.not_compared.push_back(fmt::format("the untrained module {}, which {}", name, why));
+    outcome.not_compared.push_back(
+        name.ends_with(kExtraState)
+            ? fmt::format("what {} adds to state_dict() beside its parameters and buffers",
+                          name.substr(0, name.size() - kExtraState.size()))
+            : fmt::format("the untrained module {}, which {}", name, why));
   };
   for (const auto& [name, ours] : a.untrained) {
     const auto theirs = b.untrained.find(name);
@@ -86,7 +96,7 @@ void list_gaps(const Pair& pair, std::vector<std::string>& gaps) {
   if (!pair.has_compared_batches()) {
     gaps.emplace_back(pair.a().is_joined()
                           ? "batches that are not rows of stoker.DataLoader's global batches"
-                          : "the batches, which came from no DataLoader");
+                          : "the batches, which in at least one run came from no DataLoader");
   }
   if (pair.is_thinned()) gaps.emplace_back("most tensors of the steps that --every thinned");
 }
@@ -98,6 +108,13 @@ Cause no_steps(std::string text) {
       "no_steps", std::move(text),
       "Record two runs that cover the same steps. A step is a call of a torch optimizer's step().",
       true};
+}
+
+Cause recording_stopped(std::string_view where, uint64_t steps, const End& end) {
+  return {"incomplete",
+          fmt::format("Recording stopped in {} after {}, so nothing later could be compared: {}",
+                      where, counted(steps, "step"), end.problem),
+          "Mend that, and record the run again.", true};
 }
 
 void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome) {
@@ -119,7 +136,8 @@ void judge_ends(const Pair& pair, bool must_end_together, Outcome& outcome) {
         "One run was stopped at a limit, and nothing after it was compared.");
   } else if (!a || !b) {
     outcome.notes.emplace_back(
-        "A run was killed or is still running, so its final weights are unknown.");
+        "A run was killed, is still running or could not write its ledger, so its final weights "
+        "are unknown.");
   } else if (a->weights_sha256.empty() || b->weights_sha256.empty()) {
     outcome.notes.emplace_back("A run's final weights could not be read, and were not compared.");
   } else if (a->weights_sha256 == b->weights_sha256) {

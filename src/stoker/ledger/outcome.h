@@ -36,6 +36,8 @@ struct Outcome {
 };
 
 Cause no_steps(std::string text);
+// For a ledger that ends in Ending::kFailed. `where` names its run or its file.
+Cause recording_stopped(std::string_view where, uint64_t steps, const End& end);
 
 // Call this for a pair that has run out of steps with no difference. It sets the outcome's
 // shortfall, or what the final weights show and what was not compared. `must_end_together` is false

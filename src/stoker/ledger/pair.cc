@@ -195,6 +195,9 @@ Evidence Pair::evidence() {
   evidence.is_first = equal_steps_ == 0;
   evidence.draws = draws_;
   evidence.loading_draws = draws_in(a, Phase::kLoading) || draws_in(b, Phase::kLoading);
+  const Step& full = alignment_.skipped_b > 0 ? b : a;
+  evidence.may_draw_order = !full.has_draws || draws_in(full, Phase::kLoading);
+  evidence.is_joined = a_.reader.is_joined();
   const Section& gradients = a[Kind::kGradients];
   evidence.has_gradient = !gradients.names || gradients.find(difference_->tensor).has_value();
   evidence.discord_a = a_.reader.discord();

@@ -105,6 +105,9 @@ enum class Ending : uint8_t {
 
 // The SHA-256 of each module that no optimizer trains, in hex; empty if it could not be read.
 using ModuleHashes = std::map<std::string, std::string>;
+// Ends the name of such an entry that has no hash, and stands for what a class of modules adds to
+// state_dict() beside parameters and buffers.
+constexpr std::string_view kExtraState = "._extra_state";
 
 struct End {
   Ending ending = Ending::kExited;

@@ -14,6 +14,10 @@ namespace {
 
 constexpr size_t kWidth = 100;
 constexpr size_t kIndent = 9;
+constexpr std::string_view kWayToProof =
+    "Run `stoker repro -- COMMAND` with each run's command. If one does not repeat, Stoker looks "
+    "for the reason, down to the operator or the line. If both repeat, undo what differs between "
+    "them, one thing at a time.";
 
 bool can_explain(const Report& report, const FactPair& fact) {
   return std::ranges::any_of(report.cause.suspects,
@@ -32,10 +36,6 @@ std::string entry(std::string_view label, std::string_view text) {
     rest.remove_prefix(space + 1);
   }
   return fmt::format("{}{}\n", lines, rest);
-}
-
-std::string fix_of(const Cause& cause) {
-  return cause.fix + (cause.needs_trace ? " `stoker repro` names the operator or the line." : "");
 }
 
 ReportJson json_of(const std::optional<ExtraDraws>& draws) {
@@ -58,14 +58,20 @@ std::string headline(const Report& report) {
     return fmt::format("The runs are identical in {}{}.", counted(report.equal_steps, "step"),
                        report.ranks > 1 ? fmt::format(" on each of {} ranks", report.ranks) : "");
   }
+  if (is_undecided(report)) return "The runs could not be compared.";
   if (!report.stage) return "The runs are not identical.";
   return fmt::format(
-      "The runs part at step {}{}, in {}.", report.place->step,
+      "The runs part at step {}{}, in {}.{}", report.place->step,
       report.ranks > 1 && !is_joined ? fmt::format(" on rank {}", report.place->rank) : "",
-      printable(report.what));
+      printable(report.what),
+      report.final_weights_equal ? " They still end with equal trained weights." : "");
 }
 
 }  // namespace
+
+bool is_undecided(const Report& report) {
+  return report.cause.kind == "incomplete" || report.cause.kind == "no_steps";
+}
 
 std::string_view stage_name(Stage stage) {
   if (stage == Stage::kInitial) return "init";
@@ -88,14 +94,17 @@ std::string to_text(const Report& report) {
     }
   }
   if (!others.empty()) {
-    body +=
-        entry(label, fmt::format("{}: {}",
-                                 label.empty() ? "Also different" : "Different, to no effect seen",
-                                 fmt::join(others, ", ")));
+    std::string_view start = label.empty() ? "Also different" : "Different";
+    if (report.identical) start = "Different, to no effect seen";
+    body += entry(label, fmt::format("{}: {}", start, fmt::join(others, ", ")));
   }
   if (!report.identical) {
     body += entry(report.cause.certain ? "Cause:" : "Likely:", report.cause.text);
-    body += entry("Fix:", fix_of(report.cause));
+    body += entry("Fix:", report.cause.fix);
+    for (const Alternative& other : report.cause.alternatives) {
+      body += entry("Or:", fmt::format("{} {}", other.text, other.fix));
+    }
+    if (report.cause.needs_rerun) body += entry("Proof:", kWayToProof);
   }
   if (!report.weights_sha256.empty()) body += entry("Weights:", "SHA-256 " + report.weights_sha256);
   for (const auto& [module, sha256] : report.untrained_sha256) {
@@ -121,6 +130,11 @@ std::string to_json(const Report& report) {
                      {"arguments", list_of_texts(fact.arguments)},
                      {"can_explain", can_explain(report, fact)}});
   }
+  ReportJson alternatives = ReportJson::array();
+  for (const Alternative& other : report.cause.alternatives) {
+    alternatives.push_back(
+        {{"kind", other.kind}, {"cause", printable(other.text)}, {"fix", printable(other.fix)}});
+  }
   ReportJson untrained = ReportJson::object();
   for (const auto& [module, sha256] : report.untrained_sha256) {
     untrained[printable(module)] = printable(sha256);
@@ -134,9 +148,11 @@ std::string to_json(const Report& report) {
       {"first", report.stage ? ReportJson(stage_name(*report.stage)) : ReportJson()},
       {"tensor", text_or_null(report.tensor)},
       {"cause", text_or_null(report.cause.text)},
-      {"fix", text_or_null(fix_of(report.cause))},
+      {"fix", text_or_null(report.cause.fix)},
       {"kind", text_or_null(report.cause.kind)},
       {"certain", report.identical ? ReportJson() : ReportJson(report.cause.certain)},
+      {"alternatives", alternatives},
+      {"proof", report.cause.needs_rerun ? ReportJson(kWayToProof) : ReportJson()},
       {"rank", at(&Report::Place::rank)},
       {"step_a", at(&Report::Place::step_a)},
       {"step_b", at(&Report::Place::step_b)},
@@ -149,6 +165,7 @@ std::string to_json(const Report& report) {
       {"equal", list_of_texts(report.equal)},
       {"setup", setup},
       {"weights_sha256", text_or_null(report.weights_sha256)},
+      {"final_weights_equal", report.final_weights_equal},
       {"untrained_sha256", untrained},
       {"not_compared", list_of_texts(report.not_compared)},
       {"notes", list_of_texts(report.notes)},

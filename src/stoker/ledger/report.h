@@ -26,6 +26,8 @@ struct Report {
   std::optional<uint64_t> resumed_at{};
   std::string weights_sha256{};     // of the lowest rank, if identical and both runs stored it
   ModuleHashes untrained_sha256{};  // likewise
+  // Whether the ledgers show equal final weights on every rank, as runs that part may have too.
+  bool final_weights_equal = false;
   std::vector<std::string> not_compared{};  // if identical
 
   std::optional<Place> place{};
@@ -41,6 +43,9 @@ struct Report {
   std::vector<FactPair> setup{};  // all facts that differ
   std::vector<std::string> notes{};
 };
+
+// Whether the ledgers lack what it takes to tell if the runs are identical.
+bool is_undecided(const Report& report);
 
 // "init", "batch", "rng", "gradient" or "weights".
 std::string_view stage_name(Stage stage);

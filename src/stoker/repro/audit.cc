@@ -11,6 +11,8 @@
 #include "stoker/base/error.h"
 #include "stoker/dataset/pack/pack_manifest.h"
 #include "stoker/ledger/host_facts.h"
+#include "stoker/ledger/outcome.h"
+#include "stoker/repro/replay.h"
 #include "stoker/repro/rerun.h"
 #include "stoker/text/text.h"
 
@@ -129,6 +131,15 @@ std::vector<std::string> limits_of(const Certificate& certificate) {
 
 Inventory open_original(const std::string& folder, std::optional<uint64_t> steps) {
   Inventory original = take_inventory(folder);
+  for (const Inventory::Ledger& one : original.ledgers) {
+    if (!one.end || one.end->ending != ledger::Ending::kFailed || (steps && *steps <= one.steps))
+      continue;
+    const ledger::Cause cause = ledger::recording_stopped(folder, one.steps, *one.end);
+    throw UsageError(fmt::format(
+        "{}\n{}", printable(cause.text),
+        one.steps == 0 ? cause.fix
+                       : fmt::format("--steps {} compares the steps that it has.", one.steps)));
+  }
   if (original.ledgers.empty() || original.last().steps == 0) {
     throw UsageError(fmt::format(
         "{} holds no recorded step. Name a folder that `stoker run --record` has written.",
@@ -137,8 +148,8 @@ Inventory open_original(const std::string& folder, std::optional<uint64_t> steps
   const Inventory::Ledger& last = original.last();
   if (!steps && (!last.end || last.end->weights_sha256.empty())) {
     throw UsageError(fmt::format(
-        "{} has no final weights to certify: the run was killed or is still going, or its "
-        "recording failed. --steps {} compares the steps that it has.",
+        "{} has no final weights to certify: the run was killed or is still going, or could "
+        "not write its ledger. --steps {} compares the steps that it has.",
         printable(folder), last.steps));
   }
   return original;
@@ -159,8 +170,8 @@ Audit audit(Runner& runner, const Inventory& original, std::optional<uint64_t> s
   Audit audit{std::move(rerun.report), rerun.run.folder, {}};
   ledger::Report& report = audit.report;
   if (!report.identical) {
-    if (report.cause.needs_trace || report.cause.kind == "threads") {
-      report.cause.needs_trace = false;
+    if (report.cause.needs_rerun && parts_inside_a_step(report)) {
+      report.cause.needs_rerun = false;
       report.notes.emplace_back(
           "A recorded run cannot be traced. `stoker repro --vary` without --against names an "
           "operator that does not repeat here, or that depends on the thread count.");

@@ -62,6 +62,15 @@ ledger::Cause origin_cause(const Origin& origin, const ledger::Facts& a, const l
     return {"uninitialized", text,
             "Write all of that tensor before it is read, or make it with torch.zeros()."};
   }
+  // The ledgers show equal global generators later in the step, so something has seeded them since.
+  if (origin.kind == Origin::Kind::kRandom &&
+      origin.call.arguments.find("Generator") == std::string::npos) {
+    return {"rng",
+            text +
+                " That line draws from torch's global generator before the seed is set, or while a "
+                "seed is set that is no constant.",
+            "Seed first: call torch.manual_seed(seed), with a constant, before that line."};
+  }
   if (origin.kind == Origin::Kind::kRandom) {
     return {"generator", text + " It draws from a generator outside the global seeds.",
             "Give that generator a constant seed, as in torch.Generator().manual_seed(0), or leave "
@@ -70,9 +79,10 @@ ledger::Cause origin_cause(const Origin& origin, const ledger::Facts& a, const l
   return {"generator",
           text +
               " That probably comes from a generator outside the global seeds, such as an "
-              "unseeded numpy.random.default_rng() or random.Random(), or from the clock.",
+              "unseeded numpy.random.default_rng() or random.Random(), from a global one before "
+              "its seed was set, or from the clock.",
           "Make that generator once and with a seed, as in numpy.random.default_rng(0), or draw "
-          "from the global ones. Let no result depend on the time." +
+          "from the global ones, and seed those first. Let no result depend on the time." +
               ledger::hash_seed_fix(a, b)};
 }
 

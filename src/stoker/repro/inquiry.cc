@@ -15,11 +15,11 @@ constexpr uint32_t kOtherHashSeeds = 2;
 // the runs did.
 bool look_inside(Runner& runner, const Original& a, const Original& b, Comparison& comparison) {
   ledger::Report& report = comparison.report;
+  report.cause.needs_rerun = false;
   const std::optional<ledger::ExtraDraws>& draws = report.cause.draws;
   if (!draws && !parts_inside_a_step(report)) return false;
   const Search search = draws ? search_draw(runner, a, b, *draws, report.place->rank)
                               : search_operator(runner, a, b, report);
-  report.cause.needs_trace = false;
   if (!search.origin) {
     report.notes.push_back(search.obstacle);
     return search.is_exact;
@@ -38,19 +38,23 @@ bool look_inside(Runner& runner, const Original& a, const Original& b, Compariso
   return search.is_exact;
 }
 
-// What a trace has shown replaces what the ledgers alone suggested.
+// What a trace has shown replaces what the ledgers alone suggested, but not what they proved.
 void adopt_origin(const Original& a, const Original& b, Comparison& comparison) {
   const Origin& origin = *comparison.origin;
   ledger::Cause& cause = comparison.report.cause;
   if (origin.kind == Origin::Kind::kDraw) {
     cause.text += " " + describe_origin(origin);
+    cause.alternatives.clear();
     return;
   }
   const auto facts = [](const Original& run) {
     const std::optional<ledger::Reader> start = read_start(run.folder);
     return start ? start->facts() : ledger::Facts();
   };
-  cause = origin_cause(origin, facts(a), facts(b));
+  ledger::Cause traced = origin_cause(origin, facts(a), facts(b));
+  if (cause.certain) traced.text = fmt::format("{} {}", cause.text, traced.text);
+  traced.suspects = std::move(cause.suspects);
+  cause = std::move(traced);
 }
 
 // `fact` tells whether the change has reached the job.
@@ -102,7 +106,9 @@ Inquiry inquire(Runner& runner, const InquiryOptions& options) {
   const FinishedRun first = runner.run(plan);
   Inquiry inquiry;
   Comparison& comparison = inquiry.comparison;
-  if (std::optional<ledger::Report> fault = fault_of(first)) {
+  // The runs may part before the recording stops.
+  if (std::optional<ledger::Report> fault = fault_of(first);
+      fault && (!first.failure.empty() || !read_start(first.folder))) {
     comparison.report = std::move(*fault);
     return inquiry;
   }

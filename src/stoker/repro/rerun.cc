@@ -8,6 +8,7 @@
 #include "stoker/ledger/compare.h"
 #include "stoker/ledger/folder.h"
 #include "stoker/ledger/follower.h"
+#include "stoker/ledger/outcome.h"
 
 namespace stoker::repro {
 namespace {
@@ -69,10 +70,27 @@ std::string first_fact(const std::string& folder, std::string_view key) {
   return fact == reader->facts().end() ? "" : fact->second;
 }
 
+std::optional<ledger::Cause> why_recording_stopped(const std::string& folder) {
+  for (const auto& [rank, parts] : ledger::list_ledgers(folder)) {
+    for (const std::string& path : parts) {
+      ledger::Reader reader(path);
+      for (ledger::Step step; reader.next(step);) {
+      }
+      if (reader.end() && reader.end()->ending == ledger::Ending::kFailed) {
+        return ledger::recording_stopped(path, reader.steps(), *reader.end());
+      }
+    }
+  }
+  return {};
+}
+
 std::optional<ledger::Report> fault_of(const FinishedRun& run) {
   if (!run.failure.empty()) {
     return ledger::Report{.cause = {"failed", fmt::format("The command {}.", run.failure),
                                     fmt::format("See its output in {}.", output_path(run)), true}};
+  }
+  if (std::optional<ledger::Cause> cause = why_recording_stopped(run.folder)) {
+    return ledger::Report{.cause = std::move(*cause)};
   }
   if (read_start(run.folder)) return {};
   return ledger::Report{
@@ -84,7 +102,7 @@ std::optional<ledger::Report> fault_of(const FinishedRun& run) {
 }
 
 bool is_fault(const ledger::Report& report) {
-  return report.cause.kind == "failed" || report.cause.kind == "no_steps";
+  return report.cause.kind == "failed" || ledger::is_undecided(report);
 }
 
 ledger::Report compare_from_start(const std::string& original, const std::string& rerun) {
@@ -118,7 +136,7 @@ Rerun run_against(Runner& runner, const std::string& original, RunPlan plan) {
   ledger::Report report = compare_from_start(original, run.folder);
   if (std::optional<ledger::Report> fault = fault_of(run)) {
     if (report.stage && report.stage != ledger::Stage::kFinalWeights) {
-      report.notes.push_back("After that, B failed. " + fault->cause.text);
+      report.notes.push_back("After that, B was cut short. " + fault->cause.text);
     } else {
       report = std::move(*fault);
     }

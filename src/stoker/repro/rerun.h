@@ -12,9 +12,12 @@ std::optional<ledger::Reader> read_start(const std::string& folder);
 // A fact as it was in the first step; empty if there is none.
 std::string first_fact(const std::string& folder, std::string_view key);
 
-// A report that is not "identical", if the run failed or took no step.
+// Why the recording of one of the run's processes stopped, if it did.
+std::optional<ledger::Cause> why_recording_stopped(const std::string& folder);
+
+// A report that is not "identical", if the run failed, took no step or was not recorded to its end.
 std::optional<ledger::Report> fault_of(const FinishedRun& run);
-// Whether the report came from fault_of(), and so tells nothing about repeating.
+// Whether the report tells nothing about repeating, like one from fault_of().
 bool is_fault(const ledger::Report& report);
 
 // Compares two runs. Unlike `stoker diff`, it counts a run that resumes from the other's weights as

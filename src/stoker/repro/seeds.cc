@@ -42,8 +42,12 @@ ledger::Cause metric_problem(const FinishedRun& run, const std::optional<std::st
 void judge_seeds(const std::vector<std::string>& folders, SeedTrial& trial) {
   const bool metric_moves = trial.spread->least != trial.spread->most;
   const std::span others = std::span(folders).subspan(1);
-  const bool is_recorded = std::ranges::all_of(
-      folders, [](const std::string& folder) { return read_start(folder).has_value(); });
+  std::optional<ledger::Cause> stopped;
+  const bool is_recorded = std::ranges::all_of(folders, [&](const std::string& folder) {
+    stopped = why_recording_stopped(folder);
+    return !stopped && read_start(folder).has_value();
+  });
+  if (stopped) trial.notes.push_back(stopped->text);
   trial.seed_matters = !is_recorded ? metric_moves : std::ranges::any_of(others, [&](auto& other) {
     return !compare_from_start(folders.front(), other).identical;
   });
@@ -57,7 +61,7 @@ void judge_seeds(const std::vector<std::string>& folders, SeedTrial& trial) {
   }
   if (!is_recorded) {
     trial.notes.emplace_back(
-        "No step was recorded, so only the metric shows that the runs differ.");
+        "The runs were not recorded in full, so only the metric shows that the runs differ.");
     return;
   }
   if (!metric_moves) trial.notes.emplace_back("The runs differ, and the metric does not show it.");

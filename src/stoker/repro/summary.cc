@@ -20,7 +20,9 @@ std::string text_of(const ledger::Cause& problem) {
 }
 
 std::string text_of(const Comparison& comparison) {
-  if (is_fault(comparison.report)) return text_of(comparison.report.cause);
+  if (is_fault(comparison.report) && comparison.report.cause.kind != "incomplete") {
+    return text_of(comparison.report.cause);
+  }
   std::string text = ledger::to_text(comparison.report);
   if (!comparison.origin) return text;
   const OperatorCall& call = comparison.origin->call;
@@ -30,6 +32,7 @@ std::string text_of(const Comparison& comparison) {
 
 std::string outcome_of(const Variation& variation) {
   const ledger::Report& report = variation.comparison.report;
+  if (ledger::is_undecided(report)) return "the runs could not be compared";
   if (is_fault(report)) return "the command failed";
   if (!report.identical) return "the runs differ";
   return variation.took_effect ? "identical" : "not tested, since the job keeps its own";

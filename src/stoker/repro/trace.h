@@ -27,7 +27,7 @@ struct OperatorCall {
   std::string name{};  // "aten.index_put.default"
   Kind kind = Kind::kPlain;
   bool is_backward = false;
-  std::string arguments{};              // dtypes, shapes, and the values of all but tensors
+  std::string arguments{};              // dtypes, shapes, numbers, and other objects' classes
   std::vector<TracedTensor> inputs{};   // before the call; without those given as out=
   std::vector<TracedTensor> outputs{};  // what it returned, and then what it wrote in place
   // In the backward pass, these are the forward operator's. Any may be unknown.

@@ -15,6 +15,7 @@
 namespace stoker::ledger {
 namespace {
 
+using testing::ContainsRegex;
 using testing::HasSubstr;
 using testing::Not;
 using Tensors = std::map<std::string, uint64_t>;
@@ -221,6 +222,94 @@ TEST(Compare, TellsTheRestApart) {
             "7 weights  final_weights");
 }
 
+// The kinds of the cause and of its alternatives.
+std::string suspects(const Report& report) {
+  std::string kinds = report.cause.kind;
+  for (const Alternative& other : report.cause.alternatives) kinds += " " + other.kind;
+  return kinds;
+}
+
+TEST(Compare, NeverVouchesForWeightsBetweenSteps) {
+  const Report report = compare({}, {from(3, change_gradient)});
+  EXPECT_EQ(suspects(report), "kernel between_steps code");
+  EXPECT_THAT(report.cause.text, Not(HasSubstr("same weights")));
+  EXPECT_EQ(suspects(compare({}, {change_gradient})), "kernel code");
+}
+
+TEST(Compare, BlamesNoSettingOfADeviceThatNoRunUses) {
+  for (const char* key : {"switch.cudnn_benchmark", "env.CUBLAS_WORKSPACE_CONFIG",
+                          "env.NVIDIA_TF32_OVERRIDE", "env.TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"}) {
+    const auto on = [&](const Facts& device) {
+      const Edit placed = [&](Draft& d) { d.facts.insert(device.begin(), device.end()); };
+      return compare({placed},
+                     {[&](Draft& d) { placed(d), change_gradient(d), d.facts[key] = "1"; }});
+    };
+    EXPECT_EQ(suspects(on({})), "kernel code");
+    EXPECT_THAT(to_json(on({})), ContainsRegex("can_explain\": ?false"));
+    EXPECT_EQ(suspects(on({{"gpu.model", "mps"}})), "kernel code");
+    EXPECT_EQ(suspects(on({{"gpu.model", "H100"}})), "platform kernel code");
+  }
+}
+
+TEST(Compare, GivesTheNextSuspectsAndTheWayToProof) {
+  const auto with = [](const char* key, const Edit& edit) {
+    return compare({}, {[&](Draft& d) { edit(d), d.facts[key] = "2"; }});
+  };
+  const Edit change_weight = [](Draft& d) { ++d[Kind::kParameters]["b"]; };
+  const Report workers = with("loader0.num_workers", change_inputs);
+  EXPECT_EQ(suspects(workers), "workers generator data");
+  EXPECT_THAT(to_text(workers), testing::AllOf(HasSubstr("Or: "), HasSubstr("`stoker repro")));
+  EXPECT_EQ(suspects(with("torch.threads", change_gradient)), "threads kernel code");
+  EXPECT_EQ(suspects(with("optimizer0.foreach", change_weight)),
+            "settings kernel between_steps code");
+  const Report proven = with("optimizer0.lr", change_weight);
+  EXPECT_EQ(suspects(proven), "settings");
+  EXPECT_THAT(to_text(proven), Not(HasSubstr("stoker repro")));
+  EXPECT_THAT(to_text(with("library.cv2", change_gradient)), Not(HasSubstr("no effect")));
+}
+
+TEST(Compare, BlamesTheLoadersPositionForAResumeWithinAnEpoch) {
+  const Plan resumed{.edit =
+                         [](Draft& d) {
+                           change_inputs(d), ++d.batches[0].indices[0],
+                               ++d[Kind::kGenerators]["torch"];
+                         },
+                     .first = 5};
+  EXPECT_EQ(suspects(compare({}, resumed)), "order rng");
+  EXPECT_EQ(suspects(compare(resumed, {})), "order rng");
+  const Edit shuffles = [](Draft& d) { d.draws.emplace_back(Phase::kLoading, d.number); };
+  EXPECT_EQ(suspects(compare({shuffles}, resumed)), "rng order");
+}
+
+TEST(Compare, SaysWhenRunsThatPartEndWithEqualWeights) {
+  const Edit draws = from(3, [](Draft& d) { ++d[Kind::kGenerators]["random"]; });
+  EXPECT_THAT(to_text(compare({}, {draws})), HasSubstr("end with equal trained weights"));
+  for (const std::optional<End>& end : std::vector<std::optional<End>>{
+           {}, End{Ending::kExited, "other", ""}, End{Ending::kStopped, "final", ""}}) {
+    EXPECT_FALSE(compare({}, {.edit = draws, .ending = end}).final_weights_equal);
+  }
+  const test::TempDir root;
+  record(root.path("a"), {.ranks = 2});
+  record(root.path("b"), {.edit = draws, .ranks = 2});
+  EXPECT_TRUE(compare_runs(root.path("a"), root.path("b")).final_weights_equal);
+  const std::string cut = root.path("b/rank-1.ledger");
+  std::filesystem::resize_file(cut, std::filesystem::file_size(cut) + 1);
+  EXPECT_FALSE(compare_runs(root.path("a"), root.path("b")).final_weights_equal);
+  std::filesystem::remove(cut);
+  EXPECT_FALSE(compare_runs(root.path("a"), root.path("b")).final_weights_equal);
+}
+
+TEST(Compare, GivesTheReasonWhyRecordingStopped) {
+  for (const uint64_t steps : {0, 5}) {
+    const Plan failed{.end = steps, .ending = End{Ending::kFailed, "", "ENOMEM"}};
+    const std::string text = to_text(compare({}, failed));
+    EXPECT_THAT(text, testing::StartsWith("The runs could not be compared."));
+    EXPECT_THAT(text, HasSubstr("ENOMEM"));
+    const Plan limited{.end = 5, .ending = End{Ending::kStopped, "early", ""}};
+    EXPECT_EQ(summary(compare(failed, limited)), steps == 5 ? "identical in 5" : "incomplete!");
+  }
+}
+
 TEST(Compare, BlamesEveryForTheFinalWeightsOnlyIfItThinnedTheLastStep) {
   const End other{Ending::kExited, "other", ""};
   EXPECT_THAT(to_text(compare({}, {.ending = other})), Not(HasSubstr("--every")));
@@ -307,9 +396,10 @@ TEST(Compare, ComparesWhatNoOptimizerTrains) {
   const Report report = compare(ending({{"Both", "1"}, {"Lone", "1"}, {"Unread", ""}}),
                                 ending({{"Both", "1"}, {"Unread", "1"}}));
   EXPECT_EQ(report.untrained_sha256, (ModuleHashes{{"Both", "1"}}));
-  EXPECT_THAT(report.not_compared, testing::ElementsAre(HasSubstr("Lone, which only A"),
-                                                        HasSubstr("Unread, which could"),
-                                                        HasSubstr("no module or optimizer holds")));
+  EXPECT_THAT(
+      report.not_compared,
+      testing::ElementsAre(HasSubstr("Lone, which only A"), HasSubstr("Unread, which could"),
+                           HasSubstr("no parameter, buffer or optimizer")));
 }
 
 TEST(Compare, TellsWhereTheExtraDrawsWereMade) {
@@ -389,6 +479,21 @@ TEST(Compare, JoinsTheRanksOfRunsWithMicroBatches) {
     if (d.rank != 2) d[Kind::kOptimizerState].clear();
   });
   EXPECT_EQ(summary(sharded), "identical in 8");
+}
+
+TEST(Compare, SaysWhyBatchesWereNotJoined) {
+  const auto with_torchs_loader = [](uint32_t ranks) {
+    return Plan{.edit =
+                    [=](Draft& d) {
+                      d.facts.emplace(kMicroBatchFact, "1");
+                      d[Kind::kGradients]["a"] += ranks;
+                    },
+                .ranks = ranks};
+  };
+  const Cause cause = compare(with_torchs_loader(1), with_torchs_loader(2)).cause;
+  EXPECT_THAT(cause.text, HasSubstr("only the global batches of stoker.DataLoader"));
+  EXPECT_THAT(cause.text, Not(HasSubstr("from a DataLoader")));
+  EXPECT_THAT(cause.fix, HasSubstr("distributed=True"));
 }
 
 TEST(Compare, FollowsAndJoinsARestartOnFewerRanks) {

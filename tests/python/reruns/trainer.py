@@ -17,6 +17,9 @@ mode, _, harness = mode.partition("+")
 first_unsteady = int(argument) if mode == "race" else 0
 rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
+if mode == "early":
+    torch.manual_seed(0 if argument == "cured" else os.getpid())  # a fork has its parent's state
+    teacher = nn.Linear(6, 6).requires_grad_(False)
 torch.manual_seed(0)
 random.seed(0)
 own = np.random.default_rng(0 if argument == "cured" else None)
@@ -77,6 +80,8 @@ def fit_with_lightning():
 
 def mixed(inputs):
     """What the loop does to a batch. Once cured, its generator has a seed."""
+    if mode == "early":
+        return teacher(inputs)
     if mode == "number":
         return inputs * own.beta(2, 2)
     if mode == "array":
@@ -104,6 +109,15 @@ def batches():
     return (images.flatten(1) for images, _ in loader)
 
 
+def break_the_recorder():
+    from stoker._job import ledger
+    from stoker._job.ledger import recording
+
+    ledger.recorder.at_step(int(argument), lambda: delattr(recording, "fields_of"), tuple)
+
+
+if mode == "unrecorded":
+    break_the_recorder()
 body = nn.Sequential(nn.Linear(6, 8), nn.Dropout(0.2), Gate())
 model = trained = nn.Sequential(body, nn.Linear(8, 1))
 if size > 1:
@@ -119,6 +133,8 @@ else:
     for step, inputs in enumerate(batches()):
         optimizer.zero_grad()
         trained(mixed(inputs)).square().mean().backward()
+        if mode == "rate":
+            optimizer.param_groups[0]["lr"] = own.uniform(0.01, 0.1)
         optimizer.step()
         log(step)
 weights = b"".join(tensor.numpy().tobytes() for tensor in model.state_dict().values())

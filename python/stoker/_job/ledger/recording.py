@@ -122,6 +122,7 @@ class Recorder(Observer):
     def _reset(self) -> None:
         self._steps, self._lock, self._is_on = self._new_steps(), threading.RLock(), True
         self._problem = ""
+        self._has_stepped = False
 
     def _forked(self) -> None:
         self._steps.forget()
@@ -147,9 +148,13 @@ class Recorder(Observer):
             print(f"stoker: {message}. {problem}", file=sys.stderr)
 
     def _close_as_failed(self) -> None:
-        """Closing waits for the device, so during a capture it is left to the exit."""
-        with suppress(Exception):
-            if self._problem and not is_capturing():
+        """Closing waits for the device, so during a capture it is left to the exit.
+
+        A failure before the first step gets its ledger once the process takes a step.
+        """
+        with self._lock, suppress(Exception):
+            if self._problem and self._has_stepped and not is_capturing():
+                self._steps.open()
                 self._steps.close(LedgerEnding.FAILED, self._problem)
 
     # Batches
@@ -198,15 +203,17 @@ class Recorder(Observer):
     def _before_step(
         self, optimizer: Optimizer, args: tuple[object, ...], kwargs: dict[str, object]
     ) -> _Arguments | None:
+        if not self._has_stepped:
+            self._has_stepped = True
+            # multiprocessing's children skip atexit.
+            multiprocessing.util.Finalize(None, self.close, exitpriority=0)
+            self._close_as_failed()
         if not self._is_on or _is_inner_step():
             return None
         if is_capturing():
             with self._lock:
                 self._give_up("The steps of a CUDA graph cannot be seen.")
             return None
-        if not self._steps.is_open:
-            # multiprocessing's children skip atexit.
-            multiprocessing.util.Finalize(None, self.close, exitpriority=0)
         self._try(self._steps.begin, optimizer)
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
@@ -244,7 +251,8 @@ class Recorder(Observer):
     def _note_module(self, module: torch.nn.Module) -> None:
         self._steps.untrained.note(module)
 
-    def _before_saving(self) -> None:
+    def _before_saving(self, module: torch.nn.Module) -> None:
+        self._steps.untrained.note_extra_state(module)
         if self._steps.is_open and self._steps.untrained.has_news():
             self._try(self._steps.notice_modules)
 

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ class Steps:
 
     def __init__(self, folder: str, every: int) -> None:
         self.count = 0
-        self.is_open = False
+        self.is_open = self._was_opened = False
         self.ddp: weakref.ref[DistributedDataParallel] | None = None  # the latest
         self.models = Models()
         self.untrained = Untrained()
@@ -138,13 +139,19 @@ class Steps:
         if is_on_host(gradient) or self._local_bytes >= CHUNK_BYTES:
             self._flush_local()
 
+    def open(self) -> None:
+        """Only the first call counts."""
+        if not self._was_opened:
+            self._was_opened = True
+            self._journal.writer.open(os.fsencode(self._folder), *facts.rank_and_size())
+            self.is_open = True
+
     def begin(self, optimizer: Optimizer) -> None:
         """Is called before the optimizer runs, and so, with a closure, before the forward pass."""
         parameters = _parameters_of(optimizer)
         self._journal.trainer = threading.get_ident()
         if not self.is_open:
-            self._journal.writer.open(os.fsencode(self._folder), *facts.rank_and_size())
-            self.is_open = True
+            self.open()
             self._journal.add_facts(facts.of_process({tensor.device for tensor in parameters}))
         if optimizer not in self._optimizers:
             self._optimizers[optimizer] = _Trained(min(self._optimizers_seen, _LAST_NUMBER))
@@ -212,15 +219,19 @@ class Steps:
         self.count += 1
 
     def close(self, ending: LedgerEnding, problem: str = "") -> None:
+        """If this fails, the ledger can still be closed as FAILED."""
         if not self.is_open:
             return
-        self.is_open = False
-        self._journal.flush()
         digest, untrained = "", {}
-        if ending != LedgerEnding.FAILED:
+        if ending == LedgerEnding.FAILED:
+            with suppress(Exception):
+                self._journal.flush()
+        else:
+            self._journal.flush()
             if self.untrained.has_news():
                 self.untrained.update(self.models.tensor_ids())
             digest, untrained = self.models.sha256(), self.untrained.sha256()
+        self.is_open = False
         self._journal.writer.finish(ending, digest, storable(problem).encode(), untrained)
 
     def forget(self) -> None:

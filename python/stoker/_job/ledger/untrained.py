@@ -17,9 +17,10 @@ from stoker._job.ledger.values import dense
 
 _MOST_MODULES = 64
 _MOST_COLLECTIONS = 64
+_SAVING_METHODS = ("get_extra_state", "_save_to_state_dict", "state_dict")
 
 
-def watch_modules(made: Callable[[nn.Module], None], saved: Callable[[], None]) -> None:
+def watch_modules(made: Callable[[nn.Module], None], saved: Callable[[nn.Module], None]) -> None:
     """Calls `made` for each module that is built or copied, and `saved` before a state_dict()."""
 
     def registered(module: nn.Module, name: str, value: object) -> None:
@@ -36,7 +37,7 @@ def watch_modules(made: Callable[[nn.Module], None], saved: Callable[[], None]) 
     @wraps(state_dict)
     def state_dict_noted(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
         if not torch.compiler.is_compiling():
-            saved()
+            saved(module)
         return state_dict(module, *args, **kwargs)
 
     module_hooks.register_module_parameter_registration_hook(registered)
@@ -50,7 +51,7 @@ class Untrained:
     """The outermost modules that have a tensor which no trained model has.
 
     Each is named by its class, with "#2" and so on where a living module has that name already.
-    Only `note` may be called from any thread.
+    Only `note` and `note_extra_state` may be called from any thread.
     """
 
     def __init__(self) -> None:
@@ -58,12 +59,24 @@ class Untrained:
         self._new: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         self._models: dict[str, Model] = {}
         self._unread: set[str] = set()
+        self._with_extra_state: set[str] = set()
         self._has_searched = False
         self._collections = 0
 
     def note(self, module: nn.Module) -> None:
         if id(module) not in self._known:
             self._known[id(module)] = self._new[id(module)] = module
+            self.note_extra_state(module)
+
+    def note_extra_state(self, module: nn.Module) -> None:
+        """Names a class that may save more than its parameters and buffers, trained or not.
+
+        That state is not read, because the methods that give it are free to change the module.
+        """
+        kind = type(module)
+        adds = any(getattr(kind, name) is not getattr(nn.Module, name) for name in _SAVING_METHODS)
+        if adds and len(self._with_extra_state) < _MOST_MODULES:
+            self._with_extra_state.add(storable(f"{kind.__name__}._extra_state"))
 
     def has_news(self) -> bool:
         return len(self._new) > 0 or not self._has_searched
@@ -107,7 +120,7 @@ class Untrained:
     def sha256(self) -> dict[str, str]:
         """Each module's hash, as it is now or was when it was freed. Empty if it cannot be read."""
         hashes = {name: model.sha256() for name, model in self._models.items()}
-        return hashes | dict.fromkeys(self._unread, "")
+        return hashes | dict.fromkeys(self._unread | self._with_extra_state, "")
 
     def forget(self) -> None:
         for model in self._models.values():

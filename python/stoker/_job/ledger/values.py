@@ -17,8 +17,10 @@ _IN_DLPACK = {*_INTEGERS.values(), torch.float16, torch.float32, torch.float64, 
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """Hides Stoker's own tensor operations from dispatch modes and from tensor subclasses."""
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():  # noqa: SLF001
+    """Hides Stoker's own tensor operations from dispatch modes, from tensor subclasses, and from
+    the transforms of torch.func, which would wrap each result in a tensor without storage."""
+    core = torch._C  # noqa: SLF001
+    with core._DisableTorchDispatch(), core.DisableTorchFunction(), core._DisableFuncTorch():  # noqa: SLF001
         yield
 
 
