@@ -201,7 +201,7 @@ class Judge {
                 false,
                 {"loader", "command"}};
     if (evidence_.facts_a.contains("framework.transformers")) {
-      cause.fix += " Under transformers' Trainer, it is enough to leave ignore_data_skip=False.";
+      cause.fix += " Under transformers' Trainer, leave ignore_data_skip=False.";
     }
     return cause;
   }

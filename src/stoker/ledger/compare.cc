@@ -61,7 +61,7 @@ bool end_alike(uint32_t rank, const Part& a, const Part& b, const CompareOptions
     } catch (const DataError&) {
       return {};
     }
-    return reader.end();
+    return reader.discord() ? std::nullopt : reader.end();
   };
   const std::optional<End> ours = end_of(a);
   if (!ours || ours->weights_sha256.empty()) return false;

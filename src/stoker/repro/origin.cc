@@ -121,7 +121,11 @@ std::optional<Origin> find_origin(const Trace& a, const Trace& b,
       found.emplace(3, place, Origin::Kind::kUninitialized);
     }
   }
-  for (const auto& [storage, place] : unexplained) found.emplace(1, place, Origin::Kind::kOutside);
+  for (const auto& [storage, place] : unexplained) {
+    found.emplace(1, place, Origin::Kind::kOutside);
+    // A random operator that got other probabilities gives other numbers from the same state.
+    found.erase({1, place, Origin::Kind::kRandom});
+  }
   if (found.empty()) return {};
   const auto [doubt, place, kind] = *found.begin();
   return Origin{kind, a[place], std::string(other.other_arguments(a[place]))};

@@ -101,6 +101,7 @@ TEST(Origin, TellsWhatIsNoOperatorsFault) {
   EXPECT_EQ(blamed({"add 1@1 20@2 > 30@3+", "mul 30@3 > f0@4+"},
                    {"add 1@1 21@2 > 31@3+", "mul 31@3 > f1@4+"}),
             "outside add");
+  EXPECT_EQ(blamed({"bernoulli? 20@1 > f0@2+"}, {"bernoulli? 21@1 > f1@2+"}), "outside bernoulli");
   EXPECT_EQ(blamed({"mul:2 1@1 > f0@2+"}, {"mul:3 1@1 > f1@2+"}), "argument mul");
   EXPECT_EQ(blamed({"mul 1@1 > f0@2+"}, {"add 1@1 > f1@2+"}), "other mul");
 }
