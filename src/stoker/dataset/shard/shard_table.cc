@@ -132,7 +132,10 @@ class ShardTable final : public RecordTable, public ShardFiles {
     return files_.read(shard, offset, out);
   }
 
-  uint64_t cache_key(uint64_t row) const override { return hash64(as_bytes(name(row, nullptr))); }
+  uint64_t cache_key(uint64_t row) const override {
+    const size_t number = shard_of(row);
+    return hash64(as_bytes(fmt::format("{}:{}", shards_[number].path, row - starts_[number])));
+  }
 
   // A shard that has changed has none, since bytes that were read earlier may be of either form.
   std::optional<uint64_t> version(uint64_t row, const Member& member) const override {
