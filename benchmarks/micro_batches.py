@@ -98,13 +98,15 @@ def batches(job: Job, count: int) -> Iterator[list[Tensor]]:
 
 
 def measure(job: Job, count: int, names: list[str], rounds: int) -> dict[str, Any]:
-    """The contenders take turns on the same batches, and the first two rounds warm them up."""
+    """The contenders take turns on the same batches, after some rounds that warm them up."""
+    # MicroBatches checks the parameters in each of its first 16 steps, and then seldom.
+    warm = 16 if rounds else 2
     torch.manual_seed(0)
     models = [job.model()]
     models += [copy.deepcopy(models[0]) for _ in names[1:]]
     steps = {name: CONTENDERS[name](job, model) for name, model in zip(names, models, strict=True)}
     seconds: dict[str, list[float]] = {name: [] for name in names}
-    for turn, batch in zip(range(2 + rounds), batches(job, count), strict=False):
+    for turn, batch in zip(range(warm + rounds), batches(job, count), strict=False):
         for name in names if turn % 2 else names[::-1]:
             dist.barrier()
             start = time.perf_counter()
@@ -114,7 +116,7 @@ def measure(job: Job, count: int, names: list[str], rounds: int) -> dict[str, An
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peaks = torch.tensor(peak * (1 if sys.platform == "darwin" else 1024))
     dist.all_reduce(peaks, dist.ReduceOp.MAX)
-    return {"peak": peaks.item(), **{name: times[2:] for name, times in seconds.items()}}
+    return {"peak": peaks.item(), **{name: times[warm:] for name, times in seconds.items()}}
 
 
 def run_rank(rank: int, ranks: int, folder: str, name: str, *arguments: Any) -> None:
@@ -162,7 +164,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=21, help="timed steps of each contender")
-    parser.add_argument("--counts", type=int, nargs="+", default=[1, 3], help="on each rank")
+    parser.add_argument("--counts", type=int, nargs="+", default=[1, 3, 4], help="on each rank")
     parser.add_argument("--models", nargs="+", choices=JOBS, default=list(JOBS))
     options = parser.parse_args()
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
