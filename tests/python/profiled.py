@@ -13,6 +13,9 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+import stoker
+from stoker._job.watch.rank import Rank
+
 SCENARIO, RANKS = sys.argv[1], int(sys.argv[2])
 STEPS = 8
 LATE_RANK = 1
@@ -78,6 +81,12 @@ def let_the_others_wait():
         waiting_ranks.acquire()
 
 
+def let_collectives_be_timed():
+    """A thread of gloo's may note an all-reduce's end late. The clock must not jump first."""
+    while Rank.current.began:
+        time.sleep(0.001)
+
+
 def step_under_ddp(loss, rank):
     if rank == LATE_RANK:
         pass_time(DELAY)
@@ -101,8 +110,6 @@ def step_by_hand(loss, model, rank):
 
 def make_loader():
     if SCENARIO == "hungry_rank":
-        import stoker
-
         return stoker.DataLoader(Samples())
     if SCENARIO == "slow_rank":
         return torch.utils.data.DataLoader(Samples())
@@ -126,6 +133,7 @@ def train(rank):
     del loader  # as in `for batch in DataLoader(...)`
     for batch in batches:
         loss = model(batch).sum()
+        let_collectives_be_timed()
         pass_time(0.001)
         if SCENARIO == "slow_rank":
             step_under_ddp(loss, rank)
