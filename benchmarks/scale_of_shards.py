@@ -18,6 +18,7 @@ from pyarrow import parquet
 
 import stoker
 from benchmarks.harness import report
+from benchmarks.harness.data import add_sample
 from benchmarks.harness.memory import read_sizes
 from benchmarks.harness.trial import in_new_process
 
@@ -35,10 +36,7 @@ def write_tar(path: Path) -> None:
     fields = {"jpg": tiny_jpeg(), "txt": CAPTION.encode()}
     with tarfile.open(path, "w") as tar:
         for number in range(SHARD_SAMPLES):
-            for field, content in fields.items():
-                member = tarfile.TarInfo(f"{number:09}.{field}")
-                member.size = len(content)
-                tar.addfile(member, io.BytesIO(content))
+            add_sample(tar, f"{number:09}", fields)
 
 
 def write_table(path: Path) -> None:

@@ -1,9 +1,12 @@
 """Making a job's files."""
 
+import io
 import shutil
 import subprocess
 import sys
+import tarfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
@@ -33,6 +36,14 @@ def copy_jpegs(source: Path, folder: Path, count: int) -> tuple[int, int]:
         for number, original in enumerate(originals):
             shutil.copyfile(original, folder / f"{label:04}" / f"{number:06}.jpg")
     return len(originals), classes * len(originals)
+
+
+def add_sample(tar: tarfile.TarFile, key: str, fields: Mapping[str, bytes]) -> None:
+    """In WebDataset's layout."""
+    for field, content in fields.items():
+        member = tarfile.TarInfo(f"{key}.{field}")
+        member.size = len(content)
+        tar.addfile(member, io.BytesIO(content))
 
 
 def write_pack(folder: Path, pack: Path, *options: str) -> float:

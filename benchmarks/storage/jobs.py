@@ -1,13 +1,12 @@
 """The data and the contenders."""
 
-import io
 import random
 import tarfile
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness.data import copy_jpegs, total_size, write_pack
+from benchmarks.harness.data import add_sample, copy_jpegs, total_size, write_pack
 from benchmarks.harness.job import Contender, Form, Job, Prepared
 from benchmarks.jobs.photos import PILLOW, SIZE
 from benchmarks.own_code.jobs import contender
@@ -36,10 +35,7 @@ def write_tars(folder: Path, tars: Path) -> None:
         with tarfile.open(tars / f"{first // TAR_SAMPLES:04}.tar", "w") as tar:
             for number, path in enumerate(files[first : first + TAR_SAMPLES], first):
                 label = str(int(path.parent.name)).encode()
-                for field, content in (("cls", label), ("jpg", path.read_bytes())):
-                    member = tarfile.TarInfo(f"{number:08}.{field}")
-                    member.size = len(content)
-                    tar.addfile(member, io.BytesIO(content))
+                add_sample(tar, f"{number:08}", {"cls": label, "jpg": path.read_bytes()})
 
 
 def write_short_pack(folder: Path, pack: Path) -> None:

@@ -1,13 +1,12 @@
 """The main job on data with more fields: tars with captions, and Hugging Face's Parquet files."""
 
-import io
 import json
 import random
 import tarfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness.data import copy_jpegs, labelled_files, write_pack
+from benchmarks.harness.data import add_sample, copy_jpegs, labelled_files, write_pack
 from benchmarks.harness.job import Contender, Form, Job, Prepared
 from benchmarks.jobs.photos import SIZE
 
@@ -32,10 +31,7 @@ def write_tars(folder: Path, tars: Path) -> None:
                 )
                 notes = json.dumps({"caption": caption, "key": key, "status": "success"}, indent=4)
                 fields = {"jpg": Path(path).read_bytes(), "json": notes.encode()}
-                for field, content in (fields | {"txt": caption.encode()}).items():
-                    member = tarfile.TarInfo(f"{key}.{field}")
-                    member.size = len(content)
-                    tar.addfile(member, io.BytesIO(content))
+                add_sample(tar, key, fields | {"txt": caption.encode()})
 
 
 def write_captioned_pack(folder: Path, pack: Path) -> None:
